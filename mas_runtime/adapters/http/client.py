@@ -7,10 +7,8 @@ import os
 import ssl
 from collections.abc import Mapping
 
-import h11
-
 from mas_runtime.adapters.http.address import Url, proxy_for, tls_context
-from mas_runtime.adapters.http.connection import Connection, Headers, HttpError
+from mas_runtime.adapters.http.connection import Connection, Head, Headers, HttpError
 
 MAX_REPLY_BYTES = 128 << 20
 # Load balancers and NATs forget idle connections without a word, and a request on one would hang.
@@ -20,11 +18,13 @@ _MAX_IDLE_S = 55.0
 class Response:
     """Use it in a `with` block: leaving returns the connection to the pool, or closes it if the body is unread."""
 
-    def __init__(self, head: h11.Response, connection: Connection, pool: list[Connection]) -> None:
-        self.status = head.status_code
-        self.headers = {name.decode(): value.decode("latin-1") for name, value in head.headers}
-        self.read = connection.read
-        self._connection, self._pool = connection, pool
+    def __init__(self, head: Head, connection: Connection, pool: list[Connection]) -> None:
+        self.status, self.read = head.status, connection.read
+        self._head, self._connection, self._pool = head, connection, pool
+
+    @property
+    def headers(self) -> dict[str, str]:
+        return dict(self._head.headers)
 
     async def body(self) -> bytes:
         parts = []
@@ -101,12 +101,11 @@ class HttpClient:
     async def _tunnel(self, connection: Connection, url: Url, proxy: Url) -> None:
         try:
             headers = [("Host", url.host_and_port), *_login(proxy)]
-            status = (await connection.request("CONNECT", url.host_and_port, headers, b"")).status_code
+            status = (await connection.request("CONNECT", url.host_and_port, headers, b"")).status
             if status >= 300:
                 hint = ". Put its user and password in the proxy's URL" if status == 407 else ""
                 cause = f"the proxy {proxy.host_and_port} refused the connection with HTTP {status}{hint}"
                 raise HttpError(cause, passing=status >= 500)
-            connection.restart()
             secured = await connection.loop.start_tls(
                 connection.transport, connection, tls_context(self._env), server_hostname=url.host
             )

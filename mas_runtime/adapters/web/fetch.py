@@ -90,8 +90,7 @@ class Fetcher:
             connection = await (self._dial(proxy) if proxy and forwarded else self._connect(url, hosts, proxy))
             try:
                 head = await connection.request(method, spelled(url) if forwarded else url.target, headers, body)
-                fields = [(name.decode(), value.decode("latin-1")) for name, value in head.headers]
-                reply = Reply(url, head.status_code, fields, b"")
+                reply = Reply(url, head.status, head.headers, b"")
                 if reply.status in _REDIRECTS and reply.header("location"):
                     return reply
                 return reply._replace(body=await self._body(connection, reply))
@@ -117,10 +116,9 @@ class Fetcher:
         connection = await self._dial(proxy)
         try:
             where = pinned.host_and_port
-            status = (await connection.request("CONNECT", where, [("host", where), *_login(proxy)], b"")).status_code
+            status = (await connection.request("CONNECT", where, [("host", where), *_login(proxy)], b"")).status
             if status >= 300:
                 raise HttpError(f"it refused a tunnel to {where} with HTTP {status}")
-            connection.restart()
             if url.scheme == "https":
                 secured = await connection.loop.start_tls(
                     connection.transport, connection, tls_context(self.env), server_hostname=url.host
