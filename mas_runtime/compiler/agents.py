@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from pathlib import Path, PurePosixPath
 
-from mas_runtime.compiler.code import code_at, code_named, describe, registered_code
+from mas_runtime.compiler.code import check_params, code_at, code_named, describe, registered_code
 from mas_runtime.compiler.compilation import Site
 from mas_runtime.compiler.files import is_file
 from mas_runtime.compiler.flavour import Flavour
@@ -35,7 +35,7 @@ def plan_agent(site: Site, name: str, document: Node, team_models: Node, flavour
     if pattern.code.module.startswith("mas_runtime."):
         warn_of_unused_settings(site, pattern.name, pattern.params, spec)
     skill_instructions, skills = bind_skills(site, spec)
-    tools = bind_tools(site, spec, flavour, infra.servers)
+    tools = bind_tools(site, spec, flavour, infra)
     memory_tools = next((tool.options for tool in tools if isinstance(tool, MemoryTools)), None)
     memory, embedder = read_memory(site, spec, memory_tools)
     return AgentPlan(
@@ -157,6 +157,7 @@ def _provider(site: Site, entry: Node) -> ContextProvider | None:
     name = entry.get("name", code.attribute)
     site.came_from(entry, "provider", name)
     site.bound("context provider", name, describe(site, code), entry)
+    check_params(site, code, entry["params"])
     phases = tuple(entry.get("phases", ()))
     return ContextProvider(name, code, phases, entry.get("timeout_seconds", 10.0), entry.get("params", {}))
 
@@ -217,8 +218,10 @@ def bind_listeners(site: Site, entries: list[Node]) -> tuple[Listener, ...]:
         else:
             remedy = f"{suggest(named.text, registered, label='Installed')} Your own is named as MODULE:CLASS."
             site.findings.error(named, f"unknown plugin '{named.text}'", remedy)
-        listener = code and Listener(code, one_spelling(site, entry, "config", "params").plain() or {})
+        config = one_spelling(site, entry, "config", "params")
+        listener = code and Listener(code, config.plain() or {})
         if listener and listener not in listeners:
+            check_params(site, listener.code, config)
             listeners.append(listener)
             site.came_from(entry, "plugin", listener.code.attribute)
             site.bound("plugin", listener.code.attribute, describe(site, listener.code), entry)

@@ -15,6 +15,7 @@ from mas_runtime.compiler.findings import Findings
 from mas_runtime.compiler.nodes import Node
 from mas_runtime.compiler.proximity import module_source
 from mas_runtime.core.problems import Place, shown_path, suggest
+from mas_runtime.spec.plan import path_of
 from mas_runtime.spec.resources import Code
 
 _MODULE = re.compile(r"[^\W\d]\w*(\.[^\W\d]\w*)*")
@@ -33,6 +34,8 @@ class _Outline(NamedTuple):
     definitions: list[str]
     foreign: dict[str, int]
     """The lines of classes written for MAS-Lab's own API, and under "" that of an import of it."""
+    keywords: dict[str, list[str] | None]
+    """What each function or class can be called with; None where only running it would tell."""
 
 
 def code_in_file(site: Site, path: Path, attribute: str, named_at: Node) -> Code | None:
@@ -71,6 +74,19 @@ def code_named(site: Site, reference: Node) -> Code | None:
         site.findings.error(reference, f"'{reference.text}' does not name a Python function or class", remedy)
         return None
     return code_at(site, reference.holding(location), attribute)
+
+
+def check_params(site: Site, code: Code, params: Node) -> None:
+    """Each is passed by name, so one that the code does not take would fail at the start of a run."""
+    if not params.items() or not code.file:
+        return
+    path = path_of(code.file, site.compilation.workspace.root)
+    outline = site.compilation.files.once("outline", path, Findings(), lambda own: _outline(path, own))
+    known = outline.keywords.get(code.attribute) if outline else None
+    for key, value in params.items():
+        if known is not None and key not in known:
+            remedy = suggest(key, known, label="It has") or "It has none."
+            site.findings.error(value, f"{code.attribute} has no parameter '{key}'", remedy)
 
 
 def registered_code(target: str) -> Code:
@@ -118,7 +134,7 @@ def _outline(path: Path, findings: Findings) -> _Outline | None:
         findings.error(Place(str(path), 1, 1), f"cannot read this as Python ({error})", "Save it as UTF-8 text.")
         return None
     # Line ends are left out, so that a Windows checkout has the same Plan.
-    outline = _Outline(hashlib.sha256(source.replace(b"\r\n", b"\n")).hexdigest(), set(), [], {})
+    outline = _Outline(hashlib.sha256(source.replace(b"\r\n", b"\n")).hexdigest(), set(), [], {}, {})
     pending: list[ast.AST] = list(reversed(tree.body))
     while pending:
         pending += reversed(_take_note(pending.pop(), outline))
@@ -130,15 +146,30 @@ def _take_note(node: ast.AST, outline: _Outline) -> list[ast.AST]:
     if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
         outline.names.add("*" if node.name == "__getattr__" else node.name)
         outline.definitions.extend([] if node.name.startswith("_") else [node.name])
+        outline.keywords[node.name] = None if node.name in outline.keywords else _keywords(node)
         methods = {each.name for each in node.body if isinstance(each, ast.FunctionDef | ast.AsyncFunctionDef)}
         if isinstance(node, ast.ClassDef) and methods.intersection(_FOREIGN_HOOKS) and "execute" not in methods:
             outline.foreign[node.name] = node.lineno
         return []
     if isinstance(node, ast.Import | ast.ImportFrom):
-        outline.names.update(each.asname or each.name.partition(".")[0] for each in node.names)
+        imported = [each.asname or each.name.partition(".")[0] for each in node.names]
+        outline.names.update(imported)
+        outline.keywords.update(dict.fromkeys(imported))
         modules = [node.module or ""] if isinstance(node, ast.ImportFrom) else [each.name for each in node.names]
         if any(module.startswith(("mas.runtime", "mas.library")) for module in modules):
             outline.foreign.setdefault("", node.lineno)
     elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
         outline.names.add(node.id)
+        outline.keywords[node.id] = None
     return list(ast.iter_child_nodes(node))
+
+
+def _keywords(node: ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef) -> list[str] | None:
+    if any(not re.match(r"(mas_runtime\.)?tool\b", ast.unparse(each)) for each in node.decorator_list):
+        return None
+    if isinstance(node, ast.ClassDef):
+        made = [each for each in node.body if isinstance(each, ast.FunctionDef) and each.name == "__init__"]
+        names = _keywords(made[-1]) if made and not node.keywords else None
+        return names and names[1:]
+    named = [*node.args.posonlyargs, *node.args.args, *node.args.kwonlyargs]
+    return None if node.args.kwarg else [each.arg for each in named]

@@ -46,6 +46,7 @@ class Infra:
         self.endpoint = Endpoint("none")
         self.endpoint_place = Place("standard:production")
         self.servers: dict[str, ToolServer] = {}
+        self.disabled: dict[str, Node] = {}
         self.remotes: dict[str, Remote] = {}
 
     def add(self, references: Iterable[Node], chain: tuple[Path, ...] = ()) -> None:
@@ -159,6 +160,7 @@ class Infra:
         for name, entry in servers.items():
             if entry.get("disabled") is True:
                 self.servers.pop(name, None)
+                self.disabled[name] = entry
                 continue
             for key, value in entry.without(*_SERVER_KEYS, *_URL_KEYS, *_ABOUT_A_SERVER).items():
                 match = closest(key, (*_SERVER_KEYS, "url"))
@@ -187,6 +189,7 @@ class Infra:
         flags = ["", *(each.text if each.text.startswith("-") and "=" not in each.text else "" for each in arguments)]
         declared = server["tools"].is_list and "*" not in server.get("tools")
         self._compilation.origins[f"/server/{name}"] = server.place
+        self.disabled.pop(name, None)
         self.servers[name] = ToolServer(
             name,
             "streamable-http" if transport == "http" else transport,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import fnmatch
 
-from mas_runtime.compiler.code import code_named, describe, registered_code
+from mas_runtime.compiler.code import check_params, code_named, describe, registered_code
 from mas_runtime.compiler.compilation import Site
 from mas_runtime.compiler.nodes import Node
 from mas_runtime.compiler.pattern_params import refine_params
@@ -46,6 +46,7 @@ def bind_pattern(site: Site, block: Node) -> tuple[Pattern, dict[str, str]]:
     own = {key: each.plain() for key, each in params.items() if not key.startswith("x-")}
     own = {key: value for key, value in own.items() if "x-ignored" not in fields.get(key, ())}
     max_steps = own.pop("max_steps", fields.get("max_steps", {}).get("default", DEFAULT_MAX_STEPS))
+    check_params(site, code, params.holding({key: params[key] for key in own}))
     site.came_from(chosen, "pattern")
     for key, each in params.items():
         site.came_from(each, "pattern", key)

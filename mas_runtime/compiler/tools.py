@@ -7,12 +7,12 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from mas_runtime.compiler.code import code_at, code_in_file, describe, registered_code
+from mas_runtime.compiler.code import check_params, code_at, code_in_file, describe, registered_code
 from mas_runtime.compiler.compilation import Site
 from mas_runtime.compiler.files import loose_text
 from mas_runtime.compiler.findings import Findings
 from mas_runtime.compiler.flavour import Flavour
-from mas_runtime.compiler.infra import keep_out_of_plan
+from mas_runtime.compiler.infra import Infra, keep_out_of_plan
 from mas_runtime.compiler.nodes import Node
 from mas_runtime.compiler.proximity import BUNDLED_TOOL_ALIASES, Found
 from mas_runtime.compiler.reach import is_glob, listed_name
@@ -20,7 +20,7 @@ from mas_runtime.core.bundled import LIBRARY
 from mas_runtime.core.messages import Json
 from mas_runtime.core.problems import Place, suggest
 from mas_runtime.core.tools import any_name_matches, same_name
-from mas_runtime.spec.resources import Code, PythonTool, ServerTools, ToolOptions, ToolServer
+from mas_runtime.spec.resources import Code, PythonTool, ServerTools, ToolOptions
 
 _BUNDLED_REFERENCE = re.compile(r"(?:samples|standard):tools/([\w-]+)\.tool\.ya?ml")
 _LEGAL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
@@ -34,9 +34,9 @@ class MemoryTools(NamedTuple):
 Bound = PythonTool | ServerTools | MemoryTools
 
 
-def bind_tools(site: Site, spec: Node, flavour: Flavour, servers: dict[str, ToolServer]) -> list[Bound]:
+def bind_tools(site: Site, spec: Node, flavour: Flavour, infra: Infra) -> list[Bound]:
     """A tool that is listed twice is bound once; one that is in both lists is on offer from the start."""
-    binder = _Binder(site, flavour, servers)
+    binder = _Binder(site, flavour, infra)
     taken: dict[str, tuple[Bound, Node]] = {}
     for hidden, entries in ((False, spec["tools"]), (True, spec["tool_registry"])):
         for entry in entries:
@@ -119,8 +119,8 @@ def _check_allowed(site: Site, flavour: Flavour, tool: Bound, entry: Node) -> No
 
 
 class _Binder:
-    def __init__(self, site: Site, flavour: Flavour, servers: dict[str, ToolServer]) -> None:
-        self._site, self._flavour, self._servers = site, flavour, servers
+    def __init__(self, site: Site, flavour: Flavour, infra: Infra) -> None:
+        self._site, self._flavour, self._servers, self._disabled = site, flavour, infra.servers, infra.disabled
 
     def bind(self, entry: Node, hidden: bool) -> list[Bound]:
         options = ToolOptions(
@@ -157,6 +157,7 @@ class _Binder:
         if not _LEGAL_NAME.fullmatch(tool.name):
             remedy = "Models take names of up to 64 ASCII letters, digits, `_` and `-`."
             self._site.findings.error(entry, f"'{tool.name}' cannot be a tool's name", remedy)
+        check_params(self._site, tool.code, entry["params"])
         return dataclasses.replace(tool, options=options, params=tool.params | entry.get("params", {}))
 
     def _from_name(self, name: Node, hidden: bool) -> list[Bound | None]:
@@ -177,7 +178,10 @@ class _Binder:
             tools = [_from_found(self._site, found, name)]
         else:
             tools = [*served[-1:]]
-        if not tools:
+        off = [server for server, entry in self._disabled.items() if _declares(entry, name.text)]
+        if not tools and off:
+            self._refuse_disabled(name, off[-1])
+        elif not tools:
             remedy = search.remedy("tools", name.text, tuple(tool for _, tool in declared))
             self._site.findings.error(name, f"unknown tool '{name.text}'", remedy)
         return tools
@@ -192,7 +196,9 @@ class _Binder:
     def _from_server(self, name: Node) -> Bound | None:
         server_id, _, select = name.text.removeprefix("mcp:").partition("/")
         server = self._servers.get(server_id)
-        if server is None:
+        if server_id in self._disabled:
+            self._refuse_disabled(name, server_id)
+        elif server is None:
             remedy = suggest(server_id, self._servers, label="Infra has")
             remedy = remedy or "Give a ToolServerRegistry or an mcpServers file with --infra-ref or spec.infra_refs."
             self._site.findings.error(name, f"unknown tool server '{server_id}'", remedy)
@@ -202,6 +208,10 @@ class _Binder:
         else:
             return ServerTools(server, select or "*")
         return None
+
+    def _refuse_disabled(self, name: Node, server_id: str) -> None:
+        remedy = f"Remove this entry, or `disabled` at {self._disabled[server_id]['disabled'].place.short}."
+        self._site.findings.error(name, f"the tool server '{server_id}' is disabled", remedy)
 
     def _from_reference(self, reference: Node) -> Bound | None:
         bundled = _BUNDLED_REFERENCE.fullmatch(reference.text)
@@ -219,6 +229,10 @@ class _Binder:
         code = code_at(self._site, entry["module_path"], attribute, agent_first=True)
         stem = entry["module_path"].text.removesuffix(".py").replace("/", ".").rpartition(".")[2]
         return PythonTool(entry["name"].text or snake_case(attribute) or stem, code) if code else None
+
+
+def _declares(server: Node, name: str) -> bool:
+    return any_name_matches([each.text for each in server["tools"]], [name])
 
 
 def _from_found(site: Site, found: Found, named_at: Node) -> Bound | None:
@@ -262,6 +276,7 @@ def tool_from_manifest(site: Site, path: Path) -> Bound | None:
     parameters = _parameters_schema(site, spec["parameters"]) if spec["parameters"] else None
     if code is None:
         return None
+    check_params(site, code, impl["params"])
     return PythonTool(name, code, (), impl.get("params", {}), description.strip() or None, parameters, options)
 
 

@@ -139,16 +139,20 @@ class Plan:
         return digest([meaning, [list(agent.instructions) for agent in self.agents.values()]])
 
     def path(self, stored: str) -> Path:
-        if stored.startswith(_BUNDLED_MARK):
-            return BUNDLED / stored.removeprefix(_BUNDLED_MARK)
-        return Path(os.path.normpath(Path(self.root, stored)))
+        return path_of(stored, self.root)
 
     def origin(self, *key: str) -> Place:
         return self.origins.get("/".join(key)) or Place(str(self.path(self.manifest)))
 
 
+def path_of(stored: str, root: str | Path) -> Path:
+    if stored.startswith(_BUNDLED_MARK):
+        return BUNDLED / stored.removeprefix(_BUNDLED_MARK)
+    return Path(os.path.normpath(Path(root, stored)))
+
+
 def stored_path(path: Path, root: Path) -> str:
-    """The inverse of `Plan.path`."""
+    """The inverse of `path_of`."""
     if any(path.is_relative_to(BUNDLED / folder) for folder in ("library", "flavours", "overlays")):
         return _BUNDLED_MARK + path.relative_to(BUNDLED).as_posix()
     return Path(os.path.relpath(path, root)).as_posix()
