@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import functools
 import inspect
+import threading
 from collections.abc import Callable
 
 from mas_runtime.adapters.code import load_code
@@ -35,7 +36,7 @@ class Provider:
         try:
             async with timer:
                 named = declared.params | dict.fromkeys(self._context_names, context)
-                value = await call_function(functools.partial(self._function, query, **named))
+                value = await call_function(functools.partial(self._function, query, **named), threading.Lock())
             return "" if value is None else cut(as_text(value), self._max_words).strip()
         except (Exception, SystemExit) as error:
             cause = f"took over {declared.timeout:g} seconds" if timer.expired() else f"failed with {error!r}"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 
 from mas_runtime.compiler.compilation import Site
 from mas_runtime.compiler.findings import Findings
@@ -30,7 +31,9 @@ def read_governance(site: Site, block: Node) -> Governance:
         return tuple(block.get(key)) if block[key].is_list else ("*",) * block.get(key, False)
 
     site.came_from(block, "governance")
-    policies = [_read_policy(site, policy) for policy in block["policies"] if policy.get("enabled", True)]
+    written = [policy for policy in block["policies"] if policy.get("enabled", True)]
+    policies = [_read_policy(site, policy) for policy in written]
+    _warn_of_exceptions(site, list(zip(policies, written, strict=True)))
     return Governance(
         names("hitl_on_tool"),
         names("hitl_on_tool_result"),
@@ -61,6 +64,21 @@ def _read_policy(site: Site, policy: Node) -> Policy:
         trigger.get("threshold", 3),
         policy["params"].first("message", "reason").text,
     )
+
+
+def _warn_of_exceptions(site: Site, policies: list[tuple[Policy, Node]]) -> None:
+    """In MAS-Lab the first match wins, so a file may put a mild rule ahead of a wide refusal to make an exception."""
+    for (mild, mild_at), (strict, strict_at) in itertools.combinations(policies, 2):
+        if (
+            mild.action in ("hitl", "skip")
+            and strict.action in ("block", "blacklist", "terminate")
+            and (mild.hook, mild_at.place.file) == (strict.hook, strict_at.place.file)
+            and strict.condition in ("", mild.condition)
+            and strict.threshold <= mild.threshold
+            and all(any_name_matches([glob], strict.tools) for glob in mild.tools)
+        ):
+            cause = f"the policy '{mild.name}' has no effect: '{strict.name}' is stricter, and matches whenever it does"
+            site.findings.warn(mild_at, cause, f"Order does not count. Narrow the one at {strict_at.place.short}.")
 
 
 def check_condition(trigger: Node, findings: Findings) -> None:

@@ -40,6 +40,12 @@ def as_line(event: Event | str) -> bytes:
 
 def trace_view(event: Event, *, with_content: bool) -> Event:
     if not with_content:
-        return {key: value for key, value in event.items() if key in _FREE_OF_CONTENT}
+        view = {key: value for key, value in event.items() if key in _FREE_OF_CONTENT}
+        return view | {"details": event["details"]} if "details" in event and _is_a_choice(event) else view
     private = _UNDER_REVIEW if event.get("held") else _JOURNAL_ONLY
     return event if private.isdisjoint(event) else {key: value for key, value in event.items() if key not in private}
+
+
+def _is_a_choice(note: Event) -> bool:
+    """These two choose among names from the manifest. The notes of other patterns may quote anybody."""
+    return note["dp_state"]["pattern"] in ("auto", "route") and note["details"].keys() == {"choice", "by"}

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import fnmatch
+import functools
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NotRequired, Protocol, TypedDict, TypeVar, get_args, overload
@@ -101,4 +103,13 @@ def same_name(name: str) -> str:
 
 
 def any_name_matches(names: Iterable[str], globs: Sequence[str]) -> bool:
-    return any(fnmatch.fnmatchcase(same_name(name), same_name(glob)) for name in names for glob in globs)
+    return any(_compiled(glob).match(same_name(name)) for name in names for glob in globs)
+
+
+@functools.lru_cache(maxsize=1024)
+def _compiled(glob: str) -> re.Pattern[str]:
+    """A `-` in a range such as `[0-9]` is no part of a name."""
+    parts = re.split(r"(\[[^\[\]]+\])", glob)
+    parts[::2] = map(same_name, parts[::2])
+    parts[1::2] = [re.sub(r"(?<=[\[!])-|-(?=\])", "_", each) for each in parts[1::2]]
+    return re.compile(fnmatch.translate("".join(parts)))

@@ -7,10 +7,15 @@ import contextlib
 from collections.abc import AsyncIterator, Iterator
 from typing import Literal
 
+from mas_runtime.core.errors import StoppedError
 from mas_runtime.core.messages import Json
 from mas_runtime.kernel.turn import Scope
 
 _REMEDY = "Raise it in the manifest if the task needs more."
+
+
+class OutOfStepsError(StoppedError):
+    """Ends a pattern that has an answer to fall back on."""
 
 
 def check_budget(scope: Scope, effect_id: str, kind: Literal["llm", "tool"]) -> None:
@@ -47,6 +52,11 @@ def admit(scope: Scope, effect_id: str, kind: Literal["llm", "tool"]) -> None:
 def take_step(scope: Scope, effect_id: str) -> None:
     limit = scope.agent.pattern.max_steps
     if scope.steps >= limit + scope.extra_steps:
+        if scope.fallback and not scope.turn.halt:
+            raise OutOfStepsError(
+                f"{scope.agent.name} reached max_steps ({limit}), so its answer is the last draft. "
+                "Raise design_pattern.params.max_steps to let it finish."
+            )
         remedy = "Raise design_pattern.params.max_steps if the task needs more."
         raise scope.stop(effect_id, "max_steps", f"no answer after {limit} model calls. {remedy}")
     scope.steps += 1
@@ -62,7 +72,7 @@ def cumulative(scope: Scope) -> Json:
         "output_tokens": spent.tokens_out,
         "llm_calls": spent.llm_calls,
         "tool_calls": spent.tool_calls,
-        "seconds": scope.turn.executor.now() - scope.started,
+        "seconds": scope.seconds_worked(),
     }
 
 
@@ -72,7 +82,10 @@ async def time_limit(scope: Scope) -> AsyncIterator[None]:
     if limit is None:
         yield
         return
-    timer = asyncio.timeout(limit - _seconds_before_resuming(scope))
+    left, reason = limit - scope.seconds_worked(), f"{_plain(limit)} seconds have passed. {_REMEDY}"
+    if left <= 0:
+        raise scope.stop(scope.path, "budget.max_seconds", reason)
+    timer = asyncio.timeout(left)
     try:
         async with timer:
             scope.turn.timers.append(timer)
@@ -83,38 +96,25 @@ async def time_limit(scope: Scope) -> AsyncIterator[None]:
     except TimeoutError:
         if not timer.expired():
             raise
-        raise scope.stop(scope.path, "budget.max_seconds", f"{_plain(limit)} seconds have passed. {_REMEDY}") from None
+        raise scope.stop(scope.path, "budget.max_seconds", reason) from None
 
 
 @contextlib.contextmanager
 def clock_stopped(scope: Scope) -> Iterator[None]:
     """The time that a person takes to decide is not the agent's."""
-    loop = asyncio.get_running_loop()
-    running = [(timer, when) for timer in scope.turn.timers if not timer.expired() and (when := timer.when())]
-    stopped_at = loop.time()
+    turn = scope.turn
+    running = [(timer, when) for timer in turn.timers if not timer.expired() and (when := timer.when())]
+    turn.waiting_since = stopped_at = turn.executor.now()
     for timer, _ in running:
         timer.reschedule(None)
     try:
         yield
     finally:
+        waited = turn.executor.now() - stopped_at
+        turn.waited, turn.waiting_since = turn.waited + waited, None
         for timer, when in running:
-            if timer in scope.turn.timers:
-                timer.reschedule(when + loop.time() - stopped_at)
-
-
-def _seconds_before_resuming(scope: Scope) -> float:
-    """The longest line of recorded calls: those side by side overlap, and those within a delegation count in it."""
-    lines: dict[str, float] = {}
-    for event in scope.turn.earlier_events:
-        if event["event"].endswith("call_end") and event.get("id", "").startswith(scope.path + "/"):
-            branch = event["id"].rpartition("/")[0]
-            lines[branch] = lines.get(branch, 0.0) + event["duration_ms"] / 1000
-    own = lines.pop(scope.path, 0.0)
-    slowest: dict[str, float] = {}
-    for branch, seconds in lines.items():
-        step = branch.removeprefix(scope.path + "/").partition(".")[0]
-        slowest[step] = max(slowest.get(step, 0.0), seconds)
-    return own + sum(slowest.values())
+            if timer in turn.timers:
+                timer.reschedule(when + waited)
 
 
 def _plain(number: float) -> str:

@@ -136,8 +136,12 @@ class Context:
         ends: dict[int, Json] = {}
 
         async def run_in_order(positions: list[int]) -> None:
+            fault = ""
             for at in positions:
-                ends[at] = await self._call(f"{step}.{at + 1}/1", calls[at], marks | {"call_id": reply.calls[at]["id"]})
+                call = calls[at]._replace(fault=fault) if fault else calls[at]
+                ends[at] = await self._call(f"{step}.{at + 1}/1", call, marks | {"call_id": reply.calls[at]["id"]})
+                if "doubt" in ends[at]:
+                    fault = f"This call was not run: it had to follow {call.name}, which timed out and may not be done."
 
         writes = [at for at, call in enumerate(calls) if call.writes]
         lanes = [[at] for at, call in enumerate(calls) if not call.writes] + ([writes] if writes else [])
@@ -173,6 +177,11 @@ class Context:
                 return await branch(Context(self._scope, self._task, f"{step}.{number}", speaks=False))
 
         return await _all([run(number, branch) for number, branch in enumerate(branches, 1)])
+
+    def fall_back_on(self, draft: str) -> None:
+        """Should `max_steps` run out from now on, answer with `draft` and a warning instead of stopping the turn."""
+        if draft.strip():
+            self._scope.fallback = draft
 
     def note(self, phase: str, **details: Any) -> None:
         """Write a `pattern_note` event, such as a choice that the pattern made. `details` must be JSON."""

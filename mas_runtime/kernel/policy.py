@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Sequence
-from typing import Any, NamedTuple, get_args
+from typing import Any, NamedTuple
 
 from mas_runtime.core.messages import Json
 from mas_runtime.core.tools import any_name_matches
@@ -13,9 +13,8 @@ from mas_runtime.kernel.budget import cumulative
 from mas_runtime.kernel.toolset import Call
 from mas_runtime.kernel.turn import Scope
 from mas_runtime.spec.conditions import Condition, UndecidableError, parse_condition
-from mas_runtime.spec.rules import Action, Hook, Policy
+from mas_runtime.spec.rules import Hook, Policy, strictness
 
-_STRICTNESS = get_args(Action)
 _ABOUT = {
     "tool_input": ("tool_call", "This call"),
     "tool_failure_streak": ("tool_call", "This call"),
@@ -68,7 +67,7 @@ async def after_call(scope: Scope, effect_id: str, call: Call, result: str) -> R
 
 def after_failure(scope: Scope, effect_id: str, call: Call) -> None:
     """A streak that ends the turn does so at once. Other actions wait for the next call, which they can act on."""
-    for match in _matches(scope, "tool_failure_streak", call.names, {"tool": call.name, "args": call.arguments}):
+    for match in _matches(scope, ("tool_failure_streak",), call.names, {"tool": call.name, "args": call.arguments}):
         if match.policy.action == "terminate":
             raise scope.stop(effect_id, f"policy '{match.policy.name}'", match.reason, match.policy.hook)
         if match.policy.action == "log":
@@ -76,7 +75,7 @@ def after_failure(scope: Scope, effect_id: str, call: Call) -> None:
 
 
 async def check_thresholds(scope: Scope, effect_id: str) -> None:
-    for match in _matches(scope, "budget_threshold", (), {}):
+    for match in _matches(scope, ("budget_threshold",), (), {}):
         settles = f"threshold/{match.policy.name}"
         if settles in match.owner.settled:
             continue
@@ -90,13 +89,10 @@ async def check_thresholds(scope: Scope, effect_id: str) -> None:
 async def enforce(
     scope: Scope, effect_id: str, hooks: Sequence[Hook], names: Sequence[str], shown: Json
 ) -> Refusal | None:
-    """The strictest match goes first, so that nobody is asked about what another rule forbids anyway."""
-    matches = [match for hook in hooks for match in _matches(scope, hook, names, shown)]
-    for match in matches:
-        if match.policy.action == "log" and match.policy.hook != "tool_failure_streak":
-            _record(scope, effect_id, match, shown)
-    for match in sorted(matches, key=lambda each: -_STRICTNESS.index(each.policy.action)):
+    for match in _matches(scope, hooks, names, shown):
         policy = match.policy
+        if policy.action == "log" and policy.hook != "tool_failure_streak":
+            _record(scope, effect_id, match, shown)
         if policy.action == "terminate":
             raise scope.stop(effect_id, f"policy '{policy.name}'", match.reason, policy.hook)
         if policy.action == "hitl" and (refused := await _ask(scope, effect_id, match, shown)):
@@ -118,15 +114,16 @@ def _applies(policy: Policy, hook: Hook, names: Sequence[str]) -> bool:
     return policy.hook == hook and (not names or any_name_matches(names, policy.tools))
 
 
-def _matches(scope: Scope, hook: Hook, names: Sequence[str], shown: Json) -> list[_Match]:
-    """Each owner's first match. One that only logs does not hide those behind it."""
+def _matches(scope: Scope, hooks: Sequence[Hook], names: Sequence[str], shown: Json) -> list[_Match]:
+    """Those that only log, then the strictest first: nobody is asked about what another rule forbids anyway."""
     matches = []
     for owner in scope.chain:
         for policy in owner.agent.governance.policies:
-            if _applies(policy, hook, names) and (reason := _reason_to_act(scope, owner, policy, shown)):
+            applies = policy.hook in hooks and _applies(policy, policy.hook, names)
+            if applies and (reason := _reason_to_act(scope, owner, policy, shown)):
                 matches.append(_Match(owner, policy, reason))
-                if policy.action != "log" and f"threshold/{policy.name}" not in owner.settled:
-                    break
+    if len(matches) > 1:
+        matches.sort(key=lambda match: (match.policy.action != "log", -strictness(match.policy.action)))
     return matches
 
 

@@ -8,7 +8,7 @@ from mas_runtime.core.effects import Suspension
 from mas_runtime.core.errors import MasError, RunError, StoppedError
 from mas_runtime.core.messages import Json, Message, assistant, user
 from mas_runtime.kernel.briefing import brief, debrief
-from mas_runtime.kernel.budget import time_limit
+from mas_runtime.kernel.budget import OutOfStepsError, time_limit
 from mas_runtime.kernel.context import Context
 from mas_runtime.kernel.output import fitted
 from mas_runtime.kernel.task import Task
@@ -68,6 +68,9 @@ async def _run_pattern(scope: Scope, task: Task, speaks: bool) -> str:
     context = Context(scope, task, scope.path, speaks=speaks)
     try:
         answer = await scope.turn.program.patterns[scope.key](context, task.text, **pattern.params)
+    except OutOfStepsError as error:
+        scope.emit_once("warning", f"{scope.path}/steps", message=str(error))
+        answer = scope.fallback
     except MasError:
         raise
     except Exception as error:

@@ -136,7 +136,8 @@ class SessionState:
     turn_count: int = 0
     always_approved: set[str] = field(default_factory=set)
     timed_out_writes: set[str] = field(default_factory=set)
-    revealed_tools: set[str] = field(default_factory=set)
+    revealed_tools: list[str] = field(default_factory=list)
+    """The one that was last found or called comes first."""
     summary: str = ""
     folded: int = 0
     """How many of `turns` the summary stands for."""
@@ -160,7 +161,9 @@ class SessionState:
             if kind == "governance_decision" and event["decision"] == "always":
                 self.always_approved.add(event["grant"])
             elif kind == "tool_call_end":
-                self.revealed_tools.update(event.get("reveals", ()))
+                if "reveals" in event or event["tool"] in self.revealed_tools:
+                    latest = event.get("reveals", [event["tool"]])
+                    self.revealed_tools = list(dict.fromkeys([*latest, *self.revealed_tools]))
                 if "doubt" in event:
                     self.timed_out_writes.add(event["doubt"])
                 if written := event.get("pool"):

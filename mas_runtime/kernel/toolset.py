@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import json
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, NamedTuple, NoReturn
 
 from mas_runtime.core.fits import plainly_fits
@@ -16,6 +16,9 @@ from mas_runtime.core.tools import ToolSpec, same_name
 
 if TYPE_CHECKING:
     from jsonschema.protocols import Validator
+
+MAX_OFFERED_TOOLS = 128
+"""OpenAI refuses a request with more."""
 
 
 class Call(NamedTuple):
@@ -45,10 +48,18 @@ class Toolset:
         self._loose = {same_name(alias): spec for spec in reversed(self.specs) for alias in spec["aliases"]}
         self._loose |= {same_name(name): spec for name, spec in self._exact.items()}
         self._offers = [(spec, _offer(spec)) for spec in self.specs]
+        self._listed = [offer for spec, offer in self._offers if not spec.get("hidden")]
         self._validators: dict[str, Validator] = {}
 
-    def offers(self, revealed: Collection[str]) -> list[Json]:
-        return [offer for spec, offer in self._offers if not spec.get("hidden") or spec["name"] in revealed]
+    def offers(self, revealed: Sequence[str]) -> list[Json]:
+        """The listed tools, and the first of `revealed` that there is room for. Their order is the manifest's."""
+        if not revealed:
+            return self._listed
+        room = MAX_OFFERED_TOOLS - len(self._listed)
+        own = [name for name in revealed if name in self._exact and self._exact[name].get("hidden")]
+        # An agent that lists more than the limit has a provider that takes more.
+        kept = set(own[: room if room >= 0 else MAX_OFFERED_TOOLS])
+        return [offer for spec, offer in self._offers if not spec.get("hidden") or spec["name"] in kept]
 
     def read_call(self, name: str, arguments: str | Json) -> Call:
         spec = self._exact.get(name) or self._loose.get(same_name(name))

@@ -6,6 +6,7 @@ import asyncio
 from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
 from mas_runtime.core.effects import Effect, EffectKind, Executor
@@ -61,6 +62,13 @@ class Turn:
         self.one_question_at_a_time = asyncio.Lock()
         self.halt: StoppedError | None = None
         self.timers: list[asyncio.Timeout] = []
+        self.waited = 0.0
+        """Seconds that people have taken to answer, in this run of the turn."""
+        self.waiting_since: float | None = None
+
+    def working_clock(self) -> float:
+        """It stands still while a person decides."""
+        return (self.executor.now() if self.waiting_since is None else self.waiting_since) - self.waited
 
     def recorded(self, kind: str, effect_id: str) -> Event | None:
         return self._recorded.get((kind, effect_id))
@@ -79,7 +87,11 @@ class Scope:
     steps: int = 0
     extra_steps: int = 0
     """Model calls of the runtime's own, such as for a summary, which `max_steps` does not count."""
+    fallback: str = ""
+    """The answer, should `max_steps` run out."""
     started: float = 0.0
+    working_since: float = 0.0
+    """On the turn's working clock, and set back by the work done before a resume."""
     quiet: bool = False
     """Its answer may yet be refused or asked for again, so none of it is streamed."""
     provided: dict[int, str] = field(default_factory=dict)
@@ -93,7 +105,9 @@ class Scope:
     def __post_init__(self) -> None:
         self.agent = self.turn.program.plan.agents[self.key]
         self.quiet = self.agent.output_schema is not None or bool(self.parent and self.parent.quiet)
-        self.started = self.turn.executor.now()
+        self.started, self.working_since = self.turn.executor.now(), self.turn.working_clock()
+        if self.turn.earlier_events:
+            self.working_since -= _seconds_recorded([self.turn.log.start, *self.turn.earlier_events], self.path)
         # Counted up front: a branch that is live again must see what a slower branch spent before the crash.
         for event in self.turn.earlier_events:
             if event.get("id", "").startswith(self.path + "/"):
@@ -117,6 +131,9 @@ class Scope:
     async def execute(self, kind: EffectKind, effect_id: str, request: Mapping[str, Any]) -> Json:
         return await self.turn.executor.execute(Effect(effect_id, kind, self.key, dict(request)))
 
+    def seconds_worked(self) -> float:
+        return self.turn.working_clock() - self.working_since
+
     def milliseconds_since(self, start: float) -> int:
         return round((self.turn.executor.now() - start) * 1000)
 
@@ -125,3 +142,22 @@ class Scope:
         self.emit("governance_decision", effect_id + "!stop", hook=hook, rule=rule, decision="stop", by="rule")
         self.turn.halt = self.turn.halt or StoppedError(f"{self.agent.name} was stopped by {rule}: {reason}")
         return self.turn.halt
+
+
+def _seconds_recorded(events: list[Event], path: str) -> float:
+    """The time between the events at or under `path`, less that between runs and that of waiting for a person."""
+    total, before, open_questions = 0.0, None, set[str]()
+    for event in events:
+        kind, effect_id = event["event"], event.get("id") or f"turn{event.get('turn')}"
+        if "timestamp" not in event or not (kind == "turn_resume" or f"{effect_id}/".startswith(f"{path}/")):
+            continue
+        now = datetime.fromisoformat(event["timestamp"]).timestamp()
+        # A call that ends while a question is open was at work beside it.
+        if before is not None and kind != "turn_resume" and (not open_questions or kind.endswith("call_end")):
+            total += max(now - before, 0.0)
+        before = None if kind == "turn_resume" and before is None else now
+        if kind == "approval_request":
+            open_questions.add(effect_id)
+        elif kind == "governance_decision":
+            open_questions.discard(effect_id)
+    return total

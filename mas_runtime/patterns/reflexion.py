@@ -18,6 +18,7 @@ async def revise_until_accepted(ctx: Context, task: str, rounds: int, *, prompts
     start = len(messages)
     draft = await respond(ctx, messages, use_tools=use_tools, phase="draft")
     for number in range(1, rounds + 1):
+        ctx.fall_back_on(draft)
         asking = posed(ctx, f"{prompts}-critique", task, answer=draft, evidence=tool_results(ctx, messages[start:]))
         verdict, critique = await ask_for_verdict(ctx, asking, ("ACCEPT", "REVISE"), phase="critique")
         ctx.note("critique", round=number, verdict=verdict)

@@ -22,6 +22,7 @@ async def router_evaluator_reflector(
     for number in range(1, max_iterations + 1):
         move = await next_move(ctx, messages, guards, phase="router")
         messages += [move.message, *await ctx.run_calls(move)] if move.calls else [assistant(move.text or "-")]
+        ctx.fall_back_on("" if move.calls else move.text)
         progress = {"evidence": tool_results(ctx, messages[start:]), "answer": "-" if move.calls else move.text}
         asking = posed(ctx, _PROMPT + "evaluate", task, **progress)
         verdict, _ = await ask_for_verdict(ctx, asking, ("DONE", "CONTINUE", "STUCK"), phase="evaluator")

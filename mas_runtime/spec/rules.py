@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, get_args
 
 Hook = Literal[
     "tool_input", "tool_output", "llm_output", "delegation_output", "tool_failure_streak", "budget_threshold"
 ]
 Action = Literal["log", "hitl", "skip", "block", "blacklist", "terminate"]
 ApprovalMode = Literal["interactive", "auto-approve", "auto-deny"]
+
+
+def strictness(action: Action) -> int:
+    return get_args(Action).index(action)
 
 
 @dataclass(frozen=True, slots=True)

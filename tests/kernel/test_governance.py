@@ -1,9 +1,12 @@
 import asyncio
 import json
+import time
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
 from mas_runtime import Agent, RunError, SetupError, StoppedError
+from tests.compiler.helpers import function, warnings
 from tests.support.in_process import ask, resume
 from tests.support.project import texts
 from tests.support.provider import call, calls, error, say, tool_call
@@ -194,3 +197,85 @@ def test_contains_finds_text_in_a_json_result_as_written_and_as_meant(inside, va
     inside.agent("tools: [look]\n" + policy(f"on: tool_output, condition: {condition}", "block"))
     ask(inside, call("look", {}), say("ok"))
     assert "blocked" in texts(inside.last, "tool")[0]
+
+
+def policies(*entries):
+    listed = [f"{{name: p{at}, trigger: {{{on}}}, action: {action}}}" for at, (on, action) in enumerate(entries)]
+    return f"governance: {{policies: [{', '.join(listed)}]}}"
+
+
+@pytest.mark.parametrize("wide", ["hitl", "skip", "log"])
+def test_a_wide_mild_policy_hides_no_block_behind_it(inside, wide):
+    narrow = "on: tool_input, condition: \"arguments.text == 'a'\""
+    inside.with_note(policies(("on: tool_input", wide), (narrow, "block"), ("on: tool_input", "log")))
+    person = Person(True, True)
+    ask(inside, note("a"), note("b"), say("ok"), approve=person)
+    assert "blocked by policy 'p1'" in texts(inside.last, "tool")[0] and inside.lines() == ["b"] * (wide != "skip")
+    assert [each["args"] for each in person.asked] == [{"text": "b"}] * (wide == "hitl")
+    assert [event["rule"] for event in inside.events("governance_decision")].count("p2") == 2
+
+
+def test_nobody_is_asked_about_a_threshold_that_ends_the_turn(inside):
+    over = "on: budget_threshold, condition: 'cumulative.{}'".format
+    inside.with_note(policies((over("llm_calls > 0"), "hitl"), (over("total_tokens > 1"), "terminate")))
+    with pytest.raises(StoppedError, match="p1"):
+        ask(inside, note("a"), approve=Person())
+
+
+def test_an_exception_ahead_of_a_wider_refusal_gets_a_warning(inside):
+    narrow = ("on: tool_input, tool: note, condition: 'arguments.n < 5'", "hitl")
+    inside.with_note(policies(narrow, ("on: tool_input", "block")))
+    assert "agent.yaml:10" in warnings() and "'p0' has no effect" in warnings()
+    inside.with_note(policies(narrow, ("on: tool_input, condition: 'arguments.n > 9'", "block")))
+    assert not warnings()
+
+
+def backdate(p, seconds_before):
+    """Spreads out the journal's events: `seconds_before` has, by kind, the time that leads up to each."""
+    [journal] = p.home.rglob("sessions/**/*.jsonl")
+    header, *events = map(json.loads, journal.read_text().splitlines())
+    clock = datetime(2020, 1, 1, tzinfo=UTC)
+    for event in events:
+        clock += timedelta(seconds=seconds_before.get(event["event"], 0))
+        event["timestamp"] = clock.isoformat()
+    journal.write_text("".join(json.dumps(each) + "\n" for each in (header, *events)))
+
+
+LATE = "{name: late, trigger: {on: budget_threshold, condition: 'cumulative.seconds > 600'}, action: terminate}"
+
+
+@pytest.mark.parametrize(
+    "limit, name",
+    [("}\nbudget: {max_seconds: 600}", "max_seconds"), (f", policies: [{LATE}]}}", "late")],
+    ids=["budget", "policy"],
+)
+@pytest.mark.parametrize("each_call, stops", [(200, False), (400, True)])
+def test_work_before_a_resume_counts_and_waiting_does_not(inside, limit, name, each_call, stops):
+    inside.with_note("governance: {hitl_on_tool: true" + limit)
+    ask(inside, note("a"), note("b"), say("ok"), session="s")
+    resume(inside, "s", "approve")
+    backdate(inside, {"llm_call_end": each_call, "turn_end": 1000, "turn_resume": 1000, "governance_decision": 1000})
+    if stops:
+        with pytest.raises(StoppedError, match=name):
+            resume(inside, "s", "approve")
+    else:
+        assert resume(inside, "s", "approve").answer == "ok"
+    assert inside.lines()[0] == "a"
+
+
+def test_a_person_at_the_prompt_stops_the_clock_of_conditions(inside, monkeypatch):
+    inside.with_note(f"governance: {{hitl_on_tool: true, policies: [{LATE}]}}")
+    real = time.monotonic
+
+    def take_an_hour(question):
+        monkeypatch.setattr(time, "monotonic", lambda: real() + 3600)
+        return True
+
+    assert ask(inside, note("a"), say("ok"), approve=take_an_hour).answer == "ok"
+
+
+@pytest.mark.parametrize("glob, asks", [("[a-z]ote-[1-5]", True), ("note[-.]3", True), ("note_[!1-5]", False)])
+def test_a_range_in_a_rule_covers_all_that_lies_between(inside, glob, asks):
+    function(inside, "note_3")
+    inside.agent(f"tools: [note_3]\ngovernance: {{hitl_on_tool: ['{glob}']}}")
+    assert bool(ask(inside, call("note_3", {"text": "a"}), say("ok")).pending) == asks

@@ -245,3 +245,28 @@ def test_what_cannot_be_read_is_asked_for_again_and_then_fails(inside, pattern, 
     with pytest.raises(RunError, match=f"3 attempts.*woolly.*'{phase}'"):
         agent.run()
     assert len(agent.requests(phase)) == 3 and "could not be used" in asked(inside.last)
+
+
+@pytest.mark.parametrize(
+    "pattern, steps, phases, answer",
+    [
+        ("reflection", 3, {"critique": "Hmm."}, "first"),
+        ("reflection", 4, {"critique": "REVISE", "revise": "second"}, "second"),
+        ("reflexion", 3, {"critique": "REVISE", "revise": call("lookup", {"key": "a"})}, "first"),
+    ],
+)
+def test_the_last_draft_is_the_answer_when_the_steps_run_out(inside, pattern, steps, phases, answer):
+    agent = Scripted(inside, pattern, {"max_steps": steps}, tools=["lookup"], draft="first", **phases)
+    assert agent.answer() == answer and len(agent.order) == steps
+    assert "max_steps" in inside.events("warning")[0]["message"]
+
+
+def test_a_move_that_answers_is_kept_when_the_steps_run_out(inside):
+    assert Scripted(inside, "router_evaluator_reflector", {"max_steps": 1}, router="first").answer() == "first"
+
+
+def test_with_no_draft_or_no_budget_the_turn_still_stops(inside):
+    with pytest.raises(StoppedError, match="max_steps"):
+        Scripted(inside, "reflexion", {"max_steps": 2}, tools=["lookup"], draft=call("lookup", {"key": "a"})).run()
+    with pytest.raises(StoppedError, match="max_llm_calls"):
+        Scripted(inside, "reflection", spec="budget: {max_llm_calls: 1}", draft="first").run()

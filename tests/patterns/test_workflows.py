@@ -1,6 +1,6 @@
 import pytest
 
-from mas_runtime import RunError, StoppedError
+from mas_runtime import Agent, RunError, StoppedError
 from tests.patterns.scripting import Scripted, asked, look_up_then
 from tests.support.project import offered, system
 from tests.support.provider import error, say
@@ -184,3 +184,11 @@ def test_verify_gathers_evidence_once_and_votes_on_it(inside):
 def test_with_no_majority_a_claim_is_uncertain(inside):
     agent = Scripted(inside, "verify", {"votes": 2, "max_concurrency": 1}, vote=["TRUE", "FALSE"])
     assert agent.answer() == "UNCERTAIN (votes: 1 true, 1 false)"
+
+
+def test_a_trace_without_content_has_the_choice_and_no_other_note(inside):
+    inside.write("quiet.yaml", "spec: {observability: {trace_content: false}}")
+    Scripted(inside, "auto", {"choices": ["cot"]}, think="A private thought.\nFinal Answer: 4")
+    with Agent.load("agent.yaml", flavour="quiet.yaml") as agent:
+        agent.run_sync("the question")
+    assert [note.get("details") for note in inside.events("pattern_note")] == [{"choice": "cot", "by": "rule"}, None]

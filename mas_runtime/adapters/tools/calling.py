@@ -7,6 +7,7 @@ import copy
 import itertools
 import re
 
+from mas_runtime.adapters.tools.overruns import wait_for_overruns
 from mas_runtime.core.messages import Json
 from mas_runtime.core.tools import Tool, ToolContext, ToolResult
 
@@ -15,6 +16,9 @@ _CUT_NOTE = "\n[Output cut: "
 
 
 async def run_tool(tool: Tool, arguments: Json, context: ToolContext, max_words: int) -> ToolResult:
+    if tool.spec["effect"] == "write" and (earlier := await wait_for_overruns(context.session, tool.spec["timeout"])):
+        cause = f"an earlier call of {earlier} is still running, and writes run one at a time"
+        return {"status": "error", "content": f"Error: this call was not run: {cause}."}
     timer = asyncio.timeout(tool.spec["timeout"])
     result: ToolResult
     try:

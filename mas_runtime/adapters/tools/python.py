@@ -7,12 +7,14 @@ import dataclasses
 import functools
 import inspect
 import json
+import threading
 import typing
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from mas_runtime.adapters.prints import prints_to_stderr
 from mas_runtime.adapters.side_loop import SIDE_LOOP
+from mas_runtime.adapters.tools.overruns import note_overrun
 from mas_runtime.adapters.tools.signature import Signature, read_docstring, read_signature, with_integers
 from mas_runtime.core.errors import SetupError
 from mas_runtime.core.messages import Json
@@ -56,7 +58,13 @@ class FunctionTool:
     async def call(self, arguments: Json, context: ToolContext) -> ToolResult:
         values = self._convert(arguments) | self._fixed | dict.fromkeys(self._context_names, context)
         ordered = [values.pop(each.name, each.default) for each in self._positional]
-        value = await call_function(functools.partial(self._function, *ordered, **values), is_ours=self._is_bundled)
+        function, busy = functools.partial(self._function, *ordered, **values), threading.Lock()
+        try:
+            value = await call_function(function, busy, is_ours=self._is_bundled)
+        except asyncio.CancelledError:
+            if self.spec["effect"] == "write":
+                note_overrun(context.session, self.spec["name"], busy)
+            raise
         if isinstance(value, Cited):
             return {"status": "ok", "content": as_text(value.value), "sources": list(value.sources)}
         return {"status": "ok", "content": as_text(value)}
@@ -88,20 +96,25 @@ def is_langchain_tool(target: object) -> bool:
     return all(hasattr(target, name) for name in ("name", "ainvoke", "tool_call_schema"))
 
 
-async def call_function(function: Callable[[], Any], *, is_ours: bool = False) -> Any:
-    """Sync or async. A generator gives the list of what it yields."""
+async def call_function(function: Callable[[], Any], busy: threading.Lock, *, is_ours: bool = False) -> Any:
+    """Sync or async. A generator gives the list of what it yields. `busy` is held while any of its code runs."""
 
     def blocking() -> Any:
-        value = function()
-        return list(value) if isinstance(value, Iterator) else value
+        try:
+            value = function()
+            return list(value) if isinstance(value, Iterator) else value
+        finally:
+            busy.release()
 
     async def awaiting() -> Any:
-        value = function() if is_async else given
-        return [each async for each in value] if inspect.isasyncgen(value) else await value
+        with busy:
+            value = function() if is_async else given
+            return [each async for each in value] if inspect.isasyncgen(value) else await value
 
     try:
         with prints_to_stderr():
             if not (is_async := inspect.iscoroutinefunction(function)):
+                busy.acquire()  # Here, since the thread may be slow to start and cannot be called off.
                 given = await in_thread(blocking)
                 if not (inspect.isawaitable(given) or inspect.isasyncgen(given)):
                     return given
@@ -160,9 +173,13 @@ def _parameters_of(function: Callable[..., Any], *, needs_hints: bool) -> list[i
 
 def _from_langchain(target: Any, fixed: Json) -> tuple[Callable[..., Any], str, Signature]:
     async def invoke(**arguments: Any) -> Any:
-        if getattr(target, "coroutine", None) is None and getattr(target, "func", None):
-            return await in_thread(lambda: target.invoke(arguments))  # Its own thread pool would block our exit.
         return await target.ainvoke(arguments)
+
+    def invoke_here(**arguments: Any) -> Any:
+        return target.invoke(arguments)
+
+    # For a sync function, `ainvoke` has a thread pool of its own, which would block our exit.
+    is_sync = getattr(target, "coroutine", None) is None and getattr(target, "func", None)
 
     declared = target.tool_call_schema
     schema = dict(declared if isinstance(declared, dict) else declared.model_json_schema())
@@ -173,4 +190,4 @@ def _from_langchain(target: Any, fixed: Json) -> tuple[Callable[..., Any], str, 
         "properties": {name: each for name, each in properties.items() if name not in fixed},
         "required": [name for name in schema.get("required", ()) if name in properties and name not in fixed],
     }
-    return invoke, target.description, Signature(schema, dict)
+    return invoke_here if is_sync else invoke, target.description, Signature(schema, dict)

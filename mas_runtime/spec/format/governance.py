@@ -59,7 +59,7 @@ class Governance(Block):
     hitl_mode: Literal["interactive", "auto-approve", "auto-deny", False] = "interactive"
     """Who answers. With `interactive` and nobody to ask, the run suspends. `false` is `auto-approve`."""
     policies: list[Policy] | None = None
-    """Rules, of which the first that matches wins."""
+    """Rules, of which the strictest that matches decides, whatever their order."""
     gov_policy_profile: Any = ignored("Write the rules under policies.")
     gov_ingress_profile: Any = ignored("Write the rules under policies.")
     gov_block_destructive: Any = ignored("Block tools by name with a policy.")

@@ -187,3 +187,29 @@ def test_a_declared_integer_arrives_as_one(inside):
     inside.agent("tools: [echo]")
     ask(inside, call("echo", {"times": 2.0}), say("ok"))
     assert texts(inside.last, "tool") == ["aa"]
+
+
+STUCK = """
+    import os, time
+    def t(text: str):
+        while text == "stuck" and not os.path.exists(FOLDER + "/go"):
+            time.sleep(0.01)
+        with open(FOLDER + "/notes.txt", "a") as notes:
+            print(text, file=notes)
+    FOLDER = os.getcwd()
+"""
+
+
+def test_no_write_starts_while_one_that_timed_out_still_runs(inside):
+    with_tool(inside, STUCK, "{name: t, timeout_seconds: 0.1}")
+    both = calls(tool_call("t", {"text": "stuck"}), tool_call("t", {"text": "same reply"}))
+    try:
+        ask(inside, both, call("t", {"text": "next reply"}), say("ok"), session="stuck")
+        _, same, later = texts(inside.last, "tool")
+        assert "not run" in same and "timed out" in same and "still running" in later and inside.lines() == []
+        inside.agent("tools: [t]")
+        ask(inside, call("t", {"text": "other session"}), say("ok"))
+    finally:
+        inside.write("go", "")
+    ask(inside, call("t", {"text": "next turn"}), say("ok"), session="stuck")
+    assert inside.lines() == ["other session", "stuck", "next turn"]
