@@ -3,6 +3,10 @@
 from __future__ import annotations
 
 import json
+import time
+from functools import lru_cache
+
+import orjson
 
 from mas_runtime.core.messages import Json
 
@@ -27,7 +31,25 @@ _FREE_OF_CONTENT = frozenset(
 )
 
 
-as_text = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=str).encode
+_as_any_text = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=str).encode
+_ONLY_JSON = orjson.OPT_PASSTHROUGH_DATACLASS | orjson.OPT_PASSTHROUGH_DATETIME
+
+
+def as_text(value: object) -> str:
+    try:
+        return orjson.dumps(value, option=_ONLY_JSON).decode()
+    except TypeError:  # Half a surrogate pair, a number past 64 bits, or an object that is no JSON.
+        return _as_any_text(value)
+
+
+def timestamp() -> str:
+    second, millisecond = divmod(time.time_ns() // 1_000_000, 1000)
+    return f"{_to_the_second(second)}.{millisecond:03}Z"
+
+
+@lru_cache(maxsize=1)
+def _to_the_second(second: int) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(second))
 
 
 def as_line(event: Event | str) -> bytes:

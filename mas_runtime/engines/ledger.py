@@ -6,12 +6,11 @@ import os
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
 
 from mas_runtime.adapters.journal import Journal
 from mas_runtime.adapters.session_files import file_name, new_session_name, prune
 from mas_runtime.core.errors import MasError, SetupError
-from mas_runtime.core.events import EVENT_FORMAT, Event, as_line, as_text, trace_view
+from mas_runtime.core.events import EVENT_FORMAT, Event, as_line, as_text, timestamp, trace_view
 from mas_runtime.core.threads import in_thread
 from mas_runtime.engines.runtime import Runtime
 from mas_runtime.kernel.session import SessionState
@@ -79,8 +78,7 @@ class Ledger:
     def publish(self, event: Event) -> None:
         """Raises RunError, and nobody hears of the event, if it cannot be journalled."""
         runtime, known = self._runtime, self.known
-        stamp = datetime.now(UTC).isoformat(timespec="milliseconds")[:-6] + "Z"
-        whole: Event = {"v": EVENT_FORMAT, "event": "", "timestamp": stamp, "agent": "", "session": self.name}
+        whole: Event = {"v": EVENT_FORMAT, "event": "", "timestamp": timestamp(), "agent": "", "session": self.name}
         whole |= {"trace_id": self.trace_id, "seq": known.seq + 1, **event}
         if whole.get("plan") is runtime.plan.as_json:  # Most of a short session's bytes, and the same for all.
             rest = as_text({key: value for key, value in whole.items() if key != "plan"})
