@@ -60,13 +60,6 @@ def host_name(header: str) -> str:
     return found[1] or found[2] if found else ""
 
 
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
-
-
 def network_of(address: str) -> str:
     """What a rate limit counts by. One IPv6 customer has a whole /64."""
     if ":" not in address:

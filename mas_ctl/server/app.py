@@ -30,11 +30,11 @@ _NO_KEY: Json = {"security": []}
 @router.head(HEALTH, include_in_schema=False)
 @router.get(HEALTH, openapi_extra=_NO_KEY)
 async def health(request: Request) -> Json:
-    """`provider` is how the latest model call went: `ok`, `error`, or `unknown` before the first."""
+    """`providers` has each provider of models, with false if the latest call to it failed."""
     service, _ = parties(request)
     redis = {"redis": "ok" if service.store.is_up else "down"} if isinstance(service.store, RedisStore) else {}
     own = {"status": "ok", "agent": service.agent.name, "version": __version__}
-    return own | {"provider": service.metrics.provider} | redis
+    return own | {"providers": service.metrics.providers} | redis
 
 
 @router.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
@@ -43,6 +43,7 @@ async def metrics(request: Request) -> Response:
     return Response(generate_latest(parties(request)[0].metrics.registry), media_type="text/plain; version=0.0.4")
 
 
+@router.get(cards.EARLIER_AGENT_CARD, include_in_schema=False)
 @router.get(cards.AGENT_CARD, openapi_extra=_NO_KEY)
 async def agent_card(request: Request) -> Json:
     """The A2A card."""

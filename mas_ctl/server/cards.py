@@ -11,12 +11,16 @@ from datetime import UTC, datetime
 from http.server import BaseHTTPRequestHandler
 from socketserver import ThreadingTCPServer
 
-from mas_ctl.server.access import host_name, is_loopback
+from mas_ctl.server.access import host_name
 from mas_ctl.terminal.output import err
 from mas_runtime import SetupError
 from mas_runtime._facade.running import Json, Runtime
+from mas_runtime._facade.serving import is_loopback
 
-AGENT_CARD, OASF_RECORD = CARD_PATHS = ("/.well-known/agent-card.json", "/.well-known/oasf.json")
+AGENT_CARD, OASF_RECORD = "/.well-known/agent-card.json", "/.well-known/oasf.json"
+EARLIER_AGENT_CARD = "/.well-known/agent.json"
+"""Where clients of A2A before 0.3 look."""
+CARD_PATHS = {AGENT_CARD, EARLIER_AGENT_CARD, OASF_RECORD}
 _TAKEN = ["text/plain", "application/json", "application/pdf", "image/png", "image/jpeg", "image/gif", "image/webp"]
 _STARTED = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
@@ -73,13 +77,13 @@ async def serving_cards(runtime: Runtime, port: int) -> AsyncIterator[str]:
         timeout = 10
 
         def do_GET(self) -> None:
-            make = {AGENT_CARD: agent_card, OASF_RECORD: oasf_record}.get(self.path.partition("?")[0])
+            path = self.path.partition("?")[0]
             if not is_loopback(host_name(self.headers.get("host", ""))):
                 self.reply(403, {"error": {"message": "only loopback names are served."}})
-            elif make is None or self.command != "GET":
+            elif path not in CARD_PATHS or self.command != "GET":
                 self.reply(404, {"error": {"message": "a chat serves only its cards. `mas-ctl serve` takes requests."}})
             else:
-                self.reply(200, make(runtime, url))
+                self.reply(200, oasf_record(runtime, url) if path == OASF_RECORD else agent_card(runtime, url))
 
         do_POST = do_GET
 

@@ -10,13 +10,13 @@ import time
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from mas_ctl.server.access import CALLER, Caller, host_name, is_loopback, network_of, new_request_id
+from mas_ctl.server.access import CALLER, Caller, host_name, network_of, new_request_id
 from mas_ctl.server.cards import CARD_PATHS
 from mas_ctl.server.refusals import Refusal
 from mas_ctl.server.replies import refused
 from mas_ctl.server.service import Service
 from mas_ctl.server.settings import origin_of
-from mas_runtime._facade.serving import digest
+from mas_runtime._facade.serving import digest, is_loopback
 
 HEALTH = "/v1/health"
 _OPEN = (HEALTH, *CARD_PATHS)

@@ -7,9 +7,9 @@ import json
 import logging
 import sys
 import traceback
-from datetime import UTC, datetime
 
 from mas_runtime._facade.secrets import Secrets
+from mas_runtime._facade.serving import timestamp
 
 
 class Log(logging.Handler):
@@ -22,8 +22,7 @@ class Log(logging.Handler):
         """Whether the text of errors, which may quote what was said, is written."""
 
     def write(self, event: str, level: str = "info", **fields: object) -> None:
-        stamp = datetime.now(UTC).isoformat(timespec="milliseconds")[:-6] + "Z"
-        line = {"timestamp": stamp, "level": level, "event": event, **self.secrets.redact(fields)}
+        line = {"timestamp": timestamp(), "level": level, "event": event, **self.secrets.redact(fields)}
         with contextlib.suppress(OSError):  # A reader that has gone is no reason to fail requests.
             sys.stderr.write(json.dumps(line) + "\n")
             sys.stderr.flush()

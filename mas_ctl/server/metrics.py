@@ -10,7 +10,7 @@ _SECONDS = (0.01, 0.05, 0.25, 1, 2.5, 5, 10, 30, 60, 120, 300)
 
 
 class Metrics:
-    def __init__(self) -> None:
+    def __init__(self, provider_by_agent: dict[str, str]) -> None:
         self.registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
 
@@ -30,12 +30,15 @@ class Metrics:
         self._tokens = counter("tokens", "Tokens that models took and gave.", "agent", "direction")
         self._cost = counter("cost_usd", "The cost of model calls that have a known price.", "agent")
         self._tool_calls = counter("tool_calls", "Tool calls that ran.", "tool", "status")
-        self.provider = "unknown"
-        """How the latest model call went."""
+        self._provider_by_agent = provider_by_agent
+        self.providers = dict.fromkeys(provider_by_agent.values(), True)
+        """False for one whose latest call failed."""
 
     def count(self, event: Event) -> None:
         if event["event"] == "llm_call_end":
-            agent, self.provider = event["agent"], event["status"]
+            agent = event["agent"]
+            if provider := self._provider_by_agent.get(agent):
+                self.providers[provider] = event["status"] == "ok"
             self._llm_calls.labels(agent, event["status"]).inc()
             for direction in ("in", "out"):
                 self._tokens.labels(agent, direction).inc(max(0, event["tokens"][direction]))

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING
 import typer
 
 from mas_ctl.chat.setup import start_runtime
-from mas_ctl.server.access import Keys, is_loopback
+from mas_ctl.server.access import Keys
 from mas_ctl.server.logs import Log
 from mas_ctl.server.settings import ServeOptions
 from mas_ctl.server.stores import LocalStore, RedisStore
@@ -24,7 +24,7 @@ from mas_ctl.terminal.output import out
 from mas_runtime import SetupError
 from mas_runtime._facade.compiling import Compiled, Request
 from mas_runtime._facade.running import Runtime
-from mas_runtime._facade.serving import Variants, import_extra
+from mas_runtime._facade.serving import Variants, import_extra, is_loopback
 
 if TYPE_CHECKING:
     from mas_ctl.server.service import Service

@@ -20,7 +20,7 @@ from mas_ctl.server.settings import ServeOptions
 from mas_ctl.server.stores import LocalStore
 from mas_runtime import SetupError
 from mas_runtime._facade.running import Answer, Conversation, Event, Runtime, decisions_for
-from mas_runtime._facade.serving import TurnLog, Variants
+from mas_runtime._facade.serving import AgentPlan, TurnLog, Variants, main_model, provider_of
 
 _T = TypeVar("_T")
 _CLEAN_UP_S = 10
@@ -32,7 +32,9 @@ class Service:
         self.variants, self.options, self.keys, self.store, self.log = variants, options, keys, store, log
         self.runtime = runtime = variants.base
         self.agent = runtime.plan.agents[runtime.plan.entry]
-        self.metrics = Metrics()
+        self.metrics = Metrics(
+            {each.name: _provider(each) for each in runtime.plan.agents.values() if not each.is_team}
+        )
         self._cache = AnswerCache(store, options.cache_ttl, self.agent.name) if options.cache_ttl else None
         self._running: set[asyncio.Task[Any]] = set()
         self._closing = False
@@ -158,6 +160,15 @@ class Service:
         run.follow(self.launch(work, caller))
         run.task.add_done_callback(report)
         return run
+
+
+def _provider(agent: AgentPlan) -> str:
+    """Its kind, and never its address: anyone may ask for the server's health."""
+    endpoint = agent.endpoint
+    if endpoint.client in ("embedded", "mock"):
+        return endpoint.client
+    named = provider_of(endpoint.wire_name(main_model(agent)))
+    return named if named and endpoint.client != "direct" else "openai"
 
 
 def _check_answer(turn: TurnLog, answered: str, answer: Answer) -> None:

@@ -1,12 +1,17 @@
+from mas_runtime.adapters.llm.providers import provider_of
 from mas_runtime.adapters.session_files import file_name
 from mas_runtime.core.errors import import_extra
+from mas_runtime.core.events import timestamp
+from mas_runtime.core.hosts import is_loopback
 from mas_runtime.core.messages import digest, text_of
 from mas_runtime.core.problems import suggest
 from mas_runtime.engines.result import result_of
 from mas_runtime.engines.variants import Choice, Variants, is_variant, main_model, variant_of
 from mas_runtime.kernel.session import SessionState, TurnLog
+from mas_runtime.spec.plan import AgentPlan
 
 __all__ = [
+    "AgentPlan",
     "Choice",
     "SessionState",
     "TurnLog",
@@ -14,10 +19,13 @@ __all__ = [
     "digest",
     "file_name",
     "import_extra",
+    "is_loopback",
     "is_variant",
     "main_model",
+    "provider_of",
     "result_of",
     "suggest",
     "text_of",
+    "timestamp",
     "variant_of",
 ]

@@ -34,7 +34,7 @@ class Conversation:
     """Use it with `async with`, and run one turn at a time. Cancelling the task interrupts the turn.
 
     `watch` hears each event as it happens, with its content and without secrets, and with `streaming` also
-    `text_delta`. The text so far is void at the next `llm_call_start`, `llm_retry` or `tool_call_start`.
+    `text_delta`. The text so far is void at the next event of `VOIDS_THE_TEXT`.
     """
 
     def __init__(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from mas_runtime.adapters.code import load_code
@@ -44,7 +44,7 @@ class Resources:
         """Imports the code and starts the tool servers, the first time."""
         async with self._opening:
             if self._program is None:
-                check_prices(self.plan)
+                check_prices(self.plan, self.variables.env)
                 patterns = load_patterns(self.plan)
                 # Side by side, for the tool servers' sake; and to the end, so that none starts after we have closed.
                 equipped = await asyncio.gather(*map(self._equip, self.plan.agents), return_exceptions=True)
@@ -121,7 +121,7 @@ def load_patterns(plan: Plan) -> dict[str, PatternFunction]:
     return patterns
 
 
-def check_prices(plan: Plan) -> None:
+def check_prices(plan: Plan, env: Mapping[str, str]) -> None:
     """A cost budget that could not be kept is refused before anything is spent."""
     for owner in (key for key, agent in plan.agents.items() if agent.budget.max_cost_usd is not None):
         bound, reached = {owner}, [owner]
@@ -130,7 +130,7 @@ def check_prices(plan: Plan) -> None:
             bound, reached = bound | peers, [*reached, *peers]
         for agent in (plan.agents[key] for key in sorted(bound) if not plan.agents[key].is_team):
             for choice in agent.models.values():
-                if price_of(agent.endpoint, choice.name) is None:
+                if price_of(agent.endpoint, choice.name, env) is None:
                     name = agent.endpoint.wire_name(choice.name)
                     raise SetupError(
                         f"{plan.origin(owner, 'budget', 'max_cost_usd')}: max_cost_usd cannot be kept, since the model "

@@ -61,7 +61,8 @@ class Variants:
         pattern, agents = choice.pattern and pattern_name(choice.pattern), dict(self._agents)
         for what, name, offered in (("pattern", pattern, self.patterns), ("model", choice.model, self.models)):
             if name is not None and name not in offered:
-                raise SetupError(f"the {what} {name[:80]!r} is not on offer. {suggest(name, offered)}".strip())
+                remedy = f"{suggest(name, offered)} `serve --allow-{what}` adds one.".strip()
+                raise SetupError(f"the {what} {name[:80]!r} is not on offer. {remedy}")
         if pattern and any(agent.pattern.name != pattern for agent in agents.values()):
             try:
                 theirs = self._with_pattern(pattern).agents
@@ -75,7 +76,7 @@ class Variants:
         changed = {key: _adjusted(agent, choice) for key, agent in agents.items()}
         plan = replace(self.base.plan, agents=self.base.plan.agents | changed)
         if choice.model:
-            check_prices(plan)
+            check_prices(plan, self.base.variables.env)
         return plan
 
     def _with_pattern(self, name: str) -> Plan:

@@ -31,7 +31,7 @@ def test_an_answer_with_its_trace_metrics_and_log(p):
     assert server.metric('mas_turns_total{protocol="rest",status="ok"}') == 1
     assert server.metric('mas_tool_calls_total{status="ok",tool="note"}') == 1
     assert server.metric('mas_http_requests_total{route="/v1/ask",status="200"}') == 1
-    assert server.http("/v1/health").json["provider"] == "ok"
+    assert server.http("/v1/health").json["providers"] == {"openai": True}
     assert [line["request_id"] for line in server.logged("turn") + server.logged("request")] == ["mine-1"] * 2
     assert (
         server.logged("tool_call_end")[0]["tool"] == "note" and server.http("/v1/health", method="HEAD").status == 200
@@ -48,6 +48,7 @@ def test_an_answer_with_its_trace_metrics_and_log(p):
     p.llm.script.append(error(401, f"bad key {KEY}"))
     failed = server.ask()
     assert (failed.status, failed.error["code"], failed.headers["x-should-retry"]) == (502, "run_failed", "false")
+    assert server.http("/v1/health").json["providers"] == {"openai": False}
     assert "bad key" in failed.text and KEY not in failed.text + server.stderr()
     p.llm.script.append(say("second try"))
     assert server.http(f"/v1/sessions/{failed.json['session']}/resume", {}).json["answer"] == "second try"

@@ -37,6 +37,7 @@ def test_the_key_the_host_the_origin_and_the_size(p):
     for wrong in ({}, bearer(API_KEY + "x"), bearer("é"), {"Authorization": API_KEY}):
         assert {server.http(path, headers=wrong).status for path in closed} == {401}
     card = server.http("/.well-known/agent-card.json", headers={"Host": "agents.example:81"}).json
+    assert server.http("/.well-known/agent.json", headers={"Host": "agents.example:81"}).json == card
     assert card["supportedInterfaces"][0]["url"] == "http://agents.example:81/a2a" and card["securityRequirements"]
 
     hosts = {
