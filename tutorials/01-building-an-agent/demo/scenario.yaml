@@ -32,8 +32,17 @@ steps:
     stdin: |
       If Tokyo has 14 million people and Paris has 2.1 million, how many times larger is Tokyo?
       y
+      /reset
+      If Tokyo has 14 million people and Paris has 2.1 million, how many times larger is Tokyo?
+      n
+      /reset
+      What is the current price of Apple?
+      y
+      /reset
+      What is the current price of Apple?
+      n
       quit
-    says: wants to call calculator
+    says: [wants to call calculator, Tokyo is 6.66, Tokyo is 6.33, Made-up sample, is 100 dollars, is $140]
   - run: >
       mas-ctl chat agent.yaml -o overlays/tools.yaml -o overlays/mock-llm.yaml -o overlays/governance-hitl.yaml
       --session demo -q "If Tokyo has 14 million people and Paris has 2.1 million, how many times larger is Tokyo?"
