@@ -111,11 +111,17 @@ def build_app(package: str, summary: str, wanted: str = "") -> typer.Typer:
         if hasattr(module, "SUBCOMMANDS"):
             group = typer.Typer(help=module.__doc__, **plain)
             for subcommand, function in module.SUBCOMMANDS.items():
-                group.command(subcommand)(_expanded(function))
-            app.add_typer(group, name=name)
+                group.command(subcommand, short_help=_summary(function))(_expanded(function))
+            app.add_typer(group, name=name, short_help=_summary(module))
         else:
-            app.command(name)(_expanded(module.command))
+            summary_of = module if module.__doc__ and module.command.__module__ != module.__name__ else module.command
+            app.command(name, short_help=_summary(summary_of))(_expanded(module.command))
     return app
+
+
+def _summary(documented: object) -> str:
+    """The first sentence, whole. Left to itself, the list of commands cuts it at the end of the line."""
+    return " ".join((documented.__doc__ or "").split()).partition(". ")[0].rstrip(".") + "."
 
 
 def report(error: Exception) -> int:

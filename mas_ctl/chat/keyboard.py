@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import os
+import re
 import sys
 import threading
 from collections import deque
@@ -14,6 +15,8 @@ from mas_ctl.chat.lines import worded
 from mas_ctl.terminal.output import err
 from mas_runtime._facade.running import Answer, Decision, Question, decisions_for
 
+COMMAND = re.compile(r"/([a-z]+)(?=\s|$)")
+TO_LEAVE = ("quit", "exit", "/quit", "/exit")
 _WORDS: dict[str, Decision] = {
     "y": "approve",
     "yes": "approve",
@@ -72,7 +75,7 @@ class Keyboard:
             if decision and decision in allowed and (not reason or decision in ("deny", "skip")):
                 self.pass_on_steering()
                 return {"decision": decision, "reason": reason.strip()}
-            if word in ("quit", "exit", "/quit", "/exit"):
+            if word.lower() in TO_LEAVE:
                 self._lines.appendleft("quit")
                 break
             self.pass_on_steering()

@@ -12,6 +12,23 @@ _UNDER_REVIEW = "(under review)"
 _IN_EVERY_EVENT = ("v", "event", "timestamp", "agent", "session", "trace_id", "seq", "id")
 
 
+def about(event: Event, *, exchanges: bool = False, verbose: bool, trace: bool) -> list[str]:
+    """All that these switches show of an event."""
+    said = exchange(event) if exchanges or verbose or trace else ""
+    said = said or (_detail(event) if verbose else "")
+    return list(filter(None, (said, _in_full(event) if trace else "")))
+
+
+def dollars(cost: float | None) -> str:
+    if cost is None:
+        return "cost unknown"
+    return "<$0.0001" if 0 < cost < 0.0001 else f"${cost:.4f}"
+
+
+def retrying(event: Event) -> str:
+    return f"{event['error'].rstrip('.')}. Trying again in {event['wait_s']:.1f} s."
+
+
 def exchange(event: Event) -> str:
     """What passes between agents, tools and rules. Empty for other events."""
     kind, agent = event["event"], f"[{event['agent']}]"
@@ -35,7 +52,7 @@ def exchange(event: Event) -> str:
     return ""
 
 
-def detail(event: Event) -> str:
+def _detail(event: Event) -> str:
     """What `-v` adds."""
     kind, agent = event["event"], f"[{event['agent']}]"
     if kind == "llm_call_start":
@@ -49,12 +66,12 @@ def detail(event: Event) -> str:
         return one_line(f"{agent} {event['dp_state']['phase']}: {event['details']!r}", _WIDTH)
     if kind == "turn_end":
         usage = event["usage"]
-        cost = "" if usage["cost_usd"] is None else f", ${usage['cost_usd']:.4f}"
+        cost = "" if usage["cost_usd"] is None else f", {dollars(usage['cost_usd'])}"
         return one_line(f"{agent} {event['status']}: {usage['total_tokens']} tokens{cost} ({event['duration_ms']}ms)")
     return ""
 
 
-def in_full(event: Event) -> str:
+def _in_full(event: Event) -> str:
     fields = json.dumps({key: value for key, value in event.items() if key not in _IN_EVERY_EVENT}, ensure_ascii=False)
     return one_line(f"{event['timestamp'][11:-1]} [{event['agent']}] {event.get('id', '-')} {event['event']} {fields}")
 

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import asyncio
-import re
 import signal
 
-from mas_ctl.chat.keyboard import Keyboard
+from mas_ctl.chat.keyboard import COMMAND, TO_LEAVE, Keyboard
 from mas_ctl.chat.screen import Screen
 from mas_ctl.chat.turns import take_turn
 from mas_ctl.program import report
@@ -15,12 +14,11 @@ from mas_runtime import MasError
 from mas_runtime._facade.running import Conversation, Json
 
 _HELP = """\
-/steer TEXT   tell the agent something before its next model call, also while it works
+/steer TEXT   tell the agent this before its next model call, also mid-turn
 /reset        forget the conversation so far
 /help         show this
 quit          leave; so do exit and Ctrl-D
 Ctrl-C cancels the turn. Alt-Enter starts a new line."""
-_COMMAND = re.compile(r"/[a-z]+(?=\s|$)")
 
 
 class Repl:
@@ -36,9 +34,9 @@ class Repl:
         err(f"{plan.agents[plan.entry].name} is listening. /help lists the commands.", style="dim")
         while (line := queries.pop(0) if queries else await self._keyboard.read("You: ")) is not None:
             line = line.strip()
-            if line.lower() in ("quit", "exit", "/quit", "/exit"):
+            if line.lower() in TO_LEAVE:
                 break
-            if command := _COMMAND.match(line):
+            if command := COMMAND.match(line):
                 self._obey(command[0], line[command.end() :].strip())
             elif line:
                 code, attachments = await self._ask(line, attachments), []

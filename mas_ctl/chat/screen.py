@@ -39,11 +39,8 @@ class Screen:
         elif self.markdown and kind == "llm_call_end":
             self.markdown.flush()
         if kind == "llm_retry":
-            err(one_line(f"{event['error'].rstrip('.')}. Trying again in {event['wait_s']:.1f} s."), style="warning")
-        line = lines.exchange(event) if self._exchanges or self._verbose or self._trace else ""
-        line = line or (lines.detail(event) if self._verbose else "")
-        if self._trace:
-            line = "\n".join(filter(None, (line, lines.in_full(event))))
+            err(one_line(lines.retrying(event)), style="warning")
+        line = "\n".join(lines.about(event, exchanges=self._exchanges, verbose=self._verbose, trace=self._trace))
         if line and self.markdown:
             self.markdown.aside(line)
         elif line:

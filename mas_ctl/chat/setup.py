@@ -1,6 +1,7 @@
 """The options that `chat` and `tui` share, and what a process does before it runs an agent."""
 
 import asyncio
+import contextlib
 import os
 import signal
 from collections.abc import Callable, Coroutine
@@ -33,6 +34,8 @@ class TalkOptions:
     stream: Annotated[
         bool | None, typer.Option("--stream/--no-stream", help="Request streamed replies. On at a terminal.")
     ] = None
+    serve_oasf: Annotated[bool, typer.Option("--serve-oasf", help="Serve the agent's cards meanwhile.")] = False
+    oasf_port: Annotated[int, typer.Option(min=0, max=65535, help="Their port. By default, a free one.")] = 0
 
     def attachments(self) -> list[Json]:
         if not self.attach:
@@ -41,8 +44,27 @@ class TalkOptions:
 
         return [part for path in self.attach for part in read_attachment(path)]
 
-    def for_conversation(self, runtime: Runtime, request: Request, compiled: Compiled) -> dict[str, Any]:
-        """Keywords for `Conversation`."""
+    async def start(
+        self,
+        request: Request,
+        compiled: Compiled,
+        closing: contextlib.AsyncExitStack,
+        on_warning: Callable[[str], None] = warn,
+        *,
+        interactive: bool,
+    ) -> tuple[Runtime, dict[str, Any]]:
+        """The runtime, which lasts as long as `closing`, and keywords for `Conversation`."""
+        runtime = await closing.enter_async_context(contextlib.aclosing(start_runtime(compiled.plan, on_warning)))
+        options = self._for_conversation(runtime, request, compiled)
+        if self.serve_oasf or self.oasf_port:
+            from mas_ctl.server.cards import serving_cards
+
+            await closing.enter_async_context(serving_cards(runtime, self.oasf_port))
+        if interactive and runtime.plan.engine == "local":
+            await runtime.resources.program()  # Better to hear of a broken tool before typing than after.
+        return runtime, options
+
+    def _for_conversation(self, runtime: Runtime, request: Request, compiled: Compiled) -> dict[str, Any]:
         if runtime.plan.engine != "local" and (self.record or self.cache_write):
             raise SetupError("--record and --cache-write need the turns to run here. Use --flavour local for that run.")
         if self.cache_write and all(agent.endpoint.client == "mock" for agent in runtime.plan.agents.values()):

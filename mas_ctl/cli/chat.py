@@ -3,19 +3,18 @@ import fcntl
 import os
 import sys
 import termios
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from mas_ctl.chat.keyboard import Keyboard
 from mas_ctl.chat.screen import Screen
-from mas_ctl.chat.setup import TalkOptions, run_to_the_end, start_runtime
+from mas_ctl.chat.setup import TalkOptions, run_to_the_end
 from mas_ctl.chat.turns import WAITING_FOR_A_PERSON, at_a_terminal, take_turn
 from mas_ctl.options import AsJson, Manifest, StackOptions, Trace
 from mas_ctl.program import switches
 from mas_ctl.terminal.output import stdout, warn
-from mas_runtime._facade.compiling import Compiled
+from mas_runtime._facade.compiling import Compiled, Request
 from mas_runtime._facade.running import Conversation, Json, Runtime
 from mas_runtime._facade.text import decode
 
@@ -27,8 +26,6 @@ def command(
     interactive: Annotated[bool, typer.Option("--interactive", "-i", help="Keep asking for queries.")] = False,
     as_json: AsJson = False,
     trace: Trace = False,
-    serve_oasf: Annotated[bool, typer.Option("--serve-oasf", help="Serve the agent's cards meanwhile.")] = False,
-    oasf_port: Annotated[int, typer.Option(min=0, max=65535, help="Their port. By default, a free one.")] = 0,
 ) -> None:
     """Talk to an agent: with -q, from a pipe, or interactively."""
     compiled = stack.compile(manifest)
@@ -41,30 +38,15 @@ def command(
     if not all(query.strip() or talk.attach for query in queries):
         raise typer.BadParameter("the query is empty. Give one with -q, pipe one in, or use -i.")
     screen = Screen(as_json=as_json, exchanges=interactive, verbose=switches.verbose, trace=trace)
-    cards_port = oasf_port if serve_oasf or oasf_port else None
-    run_to_the_end(_chat(manifest, stack, compiled, talk, queries, screen, interactive, cards_port))
+    run_to_the_end(_chat(stack.request(manifest), compiled, talk, queries, screen, interactive))
 
 
 async def _chat(
-    manifest: Path,
-    stack: StackOptions,
-    compiled: Compiled,
-    talk: TalkOptions,
-    queries: list[str],
-    screen: Screen,
-    interactive: bool,
-    cards_port: int | None,
+    request: Request, compiled: Compiled, talk: TalkOptions, queries: list[str], screen: Screen, interactive: bool
 ) -> int:
     attachments = talk.attachments()
     async with contextlib.AsyncExitStack() as closing:
-        runtime = await closing.enter_async_context(contextlib.aclosing(start_runtime(compiled.plan)))
-        options = talk.for_conversation(runtime, stack.request(manifest), compiled)
-        if cards_port is not None:
-            from mas_ctl.server.cards import serving_cards
-
-            await closing.enter_async_context(serving_cards(runtime, cards_port))
-        if interactive and runtime.plan.engine == "local":
-            await runtime.resources.program()  # Better to hear of a broken tool before typing than after.
+        runtime, options = await talk.start(request, compiled, closing, interactive=interactive)
         keyboard = _keyboard(runtime, screen, interactive)
         if keyboard:
             closing.push_async_callback(keyboard.aclose)

@@ -1,13 +1,12 @@
 import asyncio
 import contextlib
 import shlex
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from mas_ctl.chat.screen import Screen, waiting
-from mas_ctl.chat.setup import TalkOptions, run_to_the_end, start_runtime
+from mas_ctl.chat.setup import TalkOptions, run_to_the_end
 from mas_ctl.chat.turns import WAITING_FOR_A_PERSON
 from mas_ctl.options import Manifest, StackOptions
 from mas_ctl.program import switches
@@ -15,7 +14,7 @@ from mas_ctl.terminal.output import err
 from mas_ctl.tui.talk import Talk
 from mas_ctl.tui.terminal import Output, has_terminal, terminal_for_the_screen
 from mas_runtime import SetupError
-from mas_runtime._facade.compiling import Compiled
+from mas_runtime._facade.compiling import Compiled, Request
 
 if TYPE_CHECKING:
     from mas_ctl.tui.app import Tui
@@ -28,8 +27,6 @@ def command(
     interactive: Annotated[bool, typer.Option("--interactive", "-i", help="It always is.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="On leaving, print one JSON object a turn.")] = False,
     trace: Annotated[bool, typer.Option("--trace", help="Show every event in the output pane.")] = False,
-    serve_oasf: Annotated[bool, typer.Option("--serve-oasf", help="Serve the agent's cards meanwhile.")] = False,
-    oasf_port: Annotated[int, typer.Option(min=0, max=65535, help="Their port. By default, a free one.")] = 0,
 ) -> None:
     """Talk to an agent in a full-screen interface."""
     compiled = stack.compile(manifest)
@@ -37,31 +34,15 @@ def command(
         raise typer.BadParameter("the query is empty.", param_hint="-q")
     if not has_terminal():
         raise SetupError("the TUI needs a terminal. In a script or a pipe, use `mas-ctl chat` with the same options.")
-    cards_port = oasf_port if serve_oasf or oasf_port else None
-    run_to_the_end(_run(manifest, stack, compiled, talk, as_json, trace, cards_port))
+    run_to_the_end(_run(stack.request(manifest), compiled, talk, as_json, trace))
 
 
-async def _run(
-    manifest: Path,
-    stack: StackOptions,
-    compiled: Compiled,
-    given: TalkOptions,
-    as_json: bool,
-    trace: bool,
-    cards_port: int | None,
-) -> int:
+async def _run(request: Request, compiled: Compiled, given: TalkOptions, as_json: bool, trace: bool) -> int:
     attachments, output = given.attachments(), Output(compiled.secrets().redact)
     output.warnings += map(str, compiled.warnings)
     async with contextlib.AsyncExitStack() as closing:
         opened = closing.enter_context(terminal_for_the_screen(output))
-        runtime = await closing.enter_async_context(contextlib.aclosing(start_runtime(compiled.plan, output.warn)))
-        options = given.for_conversation(runtime, stack.request(manifest), compiled)
-        if cards_port is not None:
-            from mas_ctl.server.cards import serving_cards
-
-            await closing.enter_async_context(serving_cards(runtime, cards_port))
-        if runtime.plan.engine == "local":
-            await runtime.resources.program()  # Better to hear of a broken tool before the screen covers it.
+        runtime, options = await given.start(request, compiled, closing, output.warn, interactive=True)
         talk = Talk(runtime, options | {"streaming": given.stream is not False}, attachments)
         await closing.enter_async_context(contextlib.aclosing(talk))
         await talk.open(given.session)

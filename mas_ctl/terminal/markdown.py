@@ -7,23 +7,20 @@ import shutil
 import sys
 import time
 from collections.abc import Callable
-from typing import Any
 
 from rich.console import Console
-from rich.markdown import Markdown
-from rich.syntax import Syntax
 
-from mas_ctl.terminal.output import err, harmless, stdout
+from mas_ctl.terminal.answers import drawable
+from mas_ctl.terminal.output import err, stdout
 
 _FENCE = re.compile(r"^ {0,3}(`{3,}|~{3,})")
 _PREVIEWS_A_SECOND = 15
 
 
 class MarkdownStream:
-    """By default it draws on the terminal itself. A prompt that is on the screen takes over `write` and `preview`."""
+    """By default it draws on the terminal itself. A prompt that is on the screen takes over `preview`."""
 
     def __init__(self) -> None:
-        self.write: Callable[[str], None] = self._write
         self.preview: Callable[[str], None] = self._preview
         self._text, self._printed = "", 0
         self._previewed_at, self._preview_lines = 0.0, 0
@@ -53,12 +50,12 @@ class MarkdownStream:
         streamed = self._text.strip() == answer.strip()
         self.abandon()
         if not streamed:
-            self.write(_rendered(answer, as_code))
+            self._write(_rendered(answer, as_code))
 
     def _print(self, end: int) -> None:
         if block := self._text[self._printed : end].strip("\n"):
             self.preview("")
-            self.write("\n" * bool(self._printed) + _rendered(block))
+            self._write("\n" * bool(self._printed) + _rendered(block))
             self._printed, self._previewed_at = end, 0.0
 
     def _write(self, text: str) -> None:
@@ -88,22 +85,6 @@ def _rendered(text: str, as_code: bool = False) -> str:
     if not text.strip():
         return ""
     console = Console(file=stdout(), width=shutil.get_terminal_size().columns - 1)
-    text = harmless(text)
-    if as_code:
-        shown: Syntax | Markdown = Syntax(text, "json", word_wrap=True, background_color="default")
-    else:
-        shown = Markdown(text, hyperlinks=False)
-        shown.parsed = _parsed_with_tags_as_text(text)
     with console.capture() as capture:
-        console.print(shown)
+        console.print(drawable(text, is_json=as_code))
     return re.sub(r" +(?=\n)", "", capture.get()).lstrip("\n")
-
-
-def _parsed_with_tags_as_text(text: str) -> list[Any]:
-    """Rich drops HTML, and with it whatever looks like a tag, such as `List<int>`."""
-    from markdown_it import MarkdownIt
-
-    tokens = MarkdownIt("commonmark", {"html": False}).enable(["strikethrough", "table"]).parse(text)
-    for token in (inner for outer in tokens for inner in outer.children or ()):
-        token.content = harmless(token.content)  # An entity can spell a control character.
-    return tokens

@@ -21,6 +21,11 @@ def harmless(text: str) -> str:
     return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
 
 
+def showable(text: str) -> str:
+    """Harmless, and without half of a surrogate pair, which could not be encoded."""
+    return harmless(text).encode("utf-8", "backslashreplace").decode()
+
+
 def one_line(text: str, limit: int = 0) -> str:
     line = harmless(" ".join(text.split()))
     return line[: limit - 1] + "…" if limit and len(line) > limit else line

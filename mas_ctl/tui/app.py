@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import re
 from collections import deque
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -17,6 +16,7 @@ from textual.content import Content
 from textual.widgets import Footer, Static, Tree
 
 from mas_ctl.chat import lines
+from mas_ctl.chat.keyboard import COMMAND, TO_LEAVE
 from mas_ctl.tui.approval import Approval
 from mas_ctl.tui.output_pane import OutputPane
 from mas_ctl.tui.pages import ManifestPage, Page, SessionsPage, help_page
@@ -32,7 +32,6 @@ from mas_runtime._facade.authoring import explain
 from mas_runtime._facade.compiling import Compiled
 from mas_runtime._facade.running import Answer, Event, Question
 
-_COMMAND = re.compile(r"/([a-z]+)(?=\s|$)")
 _COMMANDS = ("help", "steps", "sessions", "manifest", "output", "calls", "new", "resume", "reset", "quit")
 _EVENTS_TO_SHOW = 400
 _FRAME_S = 0.05
@@ -121,8 +120,8 @@ class Tui(App[None]):
             self.prompt.insert(event.character)
 
     async def on_prompt_sent(self, message: Prompt.Sent) -> None:
-        text = "/quit" if message.text.lower() in ("quit", "exit", "/exit") else message.text
-        command = _COMMAND.match(text)
+        text = "/quit" if message.text.lower() in TO_LEAVE else message.text
+        command = COMMAND.match(text)
         rest = text[command.end() :].strip() if command else text
         if command is None and not self._busy:
             self._ask(text)
@@ -308,9 +307,8 @@ class Tui(App[None]):
             self.steps.stop_clocks()
 
     def _watch(self, event: Event) -> None:
-        if event["event"] != "text_delta" and (self._verbose or self._trace):
-            said = lines.exchange(event) or (lines.detail(event) if self._verbose else "")
-            for each in filter(None, (said, lines.in_full(event) if self._trace else "")):
+        if event["event"] != "text_delta":
+            for each in lines.about(event, verbose=self._verbose, trace=self._trace):
                 self._output.add(each)
         self._later(self._hear, event)
 
@@ -339,11 +337,12 @@ class Tui(App[None]):
     async def _approve(self, question: Question) -> Answer | None:
         self._dialog = dialog = Approval(question)
         self.status.asking = True
+        placeholder, self.prompt.placeholder = self.prompt.placeholder, ""  # In the dialog, Esc does not cancel.
         self._later(lambda: dialog.answer.done() or self.push_screen(dialog))
         try:
             return await dialog.answer
         finally:
-            self._dialog, self.status.asking = None, False
+            self._dialog, self.status.asking, self.prompt.placeholder = None, False, placeholder
             self._later(self._take_down, dialog)
 
     def _take_down(self, dialog: Approval) -> None:

@@ -8,8 +8,9 @@ from textual.containers import Vertical
 from textual.content import Content
 from textual.widgets import Log, Static
 
+from mas_ctl.terminal.output import showable
 from mas_ctl.tui.terminal import MAX_LINES
-from mas_ctl.tui.text import line, showable
+from mas_ctl.tui.text import line
 
 _MAX_LINE = 4000
 

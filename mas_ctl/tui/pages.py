@@ -140,5 +140,5 @@ def _session(overview: Json) -> Content:
     when = datetime.fromisoformat(overview["updated"]).astimezone().strftime("%Y-%m-%d %H:%M")
     turns = f"{overview['turns']} turn{'s' * (overview['turns'] != 1)}"
     about = plain(f"  {overview['agent']} · {turns} · {when}", "dim")
-    status = plain("" if overview["status"] == "ok" else f" · {overview['status']}", "$text-warning")
-    return Content.assemble(line(overview["session"], "bold"), about, status, "\n  ", line(overview["query"]))
+    status = plain("" if overview["status"] == "ok" else f"  {overview['status']}", "$text-warning")
+    return Content.assemble(line(overview["session"], "bold"), status, about, "\n  ", line(overview["query"]))

@@ -10,7 +10,7 @@ from textual.binding import Binding, BindingType
 from textual.message import Message
 from textual.widgets import TextArea
 
-from mas_ctl.tui.text import showable
+from mas_ctl.terminal.output import showable
 
 _NEW_LINE = ("ctrl+j", "alt+enter", "shift+enter")
 

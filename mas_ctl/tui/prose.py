@@ -4,46 +4,20 @@ from __future__ import annotations
 
 import io
 import time
-from typing import ClassVar
 
-from markdown_it import MarkdownIt
-from rich.console import Console, ConsoleOptions, RenderResult
-from rich.markdown import Markdown, MarkdownElement, TableElement
-from rich.syntax import Syntax
-from rich.table import Table
+from rich.console import Console
 from rich.text import Text
 from textual.content import Content
 from textual.geometry import Size
 from textual.widget import Widget
 
-from mas_ctl.tui.text import showable
+from mas_ctl.terminal.answers import drawable
+from mas_ctl.tui.text import plain
 
-_PARSER = MarkdownIt("commonmark", {"html": False}).enable(["strikethrough", "table"]).disable("image")
 _CONSOLE = Console(file=io.StringIO())
 _LEAST_PAUSE_S = 0.05
 # Drawing shares the event loop with the run, and may take this share of it.
 _SHARE_OF_TIME = 0.1
-
-
-class _WholeTable(TableElement):
-    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
-        for table in super().__rich_console__(console, options):
-            if isinstance(table, Table):
-                table.show_edge = False
-                for column in table.columns:
-                    column.overflow = "fold"
-            yield table
-
-
-class _Markdown(Markdown):
-    elements: ClassVar[dict[str, type[MarkdownElement]]] = Markdown.elements | {"table_open": _WholeTable}
-
-    def __init__(self, source: str) -> None:
-        super().__init__("", hyperlinks=False, code_theme="ansi_dark")
-        self.parsed = _PARSER.parse(source)
-        for token in (inner for outer in self.parsed for inner in outer.children or ()):
-            token.content = showable(token.content)  # An entity can spell a control character.
-            token.type = "hardbreak" if token.type == "softbreak" else token.type
 
 
 class Prose(Widget):
@@ -77,17 +51,16 @@ class Prose(Widget):
     def _content(self, width: int) -> Content:
         if self._drawn[:2] != (self._shown, width):
             began = time.monotonic()
-            self._drawn = self._shown, width, _drawn(showable(self._shown), max(1, width), self._is_json)
+            self._drawn = self._shown, width, _drawn(self._shown, max(1, width), self._is_json)
             self._cost_s = time.monotonic() - began
         return self._drawn[2]
 
 
 def _drawn(source: str, width: int, is_json: bool) -> Content:
     """As text rather than as a Rich object, so that it can be selected and copied."""
-    shown = Syntax(source, "json", theme="ansi_dark", word_wrap=True) if is_json else _Markdown(source)
-    rows = _CONSOLE.render_lines(shown, _CONSOLE.options.update_width(width), pad=False)
+    rows = _CONSOLE.render_lines(drawable(source, is_json=is_json), _CONSOLE.options.update_width(width), pad=False)
     lines = [Text.assemble(*((part.text, part.style or "") for part in row)) for row in rows]
     for each in lines:
         each.rstrip()
     filled = [at for at, each in enumerate(lines) if each]
-    return Content.from_rich_text(Text("\n").join(lines[filled[0] : filled[-1] + 1])) if filled else Content(source)
+    return Content.from_rich_text(Text("\n").join(lines[filled[0] : filled[-1] + 1])) if filled else plain(source)

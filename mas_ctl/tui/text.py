@@ -6,11 +6,7 @@ import json
 
 from textual.content import Content
 
-from mas_ctl.terminal.output import harmless, one_line
-
-
-def showable(text: str) -> str:
-    return harmless(text).encode("utf-8", "backslashreplace").decode()
+from mas_ctl.terminal.output import one_line, showable
 
 
 def plain(text: str, style: str = "") -> Content:
@@ -35,12 +31,6 @@ def duration(milliseconds: float) -> str:
         return f"{milliseconds:.0f}ms"
     minutes, seconds = divmod(int(milliseconds // 1000), 60)
     return f"{minutes}m{seconds:02}s" if minutes else f"{milliseconds / 1000:.1f}s"
-
-
-def dollars(cost: float | None) -> str:
-    if cost is None:
-        return "cost unknown"
-    return "<$0.0001" if 0 < cost < 0.0001 else f"${cost:.4f}"
 
 
 def mark(status: str) -> Content:

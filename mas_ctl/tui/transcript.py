@@ -10,11 +10,11 @@ from textual.content import Content
 from textual.widget import Widget
 from textual.widgets import Static
 
+from mas_ctl.chat.lines import dollars, retrying
 from mas_ctl.tui.prose import Prose
-from mas_ctl.tui.text import as_json, dollars, duration, line, mark, plain
-from mas_runtime._facade.running import Event, Json
+from mas_ctl.tui.text import as_json, duration, line, mark, plain
+from mas_runtime._facade.running import VOIDS_THE_TEXT, Event, Json
 
-_VOIDS_THE_TEXT = ("llm_call_start", "tool_call_start", "delegation_start", "approval_request", "steer")
 _ENDINGS = {
     "suspended": "The turn is waiting for you. /resume asks again.",
     "interrupted": "Cancelled. /resume goes on from here.",
@@ -98,7 +98,10 @@ class Transcript(VerticalScroll, can_focus=False):
 
     def hear(self, event: Event) -> None:
         kind = event["event"]
-        if kind in _VOIDS_THE_TEXT:
+        if kind == "llm_retry" and self._draft:  # The same reply starts again, so its first part is no remark to keep.
+            self._draft.remove()
+            self._draft = None
+        elif kind in VOIDS_THE_TEXT:
             self._put_draft_aside()
         if kind == "text_delta":
             if self._draft is None:
@@ -115,13 +118,11 @@ class Transcript(VerticalScroll, can_focus=False):
         elif kind == "steer":
             self._add(Static(Content.styled("steering: ", "dim") + plain(event["text"]), classes="user"))
         elif kind == "llm_retry":
-            if self._draft:
-                self._draft.remove()
-                self._draft = None
-            self.note(f"{event['error'].rstrip('.')}. Trying again in {event['wait_s']:.1f} s.", "warning")
+            self.note(retrying(event), "warning")
         elif kind == "governance_decision":
             who = "You" if event["by"] == "person" else event["rule"]
-            self.note(" ".join(filter(None, (f"{who}:", event["decision"], event.get("tool"), event.get("reason")))))
+            decided = " ".join(filter(None, (f"{who}:", event["decision"], event.get("tool"))))
+            self.note(f"{decided} ({event['reason']})" if event.get("reason") else decided)
         elif kind == "session_reset":
             self.note("The conversation so far is forgotten.")
         else:
@@ -150,8 +151,10 @@ class Transcript(VerticalScroll, can_focus=False):
         status, usage = event["status"], event["usage"]
         if status == "ok":
             self._answer(event["answer"])
+        elif status in _ENDINGS:
+            self.note(_ENDINGS[status], "warning")
         else:
-            self.note(_ENDINGS.get(status) or event["error"], "warning" if status in _ENDINGS else "error")
+            self.note(f"error: {event['error']}" + ("\n/resume tries again." if status == "failed" else ""), "error")
         self._cut_short("suspended" if status == "suspended" else "interrupted")
         spent = (f"{usage['total_tokens']:,} tokens", dollars(usage["cost_usd"]), duration(event["duration_ms"]))
         self.note(" · ".join(spent), "totals")

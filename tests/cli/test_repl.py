@@ -111,3 +111,12 @@ def test_one_query_at_a_terminal_streams_and_asks(p, terminal):
     child.sendline("y")
     child.expect("done")
     assert exit_code(child) == 0 and p.lines() == ["a"] and p.last["stream"]
+
+
+def test_a_terminal_shows_all_of_an_answer_and_a_cost_too_small_to_round(p, terminal):
+    p.agent()
+    table = f"| id |\n|---|\n| {'x' * 150}END |"
+    p.llm.script += [say(f"Dear Ana,\nBye\n\n{table}\n\n![map](http://a.test/map.png)")]
+    child = terminal("chat", "agent.yaml", "-v", "--no-stream", "-q", "go")
+    assert exit_code(child) == 0
+    assert all(text in child.before for text in ("Dear Ana,\r\nBye", "END", "a.test/map.png", "<$0.0001"))

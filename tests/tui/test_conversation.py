@@ -97,7 +97,7 @@ async def test_steering_is_heard_and_a_cancelled_turn_resumes(p):
 async def test_queries_run_in_order_and_a_failure_loses_none(p):
     p.llm.script += [say("one"), error(400, "no such model")]
     async with tui(queries=["a", "b", "c"], attachments=[{"type": "text", "text": "+file"}]) as user:
-        await user.sees("HTTP 400", "✗ 2 clerk", "back in the prompt")
+        await user.sees("error: ", "HTTP 400", "/resume tries again", "✗ 2 clerk", "back in the prompt")
         assert user.app.prompt.text == "c" and texts(p.last, "user") == ["a+file", "b"]
 
 

@@ -1,0 +1,43 @@
+"""An answer as Rich draws it, in the REPL and in the TUI. No part of its text is dropped or cut."""
+
+from __future__ import annotations
+
+from typing import ClassVar
+
+from markdown_it import MarkdownIt
+from rich.console import Console, ConsoleOptions, RenderResult
+from rich.markdown import Markdown, MarkdownElement, TableElement
+from rich.syntax import Syntax
+from rich.table import Table
+
+from mas_ctl.terminal.output import showable
+
+# Rich drops HTML, and with it whatever looks like a tag, such as `List<int>`. Of an image it drops the address.
+_PARSER = MarkdownIt("commonmark", {"html": False}).enable(["strikethrough", "table"]).disable("image")
+_THEME = "ansi_dark"
+
+
+def drawable(text: str, *, is_json: bool) -> Syntax | Markdown:
+    text = showable(text)
+    return Syntax(text, "json", theme=_THEME, word_wrap=True) if is_json else _Markdown(text)
+
+
+class _WholeTable(TableElement):
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        for table in super().__rich_console__(console, options):
+            if isinstance(table, Table):
+                table.show_edge = False
+                for column in table.columns:
+                    column.overflow = "fold"
+            yield table
+
+
+class _Markdown(Markdown):
+    elements: ClassVar[dict[str, type[MarkdownElement]]] = Markdown.elements | {"table_open": _WholeTable}
+
+    def __init__(self, source: str) -> None:
+        super().__init__("", hyperlinks=False, code_theme=_THEME)
+        self.parsed = _PARSER.parse(source)
+        for token in (inner for outer in self.parsed for inner in outer.children or ()):
+            token.content = showable(token.content)  # An entity can spell a control character.
+            token.type = "hardbreak" if token.type == "softbreak" else token.type
