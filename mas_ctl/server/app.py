@@ -120,6 +120,7 @@ def make_app(service: Service, *, on_loopback: bool) -> ASGIApp:
         default_response_class=JsonReply,
         redoc_url=None,
         redirect_slashes=False,
+        telemetry={"logs": False},  # Once a tool sets up OpenTelemetry, errors would reach it with their secrets.
         exception_handlers=dict.fromkeys(
             (Refusal, MasError, RequestValidationError, HTTPException, Exception), _refuse
         ),
