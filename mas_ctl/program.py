@@ -137,6 +137,8 @@ def report(error: Exception) -> int:
         text = str(error)
     elif isinstance(error, MasError):
         text = f"error: {error}"
+    elif isinstance(error, MemoryError):
+        text = "error: out of memory. Give this command smaller input, or more memory."
     elif isinstance(error, OSError) and error.strerror:
         text = f"error: {error.filename or 'the system says'}: {error.strerror}."
     else:

@@ -14,9 +14,12 @@ from mas_ctl.chat.turns import WAITING_FOR_A_PERSON, at_a_terminal, take_turn
 from mas_ctl.options import AsJson, Manifest, StackOptions, Trace
 from mas_ctl.program import switches
 from mas_ctl.terminal.output import stdout, warn
+from mas_runtime import SetupError
 from mas_runtime._facade.compiling import Compiled, Request
 from mas_runtime._facade.running import Conversation, Json, Runtime
 from mas_runtime._facade.text import decode
+
+_MAX_PIPED_BYTES = 20_000_000
 
 
 def command(
@@ -32,7 +35,7 @@ def command(
     queries = list(talk.queries or ())
     interactive = interactive or (not queries and sys.stdin is not None and sys.stdin.isatty())
     if not queries and not interactive:
-        queries = [decode(sys.stdin.buffer.read() if sys.stdin else b"", "stdin").strip()]
+        queries = [_piped_query()]
     elif not interactive and _stdin_has_input():
         warn("with -q, stdin is not read. Send it with --attach FILE, or pipe in the whole query and drop -q.")
     if not all(query.strip() or talk.attach for query in queries):
@@ -69,6 +72,13 @@ async def _ask_each(conversation: Conversation, screen: Screen, queries: list[st
             return code
         attachments = []
     return 0
+
+
+def _piped_query() -> str:
+    data = sys.stdin.buffer.read(_MAX_PIPED_BYTES + 1) if sys.stdin else b""
+    if len(data) > _MAX_PIPED_BYTES:
+        raise SetupError(f"the query on stdin is over the limit of {_MAX_PIPED_BYTES // 10**6} MB. Send a part of it.")
+    return decode(data, "stdin").strip()
 
 
 def _stdin_has_input() -> bool:

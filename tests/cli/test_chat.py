@@ -196,3 +196,9 @@ def test_input_that_the_agent_never_gets_is_warned_of(p):
         said = p.start("chat", "agent.yaml", "--session", "s", "-q", "one", "-q", "two", stdin=piped).communicate()[1]
     assert "stdin is not read" in said and "only 1 of the 2 queries" in said
     assert "never heard" in p.run("resume", "s", "--approve", "--steer", "be brief", code=5).stderr
+
+
+def test_a_query_on_stdin_has_a_limit(p):
+    p.agent()
+    done = p.run("chat", "agent.yaml", stdin="y" * 20_000_001, code=1)
+    assert "limit of 20 MB" in done.stderr and not p.llm.requests
