@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import re
 import shlex
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,10 +15,10 @@ from mas_ctl.reports.options import LabStackOptions, RunOptions
 from mas_ctl.reports.page import report_page
 from mas_ctl.reports.progress import Progress
 from mas_ctl.reports.table import results_csv
-from mas_ctl.terminal.output import err, one_line, out
+from mas_ctl.terminal.output import err, harmless, one_line, out, warn
 from mas_runtime import RunError, SetupError
 from mas_runtime._facade.compiling import shown_path
-from mas_runtime._facade.evals import Benchmark, Experiment, RunStore, Summary, file_stem, replace_file, summarise
+from mas_runtime._facade.evals import Benchmark, Experiment, RunStore, Summary, replace_file, summarise
 
 
 def conduct(experiment: Experiment, options: RunOptions, stack: LabStackOptions) -> None:
@@ -26,6 +27,8 @@ def conduct(experiment: Experiment, options: RunOptions, stack: LabStackOptions)
     is_judged = experiment.method != "trace_only" and any(item.truths for item in experiment.items)
     if options.fail_under is not None and not is_judged:
         raise SetupError("--fail-under needs an accuracy. Give the items a ground_truth, and do not use trace_only.")
+    if options.least_accuracy() == 0:
+        warn("--fail-under 0 is a gate that every scenario passes.")
     for plan in (each.plan for each in experiment.scenarios if options.cache_write):
         if plan.engine != "local" or all(agent.endpoint.client == "mock" for agent in plan.agents.values()):
             raise SetupError("--cache-write needs a live model, and the turns to run here. Use --flavour local.")
@@ -48,23 +51,27 @@ def _workers(experiment: Experiment, stack: LabStackOptions) -> list[str]:
     """A worker serves one Plan, so each scenario needs its own."""
     flags = {"--tool": stack.tools, "--skill": stack.skills, "--set": stack.settings, "--infra-ref": stack.infra_refs}
     flags |= {"--memory": [stack.memory or ""], "--pattern": [stack.pattern or ""], "--model": [stack.model or ""]}
+    flags |= {"--plugin": stack.plugins}
     shared = [part for flag, values in flags.items() for value in values or () if value for part in (flag, value)]
     lines = []
     for scenario in (each for each in experiment.scenarios if each.plan.engine == "temporal"):
         plan = scenario.plan
         overlays = [part for path in scenario.overlays for part in ("-o", shown_path(path))]
         words = ["mas-ctl", "worker", shown_path(plan.path(plan.manifest)), *overlays, "--flavour", scenario.flavour]
-        lines.append("  " + scenario.secrets.redact(one_line(shlex.join([*words, *shared]))))
+        lines.append("  " + scenario.secrets.redact(harmless(shlex.join([*words, *shared]))))
     return ["These workers must be running:", *dict.fromkeys(lines)] if lines else []
 
 
 async def _run(experiment: Experiment, options: RunOptions, stack: LabStackOptions) -> int:
-    folder, progress = options.output or Path("output", file_stem(experiment.name)), Progress(options.progress)
+    name = re.sub(r"[^\w-]+", "-", experiment.name)[:60].strip("-") or "experiment"
+    folder, progress = options.output or Path("output", name), Progress(options.progress)
     with contextlib.closing(RunStore(folder, progress.warn)) as store:
         start, afresh = functools.partial(start_runtime, on_warning=progress.warn), options.force or options.cache_write
         benchmark = Benchmark(experiment, store, start, afresh=afresh, fills_cache=options.cache_write)
         if kept := experiment.size - len(benchmark.to_do):
             err(f"{shown_path(folder)} has {kept:,} of the {experiment.size:,} runs already. --force makes them again.")
+        if options.fail_under and not benchmark.to_do:
+            warn("--fail-under judges those alone, and would miss a change in the model or in what a tool reads.")
         for line in _workers(experiment, stack) if benchmark.to_do else ():
             err(line, style="dim")
         progress.start(kept, experiment.size)
@@ -73,12 +80,18 @@ async def _run(experiment: Experiment, options: RunOptions, stack: LabStackOptio
         finally:
             progress.clear()
             if 0 < progress.done < progress.total:
-                how = "Run it again, without --force or --cache-write," if afresh else "Run it again"
-                err(f"{progress.done:,} of {progress.total:,} runs are kept in {shown_path(folder)}. {how} to go on.")
+                kept_so_far = f"{progress.done:,} of {progress.total:,} runs are kept in {shown_path(folder)}."
+                err(f"{kept_so_far} {_how_to_go_on(options)}")
         summaries = summarise(experiment, benchmark.trials, benchmark.runs)
         _write(experiment, summaries, store)
     _print(experiment, summaries, folder)
     return _verdict(summaries, options.least_accuracy())
+
+
+def _how_to_go_on(options: RunOptions) -> str:
+    if options.cache_write:
+        return "The cache lacks the others, and --cache-write starts from the first."
+    return "Run it again, without --force, to go on." if options.force else "Run it again to go on."
 
 
 def _write(experiment: Experiment, summaries: Sequence[Summary], store: RunStore) -> None:
@@ -115,6 +128,10 @@ def _verdict(summaries: Sequence[Summary], least: float | None) -> int:
     under = [each for each in summaries if least and each.accuracy and each.accuracy.value < least - 1e-9]
     for each in under:
         assert each.accuracy and least
-        scored = f"{one_line(each.scenario.name)} is right in {each.accuracy.value * 100:.4g}% of its runs"
-        err(f"error: {scored}, and --fail-under asks for {least * 100:.4g}%.", style="error")
+        marks = [row.correct for row in each.rows if row.correct is not None]
+        scored = f"is right in {each.accuracy.value * 100:.4g}% of its runs ({sum(marks):,} of {len(marks):,})"
+        err(
+            f"error: {one_line(each.scenario.name)} {scored}, and --fail-under asks for {least * 100:g}%.",
+            style="error",
+        )
     return int(bool(under))

@@ -74,8 +74,10 @@ def remarks(experiment: Experiment, summaries: Sequence[Summary]) -> list[str]:
         said.append(
             f"With {items}, chance could explain any gap between {experiment.base.name} and {' or '.join(unclear)}."
         )
+    if failed := sum(each.statuses["failed"] for each in summaries):
+        said.append(f"{counted(failed, 'run')} failed. The same command tries {'it' if failed == 1 else 'them'} again.")
     if retried := sum(bool(row.run.earlier_failures) for row in rows):
-        said.append(f"{counted(retried, 'run')} had failed before. Only the last attempt is counted.")
+        said.append(f"{counted(retried, 'run')} had failed or timed out before. Only the last attempt is counted.")
     if unjudged := sum("problem" in row.judgement for row in rows):
         said.append(f"The judge left scores out for {counted(unjudged, 'run')}.")
     if spent := [row.judgement["usage"] for row in rows if "usage" in row.judgement]:

@@ -13,6 +13,7 @@ from mas_ctl.terminal.output import harmless, one_line
 from mas_runtime._facade.evals import SCORES, Experiment, Scored, Summary
 
 _LONGEST_ANSWER = 2000
+_SPENDING = '<p class="soft">Tokens, cost and time leave out the runs that failed, unless all of them did.</p>'
 _RULES = {
     "word": "holds the ground truth as a whole word",
     "exact": "is the ground truth and nothing else",
@@ -35,6 +36,7 @@ def report_page(experiment: Experiment, summaries: Sequence[Summary], links: Map
         _table(heading, (map(_text, row) for row in compared), "figures"),
         *(f"<p>{_text(remark)}</p>" for remark in figures.remarks(experiment, summaries)),
         _method(experiment, summaries),
+        _SPENDING if any(each.statuses["failed"] for each in summaries) else "",
         f'<div class="charts">{"".join(_charts(summaries))}</div>',
         _scenarios(summaries),
         _scores(summaries),
@@ -94,7 +96,7 @@ def _charts(summaries: Sequence[Summary]) -> Iterable[str]:
 def _scenarios(summaries: Sequence[Summary]) -> str:
     rows = []
     for scenario in (each.scenario for each in summaries):
-        agents = [agent for agent in scenario.plan.agents.values() if not agent.is_team]
+        agents = [agent for agent in scenario.plan.agents.values() if not (agent.is_team or agent.remote)]
         models = [agent.endpoint.shown_name(choice.name) for agent in agents for choice in agent.models.values()]
         patterns = [agent.pattern.name for agent in scenario.plan.agents.values()]
         lists = [[path.name for path in scenario.overlays], dict.fromkeys(patterns), dict.fromkeys(models)]
@@ -128,7 +130,7 @@ def _items(experiment: Experiment, summaries: Sequence[Summary], links: Mapping[
         rows.append([*map(_text, texts), *("".join(_mark(row, links) for row in runs) for runs in own)])
     key = "✓ right, ✗ wrong, ! no answer, • not judged. Each mark opens that run's trajectory."
     heading = ["Item", "Question", "Ground truth", *(each.scenario.name for each in summaries)]
-    return f'<h2>Items</h2><p class="soft">{key}</p>{_table(heading, rows)}'
+    return f'<h2>Items</h2><p class="soft">{key}</p>{_table(heading, rows, "items")}'
 
 
 def _verdict(row: Scored) -> tuple[str, str, str]:

@@ -49,7 +49,7 @@ def _row(row: Scored, scores: Sequence[str], link: str) -> dict[str, object]:
 
 
 def warnings_of(row: Scored) -> list[str]:
-    earlier = [f"an earlier attempt failed: {cause}" for cause in row.run.earlier_failures]
+    earlier = [f"an earlier attempt: {cause}" for cause in row.run.earlier_failures]
     return [*row.run.warnings, *earlier, *filter(None, [row.judgement.get("problem")])]
 
 

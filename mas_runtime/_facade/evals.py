@@ -4,7 +4,7 @@ from mas_runtime.evals.judge import DIMENSIONS, evaluate_answer
 from mas_runtime.evals.results import SCORES, Scored, Summary, summarise
 from mas_runtime.evals.runner import Benchmark, Trial
 from mas_runtime.evals.statistics import Estimate
-from mas_runtime.evals.store import Run, RunStore, file_stem
+from mas_runtime.evals.store import Run, RunStore
 
 __all__ = [
     "DIMENSIONS",
@@ -21,7 +21,6 @@ __all__ = [
     "Trial",
     "evaluate_answer",
     "experiment_of_one",
-    "file_stem",
     "load_experiment",
     "replace_file",
     "summarise",

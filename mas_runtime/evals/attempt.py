@@ -3,11 +3,8 @@
 from __future__ import annotations
 
 import asyncio
-import contextlib
-import os
 import shlex
 import time
-from collections.abc import AsyncIterator
 
 from mas_runtime.core.errors import MasError, SetupError, StoppedError
 from mas_runtime.core.events import Event, trace_view
@@ -15,6 +12,7 @@ from mas_runtime.core.messages import checked_history
 from mas_runtime.engines.conversation import Conversation
 from mas_runtime.engines.result import Result
 from mas_runtime.engines.runtime import Runtime
+from mas_runtime.evals.isolation import own_user
 from mas_runtime.evals.items import Item
 from mas_runtime.evals.judge import Unwatched
 from mas_runtime.evals.store import Run
@@ -29,7 +27,7 @@ async def attempt(runtime: Runtime, item: Item, key: str, timeout: float, fills_
     try:
         await _warm_up(runtime)
         async with (
-            _own_user(runtime, item) as user,
+            own_user(runtime, item) as user,
             Conversation(runtime, user=user, watch=events.append, fills_cache=fills_cache) as talk,
         ):
             began = time.monotonic()
@@ -45,7 +43,9 @@ async def attempt(runtime: Runtime, item: Item, key: str, timeout: float, fills_
     except MasError as error:
         status, cause = "stopped" if isinstance(error, StoppedError) else "failed", str(error)
     except Exception as error:
-        late = f"no answer within {timeout:g} seconds. Raise execution.timeout, or --timeout."
+        late = (
+            f"no answer within {timeout:g} second{'' if timeout == 1 else 's'}. Raise execution.timeout, or --timeout."
+        )
         status, cause = ("timeout", late) if timer.expired() else ("failed", f"{type(error).__name__}: {error}")
     spending = Spending()
     for event in events:
@@ -81,24 +81,6 @@ async def _warm_up(runtime: Runtime) -> None:
     for key, agent in runtime.plan.agents.items():
         if agent.endpoint.client == "embedded" and not agent.is_team:
             await runtime.resources.model(key).takes_tools(agent.models["main"].name, Unwatched(runtime.warn))
-
-
-@contextlib.asynccontextmanager
-async def _own_user(runtime: Runtime, item: Item) -> AsyncIterator[str | None]:
-    """A run is a user of its own, so that none recalls another's answer. What it stores is removed afterwards."""
-    plan = runtime.plan
-    kinds = {key: agent.memory.type for key, agent in plan.agents.items() if agent.memory}
-    user = f"benchmark-{os.urandom(8).hex()}" if kinds else None
-    reachable = [key for key, kind in kinds.items() if plan.engine == "local" or kind != "semantic"]
-    memories = [await runtime.resources.memory(key) for key in reachable]
-    try:
-        for memory in memories:
-            for seed in item.memory_seeds:
-                await memory.save(**seed, user=user)
-        yield user
-    finally:
-        for memory in memories:
-            await memory.forget(await memory.records(user))
 
 
 def _waiting(result: Result) -> str:

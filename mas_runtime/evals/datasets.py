@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from mas_runtime.adapters.code_pages import guess_code_page
 from mas_runtime.compiler.files import Files, absolute, is_file
@@ -15,13 +16,11 @@ from mas_runtime.core.errors import ManifestError
 from mas_runtime.core.messages import Json
 from mas_runtime.core.problems import Place, shown_path, suggest
 from mas_runtime.core.text import decode, read_text
+from mas_runtime.evals.cells import doubts_about, spellings
 from mas_runtime.evals.items import LABELS, Item, item_from
 from mas_runtime.evals.rows import Row, field_names, json_rows, no_question, table_rows
 
 _SPREADSHEETS = (".xlsx", ".xls", ".ods", ".numbers")
-_WORKED_SOLUTION = re.compile(r".*\n#### *(\S.*)", re.S)
-_DECIMAL_COMMA = re.compile(r"[-−]?(\d+|\d{1,3}([.\s]\d{3})+),\d+")
-_EITHER_WAY = re.compile(r"[-−]?[1-9]\d{0,2}[.,]\d{3}")
 
 
 def read_dataset(path: Path, columns: Node, findings: Findings) -> list[Item]:
@@ -74,9 +73,11 @@ def _read_rows(path: Path, columns: Node, findings: Findings) -> list[Item]:
         cause = f"{shown_path(path)} has no '{chosen[field]}'"
         findings.error(columns[field], cause, suggest(chosen[field], filter(None, names)))
         return []
+    if delimiter and "ground_truth" in found:
+        findings.extend(doubts_about([(row.place, row.values[found["ground_truth"]]) for row in rows], delimiter))
     items = []
     for number, row in enumerate(rows, 1):
-        entry = _as_entry(row, chosen, delimiter, findings)
+        entry = _as_entry(row, chosen, delimiter)
         if entry is None:
             findings.extend([no_question(row, chosen)])
             if "query" not in found:
@@ -100,36 +101,32 @@ def _text_of(path: Path, findings: Findings) -> str:
 
 
 def _checked(entry: Json, number: int, place: Place, findings: Findings) -> Node:
-    return check(Node.of(entry | {"id": entry.get("id") or str(number)}, place), "dataset#Item", findings)
+    return check(Node.of(_as_text(entry) | {"id": entry.get("id") or str(number)}, place), "dataset#Item", findings)
 
 
-def _as_entry(row: Row, chosen: Mapping[str, str], delimiter: str, findings: Findings) -> Json | None:
+def _as_text(value: Any) -> Any:
+    """JSON's `true` and `false` are answers like any other."""
+    if isinstance(value, dict):
+        return {key: each if key in ("metadata", "memory_seeds") else _as_text(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_as_text(each) for each in value]
+    return str(value).lower() if isinstance(value, bool) else value
+
+
+def _as_entry(row: Row, chosen: Mapping[str, str], delimiter: str) -> Json | None:
     """In the shape of a Dataset's item, which a JSON line may have already."""
     if isinstance(row.values.get("inputs"), dict) or isinstance(row.values.get("expectations"), dict):
         return row.values
     fields = {field: row.values[name] for field, name in field_names(row.values, chosen).items()}
     if "query" not in fields:
         return None
-    fields = {field: str(value).lower() if isinstance(value, bool) else value for field, value in fields.items()}
     for listed in ("tools", "tags"):
         if isinstance(fields.get(listed), str):
             fields[listed] = [each for each in re.split(r"\s*[,;|]\s*", fields[listed].strip()) if each]
     if isinstance(truth := fields.get("ground_truth"), str):
-        fields["ground_truth"] = _spellings(truth.strip(), row.place, delimiter, findings)
+        fields["ground_truth"] = spellings(truth.strip(), delimiter)
     return {
         **{label: fields[label] for label in ("id", *LABELS) if label in fields},
         "inputs": {"user": fields["query"] or ""},
         "expectations": {field: fields[field] for field in ("ground_truth", "tools") if field in fields},
     }
-
-
-def _spellings(truth: str, place: Place, delimiter: str, findings: Findings) -> list[str]:
-    if worked := _WORKED_SOLUTION.fullmatch(truth):
-        return [worked[1]]
-    if _EITHER_WAY.fullmatch(truth):
-        if delimiter == ";":  # Saved by a spreadsheet whose decimal mark is a comma, most likely.
-            cause = f"'{truth}' is read the English way, as {truth.replace(',', '')}"
-            findings.warn(place, cause, "If that is wrong, write it with no separator, or with a decimal point.")
-    elif delimiter and _DECIMAL_COMMA.fullmatch(truth):
-        return [re.sub(r"[.\s]", "", truth).replace(",", "."), truth]
-    return [truth]

@@ -25,6 +25,7 @@ from mas_runtime.evals.metrics import last_number
 from mas_runtime.spec.plan import Plan
 
 BUILT_IN_SUITE = LIBRARY / "evals" / "basics.yaml"
+_MOST_RUNS = 1_000_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -101,6 +102,7 @@ def experiment_of_one(request: Request, choices: Choices) -> Experiment:
     """One stack, on a dataset or on the built-in suite."""
     dataset = choices.dataset or BUILT_IN_SUITE
     reader = _Reader(manifest_in(absolute(request.manifest)), dataclasses.replace(choices, dataset=dataset))
+    reader.refuse_an_experiment()
     flavour = request.flavour or reader.workspace_setting("flavour")
     scenarios = reader.compile("", dataclasses.replace(request, flavour=flavour or None), Node(None, Place("")))
     name = scenarios[0].name if scenarios else ""
@@ -133,6 +135,12 @@ class _Reader:
             remedy = "`mas-lab evaluate` takes an agent or a team."
             raise ManifestError([Problem(written["kind"].place, "this is not an experiment", remedy)])
         return self._files.checked(path, "experiment", self.findings) or Node(None, place)
+
+    def refuse_an_experiment(self) -> None:
+        written = self._files.yaml(self._path, Findings()) if is_file(self._path) else None
+        if written and written["experiment"]:
+            remedy = "Run it with `mas-lab benchmark run`."
+            raise ManifestError([Problem(written["experiment"].place, "this is an experiment, not an agent", remedy)])
 
     def workspace_setting(self, key: str) -> Node:
         return self._compilation.workspace.setting("mas_lab", key)
@@ -172,6 +180,10 @@ class _Reader:
         self._check_scenarios(spec["scenarios"], scenarios, items)
         if method != "trace_only":
             self._check_truths(items, match)
+        runs = choices.runs or spec["run"].get("n_runs", 3)
+        if (size := len(scenarios) * len(items) * runs) > _MOST_RUNS:
+            cause = f"this makes {size:,} runs, which is over the limit of {_MOST_RUNS:,}"
+            self.findings.error(Place("--runs") if choices.runs else spec["run"], cause, "Use fewer runs, or --limit.")
         if self.findings.failed:
             raise ManifestError(self._compilation.problems())
         # That server takes one request at a time, so more runs at once would only add waiting to their times.
@@ -182,7 +194,7 @@ class _Reader:
             scenarios,
             next((each for each in scenarios if each.name in bases), scenarios[0]),
             items,
-            choices.runs or spec["run"].get("n_runs", 3),
+            runs,
             choices.parallel or pace.get("parallel_scenarios", 1 if embedded else 4),
             choices.timeout or pace.get("timeout", 300),
             pace.get("pause_between_runs", 0),
@@ -238,8 +250,9 @@ class _Reader:
                 if not label.startswith("x-"):
                     self.findings.error(wanted, f"items have no '{label}'", suggest(label, ("id", *LABELS)))
                 continue
-            present, values = {value for item in items for value in item.values(label)}, {each.text for each in wanted}
-            kept = [item for item in items if values.intersection(item.values(label))]
+            present = {value.casefold() for item in items for value in item.values(label)}
+            values = {each.text.casefold() for each in wanted}
+            kept = [item for item in items if values.intersection(map(str.casefold, item.values(label)))]
             report = self.findings.warn if kept else self.findings.error
             for value in sorted(values - present or (set() if kept else {""})) if items else ():
                 report(wanted, f"no item has the {label} '{value}'", suggest(value, present))
@@ -252,6 +265,9 @@ class _Reader:
             self.findings.warn(
                 lacking[0].place, cause, "Give each a `ground_truth`, or name its column in dataset.columns."
             )
+        if match == "word" and (choice := next((item for item in items if {"a", "A"} & {*item.truths}), None)):
+            cause = "the ground truth 'A' is also held by any answer with the word 'a'"
+            self.findings.warn(choice.place, cause, "Ask for the letter alone, and use `match: exact`.")
         for item in items if match == "last_number" else ():
             if item.truths and all(last_number(truth) is None for truth in item.truths):
                 cause = f"the ground truth of '{item.id}' is not a number"

@@ -27,7 +27,13 @@ class Item:
 
     @property
     def digest(self) -> str:
-        return digest([self.id, self.turns, self.history, self.truths, self.tools, self.memory_seeds])
+        """Of what the agent is given. To correct what is expected of it costs no new run."""
+        return digest([self.id, self.turns, self.history, self.memory_seeds])
+
+    @property
+    def question(self) -> str:
+        """All that was said to the agent, for the judge."""
+        return "\n\n".join([*(f"({each['role']}) {each['content']}" for each in self.history), *self.turns])
 
     def values(self, label: str) -> list[str]:
         return [self.id] if label == "id" else self.labels.get(label, [])

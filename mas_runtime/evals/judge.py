@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from mas_runtime.compiler.files import Files
@@ -23,6 +23,7 @@ from mas_runtime.kernel.session import Spending
 from mas_runtime.spec.plan import Plan
 
 DIMENSIONS = ("factual_accuracy", "completeness", "clarity", "source_usage", "hallucination_risk")
+_Verdicts = dict[str, tuple[float, str]]
 _ATTEMPTS = 2
 _MOST_OBJECTS_TRIED = 50
 _VERDICT = {
@@ -56,7 +57,7 @@ class Judge:
     """Uses the endpoint of the Plan's first agent that has a model, and by default that model."""
 
     def __init__(self, plan: Plan, resources: Resources, model: str = "") -> None:
-        key = next((key for key, agent in plan.agents.items() if not agent.is_team), plan.entry)
+        key = next((key for key, agent in plan.agents.items() if not (agent.is_team or agent.remote)), plan.entry)
         agent, self._key, self._resources = plan.agents[key], key, resources
         if agent.endpoint.client == "mock":
             raise SetupError("the judge needs a live model, but this run is mocked. Drop the mock, or the judge.")
@@ -81,7 +82,7 @@ class Judge:
             {"role": "system", "content": self._prompt},
             user(json.dumps(secrets.redact(case), ensure_ascii=False, indent=1).encode("utf-8", "replace").decode()),
         ]
-        verdicts: dict[str, tuple[float, str]] = {}
+        verdicts: _Verdicts = {}
         for _ in range(_ATTEMPTS):
             request = ModelRequest(
                 model=self._model, messages=messages, tools=[], params=self._params, tool_calling="native"
@@ -92,7 +93,7 @@ class Judge:
                 raise type(error)(secrets.redact(str(error))) from None
             spending.llm_calls += 1
             spending.add_reply(dict(reply))
-            verdicts = max(_verdicts(said := text_of(reply["message"])), verdicts, key=len)
+            verdicts = max(_verdicts(said := text_of(reply["message"]), answer), verdicts, key=len)
             if len(verdicts) == len(DIMENSIONS):
                 break
             messages = [*messages, assistant(said or "(nothing)"), user(self._again)]
@@ -119,7 +120,9 @@ async def evaluate_answer(
 ) -> Json:
     """`scores` and `feedback` by name. With the judge, also `judge`, and `overall_score` if it gave all five."""
     truths = [ground_truth] if ground_truth and ground_truth.strip() else []
-    scores = text_scores(answer, sources) | ({"correct": float(is_right(answer, truths))} if truths else {})
+    scores = text_scores(answer, sources) | (
+        {"correct": float(is_right(answer, truths, sources=sources))} if truths else {}
+    )
     if not judge:
         return {"scores": scores, "feedback": {}}
     judgement = await Judge(runtime.plan, runtime.resources).score(query, answer, sources, truths)
@@ -135,21 +138,31 @@ def _prompt(plan: Plan, name: str) -> str:
     return read_text(found.path).strip()
 
 
-def _verdicts(reply: str) -> dict[str, tuple[float, str]]:
-    """From the last object that has the most of them: a judge may first quote one that the answer planted."""
-    best: dict[str, tuple[float, str]] = {}
-    decoder, end = json.JSONDecoder(strict=False), 0
-    for opening in list(re.finditer(r'\{\s*"', reply))[:_MOST_OBJECTS_TRIED]:
+def _verdicts(reply: str, answer: str) -> _Verdicts:
+    """From the last object that has the most of them. One that the answer planted is not the judge's own."""
+    planted = list(map(_read, _objects(answer)))
+    own = [each for each in map(_read, _objects(reply)) if each not in planted]
+    return max(reversed(own), key=len, default={})
+
+
+def _objects(text: str) -> Iterator[Json]:
+    decoder, end = json.JSONDecoder(strict=False, object_hook=_with_plain_keys), 0
+    for opening in list(re.finditer(r'\{\s*"', text))[:_MOST_OBJECTS_TRIED]:
         if opening.start() >= end:
             try:
-                value, end = decoder.raw_decode(reply, opening.start())
+                value, end = decoder.raw_decode(text, opening.start())
             except (ValueError, RecursionError):
                 continue
-            best = max(_read(value), best, key=len)
-    return best
+            yield value
 
 
-def _read(value: Json) -> dict[str, tuple[float, str]]:
+def _with_plain_keys(value: Json) -> Json:
+    return {re.sub(r"[\s-]+", "_", key.strip().lower()): each for key, each in value.items()}
+
+
+def _read(value: Json) -> _Verdicts:
+    if len(value) == 1 and value.keys().isdisjoint(DIMENSIONS):  # Such as {"evaluation": {...}}.
+        value = _inner(value, next(iter(value)))
     scores, notes = (_inner(value, key) for key in ("scores", "feedback"))
     verdicts = {}
     for name in DIMENSIONS:

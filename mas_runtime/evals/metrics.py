@@ -13,15 +13,20 @@ from mas_runtime.core.tools import same_name
 
 TEXT_METRICS = ("citation_coverage", "length_score", "structure_score", "has_sources_section")
 
-# Thai, Chinese and Japanese put no space between words, and Korean none before a particle.
-_UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
-_LETTER = rf"(?:[^\W_{_UNSPACED}]|[\u0300-\u036f\u0900-\u0963])"
+# Thai, Burmese, Khmer, Chinese and Japanese put no space between words, and Korean none before a particle.
+_UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
+# Accents and vowel signs are part of a word, but not of `\w`.
+_MARKS = "\u0300-\u036f\u05b0-\u05bd\u064b-\u065f\u0900-\u0963\u0981-\u0df3"
+_LETTER = rf"(?:[^\W_{_UNSPACED}]|[{_MARKS}])"
+_IS_LETTER = re.compile(_LETTER)
 _NUMBER = re.compile(
-    r"(?P<sign>(?<![\w)%.-])-[$€£]?)?"
+    rf"(?P<sign>(?<!{_LETTER})(?<![)%.-])-[$€£]?)?"
     r"(?P<digits>(?:[1-9]\d{0,2}(?:,\d{3})+(?!\d)|\d+)(?:[.,/:^]\d+)*|(?<![\w.])\.\d+)"
 )
 _PLAIN_NUMBER = re.compile(r"(0|[1-9]\d*|[1-9]\d{0,2}(,\d{3})+)?(\.\d+)?")
-_SAME_CHARACTERS = str.maketrans({"’": "'", "‘": "'", "“": '"', "”": '"', "−": "-", "‐": "-", "\u200b": None})
+_SAME_CHARACTERS = str.maketrans("’‘“”−‐‑–⁄٫٬", "''\"\"----/.,", "\u200b\u200e\u200f\u00ad")
+_SPACED_THOUSANDS = re.compile(r"(?<![\w.,])[1-9]\d{0,2}(?:[ '’]\d{3})+(?!\d)")
+_ADDRESS = re.compile(r"https?://[^\s<>\]]+")
 _CITATION = re.compile(r"\[(\d{1,4}(?:, *\d{1,4})*)\]")
 _SOURCES_HEADING = re.compile(r"^[#*_ \t]*(?:sources?|references?|citations?)[*_ \t]*(?::|$)", re.I | re.M)
 _LAYOUT = re.compile(r"^ *(?:#{1,6} |[-*+•] |\d{1,3}[.)] |\||```)", re.M)
@@ -29,17 +34,21 @@ _WORD = re.compile(rf"[{_UNSPACED}]{{1,2}}|[^\s{_UNSPACED}]+")
 _ENOUGH_WORDS, _TOO_MANY_WORDS, _LONG_PARAGRAPH = 20, 400, 120
 
 
-def is_right(answer: str, truths: Sequence[str], match: str = "word") -> bool:
+def is_right(answer: str, truths: Sequence[str], match: str = "word", sources: Sequence[Json] = ()) -> bool:
     if match == "last_number":
         return (found := last_number(answer)) is not None and found in map(last_number, truths)
+    said = _folded(_uncited(answer, sources))
     if match == "exact":
-        return any(_bare(answer) == _bare(truth) for truth in truths)
-    return any(_holds(_folded(answer), _folded(truth)) for truth in truths if truth.strip())
+        return any(_is(_bare(said), _bare(_folded(truth))) for truth in truths)
+    return any(_holds(said, _unstopped(_folded(truth))) for truth in truths)
 
 
 def last_number(text: str) -> Decimal | None:
-    """A citation's number is not one."""
-    numbers = list(_NUMBER.finditer(_CITATION.sub("", _folded(text)) or _folded(text)))
+    """One in a citation, an address, `CO2` or `cm^2` counts only if there is no other."""
+    whole = _folded(_SPACED_THOUSANDS.sub(lambda found: re.sub(r"\D", "", found[0]), text))
+    prose = _ADDRESS.sub(" ", _CITATION.sub(" ", whole))
+    apart = [each for each in _NUMBER.finditer(prose) if not _follows_a_letter(each) and _before(each) != "^"]
+    numbers = apart or list(_NUMBER.finditer(prose)) or list(_NUMBER.finditer(whole))
     return _value(numbers[-1]) if numbers else None
 
 
@@ -64,11 +73,27 @@ def _folded(text: str) -> str:
     # NFKC would run the digits of 2⁵ or 1½ together.
     apart = re.sub(r"(?<=\d)(?=[²³¹⁰⁴-⁹¼-¾⅐-⅞])", "^", text)
     grouped = re.sub(r"(?<=\d)(?:[\u00a0\u2009\u202f]|\{,\})(?=\d{3}(?!\d))", ",", apart)
-    return " ".join(unicodedata.normalize("NFKC", grouped).casefold().translate(_SAME_CHARACTERS).split())
+    plain = unicodedata.normalize("NFKC", grouped.replace("İ", "I")).casefold().translate(_SAME_CHARACTERS)
+    return " ".join(re.sub(r"[^\D0-9]", lambda digit: str(int(digit[0])), plain).split())
+
+
+def _uncited(answer: str, sources: Sequence[Json]) -> str:
+    """The 1 of `[1]` says nothing about the question, if the run has such a source."""
+    known = {source.get("n", at) for at, source in enumerate(sources, 1)}
+    return _CITATION.sub(lambda found: " " if known.issuperset(map(int, found[1].split(","))) else found[0], answer)
 
 
 def _bare(text: str) -> str:
-    return _folded(text).lstrip("*_`\"' ").rstrip("*_`\"'.! ")
+    return text.lstrip("*_`\"' ").rstrip("*_`\"'.!。 ") or text
+
+
+def _unstopped(truth: str) -> str:
+    """People end a cell with a full stop, as they would a sentence."""
+    return truth[:-1] if truth.endswith((".", "。")) and truth[-2:-1].isalnum() else truth
+
+
+def _is(answer: str, truth: str) -> bool:
+    return answer == truth or bool(_NUMBER.fullmatch(answer) and _NUMBER.fullmatch(truth) and _holds(answer, truth))
 
 
 def _holds(answer: str, truth: str) -> bool:
@@ -78,11 +103,12 @@ def _holds(answer: str, truth: str) -> bool:
         return any(
             _value(each) == wanted and len(each[0].partition(".")[2]) >= decimals for each in _whole_numbers(answer)
         )
-    before = rf"(?<!{_LETTER})" if re.match(_LETTER, truth) else ""
-    after = rf"(?!{_LETTER})" if re.match(_LETTER, truth[-1:]) else ""
+    before = rf"(?<!{_LETTER})" if _IS_LETTER.match(truth) else ""
+    after = rf"(?!{_LETTER})" if _IS_LETTER.match(truth[-1:]) else ""
     before += r"(?<!\d[.,])" if truth[:1].isdigit() else ""
     after += r"(?![.,]\d*[1-9])" if truth[-1:].isdigit() else ""
-    return bool(truth and re.search(before + re.escape(truth) + after, answer))
+    # The plain search takes linear time, which the pattern does not on a long text that nearly matches.
+    return bool(truth and truth in answer and re.search(before + re.escape(truth) + after, answer))
 
 
 def _whole_numbers(text: str) -> Iterator[re.Match[str]]:
@@ -90,10 +116,17 @@ def _whole_numbers(text: str) -> Iterator[re.Match[str]]:
     text = re.sub(
         r"(?<!\d)\d+(?:,\d+){2,}", lambda run: run[0] if _PLAIN_NUMBER.fullmatch(run[0]) else _spaced(run[0]), text
     )
-    letter = re.compile(_LETTER)
     for found in _NUMBER.finditer(text):
-        if not (found.start() and letter.match(text, found.start() - 1)) and not letter.match(text, found.end()):
+        if not _follows_a_letter(found) and not _IS_LETTER.match(text, found.end()):
             yield found
+
+
+def _before(found: re.Match[str]) -> str:
+    return found.string[max(found.start() - 1, 0) : found.start()]
+
+
+def _follows_a_letter(found: re.Match[str]) -> bool:
+    return bool(_IS_LETTER.match(_before(found)))
 
 
 def _spaced(numbers: str) -> str:
@@ -109,7 +142,7 @@ def _value(found: re.Match[str]) -> Decimal | None:
 def _citation_coverage(answer: str, sources: Sequence[Json]) -> float:
     """The share of the sources that are cited, by number or by address."""
     numbers = {int(number) for group in _CITATION.findall(answer) for number in group.split(",")}
-    addresses = {_address(found) for found in re.findall(r"https?://[^\s<>\]]+", answer)}
+    addresses = {_address(found) for found in _ADDRESS.findall(answer)}
     cited = [
         source.get("n", at) in numbers or _address(str(source.get("url") or "")) in addresses
         for at, source in enumerate(sources, 1)

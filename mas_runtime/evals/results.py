@@ -39,7 +39,7 @@ class Summary:
     """Over the base scenario."""
     tokens: float
     cost_usd: float | None
-    """Like `tokens`, the mean of a run. None if a model has no known price."""
+    """Like `tokens`, the mean of the runs that did not fail. None if a model has no known price."""
     median_seconds: float
     slow_seconds: float
     """The 95th percentile."""
@@ -64,7 +64,7 @@ def _scored(experiment: Experiment, trial: Trial, run: Run) -> Scored:
     judgement = run.judgement if experiment.method == "llm_judge" else {}
     scores = {"tools_score": tools_score(item.tools, run.used_tools)} if item.tools else {}
     scores |= text_scores(run.answer, run.citations) | judgement.get("scores", {}) if answered else {}
-    correct = (answered and is_right(run.answer, item.truths, experiment.match)) if item.truths else None
+    correct = (answered and is_right(run.answer, item.truths, experiment.match, run.citations)) if item.truths else None
     return Scored(trial, run, correct, scores, judgement)
 
 
@@ -77,8 +77,9 @@ def _shares(rows: Sequence[Scored]) -> list[float]:
 
 
 def _summary(scenario: Scenario, rows: Sequence[Scored], base: Sequence[float] | None) -> Summary:
-    shares, seconds = _shares(rows), [row.run.seconds for row in rows]
-    costs = [row.run.usage["cost_usd"] for row in rows]
+    # A run that a provider refuses is quick and free, and would make its scenario look so.
+    runs = [row.run for row in rows if row.run.status != "failed"] or [row.run for row in rows]
+    shares, seconds, costs = _shares(rows), [run.seconds for run in runs], [run.usage["cost_usd"] for run in runs]
     scores = {name: [row.scores[name] for row in rows if name in row.scores] for name in SCORES}
     return Summary(
         scenario,
@@ -87,7 +88,7 @@ def _summary(scenario: Scenario, rows: Sequence[Scored], base: Sequence[float] |
         len(shares),
         proportion(shares) if shares else None,
         difference(shares, base) if base else None,
-        fmean(row.run.usage["total_tokens"] for row in rows),
+        fmean(run.usage["total_tokens"] for run in runs),
         None if None in costs else fmean(costs),
         percentile(seconds, 0.5),
         percentile(seconds, 0.95),

@@ -2,29 +2,30 @@
 
 from __future__ import annotations
 
-import csv
-import io
 import json
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from mas_runtime.compiler.findings import Findings
 from mas_runtime.core.errors import ManifestError
 from mas_runtime.core.messages import Json
 from mas_runtime.core.problems import Place, Problem, suggest
-from mas_runtime.core.text import MAX_FILE_BYTES
 
 _NAMES = {
     "id": ("id",),
     "query": ("query", "question", "prompt", "input"),
-    "ground_truth": ("ground_truth", "expected", "expected_answer", "expected_output", "target", "answer"),
+    "ground_truth": (
+        *("ground_truth", "expected", "expected_answer", "expected_output", "expected_result", "correct_answer"),
+        *("reference_answer", "ideal", "target", "answer"),
+    ),
     "tools": ("expected_tools", "tools"),
     **{label: (label,) for label in ("category", "group", "type", "tags")},
 }
 _DELIMITERS = ",;\t|"
 _MOST_ROWS_ABOVE_A_HEADER = 50
+_QUOTED = re.compile(r' *"((?:[^"]++|"")*+)(" *)?')
 _HOW_TO_NAME = "Call it `question`, or name it in the experiment: `dataset.columns: {query: NAME}`."
 
 
@@ -73,7 +74,6 @@ def json_rows(text: str, file: str, findings: Findings) -> list[Row]:
 
 def table_rows(text: str, file: str, chosen: Mapping[str, str], findings: Findings) -> tuple[list[Row], str]:
     """The rows under the header, and the delimiter."""
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_FILE_BYTES))
     lines = text.rstrip("\x1a\n").split("\n")
     delimiter, above, header = _find_header(lines, file, chosen)
     used = list(map(_plain, field_names(header, chosen).values()))
@@ -111,21 +111,38 @@ def _find_header(lines: list[str], file: str, chosen: Mapping[str, str]) -> tupl
 
 
 def _cells(line: str, delimiter: str) -> list[str]:
-    return [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])]
+    return _record(line, 0, delimiter)[0]
 
 
 def _records(lines: list[str], above: int, delimiter: str, file: str) -> Iterator[tuple[Place, list[str]]]:
-    # A quote that is never closed would swallow the rows after it, so a last line of our own must come out alone.
-    body = io.StringIO("\n".join([*lines[above:], "\x1e."]))
-    reader: Any = csv.reader(body, delimiter=delimiter, skipinitialspace=True)
-    before = 0
-    for cells in reader:
-        place, before = Place(file, above + before + 1, 1), reader.line_num
-        if cells == ["\x1e."]:
-            return
-        if cells and cells[-1].endswith("\x1e."):
+    text, at, line = "\n".join(lines[above:]), 0, above + 1
+    while at < len(text):
+        (cells, end), place = _record(text, at, delimiter), Place(file, line, 1)
+        if not cells:
             raise ManifestError([Problem(place, "a quote opens here and never closes", 'Inside quotes, write "".')])
-        yield place, [cell.strip() for cell in cells]
+        yield place, cells
+        at, line = end, line + text.count("\n", at, end)
+
+
+def _record(text: str, at: int, delimiter: str) -> tuple[list[str], int]:
+    """A row's cells, and where the next row starts. There are none if a quote is left open.
+
+    The csv module would drop the quotes of `"Hi" in French?`, and run rows together between two stray quotes.
+    """
+    cells, unquoted = [], re.compile(f"[^{re.escape(delimiter)}\n]*")
+    while True:
+        found = _QUOTED.match(text, at)
+        if found and found[2] and text[found.end() : found.end() + 1] in (delimiter, "\n", ""):
+            cells.append(found[1].replace('""', '"').strip())
+        elif found and (not found[2] or "\n" in found[1]):
+            return [], at
+        else:
+            found = unquoted.match(text, at)
+            assert found
+            cells.append(found[0].strip())
+        at = found.end() + 1
+        if text[found.end() : at] != delimiter:
+            return cells, at
 
 
 def no_question(row: Row, chosen: Mapping[str, str]) -> Problem:

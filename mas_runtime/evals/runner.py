@@ -5,27 +5,26 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import dataclasses
+import hashlib
 from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from mas_runtime.adapters.llm.routing import open_model
 from mas_runtime.compiler.variables import variables_for
 from mas_runtime.core.errors import ManifestError, MasError, SetupError
 from mas_runtime.core.messages import digest
-from mas_runtime.core.models import Model
 from mas_runtime.core.version import __version__
-from mas_runtime.engines.resources import Resources
 from mas_runtime.engines.runtime import Runtime
 from mas_runtime.evals.attempt import attempt
 from mas_runtime.evals.experiment import Experiment, Scenario
+from mas_runtime.evals.isolation import ModelPool, ScenarioResources
 from mas_runtime.evals.items import Item
 from mas_runtime.evals.judge import Judge
 from mas_runtime.evals.store import Run, RunStore, file_stem
-from mas_runtime.spec.endpoint import Endpoint, expand
+from mas_runtime.spec.endpoint import expand
 from mas_runtime.spec.plan import Plan
 
-_Pool = list[tuple[tuple[Endpoint, dict[str, str]], Model]]
+_TIMER_SLACK = 0.01
 
 
 class Trial(NamedTuple):
@@ -38,7 +37,7 @@ class Trial(NamedTuple):
 
 
 class Benchmark:
-    """`start` makes the Runtime of a Plan. With `afresh`, the runs that are stored are removed first."""
+    """`start` makes the Runtime of a Plan. With `afresh`, no run that is stored is kept."""
 
     def __init__(
         self,
@@ -53,14 +52,15 @@ class Benchmark:
         self._fills_cache = fills_cache
         self.trials = list(_trials(experiment))
         self.runs = {trial.key: run for trial in self.trials if (run := store.find(trial.key))}
-        while afresh and self.runs:  # Or else resuming would take the old runs for new ones.
-            store.remove(self.runs.popitem()[0])
-        self._models: _Pool = []
+        self._outdated: list[str] = []
+        if afresh:
+            self._outdated, self.runs = list(self.runs), {}
+        self._models: ModelPool = []
         self._runtimes: dict[str, Runtime] = {}
         self._judge: Judge | None = None
         if experiment.method == "llm_judge":
             plan = experiment.base.plan
-            self._judge = Judge(plan, self._resources(plan, lambda _: None), experiment.judge_model)
+            self._judge = Judge(plan, ScenarioResources(plan, lambda _: None, self._models), experiment.judge_model)
         self.to_do = [trial for trial in self.trials if self._needs_running(trial) or self._needs_judging(trial)]
         self._left = Counter(trial.scenario.name for trial in self.to_do)
 
@@ -88,11 +88,14 @@ class Benchmark:
                     closing.push_async_callback(runtime.aclose)
 
     def _needs_running(self, trial: Trial) -> bool:
-        return trial.key not in self.runs or self.runs[trial.key].status == "failed"
+        run = self.runs.get(trial.key)
+        if run and run.status == "timeout":
+            return run.seconds < self._experiment.timeout - _TIMER_SLACK
+        return run is None or run.status == "failed"
 
     def _needs_judging(self, trial: Trial) -> bool:
         run = self.runs[trial.key]
-        return self._judge is not None and run.status == "ok" and run.judgement.get("by") != self._judge.identity
+        return bool(self._judge and run.status == "ok" and run.judgement.get("by") != _opinion(self._judge, trial.item))
 
     async def _complete(self, trial: Trial) -> None:
         name = trial.scenario.name
@@ -107,6 +110,9 @@ class Benchmark:
                 raise SetupError(trial.scenario.secrets.redact(f"'{name}' cannot run: {error}")) from None
             if earlier := self.runs.get(trial.key):
                 run = dataclasses.replace(run, earlier_failures=[*earlier.earlier_failures, earlier.cause])
+            # Not sooner, so that a missing key loses nothing; nor later, or resuming would take them for new ones.
+            while self._outdated:
+                self._store.remove(self._outdated.pop())
             self._store.save(run, events)
             self.runs[trial.key] = run
         if self._judge and self._needs_judging(trial):
@@ -120,8 +126,8 @@ class Benchmark:
         """A judge that fails costs the scores, and never the run. It is asked again next time."""
         try:
             async with asyncio.timeout(self._experiment.timeout):
-                judgement = await judge.score("\n\n".join(item.turns), run.answer, run.citations, item.truths)
-            judgement["by"] = judge.identity
+                judgement = await judge.score(item.question, run.answer, run.citations, item.truths)
+            judgement["by"] = _opinion(judge, item)
         except (MasError, TimeoutError) as error:
             judgement = {"problem": f"the judge failed: {str(error) or 'it took too long.'}"}
         self.runs[run.key] = dataclasses.replace(run, judgement=judgement)
@@ -130,25 +136,13 @@ class Benchmark:
     def _runtime(self, scenario: Scenario) -> Runtime:
         if scenario.name not in self._runtimes:
             runtime = self._runtimes[scenario.name] = self._start(scenario.plan)
-            runtime.resources = self._resources(scenario.plan, runtime.warn)
+            runtime.resources = ScenarioResources(scenario.plan, runtime.warn, self._models)
         return self._runtimes[scenario.name]
 
-    def _resources(self, plan: Plan, warn: Callable[[str], None]) -> Resources:
-        return _SharingModels(plan, warn, self._models)
 
-
-class _SharingModels(Resources):
-    """Scenarios on one endpoint share its client, so that the embedded model is loaded once."""
-
-    def __init__(self, plan: Plan, warn: Callable[[str], None], pool: _Pool) -> None:
-        super().__init__(plan, variables_for(plan), warn, {})
-        self._pool = pool
-
-    def model(self, key: str) -> Model:
-        wanted = self.plan.agents[key].endpoint, self.variables.env
-        if all(held != wanted for held, _ in self._pool):
-            self._pool.append((wanted, open_model(*wanted)))
-        return next(model for held, model in self._pool if held == wanted)
+def _opinion(judge: Judge, item: Item) -> str:
+    """Names all that a judgement rests on, besides the run."""
+    return digest([judge.identity, item.truths])[:16]
 
 
 def _trials(experiment: Experiment) -> Iterator[Trial]:
@@ -162,8 +156,11 @@ def _trials(experiment: Experiment) -> Iterator[Trial]:
 
 
 def _fingerprint(plan: Plan) -> str:
-    """A Plan only names the variables that say which server and which embedded model answer."""
+    """A Plan only names what answers: a variable with the server or the embedded model, or the mock's cache."""
     env = variables_for(plan).env
     endpoints = [agent.endpoint for agent in plan.agents.values()]
     chosen = [expand(each.embedded.model if each.embedded else each.api_base, env) for each in endpoints]
+    cache = plan.path(plan.manifest).parent / "artifacts" / "llm_cache.json"
+    if any(each.client == "mock" for each in endpoints) and cache.is_file():
+        chosen.append(hashlib.sha256(cache.read_bytes()).hexdigest())
     return digest([plan.digest, chosen, __version__])

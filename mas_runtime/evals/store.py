@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import fcntl
 import functools
@@ -18,6 +19,7 @@ from mas_runtime.core.events import Event, as_line
 from mas_runtime.core.files import replace_file
 from mas_runtime.core.messages import Json
 from mas_runtime.core.problems import shown_path
+from mas_runtime.kernel.session import Spending
 
 if TYPE_CHECKING:
     from pydantic import TypeAdapter
@@ -28,7 +30,7 @@ RUN_FORMAT = 1
 @dataclass(frozen=True, slots=True)
 class Run:
     key: str
-    """Its files' name, which ends in a digest of the scenario's Plan and the item."""
+    """Its files' name, which ends in a digest of the scenario's Plan and of what it was asked."""
     status: str
     """`ok`, `failed`, `stopped`, `suspended` or `timeout`."""
     answer: str
@@ -55,6 +57,12 @@ def _reader() -> TypeAdapter[Run]:
     return TypeAdapter(Run)
 
 
+def _format_of(path: Path) -> int:
+    with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
+        return int(json.loads(path.read_bytes())["v"])
+    return 0
+
+
 class RunStore:
     """Holds the folder until it is closed."""
 
@@ -70,6 +78,14 @@ class RunStore:
         except BlockingIOError:
             self.close()
             raise SetupError(f"another benchmark is writing to {shown_path(folder)}. Name another with -o.") from None
+        # All of them: another release gives its runs other names, so `find` would never meet one.
+        for path in sorted((folder / "runs").glob("*.json")):
+            if (version := _format_of(path)) > RUN_FORMAT:
+                self.close()
+                raise SetupError(
+                    f"{shown_path(path)} has format {version}, and this mas-lab reads up to {RUN_FORMAT}. "
+                    "Upgrade mas-ctl, or name another folder with -o."
+                )
 
     def path(self, key: str, ending: str) -> Path:
         return self.folder / "runs" / (key + ending)
@@ -77,18 +93,15 @@ class RunStore:
     def find(self, key: str) -> Run | None:
         path = self.path(key, ".json")
         try:
-            stored = json.loads(path.read_bytes())
-            if stored["v"] > RUN_FORMAT:
-                raise SetupError(
-                    f"{shown_path(path)} has format {stored['v']}, and this mas-lab reads up to {RUN_FORMAT}. "
-                    "Upgrade mas-ctl, or name another folder with -o."
-                )
-            return _reader().validate_python(stored)
+            run = _reader().validate_python(json.loads(path.read_bytes()))
+            if run.usage.keys() >= Spending().as_usage().keys():
+                return run
         except FileNotFoundError:
             return None
-        except (ValueError, KeyError, TypeError):
-            self._warn(f"{shown_path(path)} is damaged, so that run is made again.")
-            return None
+        except (OSError, ValueError):
+            pass
+        self._warn(f"{shown_path(path)} is damaged, so that run is made again.")
+        return None
 
     def save(self, run: Run, events: Sequence[Event] | None = None) -> None:
         if events is not None:
@@ -103,9 +116,10 @@ class RunStore:
     def events(self, key: str) -> list[Event]:
         """Empty if somebody has removed or damaged them."""
         try:
-            return [json.loads(line) for line in self.path(key, ".events.jsonl").read_bytes().splitlines()]
+            events = [json.loads(line) for line in self.path(key, ".events.jsonl").read_bytes().splitlines()]
         except (OSError, ValueError):
             return []
+        return events if all(isinstance(each, dict) and "event" in each for each in events) else []
 
     def close(self) -> None:
         os.close(self._lock)

@@ -53,11 +53,11 @@ def load(p, flavour=None, **choices):
     return load_experiment(p.root / "experiment.yaml", Request("", flavour=flavour), Choices(**choices))
 
 
-def run(p, warn=print, **choices):
+def run(p, warn=print, afresh=False, **choices):
     """Needs the `inside` fixture. Gives a summary for each scenario."""
     loaded = load(p, **choices)
     with contextlib.closing(RunStore(p.root / "out", warn)) as store:
-        benchmark = Benchmark(loaded, store, Runtime)
+        benchmark = Benchmark(loaded, store, Runtime, afresh=afresh)
         asyncio.run(benchmark.run(lambda *_: None))
     assert not p.llm.objections
     return summarise(loaded, benchmark.trials, benchmark.runs)

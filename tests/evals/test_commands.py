@@ -90,8 +90,9 @@ def test_the_report_in_a_browser(p):
 
 
 def test_a_terminal_gets_a_progress_bar(p):
+    experiment(p, name="../实验 1", scenarios=[{"id": "baseline"}, {"id": "careful"}])
     shown = pexpect.run("mas-lab benchmark run experiment.yaml", cwd=p.root, env=p.env, encoding="utf-8", timeout=60)
-    assert "[##########----------] 4/8 runs" in shown and "Wrote output/e/report.html" in shown
+    assert "[##########----------] 4/8 runs" in shown and "Wrote output/实验-1/report.html" in shown
 
 
 def test_the_mock_flavour_answers_from_what_a_benchmark_kept(p):
@@ -99,6 +100,9 @@ def test_the_mock_flavour_answers_from_what_a_benchmark_kept(p):
     bench(p, "--cache-write")
     bench(p, "--flavour", "mock", "--scenario", "careful", "--fail-under", "1")
     assert len(p.llm.requests) == 8
+    cache = p.root / "artifacts/llm_cache.json"
+    cache.write_text(cache.read_text().replace("It is 8.", "It is 9."))
+    assert "(3 of 4)" in bench(p, "--flavour", "mock", "--scenario", "careful", "--fail-under", "1", code=1).stderr
 
 
 @pytest.mark.parametrize(
@@ -106,6 +110,8 @@ def test_the_mock_flavour_answers_from_what_a_benchmark_kept(p):
     [
         (["--fail-under", "nan"], 2, "such as 0.8"),
         (["-o", "overlays/careful.yaml"], 2, "use --overlay"),
+        (["--runs", "1000000"], 1, "8,000,000 runs, which is over the limit"),
+        (["--fail-under", "0", "--dry-run"], 0, "every scenario passes"),
         (["-o", "items.csv"], 1, "cannot write in items.csv"),
         (["--dataset", "bare.csv", "--fail-under", "0.5"], 1, "needs an accuracy"),
     ],
@@ -127,7 +133,8 @@ def test_on_temporal_the_workers_make_the_calls(p):
     p.write("tools/whoami.py", "import os\ndef whoami() -> str:\n    'The process.'\n    return str(os.getpid())")
     p.agent("tools: [whoami]")
     p.llm.policy = lambda request: say(told[0]) if (told := texts(request, "tool")) else call("whoami", {})
-    arguments = ["--flavour", "distributed", "--limit", "2"]
+    p.write("quiet.py", "class Quiet:\n    def on_event(self, event): ...")
+    arguments = ["--flavour", "distributed", "--limit", "2", "--plugin", "quiet:Quiet", "--set", "extra=Be  brief."]
     commands = [shlex.split(line) for line in bench(p, *arguments, "--dry-run").stdout.splitlines()[-2:]]
     with temporal_server() as address:
         workers = [start_worker(p, address, *command[3:], manifest=command[2]) for command in commands]

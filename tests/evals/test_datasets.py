@@ -45,6 +45,7 @@ def test_a_dataset_reads_the_same_however_it_was_saved(inside, name, content):
         ("d.csv", "Frage;Antwort\nx;y\n", "d.csv:1:1: error: no column holds the questions"),
         ("d.csv", "question,answer\nx,y\nOne, two,3\n", "d.csv:3:1: error: this row has 3 cells"),
         ("d.csv", 'question,answer\nx,"y\nz,w\n', "d.csv:2:1: error: a quote opens here"),
+        ("d.csv", 'question,answer\n"a,1\nb,2\n"c,3\n', "d.csv:2:1: error: a quote opens here"),
         ("d.csv", "question,answer\n,y\n", "d.csv:2:1: error: the item '1' has an empty question"),
         ("d.csv", "id,question\n7,x\n7,y\n", "d.csv:3:1: error: the id '7' is taken by d.csv:2"),
         ("d.csv", "question,answer,Answer\nx,y,z\n", "two columns are called"),
@@ -65,7 +66,7 @@ def test_columns_can_be_named(inside):
     content, columns = "Frage;Antwort\nWie viel?;3,5\nUnd?;1.234\n", {"query": "Frage", "ground_truth": "Antwort"}
     loaded = read(inside, "d.csv", content, columns=columns)
     assert [item.truths for item in loaded.items] == [("3.5", "3,5"), ("1.234",)]
-    assert "d.csv:3:1: warning: '1.234' is read" in str(loaded.warnings[0])
+    assert "d.csv:3:1: warning: the ground truth '1.234' is read the English way" in str(loaded.warnings[0])
     with pytest.raises(ManifestError, match="Did you mean 'Antwort'"):
         read(inside, "d.csv", content, columns=columns | {"ground_truth": "Antwrt"})
 
@@ -74,6 +75,34 @@ def test_one_column_of_questions_may_hold_commas(inside):
     loaded = read(inside, "d.csv", 'question\nOne, two?\n"Three, four?"\n')
     assert [item.turns for item in loaded.items] == [("One, two?",), ("Three, four?",)]
     assert "2 of 2 items have no ground truth" in str(loaded.warnings[0])
+
+
+def test_quotes_inside_a_cell_stay(inside):
+    loaded = read(inside, "d.csv", 'question,answer\n"Hi" in French?,Salut\nA 5" nail?, "a, b" \n')
+    expected = [('"Hi" in French?', "Salut"), ('A 5" nail?', "a, b")]
+    assert [item.turns + item.truths for item in loaded.items] == expected
+
+
+def test_ground_truths_as_spreadsheets_write_them(inside):
+    cells = {'="007"': "007", "'-5": "-5", "1 500": "1500", "1'500.5": "1500.5", "1.000.000": "1000000", "0": "0"}
+    loaded = read(inside, "d.csv", "question,Correct answer\n" + "".join(f"q,{cell}\n" for cell in cells))
+    assert [item.truths[0] for item in loaded.items] == list(cells.values()) and not loaded.warnings
+
+
+def test_a_ground_truth_that_is_likely_a_mistake_is_a_warning(inside):
+    cells = ["#N/A", "=2+2", "1.00E+06", "05/03/2024", "A", "#DIV/0!", "5-Mar", "2024-03-05", "#1", "1.2.3"]
+    warnings = read(inside, "d.csv", "question,answer\n" + "".join(f"q,{cell}\n" for cell in cells)).warnings
+    assert [(each.place.line, "1 more" in each.cause) for each in warnings] == [
+        (line, line in (2, 5)) for line in range(2, 7)
+    ]
+
+
+def test_json_values_are_text_as_typed(inside):
+    lines = (
+        '{"id": 0, "input": "q", "ideal": [0, 3.50, true]}\n{"prompt": "q", "expectations": {"ground_truth": false}}'
+    )
+    items = read(inside, "d.jsonl", lines).items
+    assert [(item.id, item.truths) for item in items] == [("0", ("0", "3.50", "true")), ("2", ("false",))]
 
 
 def test_a_worked_solution_gives_its_result(inside):
@@ -93,7 +122,7 @@ def test_filter_and_limit(inside):
     inside.agent()
     labels = [("x", ["hard"]), ("y", ["hard"]), ("x", []), ("x", ["new", "hard"]), ("x", ["hard"])]
     dataset(inside, *({"prompt": "q", "category": category, "tags": tags} for category, tags in labels))
-    experiment(inside, dataset={"path": "items.yaml", "filter": {"category": "x", "tags": ["hard"]}, "limit": 2})
+    experiment(inside, dataset={"path": "items.yaml", "filter": {"category": "X", "tags": ["hard"]}, "limit": 2})
     assert [item.id for item in load(inside).items] == ["1", "4"]
     assert [item.id for item in load(inside, limit=3).items] == ["1", "4", "5"]
     for wanted, said in (({"tags": "herd"}, "Did you mean 'hard'"), ({"tag": "hard"}, "Did you mean 'tags'")):

@@ -5,9 +5,11 @@ import threading
 import pytest
 
 from mas_runtime import ManifestError, SetupError
+from mas_runtime._facade.compiling import Request
+from mas_runtime._facade.evals import Choices, experiment_of_one
 from tests.evals.lab import dataset, doubles, doubling, experiment, load, question, run
 from tests.support.project import system, texts
-from tests.support.provider import call, say
+from tests.support.provider import call, error, say
 
 
 @pytest.fixture
@@ -151,6 +153,33 @@ def test_no_run_recalls_another_runs_memories(inside, kind):
     assert "4711" in str(p.llm.requests[0]) and "4711" not in str(p.last) and "green" in str(p.last)
     if kind != "semantic":
         assert "4711" not in p.run("memory", "export", "agent.yaml").stdout
+
+
+@pytest.mark.parametrize("kind", ["semantic", "semantic-persistent"])
+def test_no_scenario_recalls_another_scenarios_seeds(inside, kind):
+    p = inside
+    p.agent(f"memory: {{type: {kind}, embedder: {{type: none}}}}")
+    p.write("overlays/seeded.yaml", "spec: {memory_seed: [The safe code is 4711.]}")
+    dataset(p, {"prompt": "safe code"})
+    p.llm.policy = lambda _: say("No.")
+    experiment(p, "items.yaml", scenarios=[{"id": "seeded"}, {"id": "baseline"}])
+    run(p, parallel=1, runs=2)
+    assert [str(request).count("4711") for request in p.llm.requests] == [1, 1, 0, 0]
+
+
+def test_a_failed_run_is_wrong_but_does_not_make_its_scenario_look_cheap(inside):
+    inside.llm.script += [error(400, "No.")]
+    experiment(inside)
+    (summary,) = run(inside)
+    (answered,) = (row.run for row in summary.rows if row.run.status == "ok")
+    assert (summary.accuracy.value, summary.tokens, summary.median_seconds) == (0.5, 110, answered.seconds)
+    assert summary.cost_usd == answered.usage["cost_usd"] > 0
+
+
+def test_evaluate_sends_an_experiment_to_the_other_command(inside):
+    experiment(inside)
+    with pytest.raises(ManifestError, match="mas-lab benchmark run"):
+        experiment_of_one(Request("experiment.yaml"), Choices())
 
 
 def test_a_scenario_that_cannot_start_is_named(inside):

@@ -13,12 +13,19 @@ SOURCES = [{"title": "A", "url": "https://a.example/x"}, {"title": "B", "url": "
 @pytest.mark.parametrize(
     ("truth", "right", "wrong"),
     [
-        ("18", ["18", "It is 18.", "$18", "**18**", "18.00", "(18)", "10-18", "- 18", "18%", "是18个", "3,7,18"], ["180", "118", "18.5", "0.18", "2,018", "18,000", "-18", "b18", "18/4", "1.18.2", "18:30", "18²", ""]),
+        ("18", ["18", "It is 18.", "$18", "**18**", "18.00", "(18)", "10-18", "- 18", "18%", "是18个", "3,7,18", "١٨", "१८", "１８", "10–18"], ["180", "118", "18.5", "0.18", "2,018", "18,000", "-18", "b18", "18/4", "1.18.2", "18:30", "18²", ""]),
         ("70000", ["$70,000.", "70\u202f000", "70{,}000"], ["170,000", "70,000,000", "70.000"]),
         ("1,000", ["1000", "1,000"], ["1", "1,0000"]),
-        ("-5", ["it is -5", "−5 degrees", "-$5"], ["5", "10-5", "-50"]),
+        ("-5", ["it is -5", "−5 degrees", "-$5", "–5", "答案是-5", "_-5_"], ["5", "10-5", "-50"]),
         ("3.10", ["Python 3.10."], ["3.1", "3.101", "3.10.2"]),
         ("0.5", [".5", "0.50"], ["5", "10.5"]),
+        ("0", ["It is 0.", "0.0"], ["10", "0.5", "1.0", "1,000"]),
+        ("3.50", ["$3.50."], ["3.55", "13.50"]),
+        ("1/2", ["½"], ["1/20"]),
+        ("Paris.", ["Paris is it"], ["Parisian."]),
+        ("İzmir", ["izmir", "İZMİR"], ["İzmirli"]),
+        ("Москва", ["Это МОСКВА."], ["Москвариум"]),
+        ("கல", ["கல."], ["கலை"]),
         ("007", ["agent 007"], ["7", "1007"]),
         ("Paris", ["paris!", "_Paris_", "Paris's"], ["Parisian", "comParison"]),
         ("New York", ["new\nyork"], ["New Yorker"]),
@@ -40,6 +47,24 @@ def test_the_stricter_matches():
     assert is_right("[18]", ["18"], "last_number")
     assert not is_right("18 eggs, so 36.", ["18"], "last_number") and not is_right("None.", ["18"], "last_number")
     assert is_right("**Yes.**", ["yes"], "exact") and not is_right("Yes and no.", ["yes"], "exact")
+    assert is_right("70,000.", ["70000"], "exact") and not is_right("70,000 or so", ["70000"], "exact")
+    assert not is_right("", ["..."], "exact")
+
+
+@pytest.mark.parametrize(
+    "answer", ["18 m²", "18 cm^2", "18 g of CO₂", "USD18", "18.\nSee https://a.example/2024", "36 / 2\n18", "是18"]
+)
+def test_a_unit_or_an_address_is_not_the_last_number(answer):
+    assert is_right(answer, ["18"], "last_number")
+
+
+def test_a_number_in_groups_is_one_number():
+    assert is_right("It is 1 500.", ["1500"], "last_number") and not is_right("It is 500.", ["1'500"], "last_number")
+
+
+def test_a_citation_is_not_an_answer():
+    assert not is_right("There are 7 [2].", ["2"], sources=SOURCES) and is_right("The list is [2].", ["2"])
+    assert is_right("7 [1, 2].", ["7"], "exact", SOURCES)
 
 
 @given(st.text(), st.text(st.sampled_from("0123456789.,-$ aé北²/:[]"), min_size=1).filter(str.strip))

@@ -17,7 +17,7 @@ steps:
     online: true
     says: The judge
     makes: output/bookkeeper/results.csv
-  - run: mas-lab benchmark run experiment.yaml --scenario calculator --fail-under 50%
+  - run: mas-lab benchmark run experiment.yaml --scenario calculator --force --fail-under 50%
     online: true
   - run: mas-lab benchmark run experiment.yaml --scenario calculator --flavour mock
     exit: 3
