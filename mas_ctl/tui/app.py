@@ -238,6 +238,7 @@ class Tui(App[None]):
     def _show_session(self) -> None:
         plan, history = self.talk.runtime.plan, self.talk.history()
         model = "" if self._agent.is_team else self._agent.endpoint.wire_name(self._agent.models["main"].name)
+        model = "cached replies" if self._agent.endpoint.client == "mock" else model
         about = " · ".join(filter(None, (model, plan.flavour, f"session {self.talk.conversation.name}")))
         self._title.update(Content("  ").join([line(self._agent.name, "bold"), line(about, "dim")]))
         self.transcript.clear()

@@ -185,3 +185,8 @@ async def test_a_long_session_shows_its_end_and_says_so(p):
         await user.sees("answer to q69", "7,000 in", "f1 Help")
         user.app.transcript.scroll_home(animate=False)
         await user.sees("Earlier turns are not shown")
+
+
+async def test_a_mocked_run_names_no_model(p):
+    async with tui(overlays=["mock-llm"]) as user:
+        assert "gpt-4o-mini" not in await user.sees("cached replies")
