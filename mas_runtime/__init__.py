@@ -48,3 +48,6 @@ else:
         if name not in _MODULES:
             raise AttributeError(f"module 'mas_runtime' has no attribute '{name}'")
         return getattr(importlib.import_module(f"mas_runtime.{_MODULES[name]}"), name)
+
+    def __dir__():
+        return __all__

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import hashlib
 import importlib
 import importlib.util
 import inspect
@@ -18,6 +17,7 @@ from typing import Any
 from mas_runtime.adapters.prints import prints_to_stderr
 from mas_runtime.core.errors import MasError, SetupError
 from mas_runtime.core.problems import Place, shown_path
+from mas_runtime.core.text import fingerprint
 from mas_runtime.spec.plan import Plan
 from mas_runtime.spec.resources import Code
 
@@ -47,17 +47,13 @@ def load_code(plan: Plan, code: Code) -> Any:
 def has_changed(plan: Plan, code: Code) -> bool:
     """Whether the file differs from the one that the Plan was compiled from."""
     path = plan.path(code.file)
-    return bool(code.file) and path.is_file() and _fingerprint(path.read_bytes()) != code.sha256
-
-
-def _fingerprint(source: bytes) -> str:
-    return hashlib.sha256(source.replace(b"\r\n", b"\n")).hexdigest()
+    return bool(code.file) and path.is_file() and fingerprint(path.read_bytes()) != code.sha256
 
 
 def _import_file(path: Path, is_users: bool) -> ModuleType:
     """The folder stands in as a package, so that `tools/json.py` hides nothing and `from . import helper` works."""
     source = path.read_bytes()
-    package = "_mas_" + _fingerprint(bytes(path.parent))[:12]
+    package = "_mas_" + fingerprint(bytes(path.parent))[:12]
     name = f"{package}.{path.stem.replace('-', '_').replace('.', '_')}"
     known = sys.modules.get(name)
     if known and known.__dict__.setdefault("__mas_source__", source) == source:

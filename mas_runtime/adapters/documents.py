@@ -11,13 +11,17 @@ import contextlib
 import io
 import logging
 import re
-from typing import NamedTuple
+import time
+from typing import Any, NamedTuple
 
 from mas_runtime.adapters.code_pages import guess_code_page
 from mas_runtime.core.errors import import_extra
 from mas_runtime.core.text import marked_encoding
 
 MAX_TEXT_CHARACTERS = 10_000_000
+MAX_PAGE_BYTES = 5_000_000
+"""Of a PDF page's drawing instructions, unpacked. Parsing takes about a hundred times that in memory."""
+MAX_PDF_SECONDS = 60
 # Pages that are labelled with the first are, in practice, written in the second.
 _MEANT = {"iso8859-1": "cp1252", "ascii": "cp1252", "gb2312": "gb18030", "shift_jis": "cp932", "euc_kr": "cp949"}
 _CONTROL = re.compile(r"[\x00-\x06\x0e-\x19]")
@@ -25,6 +29,10 @@ _CONTROL = re.compile(r"[\x00-\x06\x0e-\x19]")
 
 class DocumentError(Exception):
     """Its message follows the document's name."""
+
+
+class _OverLimit(BaseException):
+    """pypdf goes on past any Exception in a part of a page."""
 
 
 class Text(NamedTuple):
@@ -84,12 +92,22 @@ def pdf_text(data: bytes) -> str:
     if not (log := logging.getLogger("pypdf")).handlers:
         log.addHandler(logging.NullHandler())
     pages: list[str] = []
-    size = 0
+    size, deadline = 0, time.thread_time() + MAX_PDF_SECONDS
+
+    def check_time(*_: object) -> None:
+        if time.thread_time() > deadline:
+            raise _OverLimit(f"takes longer to read than the limit of {MAX_PDF_SECONDS} seconds")
+
     try:
-        for page in pypdf.PdfReader(io.BytesIO(data)).pages:
-            pages.append(page.extract_text().strip())
+        for number, page in enumerate(pypdf.PdfReader(io.BytesIO(data)).pages, 1):
+            check_time()
+            if _is_too_large(page):
+                raise _OverLimit(f"draws more on page {number} than the limit of {MAX_PAGE_BYTES:,} bytes")
+            pages.append(page.extract_text(visitor_operand_before=check_time).strip())
             if (size := size + len(pages[-1])) > MAX_TEXT_CHARACTERS:
                 break
+    except _OverLimit as limit:
+        raise DocumentError(str(limit)) from None
     except pypdf.errors.FileNotDecryptedError:
         raise DocumentError("is locked with a password") from None
     except Exception as error:  # A damaged file raises errors of every kind.
@@ -98,3 +116,26 @@ def pdf_text(data: bytes) -> str:
         raise DocumentError(f"holds more than the limit of {MAX_TEXT_CHARACTERS:,} characters")
     marked = (f"[page {n}]\n{text or '(no text: blank, or a picture)'}" for n, text in enumerate(pages, 1))
     return "\n\n".join(marked).encode("utf-8", "replace").decode() if size else ""
+
+
+def _is_too_large(page: Any) -> bool:
+    """The page's own instructions, or those of any form that it can draw."""
+    contents = page.get_contents()
+    if contents is not None and len(contents.get_data()) > MAX_PAGE_BYTES:
+        return True
+    pending, seen = [page], set()
+    while pending:
+        for part in _entry(_entry(pending.pop(), "/Resources"), "/XObject").values():
+            form = part.get_object()
+            if id(form) not in seen and hasattr(form, "get_data") and _entry(form, "/Subtype") != "/Image":
+                seen.add(id(form))
+                pending.append(form)
+                with contextlib.suppress(Exception):  # pypdf passes over a damaged form, too.
+                    if len(form.get_data()) > MAX_PAGE_BYTES:
+                        return True
+    return False
+
+
+def _entry(holder: Any, key: str) -> Any:
+    value = holder[key] if key in holder else None  # noqa: SIM401 (only indexing follows a reference)
+    return value if isinstance(value, dict | str) else {}

@@ -102,7 +102,7 @@ def _assemble_team(
         if not overlay.aims_at("MAS", names):
             for_members.append(overlay)
             continue
-        own, for_all, by_id = split_team_patch(overlay.patch)
+        own, for_all, by_id = _split_team_patch(overlay.patch)
         patches += own
         _check_member_ids(by_id, document["spec"], patches, findings)
         if for_all.value:
@@ -114,10 +114,10 @@ def _assemble_team(
         theirs = [
             each if isinstance(each, Overlay) else Overlay(each[1].without("ref"), Node(None, each[1].place))
             for each in for_members
-            if isinstance(each, Overlay) or _selects(each[0], _member_id(entry), team.spec)
+            if isinstance(each, Overlay) or _selects(each[0], member_id(entry), team.spec)
         ]
         for each in for_members if entry["url"] else ():
-            if not isinstance(each, Overlay) and each[0] == _member_id(entry):
+            if not isinstance(each, Overlay) and each[0] == member_id(entry):
                 findings.warn(
                     each[1], f"this has no effect: '{each[0]}' runs elsewhere", "Change it where it is served."
                 )
@@ -129,7 +129,7 @@ def _assemble_team(
 def _assemble_member(
     compilation: Compilation, team: Assembled, entry: Node, overlays: list[Overlay], chain: tuple[Path, ...]
 ) -> Assembled | None:
-    findings, name = compilation.findings, _member_id(entry)
+    findings, name = compilation.findings, member_id(entry)
     compilation.members += 1
     if compilation.members > MAX_MEMBERS:  # Eight small files that each list the next ten times make 100 million.
         findings.error(entry, f"with its inner teams, this passes the limit of {MAX_MEMBERS:,} members", "Use fewer.")
@@ -151,7 +151,7 @@ def _assemble_member(
     return _assemble_agent(findings, document, team.folder, overlays, entry)
 
 
-def split_team_patch(patch: Node) -> tuple[list[Node], Node, list[tuple[str, Node]]]:
+def _split_team_patch(patch: Node) -> tuple[list[Node], Node, list[tuple[str, Node]]]:
     """The patches of the team itself, the patch for all its members, and those for some of them."""
     agent_keys = load_schema("agent#AgentSpec")["properties"]
     # An overlay that changes the model means the members' model, not only the team's fallback.
@@ -191,7 +191,7 @@ def check_alone(compilation: Compilation, overlay: Overlay) -> list[Node]:
         return []
     if overlay.kind == "Agent":
         return [check_patch(overlay.patch, "agent", findings)]
-    for_team, for_all, by_id = split_team_patch(overlay.patch)
+    for_team, for_all, by_id = _split_team_patch(overlay.patch)
     for_agents = [for_all, *(patch.without("ref") for _, patch in by_id)]
     specs = [check_patch(patch, "mas", findings) for patch in for_team]
     return specs + [check_patch(patch, "agent", findings) for patch in for_agents]
@@ -211,7 +211,7 @@ def _check_member_ids(by_id: list[tuple[str, Node]], spec: Node, patches: list[N
     quiet = Findings()
     for patch in patches if by_id else ():
         spec = Merger(quiet).merge(spec, respell(patch, quiet)[0])
-    known = [_member_id(entry) for entry in spec["agency"]["agents"]]
+    known = [member_id(entry) for entry in spec["agency"]["agents"]]
     for name, patch in by_id:
         if name not in known and name not in _GROUPS:
             findings.error(patch, f"the team has no member '{name}'", suggest(name, known))
@@ -219,14 +219,14 @@ def _check_member_ids(by_id: list[tuple[str, Node]], spec: Node, patches: list[N
             findings.error(patch, f"the patch for '{name}' must be a map", "Write the member's fields under it.")
 
 
-def _member_id(entry: Node) -> str:
+def member_id(entry: Node) -> str:
     return entry["id"].text or entry["metadata"]["name"].text
 
 
 def entry_id(spec: Node) -> str:
     workflow = spec["workflow"]
     first_node = next((node["id"].text for node in workflow["nodes"]), "")
-    return workflow["entry"].text or first_node or next(map(_member_id, spec["agency"]["agents"]), "")
+    return workflow["entry"].text or first_node or next(map(member_id, spec["agency"]["agents"]), "")
 
 
 def _selects(selector: str, member: str, spec: Node) -> bool:

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import ast
 import dataclasses
-import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from mas_runtime.compiler.code import parse_python
 from mas_runtime.compiler.compilation import Binding
 from mas_runtime.compiler.files import Files, absolute, is_file
 from mas_runtime.compiler.findings import Findings
@@ -19,7 +19,7 @@ from mas_runtime.compiler.skills import read_skill
 from mas_runtime.compiler.workspace import find_workspace
 from mas_runtime.core.bundled import LIBRARY
 from mas_runtime.core.errors import ManifestError
-from mas_runtime.core.problems import Place, Problem, shown_path
+from mas_runtime.core.problems import Problem, shown_path
 from mas_runtime.core.tools import any_name_matches, same_name
 from mas_runtime.core.xdg import user_folder
 from mas_runtime.spec.resources import PythonTool, ServerTools, ToolServer
@@ -141,13 +141,9 @@ def _entry(kind: Kind, found: Found, own_folders: list[Path], files: Files) -> t
 def _docstring(path: Path, findings: Findings) -> str | None:
     """None if the module has nothing of its own name."""
     name = same_name(path.stem)
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            module = ast.parse(path.read_bytes())
-    except (SyntaxError, OSError, ValueError, RecursionError, MemoryError) as error:
-        cause = f"this is not valid Python: {error.msg}" if isinstance(error, SyntaxError) else f"unreadable: {error}"
-        findings.error(Place(str(path), getattr(error, "lineno", None) or 1, 1), cause)
+    if (parsed := parse_python(path, findings)) is None:
         return ""
+    module = parsed[1]
     pending: list[ast.AST] = list(module.body)
     while pending:
         node = pending.pop()

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import hashlib
 import re
 import warnings
 from pathlib import Path
@@ -14,7 +13,9 @@ from mas_runtime.compiler.files import is_file
 from mas_runtime.compiler.findings import Findings
 from mas_runtime.compiler.nodes import Node
 from mas_runtime.compiler.proximity import module_source
+from mas_runtime.core.errors import ManifestError
 from mas_runtime.core.problems import Place, shown_path, suggest
+from mas_runtime.core.text import fingerprint, read_bytes
 from mas_runtime.spec.plan import path_of
 from mas_runtime.spec.resources import Code
 
@@ -120,21 +121,27 @@ def _checked_outline(site: Site, path: Path, attribute: str, named_at: Node) -> 
     return outline
 
 
-def _outline(path: Path, findings: Findings) -> _Outline | None:
+def parse_python(path: Path, findings: Findings) -> tuple[bytes, ast.Module] | None:
     try:
-        source = path.read_bytes()
+        source = read_bytes(path)
         with warnings.catch_warnings(action="ignore"):
-            tree = ast.parse(source)
+            return source, ast.parse(source)
+    except ManifestError as error:
+        findings.extend(error.problems)
     except SyntaxError as error:
         place = Place(str(path), error.lineno or 1, max(error.offset or 1, 1))
         remedy = "Save the file as UTF-8." if b"\0" in source or "decode" in error.msg else "Correct the syntax."
         findings.error(place, f"this is not valid Python: {error.msg}", remedy)
-        return None
-    except (OSError, ValueError, RecursionError, MemoryError) as error:
+    except (ValueError, RecursionError, MemoryError) as error:
         findings.error(Place(str(path), 1, 1), f"cannot read this as Python ({error})", "Save it as UTF-8 text.")
+    return None
+
+
+def _outline(path: Path, findings: Findings) -> _Outline | None:
+    if (parsed := parse_python(path, findings)) is None:
         return None
-    # Line ends are left out, so that a Windows checkout has the same Plan.
-    outline = _Outline(hashlib.sha256(source.replace(b"\r\n", b"\n")).hexdigest(), set(), [], {}, {})
+    source, tree = parsed
+    outline = _Outline(fingerprint(source), set(), [], {}, {})
     pending: list[ast.AST] = list(reversed(tree.body))
     while pending:
         pending += reversed(_take_note(pending.pop(), outline))

@@ -83,7 +83,7 @@ class Search:
             return absolute(rest, LIBRARY)
         if scheme == "pkg" and rest.startswith("//"):
             package, _, inside = rest[2:].partition("/")
-            if folder := package_folder(package):
+            if folder := _package_folder(package):
                 return absolute(inside, folder)
         candidates = [absolute(each, base) for each in (reference, reference.replace("\\", "/")) for base in bases]
         return next(filter(is_file, candidates), candidates[0])
@@ -105,7 +105,7 @@ class Search:
         if shelf == "tools":
             yield {same_name(name): Found(name, None, target) for name, target in entry_points("tools").items()}
         for package in entry_points("libraries").values():
-            if library := package_folder(package.partition(":")[0]):
+            if library := _package_folder(package.partition(":")[0]):
                 yield self._in(library / shelf, shelf)
         yield self._bundled(shelf)
 
@@ -136,7 +136,7 @@ def _example_ending(shelf: Shelf) -> str:
     return ".py" if shelf == "tools" else _ENDINGS[shelf][0]
 
 
-def package_folder(package: str) -> Path | None:
+def _package_folder(package: str) -> Path | None:
     """Where an installed package lies, found without importing any of it."""
     top, *inner = package.split(".")
     try:
@@ -151,7 +151,7 @@ def module_source(module: str) -> Path | bool:
     """An importable module's file, found without importing it; True if it has none, and False if there is no module."""
     parent, _, leaf = module.rpartition(".")
     if parent:
-        folder = package_folder(parent)
+        folder = _package_folder(parent)
         if folder is None:
             return False
         candidates = (folder / f"{leaf}.py", folder / leaf / "__init__.py")

@@ -79,7 +79,7 @@ def other_names(tool: PythonTool, among: list[PythonTool]) -> tuple[str, ...]:
     code = tool.code
     if code == Code():
         return ()
-    names = [code.attribute, snake_case(code.attribute)]
+    names = [code.attribute, _snake_case(code.attribute)]
     if not code.attribute[:1].islower():
         names.append(Path(code.file).stem if code.file else code.module.rpartition(".")[2])
     names += [each.name for each in among if _same_code(each.code, code) and each.params.items() <= tool.params.items()]
@@ -92,7 +92,7 @@ def _same_code(one: Code, other: Code) -> bool:
     return (one.sha256 or one.module) == (other.sha256 or other.module) and (len(attributes) == 1 or "" in attributes)
 
 
-def snake_case(name: str) -> str:
+def _snake_case(name: str) -> str:
     return re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", name).lower()
 
 
@@ -228,7 +228,7 @@ class _Binder:
         attribute = entry.first("function", "class_name").text
         code = code_at(self._site, entry["module_path"], attribute, agent_first=True)
         stem = entry["module_path"].text.removesuffix(".py").replace("/", ".").rpartition(".")[2]
-        return PythonTool(entry["name"].text or snake_case(attribute) or stem, code) if code else None
+        return PythonTool(entry["name"].text or _snake_case(attribute) or stem, code) if code else None
 
 
 def _declares(server: Node, name: str) -> bool:

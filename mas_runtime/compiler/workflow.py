@@ -5,7 +5,7 @@ from __future__ import annotations
 import graphlib
 from typing import NamedTuple
 
-from mas_runtime.compiler.assembly import Assembled, entry_id
+from mas_runtime.compiler.assembly import Assembled, entry_id, member_id
 from mas_runtime.compiler.findings import Findings
 from mas_runtime.compiler.nodes import Node
 from mas_runtime.core.messages import Json
@@ -24,7 +24,7 @@ def wire(team: Assembled, findings: Findings) -> Wiring:
     workflow = team.spec["workflow"]
     kind = workflow.get("type", "sequential" if workflow["edges"] else "dynamic")
     # A member that failed to load is still a member: its own error is enough.
-    listed = [entry["id"].text or entry["metadata"]["name"].text for entry in team.spec["agency"]["agents"]]
+    listed = [member_id(entry) for entry in team.spec["agency"]["agents"]]
     if not listed:
         findings.error(team.spec["agency"], "the team has no members", "List them under spec.agency.agents.")
         return Wiring("lead", {}, {})

@@ -26,6 +26,9 @@ class ManifestError(SetupError):
         self.problems = tuple(problems)
         super().__init__("\n".join(map(str, self.problems)))
 
+    def __reduce__(self) -> tuple[type, tuple[object]]:
+        return type(self), (self.problems,)
+
 
 class SessionBusyError(SetupError):
     """Another process holds the session."""

@@ -15,8 +15,13 @@ Event = Json
 # After one of these, the text that was streamed so far is no part of the answer.
 VOIDS_THE_TEXT = ("llm_call_start", "llm_retry", "tool_call_start", "approval_request")
 
-# Needed to resume, and too bulky or too private for a trace.
-_JOURNAL_ONLY = frozenset({"plan", "folder", "attachments", "history", "redo", "pool", "relayed", "lost"})
+# Needed to resume, and too bulky or too private for a trace, or of no use to anyone else.
+_JOURNAL_ONLY = frozenset(
+    {
+        *("plan", "folder", "attachments", "history", "redo", "pool", "relayed", "lost"),
+        *("doubt", "grant", "settles", "settles_for", "limits"),
+    }
+)
 # Governance has yet to release these. What it lets through comes with the `review` event.
 _UNDER_REVIEW = _JOURNAL_ONLY | {"result", "sources", "message", "reasoning"}
 
@@ -25,7 +30,7 @@ _FREE_OF_CONTENT = frozenset(
     {
         *("v", "event", "timestamp", "agent", "session", "trace_id", "seq", "id", "turn", "plan_digest"),
         *("model", "tokens", "cost_usd", "finish", "messages", "total_tokens", "usage", "duration_ms", "dp_state"),
-        *("tool", "effect", "status", "timed_out", "attempt", "wait_s", "error_type", "member", "pattern"),
+        *("tool", "effect", "status", "timed_out", "attempt", "wait_s", "error_type", "member"),
         *("hook", "rule", "decision", "by", "about", "count", "cached", "provider", "ran", "traceparent", "call_id"),
     }
 )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import hashlib
 from pathlib import Path
 
 from mas_runtime.core.errors import ManifestError
@@ -20,6 +21,11 @@ _BY_MARK = (
 
 def read_text(path: Path) -> str:
     """UTF-8, or UTF-16 with a byte order mark, with any line ends. Raises ManifestError."""
+    return decode(read_bytes(path), str(path))
+
+
+def read_bytes(path: Path) -> bytes:
+    """Raises ManifestError."""
     try:
         with path.open("rb") as file:
             data = file.read(MAX_FILE_BYTES + 1)
@@ -28,7 +34,7 @@ def read_text(path: Path) -> str:
         raise ManifestError([Problem(Place(str(path)), cause, "Check its path and permissions.")]) from None
     if len(data) > MAX_FILE_BYTES:
         raise ManifestError([Problem(Place(str(path), 1, 1), "the file is over the limit of 10 MB", "Split it.")])
-    return decode(data, str(path))
+    return data
 
 
 def marked_encoding(data: bytes) -> str | None:
@@ -53,3 +59,8 @@ def decode(data: bytes, name: str) -> str:
 
 def place_after(before: str, name: str) -> Place:
     return Place(name, before.count("\n") + 1, len(before) - before.rfind("\n"))
+
+
+def fingerprint(source: bytes) -> str:
+    """Line ends are left out, so that a Windows checkout has the same Plan."""
+    return hashlib.sha256(source.replace(b"\r\n", b"\n")).hexdigest()

@@ -6,7 +6,7 @@ import fnmatch
 import functools
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, NotRequired, Protocol, TypedDict, TypeVar, get_args, overload
 
 from mas_runtime.core.messages import Json
@@ -51,8 +51,8 @@ class ToolContext:
     agent: str
     session: str
     user: str | None
-    env: Mapping[str, str]
-    """The environment, with the `.env` files behind it."""
+    env: Mapping[str, str] = field(repr=False)
+    """The environment, with the `.env` files behind it. It holds secrets, so a printed context leaves it out."""
 
 
 @dataclass(frozen=True, slots=True)

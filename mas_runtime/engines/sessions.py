@@ -74,7 +74,10 @@ class StoredSession:
 
     def plan(self) -> Plan:
         """The one that the latest turn began with."""
-        plan = Plan.from_json(self._unsealed(self._saved_plan()))
+        saved = self._unsealed(self._saved_plan())
+        plan = Plan.from_json(saved)
+        if unknown := _dropped_key(saved, plan.as_json):  # It may well be a limit or a rule.
+            raise SetupError(f"a newer mas-ctl began this turn, with a setting '{unknown}'. Upgrade mas-ctl.")
         # It keeps the digest that it had, even if this version gives a Plan more fields.
         plan.__dict__["digest"] = next(each.get("plan_digest") for each in reversed(self.sealed) if "plan" in each)
         return plan
@@ -143,6 +146,15 @@ def fork_session(source: Path, name: str, turns: int | None = None) -> None:
 def remove_session(path: Path) -> None:
     with contextlib.closing(Journal(path, session_of(path))):
         path.unlink()
+
+
+def _dropped_key(saved: object, read: object) -> str | None:
+    if isinstance(saved, dict) and isinstance(read, dict):
+        found = (_dropped_key(value, read[key]) if key in read else key for key, value in saved.items())
+        return next(filter(None, found), None)
+    if isinstance(saved, list) and isinstance(read, list | tuple):
+        return next(filter(None, map(_dropped_key, saved, read)), None)
+    return None
 
 
 def _own_folder(workspace: Path | None) -> Path:

@@ -21,7 +21,7 @@ def question(scope: Scope, question_id: str, about: str, rule: str, reason: str,
     return cast(Question, fields | {"digest": digest([about, rule, shown])})
 
 
-async def approve(scope: Scope, asked: Question, owner: Scope | None = None, settles: str = "") -> Answer:
+async def approve(scope: Scope, asked: Question, hook: str, owner: Scope | None = None, settles: str = "") -> Answer:
     """`owner` is the scope whose rule asks; with none, only a person may answer.
 
     With `settles`, one approval stands for the rest of the owner's turn.
@@ -49,7 +49,7 @@ async def approve(scope: Scope, asked: Question, owner: Scope | None = None, set
         scope.emit(
             "governance_decision",
             asked["id"],
-            hook=asked["about"],
+            hook=hook,
             rule=asked["rule"],
             decision=answer["decision"],
             by=by,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import json
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar, cast
 
@@ -17,14 +17,14 @@ from mas_runtime.kernel import gate, teamwork
 from mas_runtime.kernel.approval import approve, question
 from mas_runtime.kernel.briefing import with_provided_context
 from mas_runtime.kernel.session import result_text
-from mas_runtime.kernel.task import Task, fill, prompt_of
+from mas_runtime.kernel.task import Task, prompt_of
 from mas_runtime.kernel.toolset import Call
 from mas_runtime.kernel.turn import Scope
 from mas_runtime.spec.plan import ModelChoice
 from mas_runtime.spec.teams import Peer
 
-__all__ = ["Context", "Outcome", "Reply", "fill"]
-
+MAX_CALLS_AT_ONCE = 64
+"""Of one reply. Each may take a thread or a connection."""
 _T = TypeVar("_T")
 
 
@@ -145,7 +145,7 @@ class Context:
 
         writes = [at for at, call in enumerate(calls) if call.writes]
         lanes = [[at] for at, call in enumerate(calls) if not call.writes] + ([writes] if writes else [])
-        await _all([run_in_order(lane) for lane in sorted(lanes)])
+        await _all([run_in_order(lane) for lane in sorted(lanes)], MAX_CALLS_AT_ONCE)
         for at, call in enumerate(calls):
             self._hand_off_if_asked(call, ends[at])
         return [tool_result(each["id"], result_text(ends[at])) for at, each in enumerate(reply.calls)]
@@ -156,27 +156,19 @@ class Context:
         peer, speaks = self._peer(member), answer and self._speaks
         return (await teamwork.delegate(self._scope, self._next_id(), peer, passed, speaks=speaks))["content"]
 
-    async def represent(self, member: str) -> str:
-        """Have a member answer in this team's place. That is no delegation, so nothing reviews its answer as one."""
-        from mas_runtime.kernel.run import run_agent
-
-        inner = Scope(self._scope.turn, self._peer(member).key, self._next_id(), self._scope)
-        return await run_agent(inner, self._task_again(), speaks=self._speaks)
-
     async def ask(self, text: str) -> bool:
         """Put a yes-or-no question to the person. With nobody to ask, the turn suspends until somebody answers."""
         asked = question(self._scope, self._next_id(), "pattern", self._scope.agent.pattern.name, text)
-        return (await approve(self._scope, asked))["decision"] != "deny"
+        return (await approve(self._scope, asked, "pattern"))["decision"] != "deny"
 
     async def gather(self, *branches: Callable[[Context], Awaitable[_T]], limit: int | None = None) -> list[_T]:
         """Run the branches side by side, at most `limit` at once, each with a Context of its own."""
-        step, slots = self._next_id(), asyncio.Semaphore(limit or len(branches) or 1)
+        step = self._next_id()
 
         async def run(number: int, branch: Callable[[Context], Awaitable[_T]]) -> _T:
-            async with slots:
-                return await branch(Context(self._scope, self._task, f"{step}.{number}", speaks=False))
+            return await branch(Context(self._scope, self._task, f"{step}.{number}", speaks=False))
 
-        return await _all([run(number, branch) for number, branch in enumerate(branches, 1)])
+        return await _all([run(number, branch) for number, branch in enumerate(branches, 1)], limit or len(branches))
 
     def fall_back_on(self, draft: str) -> None:
         """Should `max_steps` run out from now on, answer with `draft` and a warning instead of stopping the turn."""
@@ -241,16 +233,28 @@ class Context:
         messages += [said for said in turn.steered[:count] if not any(said is each for each in messages)]
 
 
-async def _all(work: list[Awaitable[_T]]) -> list[_T]:
+async def represent(ctx: Context, member: str) -> str:
+    """Have a member answer in its team's place. That is no delegation, so nothing reviews its answer as one."""
+    from mas_runtime.kernel.run import run_agent  # Agents and their patterns call each other.
+
+    inner = Scope(ctx._scope.turn, ctx._peer(member).key, ctx._next_id(), ctx._scope)
+    return await run_agent(inner, ctx._task_again(), speaks=ctx._speaks)
+
+
+async def _all(work: list[Coroutine[Any, Any, _T]], at_once: int) -> list[_T]:
     """Wait for every branch even if one fails: cancelling a write that is under way would leave it in doubt."""
     if len(work) == 1:
         return [await work[0]]
+    slots = asyncio.Semaphore(at_once)
 
-    async def settle(branch: Awaitable[_T]) -> _T | BaseException:
+    async def settle(branch: Coroutine[Any, Any, _T]) -> _T | BaseException:
         try:
-            return await branch
+            async with slots:
+                return await branch
         except (Exception, Suspension, teamwork.HandOff) as ending:
             return ending
+        finally:
+            branch.close()  # It has never started, if the turn was cancelled while it waited for a slot.
 
     outcomes = await asyncio.gather(*map(settle, work))
     failures = [each for each in outcomes if isinstance(each, Exception)]

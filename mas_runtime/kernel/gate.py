@@ -166,7 +166,7 @@ async def _skipped_in_doubt(scope: Scope, effect_id: str, call: Call) -> ToolRes
         reason = "The run was interrupted while this call was under way, so it may have taken effect."
         shown = {"tool": call.name, "args": call.arguments}
         asked = question(scope, f"{effect_id}!doubt{attempts}", "interrupted_write", "resume", reason, **shown)
-        if (await approve(scope, asked))["decision"] == "skip":
+        if (await approve(scope, asked, "tool_input"))["decision"] == "skip":
             return {"status": "denied", "content": _SKIPPED}
     return None
 

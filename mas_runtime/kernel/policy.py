@@ -6,6 +6,7 @@ import json
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from mas_runtime.core.errors import StoppedError
 from mas_runtime.core.messages import Json
 from mas_runtime.core.tools import any_name_matches
 from mas_runtime.kernel.approval import approve, question, refusal
@@ -69,7 +70,7 @@ def after_failure(scope: Scope, effect_id: str, call: Call) -> None:
     """A streak that ends the turn does so at once. Other actions wait for the next call, which they can act on."""
     for match in _matches(scope, ("tool_failure_streak",), call.names, {"tool": call.name, "args": call.arguments}):
         if match.policy.action == "terminate":
-            raise scope.stop(effect_id, f"policy '{match.policy.name}'", match.reason, match.policy.hook)
+            raise _stop(scope, effect_id, match)
         if match.policy.action == "log":
             _record(scope, effect_id, match, {"tool": call.name})
 
@@ -83,7 +84,7 @@ async def check_thresholds(scope: Scope, effect_id: str) -> None:
             match.owner.settled.add(settles)
             _record(scope, effect_id, match, {}, settles=settles, settles_for=match.owner.path)
         elif match.policy.action != "hitl" or await _ask(scope, effect_id, match, {}, settles):
-            raise scope.stop(effect_id, f"policy '{match.policy.name}'", match.reason, match.policy.hook)
+            raise _stop(scope, effect_id, match)
 
 
 async def enforce(
@@ -94,7 +95,7 @@ async def enforce(
         if policy.action == "log" and policy.hook != "tool_failure_streak":
             _record(scope, effect_id, match, shown)
         if policy.action == "terminate":
-            raise scope.stop(effect_id, f"policy '{policy.name}'", match.reason, policy.hook)
+            raise _stop(scope, effect_id, match)
         if policy.action == "hitl" and (refused := await _ask(scope, effect_id, match, shown)):
             return refused
         if policy.action == "skip":
@@ -161,6 +162,11 @@ def _readings(text: str, condition: Condition) -> list[Any]:
     return [value if isinstance(value, dict) else text]
 
 
+def _stop(scope: Scope, effect_id: str, match: _Match) -> StoppedError:
+    policy = match.policy
+    return scope.stop(effect_id, policy.name, match.reason, policy.hook, called=f"policy '{policy.name}'")
+
+
 def _ruling(hook: str, rule: str, decision: str) -> Json:
     return {"hook": hook, "rule": rule, "decision": decision, "by": "rule"}
 
@@ -180,7 +186,7 @@ async def _ask(scope: Scope, effect_id: str, match: _Match, shown: Json, settles
     about, what = _ABOUT[match.policy.hook]
     question_id = _decision_id(effect_id, match.owner, match.policy.name)
     asked = question(scope, question_id, about, match.policy.name, match.reason, **shown)
-    answer = await approve(scope, asked, match.owner, settles)
+    answer = await approve(scope, asked, match.policy.hook, match.owner, settles)
     return Refusal(refusal(answer, what)) if answer["decision"] == "deny" else None
 
 
@@ -194,9 +200,10 @@ async def _approvals(scope: Scope, effect_id: str, setting: str, call: Call, sho
         reversed(owners),
         key=lambda each: (modes.index(each.agent.governance.hitl_mode), each.agent.governance.hitl_once_per_turn),
     )
-    about, what = _ABOUT["tool_input" if setting == "hitl_on_tool" else "tool_output"]
+    hook = "tool_input" if setting == "hitl_on_tool" else "tool_output"
+    about, what = _ABOUT[hook]
     asked = question(scope, _decision_id(effect_id, owner, setting), about, setting, "", **shown)
-    answer = await approve(scope, asked, owner, setting if owner.agent.governance.hitl_once_per_turn else "")
+    answer = await approve(scope, asked, hook, owner, setting if owner.agent.governance.hitl_once_per_turn else "")
     return Refusal(refusal(answer, what)) if answer["decision"] == "deny" else None
 
 
@@ -205,5 +212,6 @@ async def _repeat_of_timed_out_write(scope: Scope, effect_id: str, call: Call, s
     if not timed_out or call.digest not in timed_out:
         return None
     reason = "The same call timed out earlier, and may have taken effect."
-    answer = await approve(scope, question(scope, effect_id + "!again", "tool_call", "timeout", reason, **shown))
+    asked = question(scope, effect_id + "!again", "tool_call", "timeout", reason, **shown)
+    answer = await approve(scope, asked, "tool_input")
     return Refusal(refusal(answer, "Repeating this call")) if answer["decision"] == "deny" else None

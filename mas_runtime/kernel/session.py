@@ -58,7 +58,7 @@ def result_text(event: Event) -> str:
     return f"{event['result']}\n\nSources:{sources}" if sources else str(event["result"])
 
 
-def opening_message(start: Event) -> Message:
+def _opening_message(start: Event) -> Message:
     parts = start.get("attachments")
     return user([{"type": "text", "text": start["query"]}, *parts] if parts else start["query"])
 
@@ -96,7 +96,7 @@ class TurnLog:
 
     def messages(self) -> list[Message]:
         """The turn as later turns remember it. Every call has its result right behind it, whatever went wrong."""
-        messages = [opening_message(self.start)]
+        messages = [_opening_message(self.start)]
         open_calls: dict[str, int] = {}
         last_reply: Message | None = None
         for event in self._settled():
@@ -150,7 +150,7 @@ class SessionState:
             if self.latest:
                 self._close(self.latest)
             if "history" in event:
-                self.turns, self.summary, self.folded = split_turns(event["history"]), "", 0
+                self.turns, self.summary, self.folded = _split_turns(event["history"]), "", 0
             self.latest, self.turn_count = TurnLog(event), event["turn"]
         elif kind == "session_reset":
             self.turns, self.latest, self.summary, self.folded = [], None, "", 0
@@ -180,7 +180,7 @@ class SessionState:
                 self.summary, self.folded = event["text"], event["count"]
 
 
-def split_turns(messages: list[Message]) -> list[list[Message]]:
+def _split_turns(messages: list[Message]) -> list[list[Message]]:
     turns: list[list[Message]] = []
     for message in messages:
         if message["role"] == "user" or not turns:

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from mas_runtime.core.errors import SetupError
 from mas_runtime.core.messages import Json, Message, user
 from mas_runtime.core.tools import same_name
+from mas_runtime.spec.placeholders import fill_prompt
 from mas_runtime.spec.plan import AgentPlan
-
-_PLACEHOLDER = re.compile(r"\{(\w+)\}")
 
 
 @dataclass(slots=True)
@@ -51,9 +49,4 @@ def prompt_of(agent: AgentPlan, name: str, /, **values: object) -> str:
     template = agent.prompts.get(same_name(name))
     if template is None:
         raise SetupError(f"There is no prompt '{name}'. Write it in prompts/{name}.md beside the manifest.")
-    return fill(template, values)
-
-
-def fill(template: str, values: Mapping[str, object]) -> str:
-    """In one pass, so that braces in a value are never taken for names."""
-    return _PLACEHOLDER.sub(lambda found: str(values.get(found[1], found[0])), template)
+    return fill_prompt(template, values)

@@ -62,7 +62,7 @@ async def delegate(scope: Scope, effect_id: str, peer: Peer, task: Task, *, spea
     agents = [each.agent.name for each in reversed(scope.chain) if not each.agent.is_team]
     if len(agents) > MAX_DELEGATION_DEPTH:
         reason = f"delegation went past depth {MAX_DELEGATION_DEPTH}: {' -> '.join([*agents, peer.id])}."
-        raise scope.stop(effect_id, "the delegation limit", reason, "delegation")
+        raise scope.stop(effect_id, "delegation_depth", reason, called="the delegation limit")
     names = [peer.id, f"delegate_to_{peer.id}", *filter(None, [peer.tool])]
     scope.emit_once("delegation_start", effect_id, member=peer.id, task=task.text)
     inner = Scope(turn, peer.key, effect_id, scope)

@@ -137,10 +137,10 @@ class Scope:
     def milliseconds_since(self, start: float) -> int:
         return round((self.turn.executor.now() - start) * 1000)
 
-    def stop(self, effect_id: str, rule: str, reason: str, hook: str = "budget") -> StoppedError:
+    def stop(self, effect_id: str, rule: str, reason: str, hook: str = "budget", *, called: str = "") -> StoppedError:
         """Record the decision, and make branches that are under way stop at their next effect."""
         self.emit("governance_decision", effect_id + "!stop", hook=hook, rule=rule, decision="stop", by="rule")
-        self.turn.halt = self.turn.halt or StoppedError(f"{self.agent.name} was stopped by {rule}: {reason}")
+        self.turn.halt = self.turn.halt or StoppedError(f"{self.agent.name} was stopped by {called or rule}: {reason}")
         return self.turn.halt
 
 

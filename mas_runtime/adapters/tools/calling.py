@@ -56,5 +56,6 @@ def cut_again(text: str, max_words: int) -> str:
 
 def _timed_out(tool: Tool) -> ToolResult:
     doubt = " It may still take effect, so do not assume that it failed." if tool.spec["effect"] == "write" else ""
-    content = f"Error: {tool.spec['name']} timed out after {tool.spec['timeout']:g} seconds.{doubt}"
+    seconds = "1 second" if tool.spec["timeout"] == 1 else f"{tool.spec['timeout']:g} seconds"
+    content = f"Error: {tool.spec['name']} timed out after {seconds}.{doubt}"
     return {"status": "error", "content": content, "timed_out": True}

@@ -34,7 +34,7 @@ class FunctionTool:
         if inspect.isclass(target):
             with prints_to_stderr():
                 target, self._fixed = target(**declared.params), {}
-        if is_langchain_tool(target):
+        if _is_langchain_tool(target):
             self._function, description, signature = _from_langchain(target, self._fixed)
         else:
             self._function = getattr(target, "execute", target)
@@ -92,7 +92,7 @@ class FunctionTool:
         return read_signature(for_model, notes, takes_any=takes_any and not bundled)
 
 
-def is_langchain_tool(target: object) -> bool:
+def _is_langchain_tool(target: object) -> bool:
     return all(hasattr(target, name) for name in ("name", "ainvoke", "tool_call_schema"))
 
 
