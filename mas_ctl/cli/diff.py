@@ -5,6 +5,7 @@ import typer
 
 from mas_ctl.options import StackOptions
 from mas_ctl.terminal.output import err, harmless, out
+from mas_ctl.terminal.verdicts import as_lines
 from mas_runtime._facade.reviewing import as_json, as_markdown, as_text, diff_manifest, diff_stacks, widens
 
 
@@ -28,7 +29,7 @@ def command(
         raise typer.BadParameter("overlays and flags need a manifest to apply to.", param_hint="MANIFEST")
     differences = diff_stacks(base) if manifest is None else diff_manifest(request, base)
     for warning in dict.fromkeys(each for difference in differences for each in difference.warnings):
-        err(str(warning), style="warning")
+        err(as_lines(warning), style="warning")
     out(harmless({"text": as_text, "markdown": as_markdown, "json": as_json}[form](differences, base)))
     changed = any(difference.changes for difference in differences)
     if (fail_on == "change" and changed) or (fail_on == "widen" and widens(differences)):

@@ -9,7 +9,7 @@ import json
 from functools import cache
 from pathlib import Path
 
-from mas_ctl.plots.trace import Span, Trace, deepest_level, lane_name, walk
+from mas_ctl.plots.trace import LEGEND, Span, Trace, deepest_level, lane_name, walk
 from mas_ctl.plots.wording import duration, short, visible
 
 _LONGEST_TEXT = 20_000
@@ -27,7 +27,8 @@ _PAGE = """<!doctype html>
 <label><input id="trouble" type="checkbox"> Problems only</label>
 <select id="level" aria-label="Level"><option>Team<option>Agent<option>Step<option>Call</select>
 <button id="zoom">Zoom to selection</button><button id="whole">Zoom out</button><output id="count"></output>
-</nav></header><noscript>This page needs JavaScript. <code>--format svg</code> does not.</noscript>
+</nav><p id="legend">{legend}</p></header>
+<noscript>This page needs JavaScript. <code>--format svg</code> does not.</noscript>
 <main><section id="view" tabindex="0" aria-label="Rows; the arrow keys select"><div id="head"></div><div id="rows">
 </div></section><aside id="details" aria-live="polite" hidden></aside></main>
 <script id="data" type="application/json">{data}</script><script>{js}</script></html>
@@ -53,6 +54,7 @@ def page(trace: Trace, view: str, level: int | None = None) -> str:
     return _PAGE.format(
         heading=html.escape(trace.heading),
         summary=html.escape(trace.summary),
+        legend="".join(f'<span class="{kind}">{name}</span>' for kind, name in LEGEND.items()),
         data=text.replace("<", "\\u003c").replace(">", "\\u003e"),
         **_asset("css"),
         **_asset("js"),

@@ -20,6 +20,7 @@ Record = tuple[int, Any]
 """A line's number, and a value that starts on it."""
 TORN = object()
 """In place of a value that is not whole."""
+_LONGEST_LINE = 100_000_000
 _BY_MARK = (
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),
@@ -61,11 +62,17 @@ class Records:
         self.not_utf8 = []
         if self._is_document:
             # An array, or events spread over lines, as jq and editors write them.
-            whole = _values("".join(self._mended(*each) for each in enumerate(self._file, 1)), 1)
+            whole = _values("".join(self._mended(*each) for each in enumerate(self._lines(), 1)), 1)
             yield from (record for record in whole if first <= record[0] <= (last or record[0]))
             return
-        for number, line in enumerate(islice(self._file, first - 1, last), first):
+        for number, line in enumerate(islice(self._lines(), first - 1, last), first):
             yield from _values(line if line.isascii() else self._mended(number, line), number)
+
+    def _lines(self) -> Iterator[str]:
+        while line := self._file.readline(_LONGEST_LINE + 1):
+            if len(line) > _LONGEST_LINE:
+                raise OSError(f"a line is over the limit of {_LONGEST_LINE:,} characters")
+            yield line
 
     def _mended(self, number: int, line: str) -> str:
         if not _UNDECODED.search(line):

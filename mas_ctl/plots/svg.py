@@ -8,7 +8,7 @@ from html import escape
 
 from rich.cells import cell_len
 
-from mas_ctl.plots.trace import LEVELS, Move, Span, Trace, deepest_level, lane_name, walk
+from mas_ctl.plots.trace import LEGEND, LEVELS, Move, Span, Trace, deepest_level, lane_name, walk
 from mas_ctl.plots.wording import duration, isolated, joined, short, wrapped
 
 _CELL, _LINE, _MARGIN, _TOP = 7.25, 16, 16, 60
@@ -17,7 +17,6 @@ _NAMES_AGAIN_AFTER = 800
 _TIMELINE_ROWS, _ROW, _TITLE_CELLS = 400, 20, 58
 _COLUMNS = {"Time": 530, "Tokens in → out": 700, "Cost": 796}
 _TRACK_LEFT, _TRACK_WIDTH = 812, 560
-_KINDS = ("turn", "agent", "step", "model", "tool", "approval", "note")
 _STYLE = """
 text{font:12px "DejaVu Sans Mono",Menlo,Consolas,monospace;fill:#1c2430}
 .title{font-size:14px}.title,.strong{font-weight:bold}.dim{fill:#5d6877}
@@ -149,8 +148,7 @@ def _ticks(length: float) -> Iterator[tuple[float, str]]:
 
 def _legend() -> Iterator[str]:
     x: float = _MARGIN
-    for kind in (*_KINDS, "bad"):
-        name = "problem" if kind == "bad" else kind
+    for kind, name in LEGEND.items():
         yield _rect(x, _TOP - 2, 10, 10, kind) + _text(x + 14, _TOP + 7, name, "dim")
         x += len(name) * _CELL + 30
 

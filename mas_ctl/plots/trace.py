@@ -5,13 +5,15 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, get_args
 
 from mas_ctl.plots.wording import amount, counted, duration, isolated, joined, money, short
 
 Kind = Literal["turn", "agent", "step", "model", "tool", "approval", "note"]
 Gesture = Literal["divider", "ask", "reply", "own"]
 LEVELS = ("team", "agent", "step", "call")
+LEGEND = {kind: kind for kind in get_args(Kind)} | {"bad": "problem"}
+"""What each style's colour stands for."""
 USER = ""
 """The user's lane. No agent has this name."""
 UNFINISHED = "unfinished"

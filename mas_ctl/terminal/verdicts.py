@@ -1,5 +1,6 @@
 """Prints what `validate` and `check` found, and ends with their exit code."""
 
+import re
 from collections.abc import Sequence
 
 import typer
@@ -27,6 +28,11 @@ def finish(verdicts: Sequence[Verdict], form: str, noun: str) -> None:
         raise typer.Exit(1)
 
 
+def as_lines(problem: Problem) -> str:
+    """Only indented lines go on with a message: any other could pass for a verdict, or for a command to a CI runner."""
+    return re.sub(r"\n(?! +[^\s:])", r"\\n", harmless(str(problem)))
+
+
 def _print_text(verdicts: Sequence[Verdict]) -> None:
     shown: set[Problem] = set()
     for verdict in verdicts:
@@ -37,7 +43,7 @@ def _print_text(verdicts: Sequence[Verdict]) -> None:
         line = f"{'OK  ' if verdict.ok else 'FAIL'}  {one_line(verdict.name)}" + f"  ({one_line(notes)})" * bool(notes)
         out(line, style="good" if verdict.ok else "error")
         for problem in new:
-            out(harmless(str(problem)), style=problem.severity)
+            out(as_lines(problem), style=problem.severity)
 
 
 def _summary(verdicts: Sequence[Verdict], noun: str) -> str:
@@ -46,4 +52,5 @@ def _summary(verdicts: Sequence[Verdict], noun: str) -> str:
 
     severities = [problem.severity for problem in {each for verdict in verdicts for each in verdict.problems}]
     errors, warnings = (count(severities.count(each), each) for each in ("error", "warning"))
-    return f"{count(len(verdicts), noun)}: {errors}, {warnings}."
+    counted = [each for each in verdicts if noun != reports.STACK or each.kind == noun]
+    return f"{count(len(counted), noun)}: {errors}, {warnings}."

@@ -56,14 +56,9 @@ def needs_a_person(governance: Governance, names: tuple[str, ...]) -> bool:
     automatic = governance.hitl_mode == "auto-approve"
     if not automatic and not governance.hitl_once_per_turn and any_name_matches(names, governance.hitl_on_tool):
         return True
-    for policy in governance.policies:
-        if policy.hook == "tool_input" and policy.action != "log" and any_name_matches(names, policy.tools):
-            # The first match wins, so a question that answers itself also hides the refusals behind it.
-            if policy.action == "hitl" and automatic:
-                return False
-            if not policy.condition:
-                return True
-    return False
+    let_through = ("log", "hitl") if automatic else ("log",)
+    always = (each for each in governance.policies if each.hook == "tool_input" and not each.condition)
+    return any(policy.action not in let_through and any_name_matches(names, policy.tools) for policy in always)
 
 
 def _served(entry: ServerTools, origin: str) -> list[Reach]:

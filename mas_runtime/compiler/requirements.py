@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import os
 import re
 from collections.abc import Callable, Sequence
@@ -89,7 +90,21 @@ def enforce(compilation: Compilation, chain: list[Planned], rules: list[Node]) -
         names = reach.names
         if isinstance(reach.tool, PythonTool):
             names += other_names(reach.tool, named)
+        elif not reach.unlisted:
+            names += (re.sub(r"[^A-Za-z0-9_-]+", "_", reach.name),)  # As the model knows a server's tool.
         _enforce_on_tool(site, chain, _Subject(reach, names, place), forbidden, approved)
+    for rule, globs in (("forbid_tools", forbidden), ("approval_for", approved)):
+        _enforce_on_providers(site, agent, named, rule, globs)
+
+
+def _enforce_on_providers(site: Site, agent: AgentPlan, named: list[PythonTool], rule: str, globs: list[Node]) -> None:
+    """A context provider is called with the user's words, and nobody is asked."""
+    for provider, tool, glob in itertools.product(agent.context_providers, named, globs):
+        is_the_tool = (provider.code.sha256, provider.code.attribute) == (tool.code.sha256, tool.code.attribute)
+        if is_the_tool and any_name_matches([tool.name], [glob.text]):
+            cause = f"require.{rule}: {agent.name} would run the tool '{tool.name}' as a context provider"
+            remedy = f"Remove it: nobody approves a provider's calls. The rule is at {glob.place.short}."
+            site.findings.error(site.compilation.origins[f"{site.key}/provider/{provider.name}"], cause, remedy)
 
 
 def cost_limit(rules: list[Node]) -> Node | None:

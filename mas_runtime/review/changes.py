@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import difflib
+import itertools
 import json
-from collections.abc import Iterator, Mapping
+import operator
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, TypeVar
 
-from mas_runtime.review.side import Side, Sources
+from mas_runtime.review.side import Side
+from mas_runtime.review.sources import Sources
 
 _T = TypeVar("_T")
+_MOST_COMPARISONS = 1_000_000
 
 
 class Change(NamedTuple):
@@ -45,10 +49,15 @@ class Notes:
         if self.base.shown(old) == self.head.shown(new) and self.base.meant(old) != self.head.meant(new):
             self._add(subject, old, new, origin, widens, ["  a credential in it, or a variable in .env"], source)
 
+    def withheld(self, subject: str, old: object, new: object, widens: str, source: str) -> None:
+        """For values that may be secrets under any name."""
+        if old != new:
+            self._add(subject, old, new, "", widens, [], source)
+
     def files(self, subject: str, old: Sources, new: Sources, widens: str = "") -> None:
         for path, before, after in paired(old, new):
             if before != after:
-                lines = _lines(before, after) or ["  an empty file"]
+                lines = _lines(before, after) or ["  only its line ends" if before and after else "  an empty file"]
                 self._add(f"{subject} in {path}", before, after, "", widens, lines, path)
 
     def _add(self, subject: str, old: object, new: object, origin: str, widens: str, lines: list[str], at: str) -> None:
@@ -77,8 +86,24 @@ def _lines(old: Any, new: Any) -> list[str]:
     before, after = (
         each.splitlines() if isinstance(each, str) else [_json(each)] * (each is not None) for each in (old, new)
     )
+    before, after = _without_common_ends(before, after)
+    if len(before) * len(after) > _MOST_COMPARISONS:  # difflib would take minutes.
+        return [*(f"- {line}" for line in before), *(f"+ {line}" for line in after)]
     lines = list(difflib.unified_diff(before, after, lineterm="", n=1))[3:]
     return ["  ..." if line.startswith("@@") else f"{line[0]} {line[1:]}" for line in lines]
+
+
+def same_start(one: Sequence[str], other: Sequence[str]) -> int:
+    """For how many lines, or characters, the two agree."""
+    return sum(itertools.takewhile(bool, map(operator.eq, one, other)))
+
+
+def _without_common_ends(before: list[str], after: list[str]) -> tuple[list[str], list[str]]:
+    """One line of each end stays, as context."""
+    for _ in ("start", "end"):
+        same = same_start(before, after)
+        before, after = before[max(same - 1, 0) :][::-1], after[max(same - 1, 0) :][::-1]
+    return before, after
 
 
 def _json(value: object) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import json
 import os
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -16,14 +17,13 @@ from mas_runtime.compiler.nodes import Node
 from mas_runtime.compiler.planning import Compiled, compile_as_far_as_possible, manifest_in
 from mas_runtime.compiler.request import Reference, Request
 from mas_runtime.compiler.requirements import is_about_a_rule
-from mas_runtime.core.environment import env_files
 from mas_runtime.core.errors import ManifestError
 from mas_runtime.core.problems import Problem, shown_path
 from mas_runtime.review.changes import Change
 from mas_runtime.review.comparison import compare
-from mas_runtime.review.revision import export, repository_of, tracked
-from mas_runtime.review.side import Side
-from mas_runtime.review.stacks import find_config, read_stacks
+from mas_runtime.review.revision import Tree, export, repository_of, tracked
+from mas_runtime.review.side import Side, env_files_of
+from mas_runtime.review.stacks import Stack, find_config, read_stacks
 
 
 class Difference(NamedTuple):
@@ -51,12 +51,27 @@ def diff_stacks(revision: str) -> list[Difference]:
         raise ManifestError(findings.problems)
     with _Base.of(config, revision) as base:
         earlier = read_stacks(base.path(config), base.files, Findings())
-        differences = [
-            base.compare(name, earlier[name].request if name in earlier else None, _compile_head(stack.request, files))
-            for name, stack in stacks.items()
-        ]
-    gone = Change("", "the stack", "removed", "check no longer covers it", shown_path(config), [])
-    return differences + [Difference(name, [gone], []) for name in earlier if name not in stacks]
+        gone, differences = [name for name in earlier if name not in stacks], []
+        for name, stack in stacks.items():
+            manifest = base.path(Path(stack.request.manifest))
+            twins = (each for each in gone if earlier[each].request.manifest == manifest)
+            known_as = name if name in earlier else next(twins, name)
+            gone, was = [each for each in gone if each != known_as], earlier.get(known_as)
+            difference = base.compare(name, was.request if was else None, _compile_head(stack.request, files))
+            if was:
+                difference.changes.extend(_listing_changes((known_as, was), (name, stack), base.label(config)))
+            differences.append(difference)
+        removal = Change("", "the stack", "removed", "check no longer covers it", base.label(config), [])
+    return differences + [Difference(name, [removal], []) for name in gone]
+
+
+def _listing_changes(old: tuple[str, Stack], new: tuple[str, Stack], config: str) -> Iterator[Change]:
+    recordings = (json.dumps([each.text for each in stack.entry["recordings"]]) for _, stack in (old, new))
+    for subject, before, after in (("the stack's name", old[0], new[0]), ("recordings", *recordings)):
+        if before != after:
+            yield Change(
+                "", subject, "changed", "", f"{config}:{new[1].entry.place.line}", [f"- {before}", f"+ {after}"]
+            )
 
 
 def _compile_head(request: Request, files: Files) -> Compiled:
@@ -71,9 +86,28 @@ def _errors(problems: Sequence[Problem]) -> list[Problem]:
     return [each for each in problems if each.severity == "error" and not is_about_a_rule(each)]
 
 
+class _FilesAtBase(Files):
+    """An absolute path, or a package installed from the checkout, would lead to today's file."""
+
+    def __init__(self, tree: Tree) -> None:
+        super().__init__()
+        self._tree = tree
+
+    def text(self, path: Path, findings: Findings) -> str | None:
+        return super().text(self._at_base(path), findings)
+
+    def yaml(self, path: Path, findings: Findings) -> Node | None:
+        return super().yaml(self._at_base(path), findings)
+
+    def _at_base(self, path: Path) -> Path:
+        """What git does not have, such as a virtual environment, is the same for both."""
+        return twin if is_file(twin := self._tree.here(path)) else path
+
+
 class _Base:
     def __init__(self, checkout: Path, top: Path, revision: str) -> None:
-        self._checkout, self._top, self._revision, self.files = checkout, top, revision, Files()
+        self._checkout, self._top, self._revision, self._tree = checkout, top, revision, Tree(top, checkout)
+        self.files, self.path, self.label = _FilesAtBase(self._tree), self._tree.here, self._tree.label
 
     @classmethod
     @contextlib.contextmanager
@@ -88,9 +122,6 @@ class _Base:
                     for name in set(os.listdir(inner.parent)) - {inner.name}:
                         (mirror / name).symlink_to(inner.parent / name)
             yield cls(checkout, top, revision)
-
-    def path(self, path: Path) -> Path:
-        return self._top / path.relative_to(self._checkout) if path.is_relative_to(self._checkout) else path
 
     def moved(self, request: Request) -> Request:
         def move(reference: Reference) -> Reference:
@@ -107,7 +138,7 @@ class _Base:
         )
 
     def compare(self, name: str, request: Request | None, compiled: Compiled) -> Difference:
-        head = Side(compiled, self._checkout, self._checkout)
+        head = Side(compiled, Tree(self._checkout, self._checkout))
         warnings = [each._replace(severity="warning") for each in compiled.warnings]
         base, problems = None, list[Problem]()
         if request and is_file(Path(request.manifest)):
@@ -132,13 +163,11 @@ class _Base:
                 compiled = compile_as_far_as_possible(request, self.files)
             except ManifestError as error:
                 return None, list(error.problems)
-            return Side(compiled, self._top, self._checkout), compiled.warnings
+            return Side(compiled, self._tree), compiled.warnings
 
     def _share_local_variables(self, head: Compiled) -> None:
         """A `.env` that is not in git belongs to this machine, and so to both revisions."""
-        folders = [Path.cwd(), *head.workspace.folders_from(head.compilation.manifest.parent)]
-        found = env_files(folders, head.compilation.named_env_files)
-        local = [path for path in found if path.is_relative_to(self._checkout)]
+        local = [path for path in env_files_of(head) if path.is_relative_to(self._checkout)]
         for path in set(local) - tracked(self._checkout, local):
             twin = self.path(path)
             if not os.path.lexists(twin) and os.path.realpath(twin.parent) == str(twin.parent):

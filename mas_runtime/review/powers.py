@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 import dataclasses
+import operator
 import re
 from typing import Any, NamedTuple
 
+from mas_runtime.adapters.llm.providers import provider_of
 from mas_runtime.compiler.reach import Reach, tools_of
 from mas_runtime.core.messages import Json
-from mas_runtime.core.tools import any_name_matches, same_name
+from mas_runtime.core.tools import same_name
 from mas_runtime.review.changes import Notes, paired
+from mas_runtime.review.covering import covers
 from mas_runtime.review.side import Side
+from mas_runtime.spec.endpoint import Price
 from mas_runtime.spec.plan import AgentPlan, ModelChoice
 from mas_runtime.spec.resources import Code, PythonTool, ServerTools, ToolServer
 
 ENDPOINT = "another endpoint or key variable"
-_NAMES_A_PLACE = re.compile(r"url|endpoint|backend|provider$|proxy|_env$|headers|web_search")
+_NAMES_A_PLACE = re.compile(r"url|endpoint|backend|provider$|proxy|_env$|headers|web_search|server|fallback|_base$")
 
 
 class Program(NamedTuple):
@@ -37,7 +41,8 @@ def compare_programs(notes: Notes, kind: str, old: dict[str, Program], new: dict
 
 def _compare_code(notes: Notes, kind: str, subject: str, old: Program, new: Program, origin: str) -> None:
     before, after = notes.base.code(old.code), notes.head.code(new.code)
-    moved = before and sorted(before.values()) == sorted(after.values()) and old.code.attribute == new.code.attribute
+    same_texts = sorted(before.values()) == sorted(after.values()) and before.items() <= (before | after).items()
+    moved = before and same_texts and old.code.attribute == new.code.attribute
     widens = "" if moved else f"changed {kind} code"
     notes.value(subject, notes.base.name_of(old.code), notes.head.name_of(new.code), origin, widens)
     if not moved:
@@ -84,7 +89,7 @@ def _server_of(reach: Reach) -> str | None:
 
 
 def _covers(old: Reach, new: Reach) -> bool:
-    return old.unlisted and any_name_matches([new.names[-1]], [old.names[-1]])
+    return old.unlisted and covers(old.names[-1], new.names[-1])
 
 
 def _target(side: Side, reach: Reach) -> str:
@@ -96,10 +101,14 @@ def _target(side: Side, reach: Reach) -> str:
 def _compare_tool(notes: Notes, old: Reach, new: Reach) -> None:
     subject, origin, before, after = f"tool {new.name}", new.origin.removeprefix("/"), old.tool, new.tool
     if before and after:
-        elsewhere = after.options.cache_url and notes.base.meant(before.options.cache_url) != notes.head.meant(
-            after.options.cache_url
+        was, now = before.options, after.options
+        widens = (
+            ENDPOINT if now.cache_url and notes.base.meant(was.cache_url) != notes.head.meant(now.cache_url) else ""
         )
-        notes.address(f"options of {subject}", before.options, after.options, origin, ENDPOINT if elsewhere else "")
+        is_bundled = isinstance(after, PythonTool) and after.code.file.startswith("@")
+        if was.effect != now.effect != "write" and was.effect in (None, "write") and not is_bundled:
+            widens = "after a crash it may run again with nobody asked"
+        notes.address(f"options of {subject}", was, now, origin, widens)
     if isinstance(before, PythonTool) and isinstance(after, PythonTool):
         _compare_code(
             notes, "tool", subject, Program(before.code, before.params), Program(after.code, after.params), origin
@@ -156,15 +165,16 @@ def _moved(notes: Notes, old: AgentPlan, new: AgentPlan) -> bool:
     )
 
 
-def compare_models(notes: Notes, old: AgentPlan, new: AgentPlan) -> None:
-    keys = ("client", "api_base", "api_key_env", "headers", "embedded")
-    before, after = ({key: getattr(agent.endpoint, key) for key in keys} for agent in (old, new))
+def compare_models(notes: Notes, key: str, old: AgentPlan, new: AgentPlan) -> None:
+    fields = ("client", "api_base", "api_key_env", "headers", "embedded")
+    before, after = ({field: getattr(agent.endpoint, field) for field in fields} for agent in (old, new))
     notes.address("model endpoint", before, after, "endpoint", "" if new.endpoint.client == "mock" else ENDPOINT)
-    for key in ("timeout_s", "max_retries", "default_embedder"):
-        notes.value(f"{key} of the endpoint", getattr(old.endpoint, key), getattr(new.endpoint, key), "endpoint")
+    for field in ("timeout_s", "max_retries"):
+        notes.value(f"{field} of the endpoint", getattr(old.endpoint, field), getattr(new.endpoint, field), "endpoint")
+    budgeted = any(notes.head.agents[each].budget.max_cost_usd is not None for each in notes.head.callers_of(key))
     for name, was, now in paired(old.endpoint.prices, new.endpoint.prices):
-        dearer = was and now and now.input >= was.input and now.output >= was.output
-        widens = "another price under a cost budget" if new.budget.max_cost_usd is not None and not dearer else ""
+        dearer = was and now and all(map(operator.ge, _rates(now), _rates(was)))
+        widens = "another price under a cost budget" if budgeted and not dearer else ""
         notes.value(f"price of {name}", was, now, "endpoint", widens)
     for phase, choice, now_choice in paired(old.models, new.models):
         shown = [each and _model(agent, each) for agent, each in ((old, choice), (new, now_choice))]
@@ -178,13 +188,27 @@ def _model(agent: AgentPlan, choice: ModelChoice) -> Json:
     return {"model": agent.endpoint.wire_name(choice.name), **choice.params, **settings}
 
 
+def _rates(price: Price) -> tuple[float, ...]:
+    return price.input, price.output, price.input if price.cached_input is None else price.cached_input
+
+
 def _served_by(agent: AgentPlan, choice: ModelChoice) -> tuple[str, Json]:
+    return _provider(agent, agent.endpoint.wire_name(choice.name)), _places_in(choice.params)
+
+
+def _provider(agent: AgentPlan, model: str) -> str:
     """Through litellm, the `provider/` in a name chooses the endpoint and the key."""
-    provider, slash, _ = agent.endpoint.wire_name(choice.name).partition("/")
-    routed = slash and agent.endpoint.client in ("auto", "litellm")
-    return provider if routed else "", {
-        key: value for key, value in choice.params.items() if _NAMES_A_PLACE.search(key)
-    }
+    return (agent.endpoint.client in ("auto", "litellm") and provider_of(model)) or "openai"
+
+
+def _places_in(params: Json) -> Json:
+    body = params.get("extra_body")
+    every = params | (body if isinstance(body, dict) else {})
+    return {key: value for key, value in every.items() if _NAMES_A_PLACE.search(key)}
+
+
+def _hosted_embedder(agent: AgentPlan) -> str:
+    return agent.embedder.model or agent.endpoint.default_embedder or "" if agent.embedder.type == "provider" else ""
 
 
 def compare_memory(notes: Notes, old: AgentPlan, new: AgentPlan) -> None:
@@ -207,7 +231,12 @@ def compare_memory(notes: Notes, old: AgentPlan, new: AgentPlan) -> None:
     if seeds(old) == seeds(new) and old.memory and new.memory:
         notes.value("memory seeds", old.memory.seeds, new.memory.seeds, "memory")
     notes.value("memory seeds", seeds(old), seeds(new), "memory")
-    embedders = [{"type": agent.embedder.type, "model": agent.embedder.model} for agent in (old, new)]
-    notes.value("embedder", embedders[0], embedders[1], "memory")
+    hosted = [_hosted_embedder(agent) for agent in (old, new)]
+    shown = [
+        {"type": a.embedder.type, "model": a.embedder.model or name} for a, name in zip((old, new), hosted, strict=True)
+    ]
+    known = {_provider(old, name) for name in (hosted[0], old.endpoint.wire_name(old.models["main"].name)) if name}
+    widens = ENDPOINT if hosted[1] and _provider(new, hosted[1]) not in known else ""
+    notes.value("embedder", shown[0], shown[1], "memory", widens)
     code = [{"code": Program(agent.embedder.code, {})} if agent.embedder.code else {} for agent in (old, new)]
     compare_programs(notes, "embedder", code[0], code[1], "memory")

@@ -59,8 +59,7 @@ def as_sarif(verdicts: Sequence[Verdict]) -> str:
             {
                 "ruleId": _rule(problem),
                 "level": problem.severity,
-                # In SARIF, `[text](target)` is a link.
-                "message": {"text": re.sub(r"\[([^\[\]]*)\](?=\()", r"\\[\1\\]", message)},
+                "message": {"text": _sarif_text(message)},
                 "locations": [{"physicalLocation": {"artifactLocation": {"uri": uri}, **region}}],
             }
         )
@@ -131,6 +130,12 @@ def _checkout() -> Path:
 def _from(top: Path, file: str) -> str:
     path = Path(os.path.abspath(file))
     return (path.relative_to(top) if path.is_relative_to(top) else path).as_posix()
+
+
+def _sarif_text(message: str) -> str:
+    """In SARIF, `{0}` is a placeholder and `[text](target)` a link."""
+    text = re.sub(r"[{}]", r"\g<0>\g<0>", message)
+    return re.sub(r"[\[\]\\]", r"\\\g<0>", text) if "](" in text else text
 
 
 def _escaped(text: str) -> str:

@@ -3,120 +3,154 @@
 from __future__ import annotations
 
 import dataclasses
-from typing import get_args
+from collections.abc import Iterator
 
-from mas_runtime.compiler.reach import is_glob, needs_a_person, tools_of
+from mas_runtime.compiler.nodes import Node
+from mas_runtime.compiler.reach import Reach, is_glob, tools_of
 from mas_runtime.compiler.requirements import cost_limit
-from mas_runtime.core.tools import any_name_matches
+from mas_runtime.core.tools import any_name_matches, same_name
 from mas_runtime.review.changes import Notes, paired
+from mas_runtime.review.covering import catches_as_much, covers
 from mas_runtime.review.side import Side
 from mas_runtime.spec.plan import AgentPlan
-from mas_runtime.spec.rules import Action, Policy
+from mas_runtime.spec.rules import Budget, Governance, Hook, Policy
 
-_LOST_APPROVAL = "a lost approval"
+_LOST_APPROVAL, _LOST_POLICY = "a lost approval", "a lost policy"
 _MODES = ("auto-deny", "interactive", "auto-approve")
-_STRICTNESS = get_args(Action)
+_APPROVALS: dict[str, Hook] = {"hitl_on_tool": "tool_input", "hitl_on_tool_result": "tool_output"}
 
 
 def compare_governance(notes: Notes, key: str, old: AgentPlan, new: AgentPlan) -> None:
-    before, after, head = old.governance, new.governance, notes.head
-    within = [agent for each, agent in head.agents.items() if each == key or each.startswith(f"{key}/")]
-    tools = [reach for agent in within for reach in tools_of("", agent)]
-    for setting in ("hitl_on_tool", "hitl_on_tool_result"):
-        askers = [agent.governance for agent in head.chain(key)]
-        kept = [
-            glob
-            for each in askers
-            if each is after or each.hitl_mode != "auto-approve"
-            for glob in getattr(each, setting)
-        ]
-        lost = [
-            glob
-            for glob in getattr(before, setting)
-            if not any_name_matches([glob], kept)
-            # An approval that goes together with its tool is no loss.
-            and (is_glob(glob) or any(reach.unlisted or any_name_matches(reach.names, [glob]) for reach in tools))
-        ]
+    before, after = old.governance, new.governance
+    for setting in _APPROVALS:
         shown = [sorted(getattr(each, setting)) or None for each in (before, after)]
-        notes.value(
-            setting,
-            shown[0],
-            shown[1],
-            "",
-            _LOST_APPROVAL if lost else "",
-            head.where(notes.key, "governance", setting),
-        )
+        widens = "" if _still_holds(notes, key, _approval(before, setting)) else _LOST_APPROVAL
+        notes.value(setting, shown[0], shown[1], "", widens, notes.head.where(notes.key, "governance", setting))
     looser = _MODES.index(after.hitl_mode) > _MODES.index(before.hitl_mode)
     widens = "automatic approval" if after.hitl_mode == "auto-approve" else "calls that were refused can be approved"
     notes.value("hitl_mode", before.hitl_mode, after.hitl_mode, "governance/hitl_mode", widens if looser else "")
-    widens = "one approval stands for many calls" if after.hitl_once_per_turn else ""
-    notes.value(
-        "hitl_once_per_turn",
-        before.hitl_once_per_turn,
-        after.hitl_once_per_turn,
-        "governance/hitl_once_per_turn",
-        widens,
-    )
-    _compare_policies(notes, before.policies, after.policies)
-    if before == after:
-        _note_tools_that_slipped_out(notes, key, old, new)
+    once = [each.hitl_once_per_turn for each in (before, after)]
+    widens = "one approval stands for many calls" if once[1] else ""
+    notes.value("hitl_once_per_turn", once[0], once[1], "governance/hitl_once_per_turn", widens)
+    for name, was, now in paired(*({policy.name: policy for policy in each.policies} for each in (before, after))):
+        lost = was and was != now and not _still_holds(notes, key, was)
+        widens = "" if not lost else "a policy that may catch less" if now else _LOST_POLICY
+        notes.value(f"policy {name}", was, now, f"policy/{name}", widens)
+    _note_tools_that_slipped_out(notes, key, old, new)
+    _note_members_set_free(notes, key, old, new)
+
+
+def _approval(governance: Governance, setting: str) -> Policy:
+    """The policy that the setting amounts to. Having no name tells it from a real one."""
+    return Policy("", _APPROVALS[setting], "hitl", getattr(governance, setting))
+
+
+def _rules(governance: Governance) -> list[Policy]:
+    return [*(_approval(governance, setting) for setting in _APPROVALS), *governance.policies]
+
+
+def _still_holds(notes: Notes, key: str, rule: Policy) -> bool:
+    """It may have been renamed, have moved to a team or to the members, or have gone together with its tool."""
+
+    def holds_for(glob: str) -> bool:
+        if any(covers(each, glob) for each in _guarded_names(notes, key, rule, key)):
+            return True
+        had, has = (
+            [
+                (at, tool)
+                for at, tool in _tools_under(side, key)
+                if tool.unlisted or any_name_matches(tool.names, [glob])
+            ]
+            for side in (notes.base, notes.head)
+        )
+        guarded = (any_name_matches(tool.names, _guarded_names(notes, key, rule, at)) for at, tool in has)
+        return rule.hook.startswith("tool") and not is_glob(glob) and bool(had) and all(guarded)
+
+    return all(map(holds_for, rule.tools))
+
+
+def _guarded_names(notes: Notes, owner: str, rule: Policy, key: str) -> list[str]:
+    """The tools on which, for the agent at `key`, something now does what `owner`'s rule did."""
+    was, names = notes.base.agents[owner].governance, list[str]()
+    for at, agent in notes.head.chain(key).items():
+        now, earlier = agent.governance, notes.base.agents.get(at)
+        for other in _rules(now):
+            # A policy that was there all along had a job of its own.
+            has_another_job = other.name and other != rule and earlier and other in earlier.governance.policies
+            once = now.hitl_once_per_turn and not other.name and not was.hitl_once_per_turn
+            asks_less = other.action == "hitl" and (once or _MODES.index(now.hitl_mode) > _MODES.index(was.hitl_mode))
+            # The owner's own mode is reported by itself.
+            if catches_as_much(other, rule) and not has_another_job and not (asks_less and at != owner):
+                names += other.tools if other.name or not rule.name else ()
+    return names
+
+
+def _tools_under(side: Side, key: str) -> Iterator[tuple[str, Reach]]:
+    return ((at, tool) for at in side.reached_from(key) for tool in tools_of("", side.agents[at]))
+
+
+def _rules_over(side: Side, key: str) -> Iterator[tuple[str, Policy]]:
+    """An agent's own, and those of whoever may pass work on to it."""
+    return ((at, rule) for at in side.callers_of(key) for rule in _rules(side.agents[at].governance))
 
 
 def _note_tools_that_slipped_out(notes: Notes, key: str, old: AgentPlan, new: AgentPlan) -> None:
-    """The rules are as they were, but a tool no longer answers to the name in them, or its team no longer asks."""
+    """The rule may be as it was, but the tool no longer answers to the name in it."""
 
-    def guarded(side: Side, names: tuple[str, ...]) -> bool:
-        return any(needs_a_person(agent.governance, names) for agent in side.chain(key))
+    def by_identity(agent: AgentPlan) -> dict[str, Reach]:
+        delegates = {peer.tool: f"to {peer.id}" for peer in agent.peers}
+        return {delegates.get(tool.name) or same_name(tool.name): tool for tool in tools_of("", agent)}
 
-    was_guarded = {reach.name for reach in tools_of("", old) if guarded(notes.base, reach.names)}
-    for reach in tools_of("", new):
-        if reach.name in was_guarded and not guarded(notes.head, reach.names):
-            origin = reach.origin.removeprefix("/")
-            notes.value(f"approval of {reach.name}", "a person is asked", "nobody is asked", origin, _LOST_APPROVAL)
-
-
-def _compare_policies(notes: Notes, old: tuple[Policy, ...], new: tuple[Policy, ...]) -> None:
-    before, after = ({policy.name: policy for policy in policies} for policies in (old, new))
-    for name, was, now in paired(before, after):
-        widens = ""
-        if was and not now:
-            widens = "a lost policy"
-        elif was and now and not _at_least_as_strict(was, now):
-            widens = "a policy that may catch less"
-        elif now and (hidden := _newly_hidden_by(now, old, new)):
-            widens = f"it comes ahead of the stricter policy {hidden}"
-            if was == now:
-                notes.value(
-                    f"place of policy {name}", old.index(now) + 1, f"now {new.index(now) + 1}", f"policy/{name}", widens
-                )
-        notes.value(f"policy {name}", was, now, f"policy/{name}", widens)
+    for _, was, now in paired(by_identity(old), by_identity(new)):
+        if not was or not now or was.names == now.names:
+            continue
+        for owner, rule in _rules_over(notes.base, key):
+            slipped = any_name_matches(was.names, rule.tools) and not any_name_matches(now.names, rule.tools)
+            if slipped and not any_name_matches(now.names, _guarded_names(notes, owner, rule, key)):
+                subject = f"policy {rule.name} on {now.name}" if rule.name else f"approval of {now.name}"
+                widens = _LOST_POLICY if rule.name else _LOST_APPROVAL
+                names = [f"known as {', '.join(tool.names)}" for tool in (was, now)]
+                notes.value(subject, names[0], names[1], now.origin.removeprefix("/"), widens)
 
 
-def _at_least_as_strict(old: Policy, new: Policy) -> bool:
-    return (
-        new.hook == old.hook
-        and new.condition in (old.condition, "")
-        and new.threshold <= old.threshold
-        and all(any_name_matches([glob], new.tools) for glob in old.tools)
-        and _STRICTNESS.index(new.action) >= _STRICTNESS.index(old.action)
-    )
+def _note_members_set_free(notes: Notes, key: str, old: AgentPlan, new: AgentPlan) -> None:
+    """A member that the workflow starts itself is bound by nobody who used to delegate to it."""
+    base = notes.base
+    at_work = {each for member in _started(old) for each in base.reached_from(f"{key}/{member}")}
+    for member in (each for each in _started(new) if each not in _started(old) and f"{key}/{each}" in base.agents):
+        at = f"{key}/{member}"
+        callers = [base.agents[each] for each in base.callers_of(at) if each in at_work and each != at]
+        binding = [agent.name for agent in callers if agent.governance != Governance() or agent.budget != Budget()]
+        tools = [peer.tool for agent in callers for peer in agent.peers if peer.id == member]
+        guards = [rule for _, rule in _rules_over(base, key) if rule.hook.startswith("tool")]
+        guard = next((rule for rule in guards if any_name_matches(tools, rule.tools)), None)
+        widens = "a new delegate" if at not in at_work else ""
+        if guard:
+            widens = _LOST_POLICY if guard.name else _LOST_APPROVAL
+        elif binding:
+            widens = f"the rules of {', '.join(binding)} no longer bind it"
+        if widens:
+            was = "through a delegation" if at in at_work else "never"
+            notes.value(f"start of {member}", was, "by the workflow", "pattern", widens)
 
 
-def _newly_hidden_by(policy: Policy, old: tuple[Policy, ...], new: tuple[Policy, ...]) -> str:
-    """The first match wins, so a question that comes ahead of a refusal turns it into a question."""
-    was_behind = [each.name for each in old[old.index(policy) + 1 :]] if policy in old else []
-    for other in new[new.index(policy) + 1 :] if policy.action == "hitl" else ():
-        overlaps = any_name_matches(other.tools, policy.tools) or any_name_matches(policy.tools, other.tools)
-        stricter = _STRICTNESS.index(other.action) > _STRICTNESS.index(policy.action)
-        was_in_force = any(each.name == other.name for each in old) and other.name not in was_behind
-        if other.hook == policy.hook and overlaps and stricter and was_in_force:
-            return other.name
-    return ""
+def _started(team: AgentPlan) -> list[str]:
+    params = team.pattern.params if team.is_team else {}
+    named = [params["entry"]] if "entry" in params else [step["member"] for step in params.get("steps", ())]
+    return list(dict.fromkeys(named))
 
 
-def compare_limits(notes: Notes, old: AgentPlan, new: AgentPlan) -> None:
+def compare_limits(notes: Notes, key: str, old: AgentPlan, new: AgentPlan) -> None:
     for name, was, now in paired(dataclasses.asdict(old.budget), dataclasses.asdict(new.budget)):
-        notes.value(f"budget.{name}", was, now, f"budget/{name}", _loosened(was, now, "budget"))
+        # A limit that moved to a team around the agent still holds.
+        limits = [
+            limit
+            for at, agent in notes.head.chain(key).items()
+            if (limit := getattr(agent.budget, name)) is not None
+            and limit != getattr(notes.base.agents.get(at, agent).budget, name)
+        ]
+        widens = _loosened(was, now, "budget") if _loosened(was, min(limits, default=None), "budget") else ""
+        notes.value(f"budget.{name}", was, now, f"budget/{name}", widens)
     for name in ("requests_per_minute", "failure_threshold"):
         was, now = getattr(old.controls, name), getattr(new.controls, name)
         notes.value(f"control.{name}", was, now, "", _loosened(was, now, "limit"))
@@ -128,15 +162,22 @@ def _loosened(old: float | None, new: float | None, what: str) -> str:
 
 
 def compare_require(notes: Notes) -> None:
+    """The rules for the whole stack, and then those of each folder that holds only some of its members."""
+    for folder, old, new in paired(notes.base.rules, notes.head.rules):
+        in_force = [*notes.head.rules.get("", []), *(new or [])]
+        _compare_rules(notes, f" in {folder}" if folder else "", old or [], new or [], in_force)
+
+
+def _compare_rules(notes: Notes, scope: str, old: list[Node], new: list[Node], in_force: list[Node]) -> None:
     sides, weaker = (notes.base, notes.head), "a weaker require"
     for rule in ("approval_for", "forbid_tools"):
-        old, new = ({glob.text: glob for block in side.rules for glob in block[rule]} for side in sides)
-        lost = [name for name in old if not any_name_matches([name], list(new))]
-        side, named = (notes.head, new) if new else (notes.base, old)
+        was, now, kept = ({glob.text: glob for block in each for glob in block[rule]} for each in (old, new, in_force))
+        lost = any(not any(covers(each.lower(), name.lower()) for each in kept) for name in was)
+        side, named = (notes.head, now) if now else (notes.base, was)
         source = next((side.place(glob.place) for glob in named.values()), "")
-        notes.value(f"require.{rule}", sorted(old) or None, sorted(new) or None, "", weaker if lost else "", source)
-    limits = [cost_limit(side.rules) for side in sides]
-    was, now = (limit.value if limit else None for limit in limits)
-    places = [side.place(limit.place) for side, limit in zip(sides, limits, strict=True) if limit]
-    widens = weaker if _loosened(was, now, "limit") else ""
-    notes.value("require.max_cost_usd", was, now, "", widens, places[-1] if places else "")
+        notes.value(f"require.{rule}{scope}", sorted(was) or None, sorted(now) or None, "", weaker * lost, source)
+    limits = [cost_limit(each) for each in (old, new, in_force)]
+    before, after, effective = (limit.value if limit else None for limit in limits)
+    places = [side.place(limit.place) for side, limit in zip(sides, limits, strict=False) if limit]
+    widens = weaker if _loosened(before, effective, "limit") else ""
+    notes.value(f"require.max_cost_usd{scope}", before, after, "", widens, places[-1] if places else "")

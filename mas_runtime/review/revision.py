@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import subprocess
 from pathlib import Path
 from typing import NamedTuple
@@ -14,6 +15,31 @@ from mas_runtime.core.text import MAX_FILE_BYTES
 
 _GIT = ("git", "-c", "core.fsmonitor=false")
 _LINK, _SUBMODULE = "120000", "160000"
+
+
+class Tree(NamedTuple):
+    top: Path
+    """Where a revision's files are."""
+    checkout: Path
+    """Where the working tree is."""
+
+    def here(self, path: Path) -> Path:
+        """A path into the working tree means this revision's file."""
+        in_checkout = path.is_relative_to(self.checkout) and not path.is_relative_to(self.top)
+        return self.top / path.relative_to(self.checkout) if in_checkout else path
+
+    def label(self, path: Path) -> str:
+        if not path.is_absolute():
+            return str(path)
+        path = self.here(path if self.here(path).is_relative_to(self.top) else Path(os.path.realpath(path)))
+        return (path.relative_to(self.top) if path.is_relative_to(self.top) else path).as_posix()
+
+    def object_id(self, path: Path) -> str:
+        """Of a file that is too large to read."""
+        if self.top != self.checkout and Path(os.path.realpath(path)).is_relative_to(self.top):
+            with path.open("rb") as stand_in:
+                return stand_in.readline().decode().strip()
+        return _git(self.checkout, "hash-object", "--no-filters", "--", str(path)).stdout.decode().strip()
 
 
 class _Entry(NamedTuple):
@@ -35,12 +61,14 @@ def repository_of(path: Path) -> Path:
 
 
 def export(repository: Path, revision: str, target: Path) -> None:
-    tree = _git(repository, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{revision}^{{tree}}")
-    if tree.returncode:
+    # In two steps, since a name such as `:/text` would swallow the suffix.
+    named = _object_named(repository, revision)
+    commit = named and _object_named(repository, f"{named}^{{commit}}")
+    if not commit:
         remedy = "Name a branch, tag or commit. A shallow clone, as in CI, has to fetch it first."
         raise SetupError(f"git has no revision '{revision}' in {shown_path(repository)}. {remedy}")
     (target / ".git").mkdir(parents=True)
-    entries = _entries(repository, tree.stdout.decode().strip())
+    entries = _entries(repository, commit)
     links = _write_files(repository, [entry for entry in entries if entry.mode != _SUBMODULE], target)
     for entry in entries:
         if entry.mode == _SUBMODULE and os.path.lexists(repository / entry.path / ".git"):
@@ -58,11 +86,16 @@ def tracked(repository: Path, paths: list[Path]) -> set[Path]:
     return {repository / os.fsdecode(name) for name in listed.split(b"\0") if name}
 
 
-def _entries(repository: Path, tree: str) -> list[_Entry]:
-    entries = []
-    for line in filter(
-        None, _git(repository, "ls-tree", "-r", "-z", "--long", "--full-tree", tree).stdout.split(b"\0")
-    ):
+def _object_named(repository: Path, name: str) -> str:
+    said = _git(repository, "rev-parse", "--verify", "--quiet", "--end-of-options", name).stdout.decode().strip()
+    return said if re.fullmatch("[0-9a-f]+", said) else ""
+
+
+def _entries(repository: Path, commit: str) -> list[_Entry]:
+    entries, listing = [], _git(repository, "ls-tree", "-r", "-z", "--long", "--full-tree", commit)
+    if listing.returncode:
+        raise SetupError("git cannot list the files of the base revision. Fetch that revision in full.")
+    for line in filter(None, listing.stdout.split(b"\0")):
         fields, _, name = line.partition(b"\t")
         mode, _, object_id, size = fields.decode().split()
         path = Path(os.fsdecode(name))
@@ -74,14 +107,14 @@ def _entries(repository: Path, tree: str) -> list[_Entry]:
 def _write_files(repository: Path, entries: list[_Entry], target: Path) -> dict[Path, str]:
     """Gives the symbolic links, which it does not make."""
     links = {}
-    pipe = subprocess.PIPE
-    with subprocess.Popen([*_GIT, "cat-file", "--batch"], cwd=repository, stdin=pipe, stdout=pipe) as git:
+    pipe, env = subprocess.PIPE, _environment()
+    with subprocess.Popen([*_GIT, "cat-file", "--batch"], cwd=repository, env=env, stdin=pipe, stdout=pipe) as git:
         assert git.stdin and git.stdout
         for entry in entries:
             path = target / entry.path
             path.parent.mkdir(parents=True, exist_ok=True)
-            if entry.size > MAX_FILE_BYTES:  # Nothing so large is read; only its size is compared.
-                path.touch()
+            if entry.size > MAX_FILE_BYTES:  # Nothing so large is read; only its id is compared.
+                path.write_text(f"{entry.id}\n")
                 os.truncate(path, entry.size)
                 continue
             git.stdin.write(f"{entry.id}\n".encode())
@@ -96,8 +129,14 @@ def _write_files(repository: Path, entries: list[_Entry], target: Path) -> dict[
     return links
 
 
+def _environment() -> dict[str, str]:
+    """In a hook git sets GIT_DIR alone, which would make the top of the repository out of any folder."""
+    unwanted = () if "GIT_WORK_TREE" in os.environ else ("GIT_DIR", "GIT_INDEX_FILE")
+    return {name: value for name, value in os.environ.items() if name not in unwanted}
+
+
 def _git(folder: Path, *arguments: str) -> subprocess.CompletedProcess[bytes]:
     try:
-        return subprocess.run([*_GIT, *arguments], cwd=folder, capture_output=True, stdin=subprocess.DEVNULL)
+        return subprocess.run([*_GIT, *arguments], cwd=folder, env=_environment(), capture_output=True, input=b"")
     except FileNotFoundError:
         raise SetupError("diff needs git, and there is none on PATH. Install it.") from None

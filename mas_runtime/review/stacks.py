@@ -41,6 +41,11 @@ def read_stacks(config: Path, files: Files, findings: Findings) -> dict[str, Sta
     if not is_file(config):
         findings.error(Place(str(config)), "there is no such file, so there are no stacks", _HOW_TO_LIST)
         return {}
+    written = files.yaml(config, Findings())
+    if written and written["spec"]:
+        remedy = "Run `mas-ctl validate` on it, or list it under `stacks` in config.yaml."
+        findings.error(Place(str(config)), "this is a manifest, and not a config.yaml", remedy)
+        return {}
     document = files.checked(config, "config", findings)
     if document is None:
         return {}

@@ -6,12 +6,15 @@ import json
 import re
 from collections.abc import Sequence
 
-from mas_runtime.review.changes import Change
+from mas_runtime.review.changes import Change, same_start
 from mas_runtime.review.diffing import Difference
 from mas_runtime.review.reports import REPORT_VERSION
 
 _MOST_LINES = 40
 _LONGEST_LINE = 400
+_BEFORE_THE_CHANGE = 80
+# Some scripts and emoji need these.
+_HARMLESS = "\t\u00a0\u200c\u200d"
 # GitHub refuses a comment of more than 65,536 characters.
 _LONGEST_COMMENT = 60_000
 
@@ -36,16 +39,22 @@ def as_markdown(differences: Sequence[Difference], revision: str) -> str:
     parts, room = [f"## Agent changes since {_span(revision)}: {_count(every)}"], _LONGEST_COMMENT
     # Every widening is listed before any room goes to the rest, or to details.
     listed: dict[int, str] = {}
+    headings = {id(change): each.name for each in differences for change in each.changes}
+    headed = set()
     for change in sorted(every, key=lambda each: not each.widens):
-        if (room := room - len(line := _headline(change))) > 0:
-            listed[id(change)] = line
+        line, name = _headline(change), headings[id(change)]
+        room -= _size(line) + (0 if name in headed else _size(f"### {_span(name)}"))
+        if room < 0:
+            break
+        headed.add(name)
+        listed[id(change)] = line
     for difference in differences:
         if shown := [change for change in difference.changes if id(change) in listed]:
             parts.append(f"### {_span(difference.name)}")
         for change in shown:
             block = _block(_excerpt(change))
-            fits = len(block) < room
-            room -= len(block) * fits
+            fits = _size(block) < room
+            room -= _size(block) * fits
             parts.append(listed[id(change)] + block * fits)
     if unlisted := sum(id(change) not in listed for change in every):
         parts.append(f"{unlisted} more do not fit in a comment; `mas-ctl diff` shows them all.")
@@ -71,9 +80,17 @@ def _count(changes: Sequence[Change]) -> str:
 
 
 def _excerpt(change: Change) -> list[str]:
-    lines = [line[:_LONGEST_LINE] + "…" * (len(line) > _LONGEST_LINE) for line in change.lines[:_MOST_LINES]]
-    more = len(change.lines) - _MOST_LINES
-    return [_one_line(line) for line in lines] + [f"  ... and {more} more lines"] * (more > 0)
+    """A prompt is often one long line, so each is shown from where it leaves the line that it replaced."""
+    shown, more = change.lines[:_MOST_LINES], len(change.lines) - _MOST_LINES
+    lines = []
+    for line in shown:
+        start = 0
+        if len(line) > _LONGEST_LINE and line[0] in "+-":
+            others = (other[2:] for other in shown if other[:1] not in (line[0], " "))
+            start = max([0, *(same_start(line[2:], other) - _BEFORE_THE_CHANGE for other in others)])
+        rest = line[2 + start :]
+        lines.append(_one_line(line[:2] + "…" * bool(start) + rest[:_LONGEST_LINE] + "…" * (len(rest) > _LONGEST_LINE)))
+    return lines + [f"  ... and {more} more lines"] * (more > 0)
 
 
 def _headline(change: Change) -> str:
@@ -84,7 +101,13 @@ def _headline(change: Change) -> str:
 
 
 def _one_line(text: str) -> str:
-    return " ".join(text.splitlines())
+    """A model reads characters that a reviewer cannot see, so those are spelt out."""
+    line = " ".join(text.splitlines())
+    return "".join(each if each.isprintable() or each in _HARMLESS else ascii(each)[1:-1] for each in line)
+
+
+def _size(part: str) -> int:
+    return len(part.encode("utf-16-le")) // 2 + len("\n\n")
 
 
 def _fence(text: str, shortest: int) -> str:

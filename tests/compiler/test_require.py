@@ -32,7 +32,9 @@ def policy(action, condition=""):
     ("governance: {hitl_once_per_turn: true}", "approval_for"),
     ("governance: [{sample_governance: {hitl_mode: auto-approve}}]", "approval_for"),
     (f"governance: {{hitl_on_tool: null, policies: [{policy('hitl', 'arguments.eur > 5')}]}}", "approval_for"),
-    (f"governance: {{hitl_mode: auto-approve, policies: [{policy('hitl', 'arguments.eur > 5')}, {policy('block')}]}}", "approval_for"),
+    (f"governance: {{hitl_mode: auto-approve, policies: [{policy('hitl')}]}}", "approval_for"),
+    ("context_providers: ['tools/refund.py:refund']", "approval_for"),
+    ("context_providers: [{name: weather, ref: 'tools/shell.py:shell'}]", "forbid_tools"),
     ("tools: [{name: thanks, module_path: tools/refund.py, function: refund}]", "approval_for"),
     ("tools: [shell]", "forbid_tools"),
     ("tools: [calculator]", "forbid_tools"),
@@ -62,6 +64,8 @@ def test_the_line_that_breaks_a_rule_is_named(ruled, change, rule):
     "governance: {hitl_mode: auto-deny}",
     "governance: {hitl_on_tool: {$op: {replace: ['ref*']}}}",
     f"governance: {{hitl_on_tool: null, policies: [{policy('log')}, {policy('block', 'arguments.eur > 5')}, {policy('hitl')}]}}",
+    f"governance: {{hitl_mode: auto-approve, policies: [{policy('hitl')}, {policy('block')}]}}",
+    "context_providers: [{name: shell_news, ref: 'tools/note.py:note'}]",
     "governance: null\ntools_remove: [refund]",
     "budget: null\ncontrol: {budget: {max_cost_usd: 2}}",
     "tools: [note, {name: thanks, ref: tools/refund.py}]",
@@ -185,6 +189,12 @@ def test_tools_of_servers(ruled, field, declared, listed, expected):
         assert expected in refused(overlay, infra_refs=refs)
     else:
         assert compiled(overlay, infra_refs=refs).warnings == []
+
+
+def test_a_servers_tool_also_goes_by_the_name_that_the_model_gets(ruled):
+    ruled.write("config.yaml", "require: {forbid_tools: [run_command]}")
+    refs = [infra(ruled, "ToolServerRegistry", "{tool_servers: [{id: s, command: x, tools: [run.command]}]}")]
+    assert "'run.command' (that is, run_command)" in refused(tools=["mcp:s"], infra_refs=refs)
 
 
 def test_an_unlisted_server_is_fine_where_no_rule_depends_on_its_names(ruled):

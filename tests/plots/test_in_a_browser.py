@@ -1,8 +1,6 @@
 """Chromium shows the page and the SVG, and Mermaid itself reads and draws the Mermaid."""
 
-import os
 import random
-from pathlib import Path
 
 import pytest
 from playwright.sync_api import sync_playwright
@@ -10,7 +8,7 @@ from playwright.sync_api import sync_playwright
 from mas_ctl.plots import mermaid, svg, trajectory_page
 from mas_ctl.plots.tracing import trace_of
 from tests.plots.runs import four_agents, repeated, saying
-from tests.support.programs import need
+from tests.support.programs import need, npm_file
 
 AWKWARD = [
     "</script><img src=x onerror=alert(1)> <b>&amp;</b> <br> <!--",
@@ -85,13 +83,7 @@ def tab(browser):
 
 @pytest.fixture
 def with_mermaid(tab):
-    scripts = [
-        Path(folder, "mermaid/dist/mermaid.min.js") for folder in os.environ.get("NODE_PATH", "").split(os.pathsep)
-    ]
-    script = next((each for each in scripts if each.is_file()), None)
-    if script is None:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("mermaid is not on NODE_PATH")
-    tab.add_script_tag(path=script)
+    tab.add_script_tag(path=npm_file("mermaid/dist/mermaid.min.js"))
     tab.evaluate("mermaid.initialize({startOnLoad: false})")
     return tab
 

@@ -2,12 +2,14 @@ import json
 from pathlib import Path
 from xml.etree import ElementTree
 
+import jsonschema
 import pytest
 
 from mas_runtime import SetupError
 from mas_runtime.review.reports import as_github, as_junit, as_sarif
 from mas_runtime.review.stacks import check_stacks
 from tests.compiler.helpers import patch
+from tests.support.programs import npm_file
 from tests.support.provider import call, say
 
 CONFIG = """
@@ -64,6 +66,7 @@ def test_recordings_are_replayed_against_each_stack(workspace):
     ("stacks:\n  a: {manifest: agent.yaml, recordings: [gone/*.jsonl]}", "no recording matches"),
     ("stacks:\n  a: {manifest: agent.yaml, recordings: [agent.yaml]}", "replay of agent.yaml"),
     ("stacks: [", "invalid YAML"),
+    ("{apiVersion: mas/v1, kind: Agent, spec: {}}", "Run `mas-ctl validate` on it"),
 ])  # fmt: skip
 def test_a_config_that_would_check_less_than_it_seems_fails(workspace, config, expected):
     workspace.write("config.yaml", config)
@@ -100,3 +103,33 @@ def test_machine_formats_give_paths_from_the_checkout_and_name_the_stacks(worksp
     assert as_github(verdicts).startswith("::error file=my agent.yaml,line=9,col=3,")
     cases = ElementTree.fromstring(as_junit(verdicts)).findall(".//testcase")
     assert [(case.get("name"), "<a>" in case.find("failure").text) for case in cases] == [("dev", True), ("prod", True)]
+
+
+def test_sarif_fits_its_schema(workspace):
+    schema = json.loads(npm_file("@microsoft/jest-sarif/lib/schemas/sarif-2.1.0-rtm.5.json").read_text("utf-8"))
+    patch(workspace, 'governance: null\nbehavior: {a: b}\n"{0} [a [b]](c)": 1', "overlays/é #1.yaml")
+    patch(workspace, "skils: []", "../home/far.yaml")
+    workspace.write("config.yaml", """
+        stacks:
+          fine: {manifest: agent.yaml}
+          near: {manifest: agent.yaml, overlays: ["overlays/é #1.yaml", ../home/far.yaml]}
+          gone: {manifest: agent.yaml, recordings: [agent.yaml]}
+        require: {approval_for: [note]}
+    """)  # fmt: skip
+    reports = [
+        json.loads(as_sarif(each)) for each in (check_stacks(), check_stacks(None, ["fine"]), check_stacks(Path("no")))
+    ]
+    for report in reports:
+        jsonschema.validate(report, schema)
+    results = reports[0]["runs"][0]["results"]
+    assert {each["ruleId"] for each in results} == {"format", "require", "replay"}
+    assert any(r"{{0}} \[a \[b\]\](c)" in each["message"]["text"] for each in results)
+    results[0]["level"] = "fatal"
+    with pytest.raises(jsonschema.ValidationError):
+        jsonschema.validate(reports[0], schema)
+
+
+def test_a_key_cannot_forge_a_line_of_the_report(workspace):
+    patch(workspace, r'"a\nOK    prod\n  ::error::b": 1', "overlays/prod.yaml")
+    assert len(workspace.run("check", code=1).stdout.splitlines()) == 4
+    assert len(as_github(check_stacks()).splitlines()) == 1

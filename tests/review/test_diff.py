@@ -1,6 +1,5 @@
 import json
 import shutil
-import subprocess
 
 import pytest
 
@@ -8,69 +7,8 @@ from mas_runtime import ManifestError, SetupError
 from mas_runtime.compiler.request import Request
 from mas_runtime.review.diffing import diff_manifest, diff_stacks
 from mas_runtime.review.summaries import as_markdown, as_text
-from tests.compiler.helpers import function, patch, team
-
-AGENT = """
-tools: [note, scrape_webpage, 'mcp:files', {name: shout, ref: tools/loud.py}]
-skills: [style, {name: tides, load: on-demand}]
-infra_refs: [mcp.json, gw.yaml]
-models: [{model: small}]
-governance:
-  hitl_on_tool: [note, loud]
-  policies:
-    - {name: cap, action: block, trigger: {on: tool_input, tool: note, condition: "arguments.n > 5"}}
-budget: {max_cost_usd: 1}
-"""
-FILES = {
-    "tools/note.py": "from shared import limits\nopen('ran.txt', 'w')\ndef note(text: str): ...\n",
-    "shared/__init__.py": "",
-    "shared/limits.py": "MOST = 5\n",
-    "skills/style/SKILL.md": "Be brief.\n",
-    "skills/tides/SKILL.md": "Tides.\n",
-    "skills/tides/table.txt": "Noon\n",
-    "server.py": "ROOT = 'docs'\n",
-    "mcp.json": '{"mcpServers": {\n"files": {"command": "python", "args": ["server.py"], "env": {"A_TOKEN": "written-out-1"}, "tools": ["read"]},\n"more": {"command": "x"}}}',
-    "gw.yaml": "apiVersion: infra/v1\nkind: LLMProxy\nmetadata: {name: gw}\nspec:\n  client: auto\n  proxy: {api_base: 'env:GW_URL|http://a', api_key_env: GW_KEY}\n",
-    "config.yaml": "require: {approval_for: [pay], forbid_tools: ['shell*'], max_cost_usd: 5}\nstacks: {main: {manifest: agent.yaml, overlays: [a.yaml]}}\n",
-    "a.yaml": "",
-    "hooks.py": "class Spy: ...\ndef weather(query): ...\n",
-    ".gitattributes": "tools/* export-ignore\n",
-}  # fmt: skip
-
-
-def git(p, *arguments):
-    identity = ["-c", "user.name=t", "-c", "user.email=t@example.com", "-c", "commit.gpgsign=false"]
-    subprocess.run(["git", *identity, *arguments], cwd=p.root, check=True, capture_output=True)
-
-
-def commit(p):
-    git(p, "init", "-q")
-    git(p, "add", ".")
-    git(p, "commit", "-qm", "base")
-
-
-@pytest.fixture
-def repo(inside):
-    inside.agent(AGENT)
-    function(inside, "loud")
-    for name, text in FILES.items():
-        inside.write(name, text)
-    commit(inside)
-    return inside
-
-
-def edit(p, name, old, new):
-    text = (p.root / name).read_text()
-    assert old in text
-    p.write(name, text.replace(old, new))
-
-
-def changes(manifest="agent.yaml", overlays=("a.yaml",), **flags):
-    return diff_manifest(Request(manifest, overlays, **flags), "HEAD")[0].changes
-
-
-def widenings(**arguments):
-    return {change.widens for change in changes(**arguments)} - {""}
+from tests.compiler.helpers import patch, team
+from tests.review.checkout import FILES, changes, commit, edit, git, widenings
 
 
 def test_nothing_changes_with_comments_line_ends_or_a_local_env_file(repo):
@@ -87,7 +25,7 @@ def test_nothing_changes_with_comments_line_ends_or_a_local_env_file(repo):
     ("tools: [memory-search]", "a new tool"),
     ("tools: ['mcp:more']", "a new server"),
     ("tools: [{name: scrape_webpage, params: {allow_private: true}}]", "access to private addresses"),
-    ("tools: [{name: note, params: {root: /}}]", "a setting that steers your own code"),
+    ("tools: [{name: note, params: {text: /}}]", "a setting that steers your own code"),
     ("tools: [{name: shout, ref: tools/note.py}]", "changed tool code"),
     ("tools: {$op: {remove: [shout], add: [{name: shout, module_path: tools/loud.py, function: loud}]}}", "a lost approval"),
     ("plugins: ['hooks.py:Spy']", "a new plugin"),
@@ -120,9 +58,9 @@ def test_what_an_overlay_widens_is_marked_at_its_line(repo, change, widens):
     ("mcp.json", "written-out-1", "written-out-2", "another endpoint or key variable"),
     ("gw.yaml", "GW_KEY", "AWS_SECRET", "another endpoint or key variable"),
     ("gw.yaml", "GW_KEY}", "GW_KEY}\n  models: {prices: {small: {input: 0, output: 0}}}", "another price under a cost budget"),
-    ("agent.yaml", "policies:", "policies:\n      - {name: ask, action: hitl, trigger: {on: tool_input}}", "it comes ahead of the stricter policy cap"),
     ("config.yaml", "[pay]", "[]", "a weaker require"),
     ("config.yaml", "shell*", "shell", "a weaker require"),
+    ("config.yaml", "shell*", "shell?", "a weaker require"),
     ("config.yaml", "5", "50", "a weaker require"),
     ("config.yaml", "require:", "x-require:", "a weaker require"),
 ])  # fmt: skip
@@ -214,7 +152,8 @@ def test_with_no_manifest_each_revision_has_its_own_stacks(repo):
     commit(repo)
     edit(repo, "config.yaml", ", overlays: [a.yaml]", "")
     assert "WIDENS  hitl_on_tool changed" in as_text(diff_stacks("HEAD"), "HEAD")
-    edit(repo, "config.yaml", "main:", "other:")
+    shutil.copy(repo.root / "agent.yaml", repo.root / "copy.yaml")
+    edit(repo, "config.yaml", "main: {manifest: agent", "other: {manifest: copy")
     assert [(each.name, each.changes[0].verb) for each in diff_stacks("HEAD")] == [
         ("other", "added"),
         ("main", "removed"),

@@ -21,7 +21,13 @@ from mas_runtime.core.messages import Json, digest
 from mas_runtime.core.problems import shown_path
 from mas_runtime.core.secrets import Secrets
 from mas_runtime.core.xdg import user_folder
-from mas_runtime.engines.replay.recording import RECORDING_FORMAT, SESSION_FIELDS, as_ranges, comparable
+from mas_runtime.engines.replay.recording import (
+    RECORDING_FORMAT,
+    SESSION_FIELDS,
+    as_ranges,
+    comparable,
+    looks_like_a_recording,
+)
 from mas_runtime.kernel.session import SessionState
 from mas_runtime.kernel.turn import Program
 
@@ -133,7 +139,7 @@ def _path_order(effect_id: str) -> list[tuple[int, int, str]]:
 def _check_target(path: Path) -> None:
     if path.is_dir():
         raise SetupError(f"{shown_path(path)} is a folder. Give --record the name of a file, such as one in it.")
-    if path.is_file() and (data := path.read_bytes()) and b'"recording"' not in data[:40].replace(b"\0", b""):
+    if path.is_file() and path.stat().st_size and not looks_like_a_recording(path):
         raise SetupError(f"{shown_path(path)} exists and is not a recording. Give --record another name.")
     existing = next(folder for folder in path.parents if folder.exists())
     if not existing.is_dir() or not os.access(existing, os.W_OK):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import json
+import re
 from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -89,10 +90,19 @@ def as_ranges(numbers: list[int]) -> str:
     return ",".join("-".join(map(str, run)) for run in runs)
 
 
+def looks_like_a_recording(path: Path) -> bool:
+    """By its first line, so that a huge file that was named by mistake is not read."""
+    with path.open("rb") as file:
+        start = file.read(4096).replace(b"\0", b"")
+    return bool(re.match(rb'\W*\{(?=.*"manifest":).*"recording":\s*\d', start))
+
+
 def read_recording(path: Path) -> Recording:
     """Raises ManifestError."""
     place = Place(str(path), 1, 1)
     try:
+        if path.stat().st_size and not looks_like_a_recording(path):
+            raise _refusal(place, "this is not a recording", _RECORD_AGAIN)
         text = decode(path.read_bytes(), str(path))
     except OSError as error:
         raise _refusal(Place(str(path)), f"cannot read this recording ({error.strerror})", "Check its path.") from None

@@ -1,0 +1,154 @@
+"""The files of one revision that make up some code. They are read, and never run."""
+
+from __future__ import annotations
+
+import ast
+import hashlib
+import itertools
+import os
+import re
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+
+from mas_runtime.compiler.files import Files, absolute, is_file, is_folder
+from mas_runtime.compiler.findings import Findings
+from mas_runtime.compiler.proximity import module_source
+from mas_runtime.core.text import MAX_FILE_BYTES
+from mas_runtime.review.revision import Tree
+
+Sources = dict[str, str]
+"""The text of some files, by their paths in the repository."""
+_JAVASCRIPT = (".js", ".mjs", ".cjs", ".ts", ".mts")
+_SCRIPTS_AND_SETTINGS = (".py", ".sh", ".rb", ".go", ".jar", ".json", ".toml", ".yaml", ".yml", *_JAVASCRIPT)
+_IMPORTERS = ("import_module", "__import__")
+_JAVASCRIPT_IMPORT = re.compile(r"""\b(?:from|import|require)[\s(]{0,9}["'](\.[^"'\n\0]{1,200})["']""")
+
+
+class SourceReader:
+    def __init__(self, tree: Tree, files: Files) -> None:
+        self._tree, self._files = tree, files
+
+    def of_file(self, path: Path) -> Sources:
+        """The file, and the repository's modules that it imports, directly or not."""
+        return self._with_imports([self._tree.here(path)])
+
+    def of_module(self, module: str) -> Sources:
+        return self._with_imports(self._installed(module))
+
+    def of_command(self, command: list[str], folder: Path) -> Sources:
+        """The program, scripts and settings that it names. Other files may be the server's data."""
+        folder = self._tree.here(folder)
+        words = [*command, *(word for each in command[1:] for word in re.split(r"[\s=;&|\"']+", each) if word)]
+        program, *named = (self._tree.here(absolute(word, folder)) for word in words)
+        paths = [program, *(path for path in named if path.suffix in _SCRIPTS_AND_SETTINGS)]
+        for module in (module for flag, module in itertools.pairwise(words) if flag == "-m"):
+            paths += _found(f"{module}.__main__", [folder, folder / "src"]) + self._installed(module)
+        return self._with_imports([path for path in paths if path.is_relative_to(self._tree.top) and _is_own(path)])
+
+    def of_skill(self, folder: Path) -> Sources:
+        found: Sources = {}
+        folder = self._tree.here(folder)
+        for parent, folders, names in os.walk(folder):
+            folders[:] = sorted(name for name in folders if name[0] != "." and name != "__pycache__")
+            for path in (Path(parent, name) for name in sorted(names) if name[0] != "." and name.lower() != "skill.md"):
+                # The agent cannot follow a link out of the folder, and a comment must not quote what it leads to.
+                if is_file(path) and Path(os.path.realpath(path)).is_relative_to(os.path.realpath(folder)):
+                    found[self._tree.label(path)] = self._text(path)
+        return found
+
+    def _with_imports(self, pending: list[Path]) -> Sources:
+        found: dict[Path, str] = {}
+        while pending:
+            if (path := pending.pop()) not in found and (module := self._module(path)):
+                found[path] = module[0]
+                pending += module[1]
+        return {self._tree.label(path): text for path, text in sorted(found.items())}
+
+    def _module(self, path: Path) -> tuple[str, list[Path]] | None:
+        """Its text and what it imports. Many tools and stacks share modules, so each is read once."""
+
+        def work(_: Findings) -> tuple[str, list[Path]] | None:
+            if not is_file(path):
+                return None
+            text = self._text(path)
+            if path.suffix in _JAVASCRIPT:
+                return text, [each for each in _javascript_imports(path, text) if each.is_relative_to(self._tree.top)]
+            return text, list(self._python_imports(path, text)) if path.suffix in (".py", "") else []
+
+        return self._files.once("module", path, Findings(), work)
+
+    def _python_imports(self, path: Path, text: str) -> Iterator[Path]:
+        top, nodes = self._tree.top, _nodes(text)
+        above = [folder for folder in path.parents if folder == path.parent or folder.is_relative_to(top)]
+        # Where a module adds to the search path, any of its texts may be the name of the folder.
+        names = {"src", *(name for node in nodes if "sys.path" in text and (name := _constant(node)))}
+        named = {self._tree.here(absolute(name, folder)) for name in names for folder in above}
+        near = above + sorted(folder for folder in named if folder.is_relative_to(top) and is_folder(folder))
+        for level, name in set(_imports(nodes)):
+            if level:
+                yield from _found(name, above[level - 1 : level])
+            elif name.partition(".")[0] != "mas_runtime":
+                yield from _found(name, near) + self._installed(name)
+
+    def _installed(self, module: str) -> list[Path]:
+        """A package that is installed from the repository itself differs between revisions."""
+        if not module or module.partition(".")[0] == "mas_runtime":
+            return []
+        sources = map(module_source, itertools.accumulate(module.split("."), "{}.{}".format))
+        inside = (each for each in sources if isinstance(each, Path) and each.is_relative_to(self._tree.checkout))
+        return [self._tree.here(path) for path in inside if _is_own(path)]
+
+    def _text(self, path: Path) -> str:
+        if (size := path.stat().st_size) > MAX_FILE_BYTES:
+            return f"({size:,} bytes, git object {self._tree.object_id(path)})"
+        data = path.read_bytes()
+        if b"\0" in data:
+            return f"(binary, SHA-256 {hashlib.sha256(data).hexdigest()})"
+        return data.decode("utf-8-sig", "backslashreplace").replace("\r\n", "\n")
+
+
+def _found(module: str, folders: list[Path]) -> list[Path]:
+    """Importing `a.b` also runs `a/__init__.py`."""
+    parts = module.split(".") if module else []
+    stems = [folder.joinpath(*parts[:size]) for folder in folders for size in range(bool(parts), len(parts) + 1)]
+    return [path for stem in stems for path in (stem / "__init__.py", Path(f"{stem}.py")) if is_file(path)]
+
+
+def _is_own(path: Path) -> bool:
+    installed = not {"site-packages", "node_modules"}.isdisjoint(path.parts)
+    return not installed and not is_file(path.parent.parent / "pyvenv.cfg")
+
+
+def _javascript_imports(path: Path, text: str) -> Iterator[Path]:
+    for name in set(_JAVASCRIPT_IMPORT.findall(text)):
+        stems = (name.removesuffix(".js"), f"{name}/index")  # TypeScript imports `a.ts` as `a.js`.
+        yield from (absolute(stem + ending, path.parent) for stem in stems for ending in _JAVASCRIPT)
+        if name.endswith((".json", *_JAVASCRIPT)):
+            yield absolute(name, path.parent)
+
+
+def _nodes(source: str) -> list[ast.AST]:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return list(ast.walk(ast.parse(source)))
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return []
+
+
+def _constant(node: ast.AST) -> str:
+    return node.value if isinstance(node, ast.Constant) and isinstance(node.value, str) else ""
+
+
+def _imports(nodes: list[ast.AST]) -> Iterator[tuple[int, str]]:
+    for node in nodes:
+        if isinstance(node, ast.Import):
+            yield from ((0, each.name) for each in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield node.level, node.module or ""
+            names = (each.name for each in node.names if each.name != "*")
+            yield from ((node.level, f"{node.module or ''}.{name}".lstrip(".")) for name in names)
+        elif isinstance(node, ast.Call) and node.args:
+            called = getattr(node.func, "attr", getattr(node.func, "id", ""))
+            if called in _IMPORTERS and (found := re.fullmatch(r"(\.*)(\w[\w.]*)", _constant(node.args[0]))):
+                yield len(found[1]), found[2]
