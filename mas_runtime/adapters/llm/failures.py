@@ -14,13 +14,19 @@ _PASSING_CODES = (
 )  # fmt: skip
 _QUOTA = (
     r"insufficient[_ ](quota|balance|credits?)|credit_balance|spend_limit|billing_hard_limit|budget_exceeded"
-    r"|exceeded_current_quota"
+    r"|exceeded_current_quota|perdayperproject"
 )
 _OVERFLOW = (
-    r"context_length_exceeded|exceed_context_size|maximum (context|prompt) length|(prompt|input) is too long"
-    r"|exceeds the maximum number of tokens|exceeds? (the |this )?(model's |available )?context (window|size|length)"
-    r"|context ?window ?exceeded|reduce the length of the messages|longer than the (maximum )?model('s context)? length"
+    r"context.?(length|window).?exceeded|exceed_context_size|maximum (context|prompt|(allowed )?input) length"
+    r"|(prompt|input)( is)? too long|exceeds the maximum number of tokens|reduce the length of the messages"
+    r"|exceed(s|ed)? (the |this )?(model'?s? |available )?(context (window|size|length|limit)|token limit)"
+    r"|(longer|greater) than the (maximum )?(model length|(model's )?context length)|context the overflows"
+    r"|context window exceeds|range of input length|prompt token count of \d+ exceeds|\+ `max_new_tokens` must be"
+    r"|increase the physical batch size"
 )
+# The server has thrown away a tool call that the model got wrong. Asked again, the model may well get it right.
+_BAD_GENERATION = r"tool_use_failed|output_parse_failed"
+_BROKEN_OFF = r"(?i)\A(error|abort|network_error|insufficient_system_resource)\Z|malformed_(function_call|response)"
 
 
 class AttemptError(Exception):
@@ -38,7 +44,7 @@ class AttemptError(Exception):
 
     @property
     def overflow(self) -> bool:
-        return self.status != 429 and self.says(_OVERFLOW)
+        return self.status == 413 or (self.status != 429 and self.says(_OVERFLOW))
 
 
 def from_status(status: int, headers: Mapping[str, str], body: str) -> AttemptError:
@@ -53,10 +59,13 @@ def from_status(status: int, headers: Mapping[str, str], body: str) -> AttemptEr
     except (ValueError, RecursionError):
         message, codes = body, []
     cause = f"HTTP {status}: {excerpt(message)}".removesuffix(": ")
-    failure = AttemptError(cause, status=status, codes=" ".join(codes))
+    # Google gives these two in the error's details, and sends no Retry-After.
+    delay = re.search(r'"retryDelay": ?"([0-9.]{1,20})s"', body[:20_000])
+    quotas = re.findall(r'"quotaId": ?"([\w-]{1,100})"', body[:20_000])
+    failure = AttemptError(cause, status=status, codes=" ".join(codes + quotas))
     advice = headers.get("x-should-retry", "").lower()
-    failure.passing = (advice == "true" or (advice != "false" and _passes(status))) and not _lasts(failure)
-    failure.wait_s = _retry_after(headers)
+    failure.passing = _may_pass(failure, advice == "true" or (advice != "false" and _passes(status)))
+    failure.wait_s = _retry_after({"retry-after": delay[1], **headers} if delay else headers)
     return failure
 
 
@@ -66,8 +75,14 @@ def from_payload(payload: object) -> AttemptError:
     status = next((int(code) for code in codes if re.fullmatch("[45][0-9][0-9]", code)), None)
     failure = AttemptError(excerpt(message), status=status, codes=" ".join(codes))
     passing = _passes(status) if status else any(code.lower() in _PASSING_CODES for code in codes)
-    failure.passing = passing and not _lasts(failure)
+    failure.passing = _may_pass(failure, passing)
     return failure
+
+
+def check_finish(reason: object) -> None:
+    """Some servers tell only by the finish reason that what they sent is not the whole reply."""
+    if isinstance(reason, str) and re.search(_BROKEN_OFF, reason):
+        raise AttemptError(f"the server broke off its reply ({excerpt(reason)})", passing=True)
 
 
 def not_json(text: str) -> AttemptError:
@@ -79,6 +94,11 @@ def not_json(text: str) -> AttemptError:
 
 def timed_out(seconds: float) -> AttemptError:
     return AttemptError(f"timed out after {seconds:g} s (infra's spec.proxy.timeout_seconds)", passing=True)
+
+
+def sentence(text: str) -> str:
+    """With one full stop at its end, unless it has another ending, such as the dots of a cut."""
+    return text if text.endswith((".", "!", "?")) else text + "."
 
 
 def excerpt(text: str) -> str:
@@ -95,8 +115,8 @@ def _passes(status: int) -> bool:
     return status in (408, 409, 429) or status >= 500
 
 
-def _lasts(failure: AttemptError) -> bool:
-    return failure.says(_QUOTA) or failure.overflow
+def _may_pass(failure: AttemptError, by_its_code: bool) -> bool:
+    return (by_its_code or failure.says(_BAD_GENERATION)) and not (failure.says(_QUOTA) or failure.overflow)
 
 
 def _read_error(payload: object) -> tuple[str, list[str]]:

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
-from functools import cache, lru_cache
+from collections.abc import Iterator, Mapping
+from functools import cache
 
 from mas_runtime.core.bundled import LIBRARY
 from mas_runtime.core.models import Tokens
-from mas_runtime.spec.endpoint import Endpoint, Price
+from mas_runtime.spec.endpoint import Endpoint, Price, expand
 
 _FREE = Price(0.0, 0.0)
+# Where a provider's domain is not its name in the table.
+_PROVIDERS = {"fireworks": "fireworks_ai", "googleapis": "gemini", "together": "together_ai", "x": "xai", "z": "zai"}
 
 
-def price_of(endpoint: Endpoint, model: str) -> Price | None:
+def price_of(endpoint: Endpoint, model: str, env: Mapping[str, str] | None = None) -> Price | None:
     """`model` is the name in the manifest, or empty for infra's default."""
     wire_name = endpoint.wire_name(model)
     if price := endpoint.prices.get(model or endpoint.default_model) or endpoint.prices.get(wire_name):
@@ -22,7 +24,7 @@ def price_of(endpoint: Endpoint, model: str) -> Price | None:
         return _FREE
     if endpoint.prices and (name := next((n for n in _spellings(wire_name) if n in endpoint.prices), None)):
         return endpoint.prices[name]
-    return _listed_price(wire_name, endpoint.api_base)
+    return _listed_price(wire_name, expand(endpoint.api_base, env or {}))
 
 
 def cost_of(price: Price, tokens: Tokens) -> float:
@@ -31,12 +33,11 @@ def cost_of(price: Price, tokens: Tokens) -> float:
     return (input_cost + tokens["out"] * price.output) / 1e6
 
 
-@lru_cache(maxsize=256)
 def _listed_price(model: str, api_base: str) -> Price | None:
     table = _table()
     # At api.groq.com, a model is listed as groq/NAME.
     host = api_base.partition("://")[2].partition("/")[0].split(".")
-    hosted = _spellings(f"{host[-2]}/{model}") if len(host) > 1 else _spellings(model)
+    hosted = _spellings(f"{_PROVIDERS.get(host[-2], host[-2])}/{model}") if len(host) > 1 else _spellings(model)
     for name in hosted:
         start = table.find(f"\n{name.lower()}\t".encode(errors="replace"))
         if start >= 0:

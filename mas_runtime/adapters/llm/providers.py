@@ -42,6 +42,9 @@ _OTHER_KEY_VARIABLES = {
     "vispark": ("VISPARK_LAB_API_KEY",),
     "volcengine": ("ARK_API_KEY",),
 }
+_OTHER_BASE_VARIABLES = {"azure": ("AZURE_OPENAI_ENDPOINT",)}
+# litellm adds these providers' whole route, while their other clients want an address that ends in /v1.
+_AT_ROOT = ("anthropic", "ollama", "ollama_chat")
 # Given no key, litellm falls back on whichever it finds in the process, which may be another provider's.
 _STAND_IN_KEY = "no-key"
 
@@ -81,7 +84,7 @@ def destination_of(endpoint: Endpoint, env: Mapping[str, str], name: str) -> Des
         endpoint = replace(endpoint, api_key_env=_key_variable(provider, env))
     base, key, headers = resolve_target(endpoint, env)
     callee = Callee(model, str(base), endpoint.api_key_env, key)
-    return Destination(provider, model, base, key or _stand_in(provider), headers, callee)
+    return Destination(provider, model, _as_litellm_wants(provider, base), key or _stand_in(provider), headers, callee)
 
 
 def _has_own_server(endpoint: Endpoint, env: Mapping[str, str]) -> bool:
@@ -97,7 +100,7 @@ def _at_provider(endpoint: Endpoint, env: Mapping[str, str], provider: str, mode
         headers = read_headers(endpoint, env)
         if endpoint.api_key_env and endpoint.api_key_env != "OPENAI_API_KEY":
             variable = endpoint.api_key_env
-    key, base = read_key(variable, env), _provider_base(variable_stems(provider), env)
+    key, base = read_key(variable, env), _provider_base(provider, env)
     if key is None and base is None and not provider.startswith(_LOCAL + _SIGN_IN):
         raise SetupError(
             f"the model '{provider}/{model}' needs a key for {provider}: set {variable}, in the environment or in "
@@ -120,13 +123,19 @@ def variable_stems(provider: str) -> list[str]:
     return list(dict.fromkeys([stem, short + "AI", short]))
 
 
-def _provider_base(stems: list[str], env: Mapping[str, str]) -> Url | None:
-    variable = next((stem + ending for ending in _BASE_ENDINGS for stem in stems if env.get(stem + ending)), None)
+def _provider_base(provider: str, env: Mapping[str, str]) -> Url | None:
+    names = [stem + ending for ending in _BASE_ENDINGS for stem in variable_stems(provider)]
+    variable = next(filter(env.get, (*names, *_OTHER_BASE_VARIABLES.get(provider, ()))), None)
     if variable is None:
         return None
     if url := parse_url(env[variable]):
-        return url._replace(path=url.path.rstrip("/"))
+        return _as_litellm_wants(provider, url)
     raise SetupError(f"{variable} is not a URL such as https://example.com/v1. Correct it, or unset it.")
+
+
+def _as_litellm_wants(provider: str, base: Url) -> Url:
+    path = base.path.rstrip("/")
+    return base._replace(path=path.removesuffix("/v1") if provider in _AT_ROOT else path)
 
 
 def _stand_in(provider: str) -> str | None:

@@ -9,23 +9,22 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from mas_runtime.adapters.http.client import HttpClient
 from mas_runtime.adapters.llm.direct import DirectChannel
-from mas_runtime.adapters.llm.failures import AttemptError, from_payload
+from mas_runtime.adapters.llm.failures import AttemptError, sentence
 from mas_runtime.adapters.llm.prices import cost_of, price_of
 from mas_runtime.adapters.llm.providers import destination_of, provider_of
+from mas_runtime.adapters.llm.quirks import Quirk, needs_responses_api, quirk_behind
 from mas_runtime.adapters.llm.replies import ReplyBuilder
 from mas_runtime.adapters.llm.retries import Callee, with_retries
 from mas_runtime.adapters.llm.target import resolve_target
 from mas_runtime.adapters.llm.thinking import starts_in_thought
-from mas_runtime.adapters.llm.wire import Quirk, chat_body, needs_responses_api, overruled_params, quirk_behind
+from mas_runtime.adapters.llm.wire import chat_body, overruled_params
 from mas_runtime.core.messages import Json
 from mas_runtime.core.models import CallObserver, ModelReply, ModelRequest
-from mas_runtime.spec.endpoint import Endpoint, expand
+from mas_runtime.spec.endpoint import Endpoint, Price, expand
 
 if TYPE_CHECKING:
     from mas_runtime.adapters.llm.through_litellm import Litellm
 
-# The smallest batch limit among the common providers is Cohere's.
-_EMBEDDING_BATCH = 96
 _HAVE_RESPONSES = ("openai", "azure")
 
 
@@ -49,6 +48,7 @@ class RemoteModel:
         self._litellm: Litellm | None = None
         self._channels: dict[tuple[str, bool], Channel] = {}
         self._quirks: defaultdict[str, set[Quirk]] = defaultdict(set)
+        self._prices: dict[str, Price | None] = {}
 
     async def complete(self, request: ModelRequest, observer: CallObserver) -> ModelReply:
         name = self._endpoint.wire_name(request["model"])
@@ -56,9 +56,14 @@ class RemoteModel:
             observer.warn(f"the model's params cannot set '{param}', which the runtime decides. Remove it.")
         attempt = partial(self._attempt, name, request, observer)
         reply = await with_retries(attempt, self._channel(name).callee, self._endpoint.max_retries, observer.retrying)
-        if reply["cost_usd"] is None and (price := price_of(self._endpoint, request["model"])):
+        if reply["cost_usd"] is None and (price := self._price(request["model"])):
             reply["cost_usd"] = cost_of(price, reply["tokens"])
         return reply
+
+    def _price(self, model: str) -> Price | None:
+        if model not in self._prices:
+            self._prices[model] = price_of(self._endpoint, model, self._env)
+        return self._prices[model]
 
     async def _attempt(self, name: str, request: ModelRequest, observer: CallObserver) -> ModelReply:
         """Asks again at once whenever a refusal teaches something new about how to ask."""
@@ -84,7 +89,7 @@ class RemoteModel:
                 quirks.add(quirk)
                 if quirk is Quirk.NO_TOOLS:
                     remedy = "Use a model with function calling, or set tool_calling: text"
-                    raise AttemptError(f"{str(failure).rstrip('.')}. {remedy}") from failure
+                    raise AttemptError(f"{sentence(str(failure))} {remedy}") from failure
                 continue
             reply = builder.build(request, name, keep_long_ids=channel.keeps_long_ids)
             if builder.closed_a_thought_unopened:
@@ -116,28 +121,12 @@ class RemoteModel:
         return Quirk.NO_TOOLS not in self._quirks[self._endpoint.wire_name(model)]
 
     async def embed(self, model: str, texts: Sequence[str]) -> list[list[float]]:
+        from mas_runtime.adapters.llm.embeddings import embed_all
+
         channel = self._channel(self._endpoint.wire_name(model))
-        vectors = []
-        for start in range(0, len(texts), _EMBEDDING_BATCH):
-            attempt = partial(_embed_batch, channel, list(texts[start : start + _EMBEDDING_BATCH]))
-            vectors += await with_retries(attempt, channel.callee, self._endpoint.max_retries, lambda *_: None)
-        return vectors
+        return await embed_all(channel.embed, texts, channel.callee, self._endpoint.max_retries)
 
     async def aclose(self) -> None:
         await self._http.aclose()
         if self._litellm:
             await self._litellm.aclose()
-
-
-async def _embed_batch(channel: Channel, texts: list[str]) -> list[list[float]]:
-    payload = await channel.embed(texts)
-    if not isinstance(payload, dict) or payload.get("error"):
-        raise from_payload(payload)
-    try:
-        rows = sorted(payload["data"], key=lambda row: row.get("index") or 0)
-        vectors = [[float(number) for number in row["embedding"]] for row in rows]
-    except (KeyError, TypeError, ValueError, AttributeError) as error:
-        raise AttemptError("the reply holds no embeddings") from error
-    if len(vectors) != len(texts) or not all(vectors) or len(set(map(len, vectors))) > 1:
-        raise AttemptError(f"the reply does not hold one embedding of one size for each of the {len(texts)} texts")
-    return vectors

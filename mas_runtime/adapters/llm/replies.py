@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from typing import Any, cast
 
-from mas_runtime.adapters.llm.failures import AttemptError, excerpt, from_payload
+from mas_runtime.adapters.llm.failures import AttemptError, check_finish, excerpt, from_payload
 from mas_runtime.adapters.llm.thinking import AnswerFilter, split_thought
 from mas_runtime.adapters.llm.tool_calls import CallCollector
 from mas_runtime.adapters.llm.wire import whole_characters
@@ -15,6 +15,10 @@ from mas_runtime.core.nesting import MAX_JSON_DEPTH, nests_too_deep
 
 _BLOCK_LISTS = ("reasoning_details", "thinking_blocks", "reasoning_items")
 _BLOCK_TEXTS = ("text", "summary", "thinking")
+_FINISHES = {
+    **dict.fromkeys(("length", "max_tokens", "model_length", "model_context_window_exceeded"), "length"),
+    **dict.fromkeys(("content_filter", "refusal", "sensitive"), "content_filter"),
+}
 _TOO_DEEP = f"the reply nests past the limit of {MAX_JSON_DEPTH} levels"
 _THINKING_PARTS = ("thinking", "reasoning", "redacted_thinking")
 
@@ -108,40 +112,37 @@ class ReplyBuilder:
 
     def build(self, request: ModelRequest, model: str, *, keep_long_ids: bool = False) -> ModelReply:
         """`cost_usd` is only what the provider reported."""
+        finish = None if self.finish_reason in ("stop", "tool_calls") else _unusual_finish(self.finish_reason)
         text = "".join(self._text)
         thought, answer = split_thought(text)
         self.closed_a_thought_unopened = bool(thought) and text.lstrip().startswith(thought[:20])
         if self._filter and (rest := self._filter.rest(answer)):
             self._observer.text(rest)
         calls = self._calls.finish(request["messages"], keep_long_ids=keep_long_ids)
-        self._judge(model, empty=not (answer.strip() or calls))
+        self._judge(model, finish, empty=not (answer.strip() or calls))
         message = cast(Message, {"role": "assistant", "content": answer or (None if calls else ""), **self._kept})
         if calls:
             message["tool_calls"] = calls
         if self._kept or any(call.keys() - {"id", "type", "function"} for call in calls):
             message = _fit_to_send_back(message)
         reasoning = whole_characters("".join(self._reasoning) + thought)
-        finish = str(self.finish_reason or "stop")
-        cost = self._usage.get("cost")
         reply: ModelReply = {
             "message": message,
             "model": model,
-            "finish": finish if finish in ("length", "content_filter") else "tool_calls" if calls else "stop",
+            "finish": finish or ("tool_calls" if calls else "stop"),
             "tokens": self._tokens(request, message, reasoning),
-            "cost_usd": float(cost) if isinstance(cost, int | float) and 0 <= cost < 1e9 else None,
+            "cost_usd": _reported_cost(self._usage),
         }
         if reasoning:
             reply["reasoning"] = reasoning
         return reply
 
-    def _judge(self, model: str, *, empty: bool) -> None:
-        if self.finish_reason in ("max_tokens", "model_length"):
-            self.finish_reason = "length"
-        if self.finish_reason == "content_filter":
+    def _judge(self, model: str, finish: str | None, *, empty: bool) -> None:
+        if finish == "content_filter":
             if empty:
                 raise AttemptError("the provider's content filter withheld the reply (content_filter)")
             self._observer.warn(f"the provider's content filter cut the reply of '{model}' short")
-        elif self.finish_reason == "length":
+        elif finish == "length":
             when = "before it gave any answer" if empty else "so its reply is cut short"
             self._observer.warn(f"'{model}' reached its length limit, {when}. Raise max_tokens or the context window.")
         elif empty:
@@ -162,6 +163,21 @@ class ReplyBuilder:
         if thought := _count(usage.get("completion_tokens_details"), "reasoning_tokens"):
             tokens["reasoning"] = thought
         return tokens
+
+
+def _unusual_finish(reason: object) -> str | None:
+    check_finish(reason)
+    # Gemini adds the filter's name, after a colon.
+    return _FINISHES.get(str(reason).partition(":")[0].lower())
+
+
+def _reported_cost(usage: Json) -> float | None:
+    costs = [usage.get("cost")]
+    if usage.get("is_byok"):  # With the user's own key at the provider, OpenRouter's `cost` is only its fee.
+        details = usage.get("cost_details")
+        costs = [costs[0] or 0, details.get("upstream_inference_cost") if isinstance(details, dict) else None]
+    known = [cost for cost in costs if isinstance(cost, int | float) and 0 <= cost < 1e9]
+    return float(sum(known)) if len(known) == len(costs) else None
 
 
 def _fit_to_send_back(message: Message) -> Message:

@@ -6,7 +6,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple, TypeVar
 
-from mas_runtime.adapters.llm.failures import AttemptError
+from mas_runtime.adapters.llm.failures import AttemptError, sentence
 from mas_runtime.core.errors import ContextOverflowError, RunError
 
 _T = TypeVar("_T")
@@ -50,7 +50,7 @@ def _backoff(failures: int) -> float:
 def _final_error(failure: AttemptError, causes: list[str], callee: Callee) -> RunError:
     attempts = f" after {len(causes)} attempts" if len(causes) > 1 else ""
     first = f" (at first: {causes[0]})" if causes[0] != causes[-1] else ""
-    cause = f"the model '{callee.model}' at {callee.place} failed{attempts}: {causes[-1].rstrip('.')}{first}."
+    cause = sentence(f"the model '{callee.model}' at {callee.place} failed{attempts}: {causes[-1]}{first}")
     kind = ContextOverflowError if failure.overflow else RunError
     return kind(f"{cause} {_remedy(failure, callee)}".rstrip())
 

@@ -14,7 +14,15 @@ from collections.abc import Iterator, Mapping
 from functools import cache
 from typing import Any
 
-from mas_runtime.adapters.llm.failures import AttemptError, excerpt, from_payload, from_status, not_json, timed_out
+from mas_runtime.adapters.llm.failures import (
+    AttemptError,
+    check_finish,
+    excerpt,
+    from_payload,
+    from_status,
+    not_json,
+    timed_out,
+)
 from mas_runtime.adapters.llm.providers import Destination, variable_stems
 from mas_runtime.adapters.llm.replies import ReplyBuilder
 from mas_runtime.adapters.llm.wire import encode
@@ -43,9 +51,6 @@ _OWN_KEY_HEADER = ("anthropic", "gemini")
 
 @cache
 def _load() -> Any:
-    # Otherwise its import downloads a price table and loads any .env file that it finds.
-    os.environ.setdefault("LITELLM_OFFLINE_MODE", "true")
-    os.environ.setdefault("LITELLM_MODE", "PRODUCTION")
     litellm: Any = importlib.import_module("litellm")
     litellm.suppress_debug_info = True
     litellm.REPEATED_STREAMING_CHUNK_LIMIT = 10_000  # At its default, a long rule in a table fails the call.
@@ -107,8 +112,12 @@ class LitellmChannel:
         # litellm carries Gemini's thought signatures inside call ids.
         self.keeps_long_ids = not self._plain_openai
         self._litellm, self._provider, self._timeout_s = litellm, to.provider, timeout_s
+        self._responses = responses
+        # litellm's `ollama` is the route for bare prompts, where it mimics tools and forces every reply to be JSON.
+        route = "ollama_chat" if to.provider == "ollama" else f"{to.provider}/responses" if responses else to.provider
+        self._chat_model = f"{route}/{to.model}"
         self._arguments: Json = {
-            "model": f"{to.provider}/{'responses/' if responses else ''}{to.model}",
+            "model": f"{to.provider}/{to.model}",
             "api_key": to.key,
             "timeout": timeout_s,
             "num_retries": 0,
@@ -132,16 +141,19 @@ class LitellmChannel:
         arguments = json.loads(encode(body))
         if self._plain_openai:  # Only the server knows what its model takes.
             arguments["allowed_openai_params"] = [name for name in ("reasoning_effort",) if name in body]
+        elif self._responses:
+            _as_on_chat_completions(arguments)
         litellm = await self._module()
         with self._translated():
             async with asyncio.timeout(self._timeout_s):
-                result = await litellm.acompletion(**(arguments | self._arguments))
+                result = await litellm.acompletion(**(arguments | self._arguments | {"model": self._chat_model}))
             if not body.get("stream"):
                 reply.add(_plain(result))
                 if not reply.started:
                     raise AttemptError("the reply has no choices")
                 return
             await self._read_stream(result, reply)
+        check_finish(getattr(result, "received_finish_reason", None))
         if reply.blank and not getattr(result, "received_any_finish_reason", True):
             # The server ignored `stream`, and litellm discards a body that is not one.
             await self.chat({name: value for name, value in body.items() if not name.startswith("stream")}, reply)
@@ -174,8 +186,20 @@ class LitellmChannel:
             raise _failure(error, self._timeout_s) from error
 
 
+def _as_on_chat_completions(arguments: Json) -> None:
+    """Unless told otherwise, the Responses API makes every optional argument required, and keeps the conversation."""
+    for tool in arguments.get("tools", ()):
+        tool["function"].setdefault("strict", False)
+    extra = arguments.setdefault("extra_body", {})
+    if not arguments.setdefault("store", False) and "include" not in arguments:
+        extra.setdefault("include", ["reasoning.encrypted_content"])
+
+
 def _export(provider: str, env: Mapping[str, str]) -> None:
     """Settings other than the key and the address reach litellm only through the process's environment."""
+    # Otherwise it downloads tables, at its import and at later calls, and loads any .env file that it finds.
+    os.environ.setdefault("LITELLM_OFFLINE_MODE", "true")
+    os.environ.setdefault("LITELLM_MODE", "PRODUCTION")
     prefixes = tuple(f"{stem}_" for stem in variable_stems(provider)) if provider != "openai" else ()
     if provider.startswith("vertex_ai"):
         prefixes += ("GOOGLE_APPLICATION_CREDENTIALS",)
@@ -190,6 +214,8 @@ def _export(provider: str, env: Mapping[str, str]) -> None:
 def _plain(result: Any) -> Json:
     plain: Json = result.model_dump(exclude_none=True, warnings=False)
     for choice in plain.get("choices") or ():
+        # litellm turns every finish reason that it does not know into `stop`.
+        check_finish(choice.get("provider_specific_fields", {}).get("native_finish_reason"))
         message = choice.get("message") or choice.get("delta") or {}
         # Fields that litellm does not know, `reasoning_details` and `refusal` among them.
         for name, value in (message.pop("provider_specific_fields", None) or {}).items():
@@ -216,6 +242,8 @@ def _failure(error: Exception, timeout_s: float) -> AttemptError:
         return from_payload(body)
     if (status := getattr(root, "status_code", None)) is None:
         return AttemptError(f"litellm raised {type(root).__name__}: {excerpt(str(root))}")
+    if refused := re.search(r"\S+ does not support parameters: \[.*?\]", str(root)):  # The rest is for programmers.
+        return AttemptError(f"litellm says that {excerpt(refused[0])}. Remove them from the model's settings")
     words = re.sub(r"^((litellm\.)?\w+Error: )*(\w+Exception - )?", "", str(root)).partition(" Original exception")[0]
     return from_payload({"message": words, "code": status})
 

@@ -5,8 +5,9 @@ from __future__ import annotations
 import json
 from typing import Any, cast
 
-from mas_runtime.adapters.llm.wire import is_json_object, whole_characters
-from mas_runtime.core.messages import Json, Message, ToolCall, digest
+from mas_runtime.adapters.llm.history import is_json_object, short_id
+from mas_runtime.adapters.llm.wire import whole_characters
+from mas_runtime.core.messages import Json, Message, ToolCall
 
 _LONGEST_ID = 40
 _STANDARD_FIELDS = ("index", "id", "type", "function")
@@ -73,8 +74,7 @@ class CallCollector:
             arguments = "{}" if draft.arguments.strip() in ("", "null") else whole_characters(draft.arguments)
             call_id = whole_characters(draft.id)
             while not call_id.strip() or call_id in taken or (len(call_id) > _LONGEST_ID and not keep_long_ids):
-                # Nine letters and digits: the one form that every server takes, Mistral's included.
-                call_id = digest([call_id, len(taken), draft.name, arguments])[:9]
+                call_id = short_id([call_id, len(taken), draft.name, arguments])
             taken.add(call_id)
             function = {"name": whole_characters(draft.name), "arguments": arguments}
             calls.append(cast(ToolCall, {"id": call_id, "type": "function", "function": function, **draft.extras}))

@@ -31,6 +31,16 @@ def test_the_host_tells_whose_price_it_is():
     assert at_groq is not None and at_groq == price_of(Endpoint("e"), "groq/openai/gpt-oss-120b")
 
 
+@pytest.mark.parametrize(
+    ("provider", "host"), [("together_ai", "api.together.xyz"), ("xai", "api.x.ai"), ("mistral", "api.mistral.ai")]
+)
+def test_the_host_may_come_from_a_variable(provider, host):
+    listed = next(line for line in (LIBRARY / "prices.tsv").read_text().splitlines() if line.startswith(provider + "/"))
+    name, sent, *_ = listed.removeprefix(provider + "/").split("\t")
+    endpoint = Endpoint("e", api_base="env:BASE|https://api.openai.com/v1")
+    assert price_of(endpoint, name, {"BASE": f"https://{host}/v1"}).input == float(sent)
+
+
 @pytest.mark.parametrize("priced", ["fast", "openai/gpt-4o", "gpt-4o"])
 def test_infra_s_price_wins(priced):
     assert price_of(Endpoint("e", mappings={"fast": "openai/gpt-4o"}, prices={priced: Price(7, 8)}), "fast") == Price(
