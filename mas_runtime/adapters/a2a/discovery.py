@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-import ipaddress
+import re
 from collections.abc import Mapping
 
 import httpx
@@ -14,6 +14,7 @@ from google.protobuf.json_format import ParseError
 
 from mas_runtime.adapters.http.address import Url, parse_url, proxy_for, tls_context
 from mas_runtime.core.errors import RunError
+from mas_runtime.core.hosts import is_loopback
 
 _BINDINGS = ["JSONRPC", "HTTP+JSON"]
 _CARD_PATHS = ("/.well-known/agent-card.json", "/.well-known/agent.json")
@@ -24,7 +25,9 @@ _CARD_S = 30.0
 class Origin:
     def __init__(self, url: Url, key: str | None, key_variable: str, env: Mapping[str, str]) -> None:
         self.url, self._key_variable = url, key_variable
-        self._authorization = f"Bearer {key}" if key else url.basic_auth
+        self._key, self._authorization = key, f"Bearer {key}" if key else url.basic_auth
+        self._key_header = ""
+        """Where the card wants the key, if not as a bearer token."""
         proxy = proxy_for(url, env)
         login = {"proxy-authorization": proxy.basic_auth} if proxy and proxy.basic_auth else None
         self._http = httpx.AsyncClient(
@@ -65,9 +68,11 @@ class Origin:
 
     async def _authorize(self, request: httpx.Request) -> None:
         """Runs for each request and each redirect, so neither a card nor a redirect can lead the key elsewhere."""
-        request.headers.pop("authorization", None)
-        if self._authorization and self._is_ours(parse_url(str(request.url))):
-            request.headers["authorization"] = self._authorization
+        name, value = (self._key_header, self._key) if self._key_header else ("authorization", self._authorization)
+        for each in (name, "authorization"):
+            request.headers.pop(each, None)
+        if value and self._is_ours(parse_url(str(request.url))):
+            request.headers[name] = value
 
     def _is_ours(self, url: Url | None) -> bool:
         return url is not None and url[:3] == self.url[:3]
@@ -89,15 +94,19 @@ class Origin:
         base = self.url.path.rstrip("/")
         # People give the card's own address, the agent's folder, or the endpoint below a card at the root.
         paths = [base] if base.endswith(".json") else [folder + path for folder in (base, "") for path in _CARD_PATHS]
+        faults: list[Exception] = []
         for path in dict.fromkeys(paths):
             response = await self._http.get(_whole(self.url._replace(path=path)), timeout=_CARD_S)
-            if response.status_code not in (404, 405):
-                response.raise_for_status()
-                try:
-                    return parse_agent_card(response.json())
-                except (ValueError, ParseError, RecursionError) as error:
-                    raise RunError(f"{_plain(response.url)} is not an agent card. Check the url") from error
-        raise RunError(f"there is no agent card at {self.url._replace(path=paths[0])}. Check the url")
+            # Below an endpoint, a server may answer a path that it lacks with a refusal, or with its front page.
+            try:
+                if response.status_code not in (404, 405):
+                    return parse_agent_card(response.raise_for_status().json())
+            except httpx.HTTPStatusError as error:
+                faults.append(error)
+            except (ValueError, ParseError, RecursionError):
+                faults.append(RunError(f"{_plain(response.url)} is not an agent card. Check the url"))
+        missing = RunError(f"there is no agent card at {self.url._replace(path=paths[0])}. Check the url")
+        raise faults[0] if faults else missing
 
     def _client_for(self, card: AgentCard) -> Client:
         usable = []
@@ -109,6 +118,8 @@ class Origin:
             offered = ", ".join(each.protocol_binding for each in card.supported_interfaces) or "no interface"
             raise RunError(f"its card offers {offered}, and {' or '.join(_BINDINGS)} at an HTTP address is needed")
         chosen = [interface for interface, ours in usable if ours] or [interface for interface, _ in usable]
+        # Once only: a redirect that is under way must lose the header that its request was given.
+        self._key_header = self._key_header or (_key_header(card) if self._key else "")
         return self._factory.create(AgentCard(capabilities=card.capabilities, supported_interfaces=chosen))
 
     def _reachable(self, written: str) -> Url | None:
@@ -116,17 +127,20 @@ class Origin:
         url = parse_url(f"{self.url.scheme}://{self.url.authority}{written}" if written.startswith("/") else written)
         if url is None:
             return None
-        beside_it = _is_loopback(self.url.host) and url.port != self.url.port
-        if url.host in ("0.0.0.0", "::") or (_is_loopback(url.host) and not beside_it):
+        beside_it = is_loopback(self.url.host) and url.port != self.url.port
+        if url.host in ("0.0.0.0", "::") or (is_loopback(url.host) and not beside_it):
             return self.url._replace(path=url.path, query=url.query)
         return url
 
 
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
+def _key_header(card: AgentCard) -> str:
+    schemes = card.security_schemes.values()
+    if not all(each.WhichOneof("scheme") in ("api_key_security_scheme", "mtls_security_scheme") for each in schemes):
+        return ""
+    keys = [each.api_key_security_scheme for each in schemes]
+    names = sorted(each.name.lower() for each in keys if each.location == "header")
+    # No header that HTTP itself gives a meaning to.
+    return next((name for name in names if re.fullmatch(r"x-[a-z0-9_-]+|[a-z0-9_-]*(key|token)", name)), "")
 
 
 def _whole(url: Url) -> str:

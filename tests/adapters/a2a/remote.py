@@ -8,7 +8,7 @@ from a2a.server.agent_execution import AgentExecutor
 from a2a.server.request_handlers import DefaultRequestHandler
 from a2a.server.routes import create_agent_card_routes, create_jsonrpc_routes, create_rest_routes
 from a2a.server.tasks import InMemoryTaskStore, TaskUpdater
-from a2a.types import AgentCapabilities, AgentCard, AgentInterface, Part
+from a2a.types import AgentCapabilities, AgentCard, AgentInterface, APIKeySecurityScheme, Part
 from google.protobuf.json_format import ParseDict
 from starlette.applications import Starlette
 from starlette.responses import Response
@@ -28,7 +28,7 @@ class Atlas(AgentExecutor):
             endpoint,
         )
         self.tasks, self.cancelled, self.requests, self.answers = [], [], [], {}
-        self.cuts_streams, self.delay = False, 0
+        self.cuts_streams, self.delay, self.key_header = False, 0, None
 
     async def execute(self, context, queue):
         text = context.get_user_input()
@@ -80,6 +80,10 @@ class Atlas(AgentExecutor):
                 AgentInterface(url=endpoint, protocol_binding=self.binding, protocol_version=self.version)
             ],
         )
+        if self.key_header:
+            card.security_schemes["key"].api_key_security_scheme.MergeFrom(
+                APIKeySecurityScheme(location="header", name=self.key_header)
+            )
         handler = DefaultRequestHandler(self, InMemoryTaskStore(), card)
         routes = create_jsonrpc_routes(handler, "/a2a", enable_v0_3_compat=self.version != "1.0")
         inner = Starlette(
@@ -90,9 +94,10 @@ class Atlas(AgentExecutor):
             if scope["type"] != "http":
                 await inner(scope, receive, send)
                 return
-            key = dict(scope["headers"]).get(b"authorization", b"").decode()
+            key = dict(scope["headers"]).get((self.key_header or "authorization").lower().encode(), b"").decode()
             self.requests.append((scope["path"], key))
-            refused = self.token and scope["method"] == "POST" and key != f"Bearer {self.token}"
+            wanted = self.token if self.key_header else f"Bearer {self.token}"
+            refused = self.token and scope["method"] == "POST" and key != wanted
             answer = Response(status_code=401) if refused else self.answers.get(scope["path"], inner)
 
             async def cutting(message):

@@ -129,6 +129,25 @@ async def test_the_key_goes_only_to_the_configured_origin(inside, by):
     assert {key for _, key in other.requests} == {""} and {key for _, key in atlas.requests} == {f"Bearer {TOKEN}"}
 
 
+async def test_the_key_goes_in_the_header_that_the_card_names_and_follows_no_redirect(inside):
+    atlas, other = Atlas(token=TOKEN), Atlas()
+    atlas.key_header = other.key_header = "X-API-Key"
+    with atlas.served(), other.served():
+        async with asking(inside, atlas.url) as ask:
+            assert await ask("say hello") == ("ok", "hello")
+            atlas.answers["/a2a"] = RedirectResponse(other.url + "/a2a")
+            assert await ask("say moved") == ("ok", "moved")
+    assert other.requests == [("/a2a", "")]
+
+
+@pytest.mark.parametrize("answer", [Response(status_code=403), HTMLResponse("<p>Welcome")], ids=["refusal", "page"])
+async def test_what_answers_below_the_endpoint_does_not_hide_the_card_at_the_root(inside, answer):
+    with Atlas().served() as atlas:
+        atlas.answers["/a2a" + CARD] = answer
+        async with asking(inside, atlas.url + "/a2a") as ask:
+            assert await ask("say hello") == ("ok", "hello")
+
+
 async def test_faults_are_named_and_not_remembered(inside):
     with Atlas(token=TOKEN).served() as atlas:
         for key, words in (("wrong-token-1234", "401 Unauthorized. Check ATLAS_TOKEN"), ("", "ATLAS_TOKEN is not set")):
