@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 from mas_runtime.adapters.embedding.embedder import TextEmbedder
+from mas_runtime.adapters.llm.target import read_key
 from mas_runtime.adapters.memory.agent_memory import AgentMemory
 from mas_runtime.adapters.memory.index import Index
 from mas_runtime.adapters.memory.records import short_hash
@@ -75,10 +76,11 @@ def _open_store(plan: Plan, agent: str, settings: Memory, env: Mapping[str, str]
 
         if settings.url and settings.path:
             raise SetupError("memory has both a url and a path. Keep url for a Qdrant server, or path for a folder.")
-        if settings.api_key_env and not env.get(settings.api_key_env):
+        key = read_key(settings.api_key_env, env)
+        if settings.api_key_env and not key:
             raise SetupError(f"memory.api_key_env names {settings.api_key_env}, which is not set. Add it to .env.")
         place = _url(settings.url, env) if settings.url else path if settings.path else folder / f"{stem}.qdrant"
-        return QdrantStore(place, settings.collection or stem, env.get(settings.api_key_env))
+        return QdrantStore(place, settings.collection or stem, key, env)
     from mas_runtime.adapters.memory.sqlite_store import SqliteStore
 
     return SqliteStore(None if settings.type == "semantic" else path if settings.path else folder / f"{stem}.sqlite")

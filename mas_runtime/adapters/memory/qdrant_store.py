@@ -6,16 +6,19 @@ import contextlib
 import itertools
 import threading
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import httpx
 from qdrant_client import QdrantClient, models
-from qdrant_client.http.exceptions import ApiException
+from qdrant_client.common.client_exceptions import QdrantException
+from qdrant_client.http.exceptions import ApiException, UnexpectedResponse
 
 from mas_runtime.adapters.embedding.keywords import terms_of
 from mas_runtime.adapters.embedding.vectors import Vector
+from mas_runtime.adapters.http.address import parse_url, proxy_for, tls_context
 from mas_runtime.adapters.memory.records import MemoryRecord, fingerprint, owner_of, short_hash
 from mas_runtime.adapters.memory.store import FORMAT, Hit, Scope, best_first, check_format, from_json, to_json
 from mas_runtime.core.errors import RunError, SetupError
@@ -40,7 +43,7 @@ _opening = threading.Lock()
 
 
 class QdrantStore:
-    def __init__(self, place: Path | str, collection: str, api_key: str | None) -> None:
+    def __init__(self, place: Path | str, collection: str, api_key: str | None, env: Mapping[str, str]) -> None:
         self._on_server = isinstance(place, str)
         shown = place.rpartition("@")[2].partition("?")[0] if isinstance(place, str) else shown_path(place)
         self.name, self._records = f"'{collection}' in Qdrant at {shown}", collection
@@ -49,7 +52,7 @@ class QdrantStore:
         self._key = place if isinstance(place, str) else place.resolve(), api_key
         with _opening:
             if self._key not in _clients:
-                _clients[self._key] = _Client(self._connect(place, api_key))
+                _clients[self._key] = _Client(self._connect(place, api_key, env))
             self._client = _clients[self._key]
             self._client.users += 1
         self._qdrant = self._client.qdrant
@@ -60,10 +63,10 @@ class QdrantStore:
             self.close()
             raise
 
-    def _connect(self, place: Path | str, api_key: str | None) -> QdrantClient:
+    def _connect(self, place: Path | str, api_key: str | None, env: Mapping[str, str]) -> QdrantClient:
         try:
             if isinstance(place, str):
-                return QdrantClient(url=place, api_key=api_key, timeout=30, check_compatibility=False)
+                return _at_server(place, api_key, env)
             place.mkdir(parents=True, exist_ok=True, mode=0o700)
             return QdrantClient(path=str(place), force_disable_check_same_thread=True)
         except RuntimeError as error:
@@ -76,19 +79,29 @@ class QdrantStore:
             ) from error
 
     def _prepare(self) -> None:
-        self._create(self._records, {}, ("owner", "category", "fingerprint", "terms", "space"))
+        self._create(self._records, {})
+        # In this order, since another process may write the settings in between.
+        has_points = self._qdrant.count(self._records).count
         if not self._qdrant.retrieve(self._records, [_SETTINGS]):
-            if self._qdrant.count(self._records).count:
+            if has_points:
                 raise SetupError(f"{self.name} holds another program's points. Set memory.collection to a new name.")
+            self._index(self._records, "owner", "category", "fingerprint", "terms", "space")
             settings = models.PointStruct(id=_SETTINGS, vector={}, payload={"format": str(FORMAT)})
             self._qdrant.upsert(self._records, [settings])
         check_format(int(self.setting("format")), self.name)
 
-    def _create(self, name: str, vectors: Any, indexed: Sequence[str]) -> None:
-        if not self._qdrant.collection_exists(name):
-            self._qdrant.create_collection(name, vectors)
-            for key in indexed if self._on_server else ():
-                self._qdrant.create_payload_index(name, key, models.PayloadSchemaType.KEYWORD)
+    def _create(self, name: str, vectors: Any) -> None:
+        try:
+            if not self._qdrant.collection_exists(name):
+                self._qdrant.create_collection(name, vectors)
+        except UnexpectedResponse as error:
+            if error.status_code != 409:  # Another process was faster.
+                raise
+
+    def _index(self, name: str, *keys: str) -> None:
+        """Whoever made the collection may have died before this, and Qdrant Cloud refuses a filter with no index."""
+        for key in keys if self._on_server else ():
+            self._qdrant.create_payload_index(name, key, models.PayloadSchemaType.KEYWORD)
 
     def _vectors(self, space: str) -> str:
         return f"{self._records}-vectors-{short_hash(space)[:8]}"
@@ -98,7 +111,7 @@ class QdrantStore:
         try:
             with self._client.lock:
                 yield
-        except (ApiException, OSError, ValueError) as error:
+        except (ApiException, QdrantException, OSError, ValueError) as error:
             cause = " ".join(str(error).split())[:300]
             raise RunError(f"{self.name} failed ({cause}). Check it, and the manifest's memory settings.") from error
 
@@ -183,13 +196,29 @@ class QdrantStore:
             self._qdrant.delete_collection(self._vectors(old))
         # The vectors have length 1 already, or are all zeros, of which there is no cosine.
         kind = models.VectorParams(size=len(example.numbers), distance=models.Distance.DOT)
-        self._create(self._vectors(example.space), kind, ("owner", "category"))
+        self._create(self._vectors(example.space), kind)
+        self._index(self._vectors(example.space), "owner", "category")
 
     def close(self) -> None:
         with _opening:
             self._client.users -= 1
             if not self._client.users:
                 _clients.pop(self._key).qdrant.close()
+
+
+def _at_server(address: str, api_key: str | None, env: Mapping[str, str]) -> QdrantClient:
+    """By itself the client drops a URL's login, takes port 6333 for https too, and sees no `.env` file's settings."""
+    url = parse_url(address if "://" in address else f"{'https' if api_key else 'http'}://{address}")
+    if url is None:
+        raise SetupError("memory.url is not a Qdrant address. Write it as http://HOST:6333 or https://HOST:6333.")
+    if url.port == 80 and ":80" not in address:
+        url = url._replace(port=6333)
+    headers = {name: value for name, value in (("api-key", api_key), ("authorization", url.basic_auth)) if value}
+    options: dict[str, Any] = {"metadata": headers, "verify": tls_context(env), "trust_env": False}
+    if proxy := proxy_for(url, env):
+        login = {"proxy-authorization": proxy.basic_auth} if proxy.basic_auth else None
+        options["proxy"] = httpx.Proxy(str(proxy), headers=login)
+    return QdrantClient(url=str(url), port=url.port, timeout=30, check_compatibility=False, **options)
 
 
 def _point(owner: str, doc_id: str) -> str:

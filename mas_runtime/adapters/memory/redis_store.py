@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 from urllib.parse import quote, urlsplit
@@ -25,14 +26,20 @@ _LOCK_S = 30
 
 class RedisStore:
     def __init__(self, url: str, collection: str) -> None:
-        self._prefix = f"mas:memory:{quote(collection, safe='')}:"
+        # The braces keep a collection in one slot: a clustered server refuses a transaction that spans several.
+        self._prefix = f"mas:memory:{{{quote(collection, safe='')}}}:"
+        # A URL that other programs share may ask for replies in another form, and would win over our own settings.
+        url = re.sub(r"(?<=[?&])(decode_responses|protocol)=[^&]*", "", url)
         try:
             self.name = f"'{collection}' in Redis at {urlsplit(url).netloc.rpartition('@')[2] or 'a socket'}"
             # One more try, for a pooled connection that the server has dropped.
             patience = {"socket_timeout": 30, "socket_connect_timeout": 10, "retry": Retry(NoBackoff(), 1)}
             self._redis: Any = redis.Redis.from_url(url, protocol=2, **patience)
-        except (ValueError, TypeError):
-            raise SetupError("memory.url is not a Redis address. Write it as redis://HOST:6379/0.") from None
+            pool = self._redis.connection_pool
+            pool.connection_class(**pool.connection_kwargs)  # Or else an unknown option fails only the first command.
+        except (ValueError, TypeError, redis.RedisError):
+            remedy = "Write it as redis://HOST:6379/0, with no option after a `?` that redis-py lacks."
+            raise SetupError(f"memory.url is not a Redis address. {remedy}") from None
         try:
             with self.transaction(write=False):
                 self._check_server()

@@ -108,10 +108,10 @@ async def test_redis_failures_name_the_server_and_not_the_password(opened, monke
         async with opened(type="redis") as memory:
             await memory.save("Plays chess")
             with redis.from_url(url, password="open-sesame") as client:
-                client.hset("mas:memory:clerk:settings", "format", 2)
+                client.hset("mas:memory:{clerk}:settings", "format", 2)
                 assert "format 2" in await refusal(opened(type="redis"))
                 await memory.forget(await memory.records(None))
-                assert client.keys() == [b"mas:memory:clerk:settings"]
+                assert client.keys() == [b"mas:memory:{clerk}:settings"]
                 client.shutdown(nosave=True)
             with pytest.raises(MasError, match="in Redis at 127"):
                 await memory.search("chess")
