@@ -112,13 +112,21 @@ def _write(experiment: Experiment, summaries: Sequence[Summary], store: RunStore
 
 
 def _print(experiment: Experiment, summaries: Sequence[Summary], folder: Path) -> None:
-    rows = [[one_line(cell) for cell in row] for row in figures.comparison(experiment, summaries)]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for at, row in enumerate(rows):
-        out("  ".join(map(str.ljust, row, widths)).rstrip(), style=None if at else "bold")
+    _print_table(figures.comparison(experiment, summaries))
+    if (experiment.method == "llm_judge" or len(summaries) == 1) and (scores := figures.scores(summaries)):
+        out("")
+        _print_table(scores)
+        out("")
     for remark in figures.remarks(experiment, summaries):
         out(one_line(remark))
     out(f"Wrote {shown_path(folder / 'report.html')} and {shown_path(folder / 'results.csv')}.")
+
+
+def _print_table(table: Sequence[Sequence[str]]) -> None:
+    rows = [[one_line(cell) for cell in row] for row in table]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for at, row in enumerate(rows):
+        out("  ".join(map(str.ljust, row, widths)).rstrip(), style=None if at else "bold")
 
 
 def _verdict(summaries: Sequence[Summary], least: float | None) -> int:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from mas_runtime._facade.evals import Estimate, Experiment, Summary
+from mas_runtime._facade.evals import SCORES, Estimate, Experiment, Summary
 
 NOTHING = "–"
 
@@ -64,6 +64,20 @@ def comparison(experiment: Experiment, summaries: Sequence[Summary]) -> list[lis
         "Median time": [seconds(each.median_seconds) for each in summaries],
     }
     return [list(columns), *map(list, zip(*columns.values(), strict=True))]
+
+
+def scores(summaries: Sequence[Summary]) -> list[list[str]]:
+    """The mean of each score that some run has, under a heading. With no such score, there is no heading either."""
+
+    def cell(summary: Summary, name: str) -> str:
+        if name not in summary.scores:
+            return NOTHING
+        mean, count = summary.scores[name]
+        return f"{mean:.2f}" + (f" ({count} of {len(summary.rows)} runs)" if count < len(summary.rows) else "")
+
+    names = [name for name in SCORES if any(name in each.scores for each in summaries)]
+    rows = [[name, *(cell(each, name) for each in summaries)] for name in names]
+    return [["Score", *(each.scenario.name for each in summaries)], *rows] if rows else []
 
 
 def remarks(experiment: Experiment, summaries: Sequence[Summary]) -> list[str]:

@@ -50,6 +50,8 @@ class RunOptions:
             raise typer.BadParameter("give a number of seconds above 0.", param_hint="--timeout")
         if self.output and self.output.suffix in (".yaml", ".yml") and not self.output.is_dir():
             raise typer.BadParameter("here -o names the output folder. For an overlay, use --overlay.", param_hint="-o")
+        if self.judge_model is not None and not self.judge_model.strip():  # As from a shell variable that is not set.
+            raise typer.BadParameter("it is empty. Name a model, or use --judge.", param_hint="--judge-model")
         self.least_accuracy()
         return Choices(
             dataset=self.dataset,

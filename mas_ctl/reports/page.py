@@ -10,7 +10,7 @@ from mas_ctl.reports import figures
 from mas_ctl.reports.charts import Bar, bar_chart
 from mas_ctl.reports.table import warnings_of
 from mas_ctl.terminal.output import harmless, one_line
-from mas_runtime._facade.evals import SCORES, Experiment, Scored, Summary
+from mas_runtime._facade.evals import Experiment, Scored, Summary
 
 _LONGEST_ANSWER = 2000
 _SPENDING = '<p class="soft">Tokens, cost and time leave out the runs that failed, unless all of them did.</p>'
@@ -106,18 +106,9 @@ def _scenarios(summaries: Sequence[Summary]) -> str:
 
 
 def _scores(summaries: Sequence[Summary]) -> str:
-    def cell(summary: Summary, name: str) -> str:
-        if name not in summary.scores:
-            return figures.NOTHING
-        mean, count = summary.scores[name]
-        some = f' <span class="soft">from {count} of {len(summary.rows)} runs</span>'
-        return f"{mean:.2f}{some if count < len(summary.rows) else ''}"
-
-    names = [name for name in SCORES if any(name in each.scores for each in summaries)]
-    if not names:
+    if not (rows := figures.scores(summaries)):
         return ""
-    rows = ([name, *(cell(each, name) for each in summaries)] for name in names)
-    table = _table(["Score", *(each.scenario.name for each in summaries)], rows, "figures")
+    table = _table(rows[0], (map(_text, row) for row in rows[1:]), "figures")
     return f'<h2>Scores</h2><p class="soft">Means, from 0 to 1. Higher is better in each.</p>{table}'
 
 

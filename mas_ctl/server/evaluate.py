@@ -20,7 +20,7 @@ class EvaluateBody(bodies.Strict):
     query: Annotated[_Text, Field(min_length=1)]
     answer: _Text
     sources: list[bodies.Source] = Field(default_factory=list, max_length=200)
-    ground_truth: _Text | None = None
+    ground_truth: Annotated[str, Field(max_length=10_000)] | None = None
     judge: bool = True
     """Whether the agent's model scores it too. The text metrics alone cost nothing."""
 

@@ -112,6 +112,7 @@ def test_the_mock_flavour_answers_from_what_a_benchmark_kept(p):
         (["-o", "overlays/careful.yaml"], 2, "use --overlay"),
         (["--runs", "1000000"], 1, "8,000,000 runs, which is over the limit"),
         (["--fail-under", "0", "--dry-run"], 0, "every scenario passes"),
+        (["--judge-model", ""], 2, "it is empty"),
         (["-o", "items.csv"], 1, "cannot write in items.csv"),
         (["--dataset", "bare.csv", "--fail-under", "0.5"], 1, "needs an accuracy"),
     ],
@@ -123,7 +124,8 @@ def test_bad_options_run_nothing(p, arguments, code, said):
 
 def test_evaluate_scores_an_agent_on_the_built_in_suite(p):
     p.llm.policy = lambda request: say("Ottawa, or 1969." if "careful" in system(request) else "No.")
-    assert "20% (6% to 51%)" in p.run("evaluate", "--overlay", "careful", "-o", "out", program="mas-lab").stdout
+    said = " ".join(p.run("evaluate", "--overlay", "careful", "-o", "out", program="mas-lab").stdout.split())
+    assert "20% (6% to 51%)" in said and "Score clerk length_score 0.15" in said
     rows = results(p)
     assert {row["scenario"] for row in rows} == {"clerk"} and len({row["category"] for row in rows}) >= 5
     assert [row["item"] for row in rows if row["correct"] == "1"] == ["capital", "moon-landing"]
