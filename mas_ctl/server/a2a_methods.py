@@ -24,7 +24,7 @@ from starlette.types import ASGIApp
 
 from mas_ctl.server.a2a_tasks import LiveTask, Update
 from mas_ctl.server.access import CALLER, Caller
-from mas_ctl.server.bodies import as_parts
+from mas_ctl.server.bodies import MAX_NAME, MAX_REASON, as_parts
 from mas_ctl.server.outcomes import Ask
 from mas_ctl.server.refusals import Refusal
 from mas_ctl.server.runs import Run
@@ -43,7 +43,6 @@ class Methods(RequestHandler):
     def __init__(self, service: Service) -> None:
         self._service = service
         self._tasks: dict[str, LiveTask] = {}
-        self._sizes: dict[str, int] = {}
 
     @validate_request_params
     async def on_message_send(self, params: types.SendMessageRequest, context: ServerCallContext) -> types.Task:
@@ -175,12 +174,12 @@ class Methods(RequestHandler):
         return [each for each in self._tasks.values() if each.task.context_id == context_id] if context_id else []
 
     def _keep(self, live: LiveTask) -> None:
-        self._tasks[live.task.id], self._sizes[live.task.id] = live, live.task.ByteSize()
-        while len(self._tasks) > _KEPT_TASKS or sum(self._sizes.values()) > _KEPT_BYTES:
+        self._tasks[live.task.id] = live
+        while len(self._tasks) > _KEPT_TASKS or sum(each.size for each in self._tasks.values()) > _KEPT_BYTES:
             oldest = next((key for key, each in self._tasks.items() if not each.is_working), None)
             if oldest is None:
                 break
-            del self._tasks[oldest], self._sizes[oldest]
+            del self._tasks[oldest]
 
 
 async def _as_ask(message: types.Message) -> Ask:
@@ -193,8 +192,8 @@ async def _as_ask(message: types.Message) -> Ask:
     ]
     files = [(part.filename or "file", part.raw) for part in message.parts if part.HasField("raw")]
     user = MessageToDict(message.metadata).get("user")
-    if not isinstance(user, str | None):
-        raise errors.InvalidParamsError("metadata.user must be text.")
+    if not isinstance(user, str | None) or len(user or "") > MAX_NAME:
+        raise errors.InvalidParamsError(f"metadata.user must be text of up to {MAX_NAME} characters.")
     return Ask("\n".join(texts), user=user or None, attachments=await as_parts(files))
 
 
@@ -213,6 +212,8 @@ def _as_answer(message: types.Message) -> Answer:
     decision = _IN_WORDS.get(word, word)
     if decision not in get_args(Decision):
         raise errors.InvalidParamsError(f"the task waits for a decision. Send one of: {', '.join(get_args(Decision))}.")
+    if len(reason.strip()) > MAX_REASON:
+        raise errors.InvalidParamsError(f"the reason is over the limit of {MAX_REASON} characters. Shorten it.")
     return {"decision": cast(Decision, decision), "reason": reason.strip()}
 
 

@@ -36,6 +36,8 @@ class LiveTask:
         self.task = Task(id=str(uuid.uuid4()), context_id=context_id)
         self.query, self.user, self._shows_pending = ask.query, ask.user, shows_pending
         self.outcome: Outcome | None = None
+        self.size = 0
+        """In bytes, as of its latest change of state."""
         self._run: Run | None = None
         self._relaying: asyncio.Task[None] | None = None
         self._followers: set[asyncio.Queue[Update | None]] = set()
@@ -141,6 +143,7 @@ class LiveTask:
                 status.message,
             )
         self.task.status.CopyFrom(status)
+        self.size = self.task.ByteSize()
         self._tell(TaskStatusUpdateEvent(task_id=self.task.id, context_id=self.task.context_id, status=status))
         if not self.is_working:
             self._tell(None)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import base64
 from collections.abc import Sequence
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
@@ -13,7 +13,11 @@ from mas_runtime import SetupError
 from mas_runtime._facade.running import Decision, Json, Message, checked_history, in_thread
 from mas_runtime._facade.serving import suggest
 
-Name = Annotated[str, Field(min_length=1, max_length=200)]
+MAX_NAME, MAX_REASON, MAX_FILES = 200, 2000, 20
+_T = TypeVar("_T")
+Name = Annotated[str, Field(min_length=1, max_length=MAX_NAME)]
+Many = Annotated[list[_T], Field(fail_fast=True)]
+"""Checked up to its first fault: a finding for each of a million entries would take gigabytes."""
 
 
 class Strict(BaseModel):
@@ -71,8 +75,8 @@ class ChatMessage(BaseModel):
     """As in the Chat Completions API."""
 
     role: Literal["system", "developer", "user", "assistant", "tool"]
-    content: str | list[Annotated[TextPart | ImagePart | FilePart, Field(discriminator="type")]] | None = None
-    tool_calls: list[ToolCall] | None = None
+    content: str | Many[Annotated[TextPart | ImagePart | FilePart, Field(discriminator="type")]] | None = None
+    tool_calls: Many[ToolCall] | None = None
     tool_call_id: str | None = None
 
 
@@ -96,9 +100,9 @@ class AskBody(Strict):
     """Starts or continues a stored conversation."""
     user: Name | None = None
     """Whose memories and sessions to use. It is trusted as given."""
-    history: list[ChatMessage] | None = None
+    history: Many[ChatMessage] | None = None
     """Takes the place of the earlier turns."""
-    attachments: list[Attachment] = Field(default_factory=list, max_length=20)
+    attachments: Many[Attachment] = Field(default_factory=list, max_length=MAX_FILES)
 
 
 class ResumeBody(Strict):
@@ -110,7 +114,7 @@ class ApprovalBody(ResumeBody):
     approval_id: Name
     """As the suspended reply or the session gave it."""
     decision: Decision
-    reason: Annotated[str, Field(max_length=2000)] = ""
+    reason: Annotated[str, Field(max_length=MAX_REASON)] = ""
     """With `deny`, the model is told."""
 
 
@@ -207,6 +211,8 @@ def decoded(attachment: Attachment) -> tuple[str, bytes]:
 async def as_parts(files: Sequence[tuple[str, bytes]]) -> list[Json]:
     if not files:
         return []
+    if len(files) > MAX_FILES:
+        raise invalid(f"{len(files)} files are over the limit of {MAX_FILES}. Send fewer at a time.")
     from mas_runtime._facade.attachments import read_attachment
 
     try:

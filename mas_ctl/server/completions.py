@@ -31,9 +31,11 @@ class CompletionBody(BaseModel):
 
     model_config = ConfigDict(extra="allow")
 
-    messages: Annotated[list[bodies.ChatMessage], Field(min_length=1, examples=[[{"role": "user", "content": "Hi"}]])]
+    messages: Annotated[
+        bodies.Many[bodies.ChatMessage], Field(min_length=1, examples=[[{"role": "user", "content": "Hi"}]])
+    ]
     model: bodies.Name | None = None
-    user: Annotated[str, Field(max_length=200)] | None = None
+    user: Annotated[str, Field(max_length=bodies.MAX_NAME)] | None = None
     stream: bool | None = None
     stream_options: StreamOptions | None = None
     n: Annotated[int, Field(ge=1, le=1)] | None = None

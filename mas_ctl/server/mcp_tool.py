@@ -5,13 +5,14 @@ from __future__ import annotations
 import contextlib
 import re
 from collections.abc import AsyncIterator
-from typing import Annotated, Any, cast
+from typing import Annotated, Any, BinaryIO, cast
 
 import anyio
 from mcp import MCPError, types
 from mcp.server import Server, ServerRequestContext
 from mcp.server.stdio import stdio_server
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
+from mcp.shared.message import SessionMessage
 from pydantic import Field, ValidationError
 from starlette.types import ASGIApp
 
@@ -142,11 +143,25 @@ async def serve_stdio(service: Service, stdin: int) -> None:
 
     async def lines() -> AsyncIterator[str]:
         # Not the SDK's reader, whose thread would keep the process alive after a signal.
-        requests = open(stdin, encoding="utf-8", errors="replace", closefd=False)  # noqa: SIM115
-        while line := await in_thread(requests.readline):
-            if line.strip():
-                yield line
+        requests = open(stdin, "rb", closefd=False)  # noqa: SIM115
+        while (line := await in_thread(lambda: _next_line(requests, limit))) != b"":
+            if line is None:
+                cause = f"the request is over the limit of {limit} bytes. Send less, or raise --max-body-bytes."
+                error = types.ErrorData(code=types.INVALID_REQUEST, message=cause)
+                await replies.send(SessionMessage(types.JSONRPCError(jsonrpc="2.0", id=None, error=error)))
+            elif line.strip():
+                yield line.decode("utf-8", "replace")
 
-    server = mcp_server(service)
+    server, limit = mcp_server(service), service.options.max_body_bytes
     async with stdio_server(cast(Any, lines()), anyio.wrap_file(stdout())) as (requests, replies):
         await server.run(requests, replies, server.create_initialization_options())
+
+
+def _next_line(stream: BinaryIO, limit: int) -> bytes | None:
+    """None for a line over the limit, which is skipped to its end."""
+    line = stream.readline(limit + 1)
+    if len(line) <= limit or line.endswith(b"\n"):
+        return line
+    while line and not line.endswith(b"\n"):
+        line = stream.readline(1 << 16)
+    return None

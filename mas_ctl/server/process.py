@@ -113,6 +113,7 @@ async def _over_http(service: Service, listeners: list[socket.socket], signals: 
     import uvicorn
 
     from mas_ctl.server.app import make_app
+    from mas_ctl.server.connections import Connection
 
     class Server(uvicorn.Server):
         @contextlib.contextmanager
@@ -125,7 +126,7 @@ async def _over_http(service: Service, listeners: list[socket.socket], signals: 
         interface="asgi3",
         lifespan="off",
         ws="none",
-        http="h11",  # Unlike httptools, which uvicorn prefers if it is installed, it bounds the size of headers.
+        http=Connection,
         log_config=None,
         access_log=False,
         server_header=False,

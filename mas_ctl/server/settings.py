@@ -11,7 +11,7 @@ import typer
 from mas_ctl.options import Many
 
 _SECONDS = {"s": 1, "sec": 1, "second": 1, "m": 60, "min": 60, "minute": 60, "h": 3600, "hour": 3600, "day": 86400}
-_ALSO_FOR_STDIO = ("stdio", "allow_model", "allow_pattern", "max_runs", "cache_ttl", "redis_url")
+_ALSO_FOR_STDIO = ("stdio", "allow_model", "allow_pattern", "max_runs", "max_body_bytes", "cache_ttl", "redis_url")
 
 
 class Rate(NamedTuple):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import sys
 import time
 from collections import Counter, deque
 from collections.abc import Callable
@@ -13,7 +14,7 @@ from mas_runtime.spec.rules import Controls
 class Control:
     def __init__(self, settings: Controls) -> None:
         self._settings = settings
-        per_minute = settings.requests_per_minute or 1
+        per_minute = min(settings.requests_per_minute or 1, sys.maxsize // 2)
         self._starts: deque[float] = deque(maxlen=max(1, int(per_minute)))
         self._period = 60 * max(1, int(per_minute)) / per_minute
         self._failures: Counter[str] = Counter()

@@ -53,6 +53,8 @@ def test_a_conversation(p, trace_content):
                 (errors.InvalidParamsError, client.list_tasks(types.ListTasksRequest())),
                 (errors.InvalidParamsError, send(client, "x", context_id=first.context_id, metadata={"user": "bob"})),
                 (errors.InvalidParamsError, send(client, " ")),
+                (errors.InvalidParamsError, send(client, "x", metadata={"user": "u" * 201})),
+                (errors.InvalidParamsError, send(client, "x", *[Part(raw=b"a", filename="a.txt")] * 21)),
                 (errors.ContentTypeNotSupportedError, send(client, Part(url="https://example.com/a"))),
                 (errors.UnsupportedOperationError, send(client, "more", task_id=first.id)),
                 (errors.TaskNotFoundError, client.get_task(types.GetTaskRequest(id="none"))),

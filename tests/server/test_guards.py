@@ -136,3 +136,14 @@ def test_turns_that_outlast_the_shutdown_are_told_and_can_be_resumed(p):
     assert last["error"]["code"] == "interrupted" and server.child.wait(30) == 130
     p.write("go", "")
     assert p.run("resume", last["session"]).stdout == "finished\n"
+
+
+def test_a_list_is_checked_only_up_to_its_first_fault(shared):
+    for route, body in (
+        ("/v1/ask", {"query": "x", "history": [0, 0]}),
+        ("/v1/ask", {"query": "x", "attachments": [0, 0]}),
+        ("/v1/chat/completions", {"messages": [0, 0]}),
+        ("/v1/chat/completions", {"messages": [{"role": "user", "content": [0, 0], "tool_calls": [0, 0]}]}),
+    ):
+        refused = shared[1].http(route, body)
+        assert refused.status == 422 and ".0:" in refused.error["message"] and ".1:" not in refused.error["message"]

@@ -102,6 +102,20 @@ def test_over_stdio_tools_touch_neither_pipe(p):
     assert p.last["messages"][-1]["content"] == "''" and heard == ["noisy"]
 
 
+def test_over_stdio_a_line_over_the_limit_is_refused_and_the_next_is_served(p):
+    p.agent()
+    child = p.start("serve", "agent.yaml", "--stdio", "--max-body-bytes", "1000", stdin=subprocess.PIPE)
+    hello = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "t", "version": "1"}}
+    print("x" * 200_000, file=child.stdin)
+    print(
+        json.dumps({"jsonrpc": "2.0", "id": 0, "method": "initialize", "params": hello}), file=child.stdin, flush=True
+    )
+    assert "limit of 1000 bytes" in json.loads(child.stdout.readline())["error"]["message"]
+    assert json.loads(child.stdout.readline())["result"]["serverInfo"]["name"] == "clerk"
+    child.stdin.close()
+    assert child.wait(30) == 0
+
+
 @pytest.mark.parametrize("ending", ["pipe", "signal"])
 def test_over_stdio_a_host_cancels_and_leaves(p, ending):
     with_held_tool(p)
