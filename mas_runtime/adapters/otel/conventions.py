@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import json
 from collections.abc import Mapping
 from typing import NamedTuple
 
 from opentelemetry.trace import SpanKind
 
 from mas_runtime.adapters.http.address import parse_url
+from mas_runtime.adapters.llm.history import is_json_object
 from mas_runtime.adapters.llm.providers import destination_of, provider_of
 from mas_runtime.adapters.otel.operations import Operation
 from mas_runtime.core.errors import SetupError
@@ -20,13 +22,17 @@ _PROVIDERS = {
     "azure": "azure.ai.openai",
     "azure_ai": "azure.ai.inference",
     "bedrock": "aws.bedrock",
+    "bedrock_mantle": "aws.bedrock",
+    "cohere_chat": "cohere",
     "gemini": "gcp.gemini",
     "mistral": "mistral_ai",
     "vertex_ai": "gcp.vertex_ai",
+    "vertex_ai_beta": "gcp.vertex_ai",
     "watsonx": "ibm.watsonx.ai",
     "xai": "x_ai",
 }
-_REQUEST_PARAMS = ("temperature", "top_p", "top_k", "max_tokens", "seed", "frequency_penalty", "presence_penalty")
+_FRACTIONS = ("temperature", "top_p", "top_k", "frequency_penalty", "presence_penalty")
+_COUNTS = {"max_tokens": "max_tokens", "max_completion_tokens": "max_tokens", "seed": "seed", "n": "choice.count"}
 _NOTED = ("tool", "about", "hook", "rule", "decision", "by", "attempt", "wait_s", "count")
 _NOTED_CONTENT = ("reason", "error", "message", "text", "details")
 
@@ -114,7 +120,7 @@ class Conventions:
             "gen_ai.operation.name": "chat",
             "gen_ai.request.model": model,
             **self._server(agent, model),
-            **{f"gen_ai.request.{k}": v for k in _REQUEST_PARAMS if isinstance(v := choice.params.get(k), int | float)},
+            **_request(choice.params),
             "gen_ai.response.finish_reasons": [end["finish"]] if end.get("finish") else None,
             "gen_ai.usage.input_tokens": tokens.get("in"),
             "gen_ai.usage.output_tokens": tokens.get("out"),
@@ -137,6 +143,20 @@ class Conventions:
             found = {"gen_ai.provider.name": _PROVIDERS.get(provider or "", provider or "openai")}
             self._servers[key] = found | ({"server.address": url.host, "server.port": url.port} if url else {})
         return self._servers[key]
+
+
+def _request(params: Json) -> Json:
+    """Each in the type that the conventions give it: a backend that stores columns drops a value of another."""
+    known: Json = {name: float(params[name]) for name in _FRACTIONS if _is_number(params.get(name))}
+    known |= {name: int(params[param]) for param, name in _COUNTS.items() if _is_number(params.get(param))}
+    if isinstance(stop := params.get("stop"), str | list):
+        known["stop_sequences"] = [stop] if isinstance(stop, str) else list(map(str, stop))
+    return {f"gen_ai.request.{name}": value for name, value in known.items()}
+
+
+def _is_number(value: object) -> bool:
+    """Protobuf has no room for a larger one."""
+    return isinstance(value, int | float) and abs(value) < 2**63
 
 
 def _tool_call(operation: Operation) -> Wording:
@@ -166,5 +186,10 @@ def _consultation(operation: Operation) -> Wording:
 
 def _output(message: Message, finish: str) -> str:
     parts: list[Json] = [{"type": "text", "content": text}] if (text := text_of(message)) else []
-    parts += [{"type": "tool_call", "id": call["id"], **call["function"]} for call in message.get("tool_calls", ())]
-    return as_text([{"role": "assistant", "parts": parts, "finish_reason": finish}])
+    for call in message.get("tool_calls", ()):
+        name, written = call["function"]["name"], call["function"]["arguments"]
+        arguments = json.loads(written) if is_json_object(written) else written
+        parts.append({"type": "tool_call", "id": call["id"], "name": name, "arguments": arguments})
+    # The messages' schema has its own word, unlike `gen_ai.response.finish_reasons`, which has the provider's.
+    reason = "tool_call" if finish == "tool_calls" else finish
+    return as_text([{"role": "assistant", "parts": parts, "finish_reason": reason}])

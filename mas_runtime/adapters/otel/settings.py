@@ -33,7 +33,8 @@ class Destination:
     signal: str
     url: Url
     headers: dict[str, str]
-    timeout_s: float
+    timeout_s: float | None
+    """None for the specification's 0, which means no limit."""
     gzip: bool
     proxy: Url | None
     tls: ssl.SSLContext | None
@@ -107,7 +108,7 @@ class Settings:
                 signal,
                 url,
                 ({"authorization": url.basic_auth} if url.basic_auth else {}) | self._headers(name("HEADERS")),
-                self.number(name("TIMEOUT"), 10_000) / 1000,
+                self.number(name("TIMEOUT"), 10_000, least=0) / 1000 or None,
                 self.choice(name("COMPRESSION"), ("none", "gzip")) == "gzip",
                 proxy_for(url, self._env),
                 self._tls(name) if url.scheme == "https" else None,

@@ -8,6 +8,7 @@ import trustme
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
 from mas_runtime import Agent
+from mas_runtime.adapters.otel.settings import Settings
 from tests.support.collector import Collector
 from tests.support.project import wait_for
 from tests.support.provider import say
@@ -140,6 +141,11 @@ def test_tls_in_both_directions(ask, tmp_path):
         assert len(secured.spans) == 2
     finally:
         secured.close()
+
+
+def test_a_time_out_of_zero_is_none():
+    settings = Settings({"OTEL_EXPORTER_OTLP_TIMEOUT": "0"}, pytest.fail)
+    assert settings.destination("traces").timeout_s is None
 
 
 def test_a_script_that_never_closes_its_agent_still_reports(p, collector):

@@ -100,6 +100,17 @@ def test_content_can_be_kept_out(p, collector, monkeypatch, by):
     assert not any(b"quince" in request.body for request in collector.requests)
 
 
+def test_settings_and_calls_have_the_types_that_the_conventions_give(p, collector):
+    p.with_note("models: [{model: gpt-4o-mini, temperature: 1, params: {max_completion_tokens: 9, stop: END}}]")
+    ask(p, calls(tool_call("note", {"text": "a"}, "x"), tool_call("note", '{"text": "ha', "y")), say("done"))
+    asking = collector.named(CHAT)[0].attributes
+    sent = [asking[f"gen_ai.request.{name}"] for name in ("temperature", "max_tokens", "stop_sequences")]
+    assert repr(sent) == "[1.0, 9, ['END']]"
+    (reply,) = json.loads(asking["gen_ai.output.messages"])
+    assert [part["arguments"] for part in reply["parts"]] == [{"text": "a"}, '{"text": "ha']
+    assert reply["finish_reason"] == "tool_call"
+
+
 def test_secrets_and_broken_text_are_safe(p, collector):
     p.with_note()
     ask(p, call("made_up", '{"text": "\\ud83d"}'), say(f"the key is {KEY} \ud83d"))
