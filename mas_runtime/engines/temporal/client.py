@@ -18,12 +18,12 @@ from temporalio.client import Client, WorkflowExecutionStatus
 from temporalio.common import WorkflowIDConflictPolicy
 from temporalio.service import RPCError, RPCStatusCode
 
-from mas_runtime.core.errors import MasError, RunError, SetupError
+from mas_runtime.core.errors import RunError, SetupError
 from mas_runtime.core.events import Event
 from mas_runtime.core.secrets import Secrets
 from mas_runtime.core.version import __version__
 from mas_runtime.engines.conversation import Conversation
-from mas_runtime.engines.temporal.connection import address_of, connect, no_server
+from mas_runtime.engines.temporal.connection import connect, refused
 from mas_runtime.engines.temporal.handover import hand_over
 from mas_runtime.engines.temporal.identity import Identity, seal_for, workflow_id
 from mas_runtime.engines.temporal.relay import Relay, Run, cancel_run
@@ -68,15 +68,6 @@ async def run_on_temporal(conversation: Conversation) -> None:
     except Exception as error:
         turn.end("failed", error=str(error), error_type=type(error).__name__)
         raise
-
-
-def refused(client: Client, error: RPCError) -> MasError:
-    if error.status in (RPCStatusCode.UNAVAILABLE, RPCStatusCode.DEADLINE_EXCEEDED, RPCStatusCode.CANCELLED):
-        return no_server(address_of(client), error.message)
-    return SetupError(
-        f"Temporal at {address_of(client)} refuses: {error.message.rstrip('.')}. "
-        "Check TEMPORAL_NAMESPACE and TEMPORAL_API_KEY."
-    )
 
 
 class _RemoteTurn:
@@ -185,7 +176,7 @@ class _RemoteTurn:
             }
         )
         if len(opening) > _MAX_OPENING:
-            remedy = "Attach less, or keep fewer turns with context_manager."
+            remedy = "Attach less, keep fewer turns with context_manager, or start a new session."
             raise too_large("this turn, with those before it,", len(opening), _MAX_OPENING, remedy)
         parts = [opening[at : at + MAX_PAYLOAD] for at in range(0, len(opening), MAX_PAYLOAD)]
         await conversation.sync()  # After a crash we must know that there may be a run.

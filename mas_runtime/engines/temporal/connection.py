@@ -4,17 +4,29 @@ from __future__ import annotations
 
 import asyncio
 import functools
+import re
 from collections.abc import Mapping
 from typing import Any
 
 from temporalio.client import Client
 from temporalio.envconfig import ClientConfig
 from temporalio.runtime import Runtime, TelemetryConfig
+from temporalio.service import RPCError, RPCStatusCode
 
-from mas_runtime.core.errors import RunError, SetupError
+from mas_runtime.core.errors import MasError, RunError, SetupError
 
 _DEFAULT_ADDRESS = "localhost:7233"
 _CONNECT_S = 15
+_CHECK_ACCESS = "Check TEMPORAL_NAMESPACE and TEMPORAL_API_KEY."
+_CLIENT_FILES = "TEMPORAL_TLS_CLIENT_CERT_PATH and TEMPORAL_TLS_CLIENT_KEY_PATH"
+# The SDK's message is a nest of Rust types. Some of their names tell which setting is wrong.
+_TLS_FAULTS = {
+    "InvalidContentType": "it does not speak TLS. Set TEMPORAL_TLS=false, or check TEMPORAL_ADDRESS",
+    "NotValidForName": "its certificate is not trusted for that name. Set TEMPORAL_TLS_SERVER_NAME to one that it has",
+    "InvalidCertificate": "its certificate is not trusted. Name its authority in TEMPORAL_TLS_SERVER_CA_CERT_PATH",
+    "ParseError|InconsistentKeys|both client cert": "a TEMPORAL_TLS_ file is missing or wrong. The authority's "
+    f"certificate, and {_CLIENT_FILES} as a pair, must be in PEM",
+}
 
 
 async def connect(env: Mapping[str, str], *, logs: bool = False) -> Client:
@@ -27,10 +39,8 @@ async def connect(env: Mapping[str, str], *, logs: bool = False) -> Client:
     address = config.setdefault("target_host", _DEFAULT_ADDRESS)
     try:
         return await asyncio.wait_for(Client.connect(**config, runtime=None if logs else _quiet()), _CONNECT_S)
-    except ValueError as error:
-        raise SetupError(f"cannot use the Temporal server '{address}': {error}. Give it as HOST:PORT.") from error
-    except (RuntimeError, TimeoutError) as error:
-        raise no_server(address, _cause(error)) from error
+    except (ValueError, RuntimeError, TimeoutError) as error:
+        raise _not_connected(address, error, has_tls=bool(config.get("tls"))) from error
 
 
 def address_of(client: Client) -> str:
@@ -44,12 +54,30 @@ def no_server(address: str, cause: str) -> RunError:
     )
 
 
-def _cause(error: Exception) -> str:
-    """The SDK's message is a nest of Rust types, with the words innermost."""
-    if "InvalidContentType" in str(error):
-        return "what is there does not speak TLS"
-    quoted = str(error).split('"')[1::2]
-    return quoted[-1] if quoted else str(error) or f"no reply in {_CONNECT_S} s"
+def refused(client: Client, error: RPCError) -> MasError:
+    if error.status in (RPCStatusCode.UNAVAILABLE, RPCStatusCode.DEADLINE_EXCEEDED, RPCStatusCode.CANCELLED):
+        return no_server(address_of(client), error.message)
+    return _refusal(address_of(client), error.message)
+
+
+def _refusal(address: str, words: str) -> SetupError:
+    return SetupError(f"Temporal at {address} refuses: {words.rstrip('.')}. {_CHECK_ACCESS}")
+
+
+def _not_connected(address: str, error: Exception, *, has_tls: bool) -> MasError:
+    said = str(error)
+    if fault := next((fault for sign, fault in _TLS_FAULTS.items() if re.search(sign, said)), None):
+        return SetupError(f"cannot use the Temporal server at {address}: {fault}.")
+    if isinstance(error, ValueError):
+        return SetupError(f"cannot use the Temporal server '{address}': {said}. Give it as HOST:PORT.")
+    if denied := re.search(r'code: (?:Unauthenticated|PermissionDenied), message: "(.*?)"', said):
+        return _refusal(address, denied[1])
+    if re.search(r"after connection: Status \{ code: (Unknown|Cancelled)|AlertReceived", said):
+        # Or else it is going down, which may pass: so this is no SetupError.
+        wanted = f"a client certificate, in {_CLIENT_FILES}" if has_tls else "TEMPORAL_TLS=true"
+        return RunError(f"the server at {address} hung up. If it is Temporal, it may want {wanted}.")
+    quoted = said.partition(", metadata:")[0].split('"')[1::2]
+    return no_server(address, quoted[-1] if quoted else said or f"no reply in {_CONNECT_S} s")
 
 
 @functools.cache

@@ -14,10 +14,10 @@ from temporalio.client import Client
 from temporalio.service import RPCError, RPCStatusCode
 from temporalio.worker import Worker
 
-from mas_runtime.core.errors import RunError, SetupError
+from mas_runtime.core.errors import RunError
 from mas_runtime.engines.runtime import Runtime
 from mas_runtime.engines.temporal.activities import HEARTBEAT_EVERY, Activities
-from mas_runtime.engines.temporal.connection import address_of, connect
+from mas_runtime.engines.temporal.connection import address_of, connect, refused
 from mas_runtime.engines.temporal.identity import Identity
 from mas_runtime.engines.temporal.wire import ROLL_CALL
 from mas_runtime.engines.temporal.workflow import SERVED, Served, TurnWorkflow
@@ -96,9 +96,7 @@ async def _check_namespace(client: Client) -> None:
         await client.workflow_service.describe_namespace(DescribeNamespaceRequest(namespace=client.namespace))
     except RPCError as error:
         if error.status in (RPCStatusCode.NOT_FOUND, RPCStatusCode.UNAUTHENTICATED, RPCStatusCode.PERMISSION_DENIED):
-            raise SetupError(
-                f"Temporal at {address_of(client)} says: {error.message} Check TEMPORAL_NAMESPACE and TEMPORAL_API_KEY."
-            ) from error
+            raise refused(client, error) from error
 
 
 @contextlib.contextmanager

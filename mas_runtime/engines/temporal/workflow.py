@@ -31,6 +31,9 @@ HEARTBEAT_TIMEOUT = timedelta(seconds=15)
 _ATTEMPTS = 5
 _MAX_HISTORY_EVENTS = 48_000  # A server terminates a workflow at 51,200,
 _MAX_ACTIVITIES = 500  # and refuses it a 2,001st activity at once.
+_MAX_BURST = 2_000_000
+"""Bytes. All that one workflow task starts is one message, and at 4 MiB the server terminates the workflow."""
+_COMMAND_BYTES = 500
 _PARTS_S = 60
 
 
@@ -60,6 +63,8 @@ class TurnWorkflow:
         self._held: dict[str, Json] = {}
         self._slots = asyncio.Semaphore(_MAX_ACTIVITIES)
         self._count = 0
+        self._bursts: Counter[int] = Counter()
+        """The bytes that each workflow task has sent, by the history's length at the time."""
 
     @workflow.run
     async def run(self, opening: RawValue) -> RawValue:
@@ -72,8 +77,7 @@ class TurnWorkflow:
         courier = asyncio.create_task(self._send_what_no_effect_carries())
         error = await self._run_kernel()
         courier.cancel()
-        while self._outbox.overflows:
-            await self._start(TELL, "")[0]
+        await self._make_room()
         ending = self._outbox.take() | {"unheard": self._steering}
         if error:
             last_word = self._wire.raw(ending | {"error": error_as_json(error)})
@@ -156,6 +160,7 @@ class TurnWorkflow:
         request, writes = self._with_session(effect), effect.request.get("writes", False)
         order = {"id": effect.id, "agent": effect.agent, "session": self._given["session"], "user": self._given["user"]}
         order |= {"request": request} if held.is_small(request, self._wire) else {}
+        await self._make_room()  # A write's start must be in the history before the write is.
         handle, activity_id, take_back = self._start(effect.kind, effect.id, order, 1 if writes else _ATTEMPTS)
         self._held[activity_id] = request
         try:
@@ -180,18 +185,28 @@ class TurnWorkflow:
             request["redo"] = list(self._given["redo"])
         return request | {"questions": questions_only(self._state)} if is_mocked(plan) else request
 
+    async def _make_room(self) -> None:
+        """Until all that waits fits in one letter, and this workflow task can send it."""
+        while True:
+            if self._bursts[workflow.info().get_current_history_length()] > _MAX_BURST:
+                await workflow.sleep(0.001)  # A timer brings the next task.
+            elif self._outbox.overflows:
+                self._start(TELL, "")
+            else:
+                return
+
     def _start(
         self, kind: str, effect_id: str, order: Json | None = None, attempts: int = 0
     ) -> tuple[workflow.ActivityHandle[Any], str, Callable[[], None]]:
-        while order and self._outbox.overflows:  # A write's start must be in the history before the write is.
-            self._start(TELL, "")
         letter, length = self._outbox.take(), workflow.info().get_current_history_length()
         self._count += 1
         # A replay compares these ids, so a pattern that takes another path fails rather than mixing up results.
         activity_id = f"{self._count} {effect_id[-150:]}".strip()
+        given = self._wire.raw({**(order or {}), "seal": self._wire.seal, **letter})
+        self._bursts[length] += len(given.payload.data) + _COMMAND_BYTES
         handle = workflow.start_activity(
             kind,
-            self._wire.raw({**(order or {}), "seal": self._wire.seal, **letter}),
+            given,
             result_type=RawValue,
             activity_id=activity_id,
             start_to_close_timeout=timedelta(days=7),  # Models and tools keep their own time-outs.
@@ -211,6 +226,7 @@ class TurnWorkflow:
         """Conditions are checked only once every branch is waiting, so this takes nothing that had a ride."""
         while True:
             await workflow.wait_condition(lambda: self._outbox.waiting)
+            await self._make_room()
             if self._outbox.waiting:
                 self._start(TELL, "")
 
