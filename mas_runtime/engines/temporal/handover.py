@@ -10,7 +10,7 @@ from mas_runtime.kernel.session import SessionState, TurnLog
 from mas_runtime.kernel.window import recent_history
 from mas_runtime.spec.plan import Plan, Window
 
-_STAYS_HERE = ("plan", "folder", "history", "v", "timestamp", "session", "trace_id", "seq", "relayed")
+_STAYS_HERE = ("plan", "folder", "history", "v", "session", "trace_id", "seq", "relayed")
 
 
 def hand_over(state: SessionState, plan: Plan) -> Json:

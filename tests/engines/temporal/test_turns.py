@@ -12,6 +12,7 @@ from mas_runtime._facade.compiling import Request, compile_manifest
 from mas_runtime._facade.running import Conversation, Runtime
 from mas_runtime._facade.serving import Choice, Variants
 from tests.engines.temporal.parts import PAGE, history_of, on_a_loop, served, until, worker, write_gate
+from tests.kernel.test_governance import backdate
 from tests.support.project import KEY, system, texts
 from tests.support.provider import call, calls, error, say, tool_call
 
@@ -146,6 +147,18 @@ async def test_the_time_budget_stops_a_call_that_is_under_way(t):
     async with served() as agent:
         with pytest.raises(StoppedError, match="max_seconds"):
             await agent.run("go")
+
+
+@on_a_loop
+async def test_time_spent_before_a_resume_counts(t):
+    t.with_note("governance: {hitl_on_tool: true}\nbudget: {max_seconds: 600}")
+    t.llm.script += [call("note", {"text": "a"}), say("ok")]
+    async with served() as agent:
+        assert (await agent.run("go", "s")).status == "suspended"
+    backdate(t, {"llm_call_end": 700})
+    async with served() as agent:
+        with pytest.raises(StoppedError, match="max_seconds"):
+            await agent.resume("s", "approve")
 
 
 @on_a_loop
