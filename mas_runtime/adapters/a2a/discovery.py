@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import re
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping
 
 import httpx
 from a2a.client import Client, ClientConfig, ClientFactory
@@ -12,7 +12,8 @@ from a2a.client.card_resolver import parse_agent_card
 from a2a.types import AgentCard
 from google.protobuf.json_format import ParseError
 
-from mas_runtime.adapters.http.address import Url, parse_url, proxy_for, tls_context
+from mas_runtime.adapters.http.address import Url, parse_url
+from mas_runtime.adapters.http.for_httpx import inflated, network_options
 from mas_runtime.core.errors import RunError
 from mas_runtime.core.hosts import is_loopback
 
@@ -20,6 +21,7 @@ _BINDINGS = ["JSONRPC", "HTTP+JSON"]
 _CARD_PATHS = ("/.well-known/agent-card.json", "/.well-known/agent.json")
 _CONNECT_S = 10.0
 _CARD_S = 30.0
+_MAX_REPLY_BYTES = 64_000_000
 
 
 class Origin:
@@ -28,16 +30,13 @@ class Origin:
         self._key, self._authorization = key, f"Bearer {key}" if key else url.basic_auth
         self._key_header = ""
         """Where the card wants the key, if not as a bearer token."""
-        proxy = proxy_for(url, env)
-        login = {"proxy-authorization": proxy.basic_auth} if proxy and proxy.basic_auth else None
         self._http = httpx.AsyncClient(
             timeout=httpx.Timeout(None, connect=_CONNECT_S),
             limits=httpx.Limits(max_connections=None),
-            proxy=httpx.Proxy(str(proxy), headers=login) if proxy else None,
-            verify=tls_context(env),
-            trust_env=False,
+            headers={"accept-encoding": "identity"},
             follow_redirects=True,
-            event_hooks={"request": [self._authorize]},
+            event_hooks={"request": [self._authorize], "response": [_bound]},
+            **network_options(url, env, httpx.Proxy),
         )
         config = ClientConfig(httpx_client=self._http, polling=True, supported_protocol_bindings=_BINDINGS)
         self._factory = ClientFactory(config)
@@ -131,6 +130,26 @@ class Origin:
         if url.host in ("0.0.0.0", "::") or (is_loopback(url.host) and not beside_it):
             return self.url._replace(path=url.path, query=url.query)
         return url
+
+
+async def _bound(response: httpx.Response) -> None:
+    if isinstance(response.stream, httpx.AsyncByteStream):
+        response.stream = _Bounded(response.stream, response.headers.pop("content-encoding", ""))
+
+
+class _Bounded(httpx.AsyncByteStream):
+    def __init__(self, body: httpx.AsyncByteStream, coding: str) -> None:
+        self._body, self._coding = body, coding
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        size = 0
+        async for chunk in inflated(self._body, self._coding, httpx.ReadError):
+            if (size := size + len(chunk)) > _MAX_REPLY_BYTES:
+                raise httpx.ReadError(f"it sent a reply over the limit of {_MAX_REPLY_BYTES // 1_000_000} MB")
+            yield chunk
+
+    async def aclose(self) -> None:
+        await self._body.aclose()
 
 
 def _key_header(card: AgentCard) -> str:

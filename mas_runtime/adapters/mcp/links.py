@@ -17,7 +17,7 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError, MCPError
 from mcp.shared.message import SessionMessage
 
-from mas_runtime.adapters.http.address import proxy_for, tls_context
+from mas_runtime.adapters.http.for_httpx import inflated, network_options
 from mas_runtime.adapters.mcp.mending import mended
 from mas_runtime.adapters.mcp.process import MAX_MESSAGE_BYTES, TOO_LONG, ServerProcess
 from mas_runtime.adapters.mcp.settings import Address
@@ -136,16 +136,12 @@ class HttpLink:
         return said + {401: ". Check its headers", 403: ". Check its headers", 404: ". Check its url"}.get(status, "")
 
     def _client(self, *_: object, **__: object) -> httpx2.AsyncClient:
-        proxy = proxy_for(self._address.url, self._env)
-        login = {"proxy-authorization": proxy.basic_auth} if proxy and proxy.basic_auth else None
         return httpx2.AsyncClient(
             headers={"accept-encoding": "identity", **self._address.headers},
             timeout=None,  # The start and each call have their own.
             limits=httpx2.Limits(max_connections=None),
-            proxy=httpx2.Proxy(str(proxy), headers=login) if proxy else None,
-            verify=tls_context(self._env),
-            trust_env=False,
             event_hooks={"response": [self._note, _mend]},
+            **network_options(self._address.url, self._env, httpx2.Proxy),
         )
 
     async def _note(self, response: httpx2.Response) -> None:
@@ -183,23 +179,25 @@ class HttpLink:
 
 
 async def _mend(response: httpx2.Response) -> None:
-    if "content-encoding" not in response.headers and isinstance(response.stream, httpx2.AsyncByteStream):
-        response.stream = _Mended(response.stream)
+    if isinstance(response.stream, httpx2.AsyncByteStream):
+        response.stream = _Mended(response.stream, response.headers)
 
 
 class _Mended(httpx2.AsyncByteStream):
-    def __init__(self, body: httpx2.AsyncByteStream) -> None:
-        self._body = body
+    def __init__(self, body: httpx2.AsyncByteStream, headers: httpx2.Headers) -> None:
+        self._body, self._coding = body, headers.pop("content-encoding", "")
+        self._is_one_message = not headers.get("content-type", "").lower().startswith("text/event-stream")
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
-        held = bytearray()
-        async for chunk in self._body:
+        held, size = bytearray(), 0
+        async for chunk in inflated(self._body, self._coding, httpx2.ReadError):
             # Neither a character nor an escape spans a line end.
             if end := max(chunk.rfind(b"\n"), chunk.rfind(b"\r")) + 1:
                 yield mended(held + chunk[:end]).encode()
                 held.clear()
             held += chunk[end:]
-            if len(held) > MAX_MESSAGE_BYTES:
+            size = size + len(chunk) if self._is_one_message else len(held)  # The SDK bounds a stream's events.
+            if size > MAX_MESSAGE_BYTES:
                 raise httpx2.ReadError(TOO_LONG)
         yield mended(held).encode()
 

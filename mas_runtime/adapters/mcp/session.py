@@ -23,6 +23,7 @@ from mas_runtime.core.version import __version__
 
 _ANY_RESULT: TypeAdapter[Any] = TypeAdapter(Json)
 _CANCEL_S = 2.0
+_MAX_TOOLS = 10_000
 
 # With no handler at all, Python prints the SDK's tracebacks on the user's terminal.
 for _name in ("mcp", "client"):
@@ -63,6 +64,8 @@ class Session:
                 if cursor == "" or (error.code == types.METHOD_NOT_FOUND and not self.tools):
                     return
                 raise
+            if len(self.tools) > _MAX_TOOLS:
+                raise MCPError(types.INTERNAL_ERROR, f"it lists more than the limit of {_MAX_TOOLS:,} tools")
             cursor = page.next_cursor
             if cursor is None or (cursor in followed and len(self.tools) == known):
                 return

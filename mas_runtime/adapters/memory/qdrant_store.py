@@ -18,7 +18,8 @@ from qdrant_client.http.exceptions import ApiException, UnexpectedResponse
 
 from mas_runtime.adapters.embedding.keywords import terms_of
 from mas_runtime.adapters.embedding.vectors import Vector
-from mas_runtime.adapters.http.address import parse_url, proxy_for, tls_context
+from mas_runtime.adapters.http.address import parse_url
+from mas_runtime.adapters.http.for_httpx import network_options
 from mas_runtime.adapters.memory.records import MemoryRecord, fingerprint, owner_of, short_hash
 from mas_runtime.adapters.memory.store import FORMAT, Hit, Scope, best_first, check_format, from_json, to_json
 from mas_runtime.core.errors import RunError, SetupError
@@ -214,10 +215,7 @@ def _at_server(address: str, api_key: str | None, env: Mapping[str, str]) -> Qdr
     if url.port == 80 and ":80" not in address:
         url = url._replace(port=6333)
     headers = {name: value for name, value in (("api-key", api_key), ("authorization", url.basic_auth)) if value}
-    options: dict[str, Any] = {"metadata": headers, "verify": tls_context(env), "trust_env": False}
-    if proxy := proxy_for(url, env):
-        login = {"proxy-authorization": proxy.basic_auth} if proxy.basic_auth else None
-        options["proxy"] = httpx.Proxy(str(proxy), headers=login)
+    options = network_options(url, env, httpx.Proxy) | {"metadata": headers}
     return QdrantClient(url=str(url), port=url.port, timeout=30, check_compatibility=False, **options)
 
 

@@ -27,6 +27,7 @@ KEYLESS = "ddgs"
 MAX_QUERY_LENGTH = 400
 _MAX_RETRIES = 3
 _MAX_REPLY_BYTES = 8 << 20
+_LONGEST_URL = 2000
 _HIGHLIGHT = re.compile(r"</?(strong|b|em|mark)>")
 _USED_UP = re.compile(r"run out of searches|quota|usage limit", re.I)
 
@@ -183,7 +184,7 @@ def _cleaned(found: Any, link_field: str, snippet_field: str, count: int) -> lis
     results: dict[str, dict[str, str]] = {}
     for each in found if isinstance(found, list) else ():
         url = _at(each, link_field)
-        if isinstance(url, str) and url.isprintable() and parse_url(url):
+        if isinstance(url, str) and len(url) <= _LONGEST_URL and url.isprintable() and parse_url(url):
             title, snippet = _plain(each.get("title"), 300), _plain(each.get(snippet_field), 1500)
             results.setdefault(url, {"title": title or url, "url": url, "snippet": snippet})
     return list(results.values())[:count]

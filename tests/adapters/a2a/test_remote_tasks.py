@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gzip
 import json
 import socket
 
@@ -148,6 +149,10 @@ async def test_what_answers_below_the_endpoint_does_not_hide_the_card_at_the_roo
             assert await ask("say hello") == ("ok", "hello")
 
 
+def gzipped(body):
+    return Response(gzip.compress(body, 1), headers={"content-encoding": "gzip"})
+
+
 async def test_faults_are_named_and_not_remembered(inside):
     with Atlas(token=TOKEN).served() as atlas:
         for key, words in (("wrong-token-1234", "401 Unauthorized. Check ATLAS_TOKEN"), ("", "ATLAS_TOKEN is not set")):
@@ -158,6 +163,13 @@ async def test_faults_are_named_and_not_remembered(inside):
                 (CARD, Response(status_code=404), f"no agent card at {atlas.url}{CARD}"),
                 (CARD, HTMLResponse("<p>Welcome"), "is not an agent card"),
                 (CARD, Response('{"supportedInterfaces": [{"protocolBinding": "GRPC"}]}'), "offers GRPC"),
+                (CARD, gzipped(b'{"supportedInterfaces": [{"protocolBinding": "GRPC"}]}'), "offers GRPC"),
+                (CARD, gzipped(b" " * 65_000_000), "over the limit of 64 MB"),
+                (
+                    "/a2a",
+                    Response(b"plain", headers={"content-encoding": "gzip"}, media_type="application/json"),
+                    "compression is broken",
+                ),
                 ("/a2a", Response(status_code=502), "HTTP 502"),
                 ("/a2a", HTMLResponse("<p>Welcome"), "could not be asked"),
             ]:

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mas_runtime.adapters.mcp.listing import names_for_model
-from mas_runtime.core.errors import SetupError
+from mas_runtime.core.errors import RunError, SetupError
 from tests.adapters.mcp.scripted import bound, heard, listed, scripted, until, with_registry, with_servers
 
 pytestmark = pytest.mark.anyio
@@ -36,6 +36,14 @@ async def test_every_page_is_read(inside, pages):
     with_servers(inside, east=scripted(inside, "east", pages=pages))
     async with bound() as agent:
         assert list(agent.tools) == ["a", "b"]
+
+
+async def test_a_list_of_tools_is_bounded(inside):
+    first = {"tools": [{"name": f"t{number}"} for number in range(10_001)], "nextCursor": "2"}
+    with_servers(inside, east=scripted(inside, "east", pages={"first": first}))
+    with pytest.raises(RunError, match=r"'east'.*more than the limit of 10,000 tools"):
+        async with bound():
+            pass
 
 
 async def test_a_server_without_tools_gives_a_warning(inside):

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gzip
 import json
 import os
 import socket
@@ -194,6 +195,23 @@ async def test_broken_text_over_http_costs_no_reply(inside, kind):
         async with bound() as agent:
             shop.answer = answer
             assert await agent.call("stock", item="nails") == ("ok", "é \ufffd \ufffd")
+
+
+@pytest.mark.parametrize(("megabytes", "said"), [(3, "ok"), (65, "over the limit of 64 MB")])
+async def test_a_reply_is_bounded_however_it_is_compressed_and_broken_into_lines(inside, megabytes, said):
+    async def answer(scope, receive, send):
+        reply = {"jsonrpc": "2.0", "id": (await Request(scope, receive).json())["id"]}
+        reply["result"] = {"content": [{"type": "text", "text": "ok"}]}
+        body = gzip.compress((b" " * 999_999 + b"\n") * megabytes + json.dumps(reply).encode(), 1)
+        await Response(body, 200, {"content-encoding": "gzip"}, "application/json")(scope, receive, send)
+
+    shop = Shop()
+    with serving(lambda _: shop) as url:
+        with_shop(inside, url)
+        async with bound() as agent:
+            shop.answer = answer
+            status, text = await agent.call("stock", item="nails")
+    assert status == ("ok" if said == "ok" else "error") and said in text
 
 
 async def test_certificates_and_proxies_come_from_the_environment(inside, monkeypatch):

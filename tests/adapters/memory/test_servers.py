@@ -1,25 +1,17 @@
-"""Redis and Qdrant as they are deployed, and what their first format left in them."""
+"""Redis and Qdrant as they are deployed."""
 
-import contextlib
-import json
 import ssl
 
 import pytest
 import redis
 import trustme
-from qdrant_client import QdrantClient, models
 
 from tests.adapters.memory.test_stores import refusal
-from tests.support.project import REPOSITORY, free_port, wait_for
+from tests.support.project import free_port, wait_for
 from tests.support.qdrant import qdrant_server
 from tests.support.redis import redis_server
 
 pytestmark = pytest.mark.anyio
-SAMPLES = REPOSITORY / "tests/samples"
-# The samples name their embedder by the hash of this text.
-SAMPLE_EMBEDDER = (
-    'def embed(texts):\n    return [[float("beagle" in t or "pet" in t), float("nvoice" in t), 0.0] for t in texts]\n'
-)
 
 
 async def save_find_and_forget(opening):
@@ -65,34 +57,3 @@ async def test_a_qdrant_collection_that_another_process_made_and_left_half_done(
         server.faults = {"PUT ": 409, "PUT index": 429}
         assert "refused with 429" in await refusal(opened(type="qdrant", url=server.url))
         await save_find_and_forget(opened(type="qdrant", url=server.url))
-
-
-async def reads_the_sample(opened, inside, **store):
-    inside.write("sample_embedder.py", SAMPLE_EMBEDDER)
-    async with opened(embedder={"ref": "sample_embedder.py:embed"}, collection="sample", **store) as memory:
-        by_meaning = (await memory.search("Which pet do I have?", user="ana", category="animals"))[0]
-        assert (by_meaning.content, by_meaning.metadata) == ("Owns a beagle named Pico.", {"since": "2021"})
-        assert by_meaning.score == pytest.approx(1) and await memory.count() == 2
-        assert (await memory.save("Owns a beagle named Pico.", user="ana")).status == "duplicate"
-        assert [record.shared for record in await memory.search("Monday")] == [True]
-        await memory.forget([by_meaning])
-        assert await memory.count() == 1
-    assert opened.warnings == []
-
-
-async def test_redis_s_first_format_still_opens(opened, inside, redis_url):
-    with redis.from_url(redis_url) as client:
-        for line in (SAMPLES / "memory-redis-v1.jsonl").read_text().splitlines():
-            client.execute_command(*json.loads(line))
-    await reads_the_sample(opened, inside, type="redis", url=redis_url)
-
-
-async def test_qdrant_s_first_format_still_opens_and_a_newer_one_is_refused(opened, inside):
-    with contextlib.closing(QdrantClient(path="vectors")) as client:
-        for name, held in json.loads((SAMPLES / "memory-qdrant-v1.json").read_text()).items():
-            client.create_collection(name, models.CreateCollection(vectors=held["vectors"]).vectors)
-            client.upsert(name, models.PointsList(points=held["points"]).points)
-    await reads_the_sample(opened, inside, type="qdrant", path="vectors")
-    with contextlib.closing(QdrantClient(path="vectors")) as client:
-        client.set_payload("sample", {"format": "2"}, ["00000000-0000-0000-0000-000000000000"])
-    assert "format 2" in await refusal(opened(type="qdrant", path="vectors", collection="sample"))

@@ -138,6 +138,7 @@ def test_choosing_a_service(inside, site, monkeypatch):
 
 def test_odd_results_are_dropped_and_the_count_is_kept(inside, site):
     odd = [None, {"title": "no link"}, {"url": "javascript:go()"}, {"url": "https://a.example/\n[9] x"}]
+    odd.append({"url": "https://a.example/" + "x" * 2000})
     good = [{"url": f"https://a.example/{n}", "title": None} for n in (1, 1, 2, 3)]
     set_up(inside, site, "searxng", data({"results": odd + good}))
     titles = [each["title"] for each in value_of(search(inside, num_results=2))["results"]]

@@ -6,6 +6,7 @@ import functools
 import re
 
 from mas_runtime.core.bundled import LIBRARY
+from mas_runtime.spec.placeholders import fill_prompt
 
 _HEADING = re.compile(r"^<!-- *(example(?:: *\S+)?|call|result|answer|schema|unreadable|no tools) *--> *$", re.M)
 
@@ -20,12 +21,7 @@ class Prompt:
         """Each with the tool that it shows: a name or glob, `other` for any tool, or nothing for no tool."""
 
     def fill(self, section: str, /, **values: str) -> str:
-        return fill(self._wording[section], **values)
-
-
-def fill(template: str, /, **values: str) -> str:
-    """In one pass, so that braces in a value stay as they are, like all braces that name no value."""
-    return re.sub(r"\{(\w+)\}", lambda found: values.get(found[1], found[0]), template)
+        return fill_prompt(self._wording[section], values)
 
 
 def _sections(text: str) -> list[tuple[str, str]]:

@@ -8,10 +8,11 @@ import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 
 from mas_runtime.adapters.llm.text_protocol.parse import LABEL, Action, parse
-from mas_runtime.adapters.llm.text_protocol.prompt import Prompt, fill
+from mas_runtime.adapters.llm.text_protocol.prompt import Prompt
 from mas_runtime.core.arguments import read_arguments, sole_parameter, takes_text
 from mas_runtime.core.messages import Json, Message, assistant, system, text_of, user
 from mas_runtime.core.tools import any_name_matches
+from mas_runtime.spec.placeholders import fill_prompt
 
 _LONGEST_REMINDER = 300
 _SAMPLES: dict[str, object] = {"integer": 3, "number": 2.5, "boolean": True, "array": [], "object": {}}
@@ -127,7 +128,9 @@ def _examples(tools: Mapping[str, Json], prompt: Prompt) -> Iterator[Message]:
             names = [name for name in tools if any_name_matches([name], [wanted])]
         if names:
             schema = tools[names[0]].get("parameters") or {}
-            text = fill(template, tool=names[0], input=_input(json.dumps(_sample(schema)), tools[names[0]]))
+            text = fill_prompt(
+                template, {"tool": names[0], "input": _input(json.dumps(_sample(schema)), tools[names[0]])}
+            )
             # A user's tool may share a bundled tool's name and take other parameters.
             if isinstance(parse(text, tools)[1], Action):
                 shown.add(names[0])
