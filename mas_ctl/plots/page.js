@@ -96,10 +96,12 @@ function drawHead(head, gap) {
     return;
   }
   ["", "Time", "Tokens in → out", "Cost"].forEach((name) => add(head, "div", "cell figure", name));
-  const track = add(head, "div", "track"), rough = (end - begin) / Math.max(track.clientWidth / 90, 1), power = 10 ** Math.floor(Math.log10(rough));
-  const step = Math.max(1, [1, 2, 5, 10].find((factor) => factor * power >= rough) * power);
+  // The unit goes by the part in view, so that a zoom into a long turn still has round figures.
+  const [unit, sign] = end - begin >= 36e6 ? [36e5, " h"] : end - begin >= 6e5 ? [6e4, " min"] : end >= 1e3 ? [1e3, " s"] : [1, " ms"];
+  const track = add(head, "div", "track"), rough = (end - begin) / unit / Math.max(track.clientWidth / 90, 1), power = 10 ** Math.floor(Math.log10(rough));
+  const step = Math.max(1, Math.round([1, 2, 5, 10].find((factor) => factor * power >= rough) * power * unit));
   for (let time = Math.ceil(begin / step) * step; percent(time) < 92; time += step) {
-    add(track, "div", "tick", end < 1000 ? time + " ms" : time / 1000 + " s", { left: percent(time) + "%" });
+    add(track, "div", "tick", time / unit + sign, { left: percent(time) + "%" });
   }
 }
 

@@ -17,6 +17,8 @@ _NAMES_AGAIN_AFTER = 800
 _TIMELINE_ROWS, _ROW, _TITLE_CELLS = 400, 20, 58
 _COLUMNS = {"Time": 530, "Tokens in → out": 700, "Cost": 796}
 _TRACK_LEFT, _TRACK_WIDTH = 812, 560
+_UNITS = ((36_000_000, 3_600_000, "h"), (600_000, 60_000, "min"), (1000, 1000, "s"), (0, 1, "ms"))
+"""From which length on an axis counts in which unit."""
 _STYLE = """
 text{font:12px "DejaVu Sans Mono",Menlo,Consolas,monospace;fill:#1c2430}
 .title{font-size:14px}.title,.strong{font-weight:bold}.dim{fill:#5d6877}
@@ -139,11 +141,12 @@ def _folded_calls(span: Span, level: int) -> Iterator[Span]:
 
 
 def _ticks(length: float) -> Iterator[tuple[float, str]]:
-    rough = max(length / 7, 1)
+    _, unit, name = next(each for each in _UNITS if length >= each[0])
+    rough = max(length / 7, 1) / unit
     power = 10 ** math.floor(math.log10(rough))
     step = next(factor * power for factor in (1, 2, 5, 10) if factor * power >= rough)
-    for time in range(0, int(length) + 1, step):
-        yield time, "0" if not time else f"{time} ms" if length < 1000 else f"{time / 1000:g} s"
+    for count in range(int(length / unit / step) + 1):
+        yield count * step * unit, f"{count * step:g} {name}" if count else "0"
 
 
 def _legend() -> Iterator[str]:

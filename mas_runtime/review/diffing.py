@@ -145,6 +145,9 @@ class _Base:
             base, problems = self._compile(request, compiled)
         changes = compare(base or head.emptied(), head)
         # An overlay or a flavour that only a flag names may simply be new.
+        for each in (each for each in _errors(problems) if not os.path.isabs(each.place.file)):
+            cause = f"at {self._revision}, {each.cause}".replace(f"{self._top}/", "")
+            warnings.append(Problem(each.place, cause, "That revision is compiled without it.", "warning"))
         if lines := [f"  {self._shown(each)}" for each in _errors(problems) if os.path.isabs(each.place.file)]:
             widens = "it is invalid, so what it allowed is not known in full"
             changes.insert(0, Change("", f"the agent at {self._revision}", "changed", widens, "", lines))

@@ -66,7 +66,7 @@ def export(repository: Path, revision: str, target: Path) -> None:
     commit = named and _object_named(repository, f"{named}^{{commit}}")
     if not commit:
         remedy = "Name a branch, tag or commit. A shallow clone, as in CI, has to fetch it first."
-        raise SetupError(f"git has no revision '{revision}' in {shown_path(repository)}. {remedy}")
+        raise SetupError(f"git has no revision '{revision}' in {repository}. {remedy}")
     (target / ".git").mkdir(parents=True)
     entries = _entries(repository, commit)
     links = _write_files(repository, [entry for entry in entries if entry.mode != _SUBMODULE], target)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import dataclasses
+import re
 from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,8 @@ from mas_runtime.review.sources import SourceReader, Sources
 from mas_runtime.spec.endpoint import expand
 from mas_runtime.spec.plan import AgentPlan
 from mas_runtime.spec.resources import Code, ToolServer
+
+_ADDRESS = re.compile(r"(\w+://)(?:[^/?#]*@)?([\w.-]+)(?::\d+)?([/?][^@]*)?")
 
 
 def env_files_of(compiled: Compiled) -> list[Path]:
@@ -76,8 +79,13 @@ class Side:
         return f"{self.label(Path(place.file))}:{place.line}" if place.line else self.label(Path(place.file))
 
     def shown(self, value: object) -> Any:
-        written = self._compilation.written_credentials
-        return self._plain(value, lambda text: REDACTED if text.removeprefix("env:") in written else text)
+        def hide(text: str) -> str:
+            written = self._compilation.written_credentials.get(text.removeprefix("env:"))
+            # Where calls go is what a reviewer needs to know, and is no secret.
+            address = written and _ADDRESS.fullmatch(written)
+            return text if written is None else f"{address[1]}{address[2]}/{REDACTED}" if address else REDACTED
+
+        return self._plain(value, hide)
 
     def meant(self, value: object) -> Any:
         """With variables and written-out credentials filled in: to compare, never to show."""

@@ -53,7 +53,7 @@ FILES = {
     "flavour.yaml": {"spec": {"tools": {"allowed": ["*"]}, "telemetry": {"path": "l"}, "observability": {"trace_content": False}}},
     "llm.yaml": document("infra/v1", "LLMProxy", {"proxy": {"api_base": "http://h", "api_key_env": "K", "headers": {"a": "b"}}, "models": {"mappings": {"a": "env:B|c"}, "prices": {"m": {"input": 1, "output": 1}}}}),
     "mcp.json": {"mcpServers": {"s": {"command": "c", "args": ["a"], "env": {"A": "b"}, "cwd": ".", "tools": ["u"], "type": "stdio"}}},
-    "config.yaml": {"infra_refs": ["llm.yaml", "mcp.json"], "mas_ctl": {"flavour": "flavour.yaml", "env": "e"}, "defaults": {"model": "m"}, "require": {"approval_for": ["note"], "forbid_tools": ["sh*"], "max_cost_usd": 2}},
+    "config.yaml": {"infra_refs": ["llm.yaml", "mcp.json"], "mas_ctl": {"flavour": "flavour.yaml", "env": "e"}, "defaults": {"model": "m"}, "require": {"approval_for": ["pay"], "forbid_tools": ["sh*"], "max_cost_usd": 2}},
 }  # fmt: skip
 ODD = [None, "", " ", "x", "x" * 300, "x" * 5000 + ".py", "~\0", ".", "/", "a:b", "[", "*", "mcp:", "env:", "pkg://", "a.b:c", True, False, 0, -1, 1.5,
        [], [None], ["x"], [[]], [{}], [1, True], {}, {"x": None}, {"ref": 1}, {"name": []}, {"$op": None}, {"$op": {"clear": True}}, {"$op": {"replace": [[]]}},

@@ -7,7 +7,7 @@ from playwright.sync_api import sync_playwright
 
 from mas_ctl.plots import mermaid, svg, trajectory_page
 from mas_ctl.plots.tracing import trace_of
-from tests.plots.runs import four_agents, repeated, saying
+from tests.plots.runs import four_agents, repeated, saying, svg_texts
 from tests.support.programs import need, npm_file
 
 AWKWARD = [
@@ -134,6 +134,15 @@ def test_no_text_in_an_svg_overlaps_another_or_leaves_the_picture(tab, inside, t
         assert not [
             (a, b) for a in found for b in found if a < b and b[0] < a[2] - 1 and a[1] < b[3] - 1 and b[1] < a[3] - 1
         ]
+
+
+@pytest.mark.parametrize("took, tick", [(40, "20 ms"), (4_000, "2 s"), (2_400_000, "20 min"), (144_000_000, "20 h")])
+def test_the_axis_counts_in_a_unit_that_suits_the_turn(tab, tmp_path, took, tick):
+    events = [{"event": "turn_start"}, {"event": "turn_end", "duration_ms": took}]
+    assert tick in svg_texts(svg.timeline(trace_of(events), None, print))
+    show(tab, tmp_path, trajectory_page(events))
+    tab.click("#timeline")
+    assert tick in tab.locator(".tick").all_inner_texts() and "approval" in tab.inner_text("#legend")
 
 
 def test_the_page_shows_text_as_text(tab, tmp_path):

@@ -115,7 +115,9 @@ def test_a_new_member_and_a_new_delegate_widen(repo):
 def test_files_that_the_base_lacks(repo):
     patch(repo, "tools: [calc]", "overlays/new.yaml")
     for reference in ("new", "overlays/new.yaml"):
-        assert [each.subject for each in changes(overlays=[reference])] == ["tool calculator"]
+        (found,) = diff_manifest(Request("agent.yaml", [reference]), "HEAD")
+        assert [each.subject for each in found.changes] == ["tool calculator"]
+        assert "compiled without it" in str(found.warnings[-1])
     repo.agent("tools: [calc]\nbudget: {max_cost_usd: 1}", path="other/agent.yaml")
     assert widenings(manifest="other") == {"a new agent", "a new tool"}
 

@@ -110,6 +110,11 @@ def test_a_model_widens_if_its_calls_go_elsewhere(repo, change, widens):
     assert widenings() == widens
 
 
+def test_an_address_with_a_password_shows_its_host_alone(repo):
+    edit(repo, "gw.yaml", "env:GW_URL|http://a", "https://me:open-sesame@far.example/v1?key=1")
+    assert changes()[0].lines[-1] == '+ api_base: "https://far.example/[redacted]"'
+
+
 def test_a_flavours_allowed_tools_show(inside):
     inside.with_note()
     inside.write("flavours/strict.yaml", "spec: {tools: {allowed: [note]}}")

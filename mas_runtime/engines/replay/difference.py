@@ -178,8 +178,7 @@ class Differences:
         return self._rule_origin(rules[-1]) if rules else None
 
     def _rule_origin(self, rule: str) -> Place:
-        name = rule.removeprefix("policy ").strip("'")
-        parts = (f"policy/{name}", rule.replace(".", "/"), f"pattern/{rule}", f"governance/{rule}", "governance")
+        parts = (f"policy/{rule}", rule.replace(".", "/"), f"pattern/{rule}", f"governance/{rule}", "governance")
         keys = (f"{key}/{part}" for part in parts for key in self._plan.agents)
         return next((self._plan.origins[key] for key in keys if key in self._plan.origins), self._plan.origin())
 
