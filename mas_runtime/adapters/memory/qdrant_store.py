@@ -215,7 +215,7 @@ def _at_server(address: str, api_key: str | None, env: Mapping[str, str]) -> Qdr
     if url.port == 80 and ":80" not in address:
         url = url._replace(port=6333)
     headers = {name: value for name, value in (("api-key", api_key), ("authorization", url.basic_auth)) if value}
-    options = network_options(url, env, httpx.Proxy) | {"metadata": headers}
+    options: dict[str, Any] = network_options(url, env, httpx.Proxy) | {"metadata": headers}
     return QdrantClient(url=str(url), port=url.port, timeout=30, check_compatibility=False, **options)
 
 
