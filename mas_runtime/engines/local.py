@@ -11,7 +11,7 @@ from mas_runtime.core.effects import Answer, Effect, Question
 from mas_runtime.core.errors import ContextOverflowError, RunError
 from mas_runtime.core.events import Event
 from mas_runtime.core.messages import Json
-from mas_runtime.core.models import ModelRequest
+from mas_runtime.core.models import Model, ModelReply, ModelRequest
 from mas_runtime.core.secrets import Secrets
 from mas_runtime.core.tools import ToolContext
 from mas_runtime.engines.resources import Resources
@@ -91,13 +91,7 @@ class LocalExecutor:
         for control in self._resources.controls[effect.agent]:
             await control.pace(lambda wait: self._decided(effect, "rate_limiter", "wait", wait_s=round(wait, 3)))
         try:
-            style = request["tool_calling"]
-            if style == "text" or (style == "auto" and not await model.takes_tools(request["model"], progress)):
-                from mas_runtime.adapters.llm.text_protocol import complete_in_text
-
-                reply = await complete_in_text(model, request, progress, agent.prompts["text_tools"])
-            else:
-                reply = await model.complete(request, progress)
+            reply = await _complete(model, request, progress, agent.prompts["text_tools"])
         except RunError as error:
             self._report(effect, callee, failed=not isinstance(error, ContextOverflowError))
             raise
@@ -145,6 +139,21 @@ class LocalExecutor:
         about = {"event": "governance_decision", "agent": self._plan.agents[effect.agent].name}
         ruling = {"hook": "control", "rule": f"control.{rule}", "decision": decision, "by": "rule"}
         self._host.publish(about | {"id": f"{effect.id}!{rule}"} | ruling | fields)
+
+
+async def _complete(model: Model, request: ModelRequest, progress: _Progress, text_prompt: str) -> ModelReply:
+    style, name = request["tool_calling"], request["model"]
+    if style == "native" or (style == "auto" and await model.takes_tools(name, progress)):
+        try:
+            return await model.complete(request, progress)
+        except RunError:
+            # Most servers tell only by refusing.
+            if style == "native" or await model.takes_tools(name, progress):
+                raise
+        progress.warn("the model has no function calling, so it is given its tools as text. Set tool_calling: text.")
+    from mas_runtime.adapters.llm.text_protocol import complete_in_text
+
+    return await complete_in_text(model, request, progress, text_prompt)
 
 
 class _Progress:
