@@ -11,6 +11,7 @@ from typing import NamedTuple
 from mas_runtime.compiler.compilation import Site
 from mas_runtime.compiler.files import is_file
 from mas_runtime.compiler.findings import Findings
+from mas_runtime.compiler.keywords import keywords_in
 from mas_runtime.compiler.nodes import Node
 from mas_runtime.compiler.proximity import module_source
 from mas_runtime.core.errors import ManifestError
@@ -35,8 +36,6 @@ class _Outline(NamedTuple):
     definitions: list[str]
     foreign: dict[str, int]
     """The lines of classes written for MAS-Lab's own API, and under "" that of an import of it."""
-    keywords: dict[str, list[str] | None]
-    """What each function or class can be called with; None where only running it would tell."""
 
 
 def code_in_file(site: Site, path: Path, attribute: str, named_at: Node) -> Code | None:
@@ -82,8 +81,12 @@ def check_params(site: Site, code: Code, params: Node) -> None:
     if not params.items() or not code.file:
         return
     path = path_of(code.file, site.compilation.workspace.root)
-    outline = site.compilation.files.once("outline", path, Findings(), lambda own: _outline(path, own))
-    known = outline.keywords.get(code.attribute) if outline else None
+
+    def read(findings: Findings) -> dict[str, list[str]]:
+        parsed = parse_python(path, findings)
+        return keywords_in(parsed[1]) if parsed else {}
+
+    known = (site.compilation.files.once("keywords", path, Findings(), read) or {}).get(code.attribute)
     for key, value in params.items():
         if known is not None and key not in known:
             remedy = suggest(key, known, label="It has") or "It has none."
@@ -141,7 +144,7 @@ def _outline(path: Path, findings: Findings) -> _Outline | None:
     if (parsed := parse_python(path, findings)) is None:
         return None
     source, tree = parsed
-    outline = _Outline(fingerprint(source), set(), [], {}, {})
+    outline = _Outline(fingerprint(source), set(), [], {})
     pending: list[ast.AST] = list(reversed(tree.body))
     while pending:
         pending += reversed(_take_note(pending.pop(), outline))
@@ -153,30 +156,15 @@ def _take_note(node: ast.AST, outline: _Outline) -> list[ast.AST]:
     if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
         outline.names.add("*" if node.name == "__getattr__" else node.name)
         outline.definitions.extend([] if node.name.startswith("_") else [node.name])
-        outline.keywords[node.name] = None if node.name in outline.keywords else _keywords(node)
         methods = {each.name for each in node.body if isinstance(each, ast.FunctionDef | ast.AsyncFunctionDef)}
         if isinstance(node, ast.ClassDef) and methods.intersection(_FOREIGN_HOOKS) and "execute" not in methods:
             outline.foreign[node.name] = node.lineno
         return []
     if isinstance(node, ast.Import | ast.ImportFrom):
-        imported = [each.asname or each.name.partition(".")[0] for each in node.names]
-        outline.names.update(imported)
-        outline.keywords.update(dict.fromkeys(imported))
+        outline.names.update(each.asname or each.name.partition(".")[0] for each in node.names)
         modules = [node.module or ""] if isinstance(node, ast.ImportFrom) else [each.name for each in node.names]
         if any(module.startswith(("mas.runtime", "mas.library")) for module in modules):
             outline.foreign.setdefault("", node.lineno)
     elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
         outline.names.add(node.id)
-        outline.keywords[node.id] = None
     return list(ast.iter_child_nodes(node))
-
-
-def _keywords(node: ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef) -> list[str] | None:
-    if any(not re.match(r"(mas_runtime\.)?tool\b", ast.unparse(each)) for each in node.decorator_list):
-        return None
-    if isinstance(node, ast.ClassDef):
-        made = [each for each in node.body if isinstance(each, ast.FunctionDef) and each.name == "__init__"]
-        names = _keywords(made[-1]) if made and not node.keywords else None
-        return names and names[1:]
-    named = [*node.args.posonlyargs, *node.args.args, *node.args.kwonlyargs]
-    return None if node.args.kwarg else [each.arg for each in named]

@@ -3,6 +3,9 @@ import json
 import pytest
 
 from tests.compiler.helpers import compiled, refused, tool_manifest
+from tests.support.in_process import ask
+from tests.support.project import texts
+from tests.support.provider import call, say
 
 CODE = """
     import functools
@@ -54,6 +57,77 @@ def test_code_that_may_take_anything_is_not_judged(inside, name):
     inside.write("own.py", CODE)
     inside.agent(f"tools: [{{module_path: own.py, function: {name}, params: {{unit: g}}}}]")
     assert not compiled().warnings
+
+
+TAKES_MORE = {
+    "another decorator called tool": """
+        def tool(inner):
+            return lambda query, unit: inner(query) + unit
+        @tool
+        def it(query): return query
+    """,
+    "a later star import": "def it(query): ...\nfrom real import *",
+    "a global that is set": """
+        def it(query): ...
+        def choose():
+            global it
+            from real import it
+        choose()
+    """,
+    "a constructor that is replaced": """
+        class it:
+            def __init__(self): ...
+            def execute(self, query): return query + self.unit
+        it.__init__ = lambda self, unit: setattr(self, "unit", unit)
+    """,
+    "a second constructor": """
+        class it:
+            def __init__(self): ...
+            if True:
+                def __init__(self, unit): self.unit = unit
+            def execute(self, query): return query + self.unit
+    """,
+    "a factory": """
+        class it:
+            def __new__(cls, unit): return lambda query: query + unit
+            def __init__(self): ...
+    """,
+    "an inherited metaclass": """
+        class Meta(type):
+            def __call__(cls, unit): return lambda query: query + unit
+        class Base(metaclass=Meta): ...
+        class it(Base):
+            def __init__(self): ...
+    """,
+    "no self": """
+        class it:
+            def __init__(*mine, unit): mine[0].unit = unit
+            def execute(self, query): return query + self.unit
+    """,
+    "a dataclass": """
+        import dataclasses
+        @dataclasses.dataclass
+        class it:
+            unit: str
+            def execute(self, query): return query + self.unit
+    """,
+    "a pydantic model": """
+        import pydantic
+        class it(pydantic.BaseModel):
+            unit: str
+            def execute(self, query): return query + self.unit
+    """,
+    "a re-export": "from real import it",
+}
+
+
+@pytest.mark.parametrize("source", TAKES_MORE.values(), ids=TAKES_MORE)
+def test_params_that_the_running_code_takes_are_never_refused(inside, source):
+    inside.write("real.py", "def it(query, unit): return query + unit")
+    inside.write("own.py", source)
+    inside.agent("tools: [{module_path: own.py, function: it, params: {unit: g}}]")
+    ask(inside, call("it", {"query": "5"}), say("ok"))
+    assert texts(inside.last, "tool") == ["5g"]
 
 
 @pytest.mark.parametrize("listed", ["mcp:east", "mcp:east/peek", "peek"])

@@ -1,0 +1,46 @@
+"""What a function or class can be called with, where its source alone settles that."""
+
+from __future__ import annotations
+
+import ast
+from collections import Counter
+from collections.abc import Iterator
+
+_Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
+
+
+def keywords_in(module: ast.Module) -> dict[str, list[str]]:
+    """By name. Whatever only running the code would tell is left out, so that nothing that works is refused."""
+    bound = Counter(_bindings(module))
+    imports = (each for each in module.body if isinstance(each, ast.ImportFrom) and each.module == "mas_runtime")
+    is_ours = bound["tool"] == 1 and any(name.name == "tool" for each in imports for name in each.names)
+    harmless = ("mas_runtime.tool", "tool") if is_ours else ("mas_runtime.tool",)
+    found = {}
+    for node in (each for each in module.body if isinstance(each, _Definition)):
+        decorators = (ast.unparse(getattr(each, "func", each)) for each in node.decorator_list)
+        is_settled = bound[node.name] == 1 and not bound["*"] and all(each in harmless for each in decorators)
+        if is_settled and (names := _keywords(node)) is not None:
+            found[node.name] = names
+    return found
+
+
+def _keywords(node: _Definition, skipped: int = 0) -> list[str] | None:
+    if not isinstance(node, ast.ClassDef):
+        named = [*[*node.args.posonlyargs, *node.args.args][skipped:], *node.args.kwonlyargs]
+        return None if node.args.kwarg else [each.arg for each in named]
+    bound = Counter(_bindings(node))
+    if node.bases or node.keywords or bound["__new__"] or bound["__init__"] != 1:
+        return None
+    made = (each for each in node.body if isinstance(each, ast.FunctionDef) and each.name == "__init__")
+    return next((_keywords(each, skipped=1) for each in made if not each.decorator_list), None)
+
+
+def _bindings(tree: ast.AST) -> Iterator[str]:
+    """Each time that a name is given a value or has one of its attributes set, in any scope."""
+    for node in ast.walk(tree):
+        if isinstance(node, _Definition):
+            yield node.name
+        elif isinstance(node, ast.alias):
+            yield node.asname or node.name
+        elif isinstance(node, ast.Name | ast.Attribute) and isinstance(node.ctx, ast.Store):
+            yield ast.unparse(node).partition(".")[0]
