@@ -48,6 +48,8 @@ class Outcome:
 
     ok: bool
     text: str
+    timed_out: bool = False
+    """A write that timed out may still take effect."""
 
 
 class Context:
@@ -126,7 +128,7 @@ class Context:
         call = self._scope.turn.program.toolsets[self._scope.key].read_call(name, arguments)
         ended = await self._call(self._next_id(), call, self._marks("act"))
         self._hand_off_if_asked(call, ended)
-        return Outcome(ended["status"] == "ok", result_text(ended))
+        return Outcome(ended["status"] == "ok", result_text(ended), ended.get("timed_out", False))
 
     async def run_calls(self, reply: Reply) -> list[Message]:
         """Run a reply's calls side by side, but its writes one at a time and in order. Results come in call order."""
@@ -154,6 +156,7 @@ class Context:
         """Give a member of the team `task`, or with none this agent's own. `answer` is as for `llm`."""
         passed = self._task_again() if task is None else Task(task)
         peer, speaks = self._peer(member), answer and self._speaks
+        self._scope.fallback = ""
         return (await teamwork.delegate(self._scope, self._next_id(), peer, passed, speaks=speaks))["content"]
 
     async def ask(self, text: str) -> bool:
@@ -171,7 +174,10 @@ class Context:
         return await _all([run(number, branch) for number, branch in enumerate(branches, 1)], limit or len(branches))
 
     def fall_back_on(self, draft: str) -> None:
-        """Should `max_steps` run out from now on, answer with `draft` and a warning instead of stopping the turn."""
+        """Should `max_steps` run out from now on, answer with `draft` and a warning instead of stopping the turn.
+
+        A later write or delegation voids the draft, which says nothing of what was done.
+        """
         if draft.strip():
             self._scope.fallback = draft
 
@@ -180,9 +186,11 @@ class Context:
         self._scope.emit_once("pattern_note", self._next_id(), details=details, **self._marks(phase))
 
     async def _call(self, effect_id: str, call: Call, marks: Json) -> Json:
-        return await gate.call_tool(
-            self._scope, effect_id, call, marks, teamwork.own_runner(self._scope, effect_id, call)
-        )
+        scope = self._scope
+        ended = await gate.call_tool(scope, effect_id, call, marks, teamwork.own_runner(scope, effect_id, call))
+        if scope.fallback and (call.writes or teamwork.peer_behind(scope, call)):
+            scope.fallback = ""
+        return ended
 
     def _hand_off_if_asked(self, call: Call, ended: Json) -> None:
         peer = teamwork.peer_behind(self._scope, call)

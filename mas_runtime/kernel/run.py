@@ -75,6 +75,8 @@ async def _run_pattern(scope: Scope, task: Task, speaks: bool) -> str:
         raise
     except Exception as error:
         raise RunError(f"The pattern '{pattern.name}' failed: {type(error).__name__}: {error}") from error
+    finally:
+        scope.fallback = ""  # What follows the pattern has no way to fall back.
     if scope.turn.halt:  # A pattern cannot lift a limit by catching its error.
         raise scope.turn.halt
     if not isinstance(answer, str):

@@ -160,10 +160,11 @@ class SessionState:
             self.latest.observe(event)
             if kind == "governance_decision" and event["decision"] == "always":
                 self.always_approved.add(event["grant"])
+            elif kind == "tool_call_start" and event["tool"] in self.revealed_tools:
+                self._put_first([event["tool"]])  # Not at its end: a replay has calls end in another order.
             elif kind == "tool_call_end":
-                if "reveals" in event or event["tool"] in self.revealed_tools:
-                    latest = event.get("reveals", [event["tool"]])
-                    self.revealed_tools = list(dict.fromkeys([*latest, *self.revealed_tools]))
+                if "reveals" in event:
+                    self._put_first(event["reveals"])
                 if "doubt" in event:
                     self.timed_out_writes.add(event["doubt"])
                 if written := event.get("pool"):
@@ -171,6 +172,9 @@ class SessionState:
             elif kind == "member_memory":
                 entries = self.member_memories.get(event["member"], []) + event["entries"]
                 self.member_memories[event["member"]] = entries[-sum(event["limits"].values()) :]
+
+    def _put_first(self, tools: list[str]) -> None:
+        self.revealed_tools = list(dict.fromkeys([*tools, *self.revealed_tools]))
 
     def _close(self, turn: TurnLog) -> None:
         self.turns.append(turn.messages())

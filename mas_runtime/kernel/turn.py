@@ -106,8 +106,7 @@ class Scope:
         self.agent = self.turn.program.plan.agents[self.key]
         self.quiet = self.agent.output_schema is not None or bool(self.parent and self.parent.quiet)
         self.started, self.working_since = self.turn.executor.now(), self.turn.working_clock()
-        if self.turn.earlier_events:
-            self.working_since -= _seconds_recorded([self.turn.log.start, *self.turn.earlier_events], self.path)
+        self.working_since -= _seconds_recorded(self.turn.earlier_events, self.path)
         # Counted up front: a branch that is live again must see what a slower branch spent before the crash.
         for event in self.turn.earlier_events:
             if event.get("id", "").startswith(self.path + "/"):
@@ -145,19 +144,22 @@ class Scope:
 
 
 def _seconds_recorded(events: list[Event], path: str) -> float:
-    """The time between the events at or under `path`, less that between runs and that of waiting for a person."""
-    total, before, open_questions = 0.0, None, set[str]()
-    for event in events:
-        kind, effect_id = event["event"], event.get("id") or f"turn{event.get('turn')}"
-        if "timestamp" not in event or not (kind == "turn_resume" or f"{effect_id}/".startswith(f"{path}/")):
-            continue
+    """The time between the events at or under `path`, less that of waiting for a resume, a worker or a person."""
+    total, open_questions = 0.0, set[str]()
+    before: float | None = None
+    for event in (each for each in events if "timestamp" in each):
+        kind, effect_id = event["event"], event.get("id", "")
         now = datetime.fromisoformat(event["timestamp"]).timestamp()
-        # A call that ends while a question is open was at work beside it.
-        if before is not None and kind != "turn_resume" and (not open_questions or kind.endswith("call_end")):
-            total += max(now - before, 0.0)
-        before = None if kind == "turn_resume" and before is None else now
+        if kind == "turn_resume":
+            before = None
+        elif kind == "governance_decision" and effect_id in open_questions:  # Anyone's question stops every clock.
+            open_questions.remove(effect_id)
+            before = before and now
+        elif f"{effect_id}/".startswith(f"{path}/"):
+            # A call that ends while a question is open was at work beside it.
+            if not open_questions or kind.endswith("call_end"):
+                total += event.get("duration_ms", 0) / 1000 if before is None else max(now - before, 0.0)
+            before = now
         if kind == "approval_request":
             open_questions.add(effect_id)
-        elif kind == "governance_decision":
-            open_questions.discard(effect_id)
     return total

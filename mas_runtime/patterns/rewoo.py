@@ -25,6 +25,9 @@ async def rewoo(ctx: Context, task: str, max_plan_steps: int = 10, max_concurren
     async def run(step: Step, branch: Context) -> Outcome:
         if failed := [number for number in step.needs if not outcomes[number].ok]:
             return Outcome(False, f"Not run, because #E{failed[0]} failed.")
+        unsettled = [each.number for each in plan if _is_unsettled_write(ctx, each, outcomes.get(each.number))]
+        if unsettled and ctx.writes(step.tool):
+            return Outcome(False, f"Not run, because it had to follow #E{unsettled[0]}, which may not be done.")
         try:
             arguments = resolved(step, schemas[step.tool], {number: outcomes[number].text for number in step.needs})
         except LookupError as error:
@@ -37,6 +40,10 @@ async def rewoo(ctx: Context, task: str, max_plan_steps: int = 10, max_concurren
     results = "\n\n".join(f"{_shown(step)}\n{quoted(outcomes[step.number].text)}" for step in plan)
     messages = posed(ctx, "rewoo-solve", task, results=results) if plan else ctx.conversation(task)
     return (await ctx.llm(messages, phase="solve", answer=True)).text
+
+
+def _is_unsettled_write(ctx: Context, step: Step, outcome: Outcome | None) -> bool:
+    return outcome is not None and outcome.timed_out and ctx.writes(step.tool)
 
 
 def _waves(ctx: Context, plan: list[Step]) -> list[list[Step]]:

@@ -263,6 +263,36 @@ def test_work_before_a_resume_counts_and_waiting_does_not(inside, limit, name, e
     assert inside.lines()[0] == "a"
 
 
+def test_the_wait_for_a_worker_does_not_count_at_a_resume(inside):
+    inside.with_note("governance: {hitl_on_tool: true}\nbudget: {max_seconds: 600}")
+    ask(inside, note("a"), say("ok"), session="s")
+    backdate(inside, {"llm_call_start": 1000})
+    assert resume(inside, "s", "approve").answer == "ok"
+
+
+def test_a_member_is_not_charged_for_the_answer_to_anothers_question(inside):
+    inside.with_note("governance: {hitl_on_tool: true}\nbudget: {max_seconds: 600}")
+    members = ", ".join(f"{{id: {name}, ref: agent.yaml}}" for name in "abc")
+    graph = "{type: sequential, edges: [{from: a, to: c}, {from: b, to: c}]}"
+    inside.write(
+        "mas.yaml",
+        f"apiVersion: mas/v1\nkind: MAS\nmetadata: {{name: t}}\nspec:\n  agency: {{agents: [{members}]}}\n  workflow: {graph}",
+    )
+    inside.llm.policy = lambda request: (
+        note("a") if texts(request, "user") == ["hi"] and not texts(request, "tool") else say("ok")
+    )
+    answers = [True, None]
+
+    async def answer_the_first(question):
+        while len(inside.events("llm_call_end")) < 2:
+            await asyncio.sleep(0.01)
+        return answers.pop(0)
+
+    assert ask(inside, manifest="mas.yaml", session="s", approve=answer_the_first).status == "suspended"
+    backdate(inside, {"governance_decision": 1000})
+    assert resume(inside, "s", "approve", manifest="mas.yaml").answer == "ok" and inside.lines() == ["a", "a"]
+
+
 def test_a_person_at_the_prompt_stops_the_clock_of_conditions(inside, monkeypatch):
     inside.with_note(f"governance: {{hitl_on_tool: true, policies: [{LATE}]}}")
     real = time.monotonic

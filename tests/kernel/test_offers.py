@@ -2,8 +2,9 @@ import json
 
 from mas_runtime import Agent
 from tests.compiler.helpers import function
+from tests.support.in_process import ask
 from tests.support.project import offered, texts
-from tests.support.provider import call, say
+from tests.support.provider import call, calls, say, tool_call
 
 
 def test_found_tools_make_way_for_later_ones_and_one_in_use_stays(inside):
@@ -21,3 +22,20 @@ def test_found_tools_make_way_for_later_ones_and_one_in_use_stays(inside):
     last = set(offered(inside.last))
     assert len(found) == 25 and len(last) == 128 and last > found | {"discover_tools", "apple_24"}
     assert "apple_23" not in last and not inside.llm.objections
+
+
+def test_what_stays_on_offer_does_not_depend_on_which_call_is_quicker(inside):
+    waits = "import asyncio\nasync def slow():\n    await asyncio.sleep(0.05)\nasync def quick(): ..."
+    inside.write("tools/slow.py", waits)
+    inside.write("tools/quick.py", waits)
+    for number in range(126):
+        function(inside, f"listed_{number}")
+    inside.write("alike.py", "def embed(texts):\n    return [[1.0] for _ in texts]\n")
+    inside.agent(f"""
+        tools: {[f"listed_{number}" for number in range(126)]}
+        tool_registry: [{{name: slow, effect: read}}, {{name: quick, effect: read}}]
+        memory: {{enabled: false, embedder: {{ref: 'alike.py:embed'}}}}
+    """)
+    both = calls(tool_call("slow", {}), tool_call("quick", {}))
+    ask(inside, call("discover_tools", {"query": "slow quick"}), both, say("ok"))
+    assert {"slow", "quick"}.intersection(offered(inside.last)) == {"quick"}

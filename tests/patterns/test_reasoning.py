@@ -270,3 +270,17 @@ def test_with_no_draft_or_no_budget_the_turn_still_stops(inside):
         Scripted(inside, "reflexion", {"max_steps": 2}, tools=["lookup"], draft=call("lookup", {"key": "a"})).run()
     with pytest.raises(StoppedError, match="max_llm_calls"):
         Scripted(inside, "reflection", spec="budget: {max_llm_calls: 1}", draft="first").run()
+
+
+def test_a_draft_from_before_a_write_is_no_answer(inside):
+    phases = {"draft": "Nothing is noted.", "critique": "REVISE", "revise": call("note", {"text": "a"})}
+    with pytest.raises(StoppedError, match="max_steps"):
+        Scripted(inside, "reflexion", {"max_steps": 3}, tools=["note"], **phases).run()
+    assert inside.lines() == ["a"]
+
+
+def test_steps_that_run_out_after_the_pattern_stop_the_turn_as_any_others(inside):
+    rule = "{name: n, trigger: {on: llm_output, condition: \"output contains 'bad'\"}, action: block}"
+    spec = f"output_schema: {{type: object}}\ngovernance: {{policies: [{rule}]}}"
+    with pytest.raises(StoppedError, match="stopped by max_steps"):
+        Scripted(inside, "reflection", {"max_steps": 2}, spec, draft="first", critique="ACCEPT", main="bad").run()

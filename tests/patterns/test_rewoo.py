@@ -77,6 +77,13 @@ def test_a_step_does_not_run_on_a_result_that_is_not_there(inside, first, why):
     assert inside.lines() == [] and why in asked(inside.last) and "value-of-b" in asked(inside.last)
 
 
+def test_no_write_follows_one_that_timed_out(inside):
+    inside.write("tools/hang.py", "import asyncio\nasync def hang(text: str):\n    await asyncio.Event().wait()")
+    tools = [{"name": "hang", "timeout_seconds": 0.01}, "note", "lookup"]
+    Scripted(inside, "rewoo", tools=tools, plan="#E1 = hang[a]\n#E2 = note[b]\n#E3 = lookup[c]", solve="ok").run()
+    assert inside.lines() == [] and "follow #E1" in asked(inside.last) and "value-of-c" in asked(inside.last)
+
+
 def test_a_blocked_step_is_reported_to_the_solver(inside):
     policy = "governance: {policies: [{name: n, trigger: {on: tool_input, tool: note}, action: block, params: {message: Not today.}}]}"
     Scripted(
