@@ -25,6 +25,7 @@ _NAMES = {
 }
 _DELIMITERS = ",;\t|"
 _MOST_ROWS_ABOVE_A_HEADER = 50
+_MOST_LINES_OF_A_HEADER = 20
 _QUOTED = re.compile(r' *"((?:[^"]++|"")*+)(" *)?')
 _HOW_TO_NAME = "Call it `question`, or name it in the experiment: `dataset.columns: {query: NAME}`."
 
@@ -80,20 +81,21 @@ def table_rows(text: str, file: str, chosen: Mapping[str, str], findings: Findin
     for name in {name for name in header if _plain(name) in used and list(map(_plain, header)).count(_plain(name)) > 1}:
         findings.error(Place(file, above + 1, 1), f"two columns are called '{name}'", "Rename one of them.")
     rows = []
-    for place, cells in _records(lines, above + 1, delimiter, file):
+    for place, cells in _records(lines, above, delimiter, file):
         if any(cells[len(header) :]):
             cause = f"this row has {len(cells)} cells, and the header has {len(header)}"
             findings.error(place, cause, f'Put "quotes" around text that holds {delimiter!r}.')
-        elif any(cells) and cells != header:
+        elif any(cells) and cells != header:  # The header comes first, and may be repeated.
             rows.append(Row(place, dict.fromkeys(header, "") | dict(zip(header, cells, strict=False))))
     return rows, delimiter
 
 
 def _find_header(lines: list[str], file: str, chosen: Mapping[str, str]) -> tuple[str, int, list[str]]:
-    """The first line that names a question's column. One that names nothing else may only be a title."""
+    """The first row that names a question's column. One that names nothing else may only be a title."""
     alone = []
-    for above, line in enumerate(lines[:_MOST_ROWS_ABOVE_A_HEADER]):
-        readings = {delimiter: _cells(line, delimiter) for delimiter in _DELIMITERS}
+    for above in range(min(len(lines), _MOST_ROWS_ABOVE_A_HEADER)):
+        text = "\n".join(lines[above : above + _MOST_LINES_OF_A_HEADER])
+        readings = {delimiter: _cells(text, delimiter) for delimiter in _DELIMITERS}
         delimiter = max(readings, key=lambda each: len(field_names(readings[each], chosen)))
         known = field_names(readings[delimiter], chosen)
         if "query" in known and len(known) > 1:
@@ -110,8 +112,8 @@ def _find_header(lines: list[str], file: str, chosen: Mapping[str, str]) -> tupl
     raise ManifestError([Problem(Place(file, 1, 1), cause, remedy)])
 
 
-def _cells(line: str, delimiter: str) -> list[str]:
-    return _record(line, 0, delimiter)[0]
+def _cells(text: str, delimiter: str) -> list[str]:
+    return _record(text, 0, delimiter)[0]
 
 
 def _records(lines: list[str], above: int, delimiter: str, file: str) -> Iterator[tuple[Place, list[str]]]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from mas_runtime.compiler.reach import is_glob
-from mas_runtime.core.tools import any_name_matches, same_name
+from mas_runtime.core.tools import any_name_matches
 from mas_runtime.spec.conditions import Condition, parse_condition
 from mas_runtime.spec.rules import Policy, strictness
 
@@ -16,9 +16,7 @@ def covers(wide: str, narrow: str) -> bool:
         return any_name_matches([narrow], [wide])
     # Only a star can stand for another glob's wildcard.
     only_stars = not is_glob(wide.replace("*", ""))
-    return same_name(wide) == same_name(narrow) or (
-        only_stars and any_name_matches([re.sub(r"\[.*\]|[*?]", "\0", narrow)], [wide])
-    )
+    return wide == narrow or (only_stars and any_name_matches([re.sub(r"\[.*\]|[*?]", "\0", narrow)], [wide]))
 
 
 def catches_as_much(new: Policy, old: Policy) -> bool:

@@ -83,6 +83,12 @@ def test_quotes_inside_a_cell_stay(inside):
     assert [item.turns + item.truths for item in loaded.items] == expected
 
 
+@pytest.mark.parametrize("header", ['question,answer,"notes\n(optional)"', 'question,"notes\n(optional)",answer'])
+def test_a_heading_may_hold_a_line_break(inside, header):
+    items = read(inside, "d.csv", f"Sums\n{header}\nq,1,1\n").items
+    assert [(item.turns, item.truths, item.place.line) for item in items] == [(("q",), ("1",), 4)]
+
+
 def test_ground_truths_as_spreadsheets_write_them(inside):
     cells = {'="007"': "007", "'-5": "-5", "1 500": "1500", "1'500.5": "1500.5", "1.000.000": "1000000", "0": "0"}
     loaded = read(inside, "d.csv", "question,Correct answer\n" + "".join(f"q,{cell}\n" for cell in cells))

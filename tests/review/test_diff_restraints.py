@@ -129,3 +129,7 @@ def test_a_lower_price_matters_under_a_teams_budget_too(inside, desk):
     commit(inside)
     edit(inside, "gw.yaml", "output: 1", "output: 1, cached_input: 0")
     assert widenings(manifest="mas.yaml", overlays=()) == {"another price under a cost budget"}
+
+
+def test_a_range_that_became_a_list_is_a_lost_policy(widened):
+    assert widened(policies(policy(tool="[a-z]ote")), policies(policy(tool="[a_z]ote")))
