@@ -26,6 +26,8 @@ _NUMBER = re.compile(
 _PLAIN_NUMBER = re.compile(r"(0|[1-9]\d*|[1-9]\d{0,2}(,\d{3})+)?(\.\d+)?")
 _SAME_CHARACTERS = str.maketrans("’‘“”−‐‑–⁄٫٬", "''\"\"----/.,", "\u200b\u200e\u200f\u00ad")
 _SPACED_THOUSANDS = re.compile(r"(?<![\w.,])[1-9]\d{0,2}(?:[ '’]\d{3})+(?!\d)")
+# A LaTeX command or a currency, which makes no name of the number that follows it.
+_AHEAD_OF_AN_AMOUNT = re.compile(r"\\[a-z]+(?=[-\d])|\b(?:usd|eur|gbp|chf|jpy|cny|inr|cad|aud|rs)(?=\d)")
 _ADDRESS = re.compile(r"https?://[^\s<>\]]+")
 _CITATION = re.compile(r"\[(\d{1,4}(?:, *\d{1,4})*)\]")
 _SOURCES_HEADING = re.compile(r"^[#*_ \t]*(?:sources?|references?|citations?)[*_ \t]*(?::|$)", re.I | re.M)
@@ -46,7 +48,7 @@ def is_right(answer: str, truths: Sequence[str], match: str = "word", sources: S
 def last_number(text: str) -> Decimal | None:
     """One in a citation, an address, `CO2` or `cm^2` counts only if there is no other."""
     whole = _folded(_SPACED_THOUSANDS.sub(lambda found: re.sub(r"\D", "", found[0]), text))
-    prose = _ADDRESS.sub(" ", _CITATION.sub(" ", whole))
+    prose = _ADDRESS.sub(" ", _CITATION.sub(" ", _AHEAD_OF_AN_AMOUNT.sub(" ", whole)))
     apart = [each for each in _NUMBER.finditer(prose) if not _follows_a_letter(each) and _before(each) != "^"]
     numbers = apart or list(_NUMBER.finditer(prose)) or list(_NUMBER.finditer(whole))
     return _value(numbers[-1]) if numbers else None

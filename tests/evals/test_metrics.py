@@ -119,3 +119,8 @@ def test_intervals_hold_the_truth_when_repeats_of_an_item_agree(repeats, spread)
         for at, (estimate, truth) in enumerate([(proportion(ours), mean), (difference(ours, base), 0.2)]):
             held[at] += estimate.low <= truth <= estimate.high
     assert min(held) >= 930
+
+
+@pytest.mark.parametrize("answer", [r"9 \times 2 \approx18", "3 boxes cost USD18", "3 boxes: Rs18, with no CO2"])
+def test_the_last_number_may_touch_a_command_or_a_currency(answer):
+    assert is_right(answer, ["18"], "last_number")
