@@ -1,8 +1,10 @@
 """The forms in which servers frame a reply."""
 
 import asyncio
+import ssl
 
 import pytest
+import trustme
 
 from mas_runtime.adapters.http.address import parse_url
 from mas_runtime.adapters.http.client import HttpClient
@@ -101,3 +103,22 @@ def test_a_line_break_cannot_add_a_header():
     with Server(SIZED) as server, pytest.raises(HttpError, match="line break"):
         fetch(server, headers=[("X-A", "a\r\nX-B: b")])
     assert server.requests == []
+
+
+@pytest.mark.parametrize("length", [b"Content-Length: 60000\r\n", b""])
+def test_a_reply_over_tls_is_whole_when_the_close_comes_with_it(tmp_path, length):
+    authority, context = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+
+    async def ask(server):
+        client = HttpClient({"SSL_CERT_FILE": str(tmp_path / "ca.pem")})
+        asking = asyncio.create_task(client.request("GET", parse_url(server.url), []))
+        while not server.requests:
+            await asyncio.sleep(0)
+        server.hung_up.wait(5)  # Holds the loop, as other turns would.
+        with await asking as response:
+            return await response.body()
+
+    with Server([OK + length + b"\r\n" + b"x" * 60_000, CLOSE], tls=context) as server:
+        assert len(asyncio.run(asyncio.wait_for(ask(server), 30))) == 60_000

@@ -8,7 +8,7 @@ import ssl
 from collections.abc import Mapping
 
 from mas_runtime.adapters.http.address import Url, proxy_for, tls_context
-from mas_runtime.adapters.http.connection import Connection, Head, Headers, HttpError
+from mas_runtime.adapters.http.connection import Connection, Head, Headers, HttpError, PlainConnection
 
 MAX_REPLY_BYTES = 128 << 20
 # Load balancers and NATs forget idle connections without a word, and a request on one would hang.
@@ -74,9 +74,10 @@ class HttpClient:
 
     async def _connect(self, url: Url, proxy: Url | None) -> Connection:
         peer = proxy or url
+        kind = Connection if "https" in (url.scheme, peer.scheme) else PlainConnection
         try:
             _, connection = await asyncio.get_running_loop().create_connection(
-                lambda: Connection(self._limit),
+                lambda: kind(self._limit),
                 peer.host,
                 peer.port,
                 ssl=tls_context(self._env) if peer.scheme == "https" else None,

@@ -11,7 +11,6 @@ import httptools
 
 Headers = Sequence[tuple[str, str]]
 MAX_HEAD_BYTES = 64 << 10
-# A TLS record's size. With a buffer of our own, asyncio does not map a quarter of a megabyte for every read.
 _READ_BYTES = 16 << 10
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
 
@@ -79,7 +78,7 @@ class _Reply:
             self.whole, self.reusable = True, self.parser.should_keep_alive()
 
 
-class Connection(asyncio.BufferedProtocol):
+class Connection(asyncio.Protocol):
     transport: asyncio.Transport
 
     def __init__(self, limit: int) -> None:
@@ -89,7 +88,6 @@ class Connection(asyncio.BufferedProtocol):
         """Bytes of the current reply."""
         self.idle_since: float | None = None
         self._limit = limit
-        self._buffer = memoryview(bytearray(_READ_BYTES))
         self._reply: _Reply | None = None
         self._since_body = 0
         """Bytes of heads, chunk marks and trailers, which the parser would collect without end."""
@@ -99,23 +97,21 @@ class Connection(asyncio.BufferedProtocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
 
-    def get_buffer(self, sizehint: int) -> memoryview:
-        return self._buffer
-
-    def buffer_updated(self, nbytes: int) -> None:
+    def data_received(self, data: bytes | memoryview) -> None:
         reply = self._reply
         if reply is None or reply.parser is None or reply.whole:
             self.close()  # A server that speaks unasked is saying goodbye, usually with a 408.
             return
-        self.received += nbytes
+        self.received += len(data)
         had = len(reply.parts)
         try:
-            reply.parser.feed_data(self._buffer[:nbytes])
-        except (httptools.HttpParserError, httptools.HttpParserUpgrade):
+            reply.parser.feed_data(data)
+        except (httptools.HttpParserError, httptools.HttpParserUpgrade) as error:
             reply.reusable = False
             if not reply.whole:
-                self._fail(HttpError("the reply is not HTTP"))
-        self._since_body = 0 if len(reply.parts) > had else self._since_body + nbytes
+                why = error if isinstance(error, httptools.HttpParserError) else "it switches to another protocol"
+                self._fail(HttpError(f"the reply is not HTTP ({why})"))
+        self._since_body = 0 if len(reply.parts) > had else self._since_body + len(data)
         if self.received > self._limit:
             reply.whole = False
             self._fail(HttpError(f"the reply is larger than the limit of {self._limit >> 20} MB", passing=False))
@@ -189,3 +185,20 @@ class Connection(asyncio.BufferedProtocol):
     def _wake(self) -> None:
         if self._waiter is not None and not self._waiter.done():
             self._waiter.set_result(None)
+
+
+class PlainConnection(Connection, asyncio.BufferedProtocol):
+    """With a buffer of our own, asyncio does not map a quarter of a megabyte for every read.
+
+    Never for TLS: when the peer closes, asyncio fills the buffer once more and drops what it has yet to decrypt.
+    """
+
+    def __init__(self, limit: int) -> None:
+        super().__init__(limit)
+        self._buffer = memoryview(bytearray(_READ_BYTES))
+
+    def get_buffer(self, sizehint: int) -> memoryview:
+        return self._buffer
+
+    def buffer_updated(self, nbytes: int) -> None:
+        self.data_received(self._buffer[:nbytes])
