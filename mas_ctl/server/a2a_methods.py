@@ -35,6 +35,7 @@ from mas_runtime._facade.running import Answer, Decision, Message
 _KEPT_TASKS, _KEPT_BYTES = 1000, 64_000_000
 _IN_WORDS = {"yes": "approve", "y": "approve", "no": "deny", "n": "deny"}
 _PARSE_ERROR, _INVALID_REQUEST = -32700, -32600
+_VERSION = "a2a-version"
 
 
 class Methods(RequestHandler):
@@ -221,6 +222,9 @@ class _WithCaller(DefaultServerCallContextBuilder):
     def build(self, request: Request) -> ServerCallContext:
         context = super().build(request)
         context.state[CALLER] = request.scope[CALLER]
+        # The SDK takes a request without the header for 0.3, and then refuses the methods that only 1.0 has.
+        if not request.headers.get(_VERSION):
+            context.state["headers"][_VERSION] = request.scope[_VERSION]
         return context
 
 
@@ -243,6 +247,7 @@ async def endpoint(service: Service) -> AsyncIterator[ASGIApp]:
     async def reply(request: Request) -> Response:
         if fault := _fault_in(await request.body()):
             return JSONResponse({"jsonrpc": "2.0", "id": None, "error": {"code": fault[0], "message": fault[1]}}, 400)
+        request.scope[_VERSION] = "0.3" if "/" in (await request.json())["method"] else "1.0"
         return cast(Response, await route.endpoint(request))
 
     yield request_response(reply)

@@ -44,6 +44,11 @@ async def metrics(request: Request) -> Response:
 
 
 @router.get(cards.EARLIER_AGENT_CARD, include_in_schema=False)
+async def earlier_agent_card(request: Request) -> Json:
+    service, _ = parties(request)
+    return cards.earlier_agent_card(service.runtime, _own_url(request), needs_key=bool(service.keys.api))
+
+
 @router.get(cards.AGENT_CARD, openapi_extra=_NO_KEY)
 async def agent_card(request: Request) -> Json:
     """The A2A card."""

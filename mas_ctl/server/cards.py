@@ -49,6 +49,14 @@ def agent_card(runtime: Runtime, url: str, *, needs_key: bool = False) -> Json:
     }
 
 
+def earlier_agent_card(runtime: Runtime, url: str, *, needs_key: bool = False) -> Json:
+    """In the form of A2A 0.3, whose clients cannot read that of 1.0."""
+    card = agent_card(runtime, url)
+    reached = {"url": card.pop("supportedInterfaces")[0]["url"], "preferredTransport": "JSONRPC"}
+    security = {"securitySchemes": {"bearer": {"type": "http", "scheme": "Bearer"}}, "security": [{"bearer": []}]}
+    return card | reached | {"protocolVersion": "0.3.0"} | (security if needs_key else {})
+
+
 def oasf_record(runtime: Runtime, url: str) -> Json:
     """A manifest names no authors and no skills of OASF's taxonomy, so the record gives what holds for any agent."""
     own = identity(runtime)
@@ -83,7 +91,8 @@ async def serving_cards(runtime: Runtime, port: int) -> AsyncIterator[str]:
             elif path not in CARD_PATHS or self.command != "GET":
                 self.reply(404, {"error": {"message": "a chat serves only its cards. `mas-ctl serve` takes requests."}})
             else:
-                self.reply(200, oasf_record(runtime, url) if path == OASF_RECORD else agent_card(runtime, url))
+                make = {AGENT_CARD: agent_card, EARLIER_AGENT_CARD: earlier_agent_card}.get(path)
+                self.reply(200, make(runtime, url) if make else oasf_record(runtime, url))
 
         do_POST = do_GET
 

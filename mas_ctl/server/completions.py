@@ -15,6 +15,7 @@ from mas_ctl.server.refusals import Refusal, invalid
 from mas_ctl.server.replies import HEARTBEAT, TEXT, EventStream, JsonReply, frame, text_frames
 from mas_ctl.server.rest import parties
 from mas_ctl.server.runs import Run
+from mas_ctl.server.service import Service
 from mas_runtime._facade.running import Json
 from mas_runtime._facade.serving import Choice, text_of
 
@@ -45,10 +46,21 @@ class CompletionBody(BaseModel):
 async def models(request: Request) -> Json:
     """The models and patterns that a caller may pick. `data` lists the agent too, for OpenAI's clients."""
     service, _ = parties(request)
-    offered = service.variants
-    names = dict.fromkeys([service.agent.name, *offered.models])
-    data = [{"id": name, "object": "model", "created": 0, "owned_by": "mas-ctl"} for name in names]
+    offered, data = service.variants, list(_listed(service).values())
     return {"object": "list", "data": data, "models": offered.models, "agent_types": offered.patterns}
+
+
+@router.get("/models/{name:path}")
+async def one_model(name: str, request: Request) -> Json:
+    """One entry of `data`."""
+    if entry := _listed(parties(request)[0]).get(name):
+        return entry
+    raise Refusal(404, "not_found", f"the model {name[:80]!r} is not on offer. /v1/models lists those that are.")
+
+
+def _listed(service: Service) -> dict[str, Json]:
+    names = [service.agent.name, *service.variants.models]
+    return {name: {"id": name, "object": "model", "created": 0, "owned_by": "mas-ctl"} for name in names}
 
 
 @router.post("/chat/completions", responses={200: bodies.STREAMS})

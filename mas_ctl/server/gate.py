@@ -20,6 +20,8 @@ from mas_runtime._facade.serving import digest, is_loopback
 
 HEALTH = "/v1/health"
 _OPEN = (HEALTH, *CARD_PATHS)
+# The SDKs' routes do not name themselves in the scope, as FastAPI's do.
+_SDK_ROUTES = {"/mcp": "/mcp", "/mcp/": "/mcp", "/a2a": "/a2a"}
 _REQUEST_ID = re.compile(r"[A-Za-z0-9_.:-]{1,64}")
 _BODY_S, _DISCARD_S = 60, 5
 _CLIENT_LEFT = 499
@@ -162,7 +164,8 @@ class Gate:
         )
 
     def _record(self, scope: Scope, exchange: _Exchange, seconds: float) -> None:
-        route, metrics = getattr(scope.get("route"), "path_format", "other"), self._service.metrics
+        route = _SDK_ROUTES.get(scope["path"]) or getattr(scope.get("route"), "path_format", "other")
+        metrics = self._service.metrics
         metrics.requests.labels(route, exchange.status).inc()
         metrics.request_seconds.labels(route).observe(seconds)
         if exchange.status != 200 or scope["path"] not in (HEALTH, "/metrics"):

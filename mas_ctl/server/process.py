@@ -36,6 +36,7 @@ _GC_THRESHOLDS = (20_000, 0, 0)
 _LAST_REPLIES_S = 3
 # Longer than proxies and clients keep an idle connection, so that we never close one just as they use it.
 _KEEP_ALIVE_S = 75
+_MAX_HEAD_BYTES = 64 << 10
 
 
 class _Signals:
@@ -127,6 +128,7 @@ async def _over_http(service: Service, listeners: list[socket.socket], signals: 
         lifespan="off",
         ws="none",
         http=Connection,
+        h11_max_incomplete_event_size=_MAX_HEAD_BYTES,
         log_config=None,
         access_log=False,
         server_header=False,

@@ -83,9 +83,14 @@ class RedisStore(LocalStore):
         super().__init__()
         redis = import_extra("redis.asyncio", "redis", "Sharing the cache or the rate limit")
         try:
-            self._client = redis.Redis.from_pool(redis.BlockingConnectionPool.from_url(url, max_connections=32))
-        except ValueError:
-            raise SetupError("--redis-url or MAS_REDIS_URL is no URL such as redis://localhost:6379/0.") from None
+            pool = redis.BlockingConnectionPool.from_url(url, max_connections=32)
+            pool.connection_kwargs["decode_responses"] = False  # A URL that other programs share may ask for text.
+            pool.make_connection()  # It does not connect, but it finds an option that does not exist.
+        except (ValueError, TypeError, redis.RedisError):
+            raise SetupError(
+                "--redis-url or MAS_REDIS_URL is no URL such as redis://localhost:6379/0, or has an unknown option."
+            ) from None
+        self._client = redis.Redis.from_pool(pool)
         parts = urlsplit(url)
         self._place = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
         self._warn, self._failures = warn, (redis.RedisError, OSError)

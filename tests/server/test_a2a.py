@@ -153,3 +153,33 @@ def test_as_a_member_of_another_team(shared):
     spec = f"{{agency: {{agents: [{member}]}}, workflow: {{type: single}}}}"
     p.write("mas.yaml", f"apiVersion: mas/v1\nkind: MAS\nmetadata: {{name: office}}\nspec: {spec}")
     assert p.chat(manifest="mas.yaml", query="far away").stdout == "re: far away\n"
+
+
+def test_without_a_version_header_the_method_tells_the_version(shared):
+    p, server = shared
+    p.llm.policy, counted = echo, 'mas_http_requests_total{route="/a2a",status="200"}'
+    before = server.metric(counted)
+
+    def post(method, role, headers=()):
+        message = {"messageId": "1", "role": role, "parts": [{"text": "x"}]}
+        return server.http(
+            "/a2a", {"jsonrpc": "2.0", "id": 1, "method": method, "params": {"message": message}}, headers
+        )
+
+    assert post("SendMessage", "ROLE_USER").json["result"]["task"]["status"]["state"] == "TASK_STATE_COMPLETED"
+    assert post("message/send", "user").json["result"]["status"]["state"] == "completed"
+    assert post("SendMessage", "ROLE_USER", {"A2A-Version": "2.0"}).error["code"] == -32009
+    assert server.metric(counted) == before + 3
+
+
+def test_a_client_finds_its_way_by_the_earlier_card(shared):
+    p, server = shared
+    p.llm.policy = echo
+
+    async def main():
+        async with httpx.AsyncClient(timeout=60) as http:
+            config = ClientConfig(httpx_client=http, streaming=False)
+            client = await create_client(server.url, config, relative_card_path="/.well-known/agent.json")
+            return answer_of(await task_for(client, "almond"))
+
+    assert asyncio.run(main()) == "re: almond"

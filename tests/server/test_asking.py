@@ -143,7 +143,8 @@ def test_without_content_in_traces_nothing_said_is_written(p):
     p.llm.script += [say("walnut"), error(400, "cannot say almond")]
     assert server.ask("almond").json["session"] is None
     assert "cannot say almond" in server.ask("almond").text
-    server.http("/a2a", {"jsonrpc": "2.0", "id": 1, "method": "SendMessage", "params": {"message": {"role": "almond"}}})
+    # The SDK logs the version that it refuses.
+    server.http("/a2a", {"jsonrpc": "2.0", "id": 1, "method": "GetTask", "params": {}}, {"A2A-Version": "almond"})
     assert server.logged("library")
     written = p.stored().decode() + server.stderr()
     assert "almond" not in written and "walnut" not in written

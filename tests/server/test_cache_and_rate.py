@@ -108,3 +108,11 @@ def test_replicas_share_redis_and_go_on_without_it(p):
     assert [one.ask("b").status for _ in range(4)] == [200, 200, 200, 429]
     assert ["failed" in line["message"] for line in one.logged("warning")] == [True]
     assert "hunter2" not in one.stderr() + two.stderr()
+
+
+def test_a_redis_url_that_asks_for_text(p):
+    p.with_note()
+    p.llm.script, p.llm.policy = [call("note", {"text": "a"})], echo
+    with redis_server() as url:
+        server = Served(p, "--cache-ttl", "600", "--redis-url", f"{url}?decode_responses=true")
+        assert [server.ask().json["cached"] for _ in range(3)] == [False, False, True]

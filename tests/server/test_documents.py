@@ -5,6 +5,7 @@ import re
 import subprocess
 import urllib.request
 
+from a2a.compat.v0_3.types import AgentCard as EarlierCard
 from a2a.types import AgentCard
 from google.protobuf.json_format import ParseDict
 
@@ -19,6 +20,9 @@ def test_the_cards_are_valid_and_tell_no_more_than_they_must(p):
     server = Served(p, "--public-url", "https://agents.example/clerk/")
     card, record = server.http(CARD), server.http(RECORD)
     assert ParseDict(card.json, AgentCard()).supported_interfaces[0].url == "https://agents.example/clerk/a2a"
+    earlier = EarlierCard.model_validate(server.http("/.well-known/agent.json").json)
+    assert (earlier.name, earlier.url) == ("clerk", "https://agents.example/clerk/a2a")
+    assert earlier.security == [{"bearer": []}] and earlier.security_schemes["bearer"].root.scheme == "Bearer"
     required = ("name", "version", "schema_version", "description", "authors", "created_at", "skills")
     assert all(record.json[key] for key in required)
     assert "You are" not in card.text + record.text and "notebook" not in card.text + record.text

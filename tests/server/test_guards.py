@@ -37,7 +37,6 @@ def test_the_key_the_host_the_origin_and_the_size(p):
     for wrong in ({}, bearer(API_KEY + "x"), bearer("é"), {"Authorization": API_KEY}):
         assert {server.http(path, headers=wrong).status for path in closed} == {401}
     card = server.http("/.well-known/agent-card.json", headers={"Host": "agents.example:81"}).json
-    assert server.http("/.well-known/agent.json", headers={"Host": "agents.example:81"}).json == card
     assert card["supportedInterfaces"][0]["url"] == "http://agents.example:81/a2a" and card["securityRequirements"]
 
     hosts = {
@@ -67,6 +66,7 @@ def test_the_key_the_host_the_origin_and_the_size(p):
         (["--stdio", "--port", "0"], 2, "--port is for HTTP"),
         (["--port", "0", "--allow-pattern", "reakt"], 1, "Did you mean 'react'"),
         (["--port", "0", "--cache-ttl", "5", "--redis-url", "localhost"], 1, "redis://"),
+        (["--port", "0", "--cache-ttl", "5", "--redis-url", "unix://no.sock?colour=red"], 1, "unknown option"),
     ],
 )
 def test_bad_settings(p, arguments, code, cause):
@@ -147,3 +147,12 @@ def test_a_list_is_checked_only_up_to_its_first_fault(shared):
     ):
         refused = shared[1].http(route, body)
         assert refused.status == 422 and ".0:" in refused.error["message"] and ".1:" not in refused.error["message"]
+
+
+def test_a_long_head_may_come_in_pieces(shared):
+    head = b"GET /v1/health HTTP/1.1\r\nHost: localhost\r\nCookie: " + b"a" * 60_000
+    with socket.create_connection(("127.0.0.1", shared[1].port), timeout=30) as connection:
+        connection.sendall(head)
+        shared[1].http("/v1/health")  # By its end, the server has read the first piece.
+        connection.sendall(b"\r\n\r\n")
+        assert b" 200 " in connection.recv(100)

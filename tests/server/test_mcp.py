@@ -140,3 +140,11 @@ def test_over_stdio_a_host_cancels_and_leaves(p, ending):
     child.stdin.close() if ending == "pipe" else child.send_signal(signal.SIGTERM)
     assert child.wait(30) == 0 and "Traceback" not in child.stderr.read()
     assert [event["status"] for event in p.events("turn_end")] == ["interrupted"] * 2
+
+
+def test_a_plain_client_needs_no_accept_header(shared):
+    server, counted = shared[1], 'mas_http_requests_total{route="/mcp",status="400"}'
+    listing, before = {"jsonrpc": "2.0", "id": 1, "method": "tools/list"}, server.metric(counted)
+    assert "ask_clerk" in server.http("/mcp", listing).text
+    assert server.http("/mcp", b"{not json").status == 400 and server.metric(counted) == before + 1
+    assert server.http("/mcp", listing, {"Accept": "text/html"}).status == 406

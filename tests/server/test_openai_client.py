@@ -20,6 +20,9 @@ def test_whole_and_streamed(p, connect):
     with connect("--allow-model", "large") as client:
         chat = client.chat.completions
         assert [model.id for model in client.models.list()] == ["clerk", "gpt-4o-mini", "large"]
+        assert client.models.retrieve("large").id == "large"
+        with pytest.raises(openai.NotFoundError, match="not on offer"):
+            client.models.retrieve("other/large")
         p.llm.script += [call("note", {"text": "a"}), say("first")]
         whole = chat.create(**HELLO)
         assert (whole.choices[0].message.content, whole.usage.total_tokens) == ("first", 220)
