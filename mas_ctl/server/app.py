@@ -133,11 +133,11 @@ def make_app(service: Service, *, on_loopback: bool) -> ASGIApp:
     app.state.service = service
     for each in (rest.router, completions.router, evaluate.router, router):
         app.include_router(each)
-    mcp = _OnDemand("mcp_tool", service)
+    mcp = _OnDemand("mcp_http", service)
     app.router.routes += [Route("/mcp", mcp), Route("/mcp/", mcp)]
     app.router.routes.append(Route("/a2a", _OnDemand("a2a_methods", service), methods=["POST"]))
     guarded = Gate(app, service, on_loopback=on_loopback)
     if not service.options.origins:
         return guarded
-    readable = ["x-request-id", "retry-after", completions.IGNORED]
+    readable = ["x-request-id", "retry-after", "mcp-session-id", completions.IGNORED]
     return CORSMiddleware(guarded, service.options.origins, ["*"], ["*"], expose_headers=readable)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import re
 from collections.abc import AsyncIterator
 from typing import Annotated, Any, BinaryIO, cast
@@ -11,10 +10,8 @@ import anyio
 from mcp import MCPError, types
 from mcp.server import Server, ServerRequestContext
 from mcp.server.stdio import stdio_server
-from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from mcp.shared.message import SessionMessage
 from pydantic import Field, ValidationError
-from starlette.types import ASGIApp, Receive, Scope, Send
 
 from mas_ctl.server.access import CALLER, Caller
 from mas_ctl.server.bodies import Name, Strict, causes, encodable
@@ -127,22 +124,6 @@ def _told(outcome: Outcome) -> types.CallToolResult:
 
 def _result(text: str, *, is_error: bool) -> types.CallToolResult:
     return types.CallToolResult(content=[types.TextContent(type="text", text=encodable(text))], is_error=is_error)
-
-
-@contextlib.asynccontextmanager
-async def endpoint(service: Service) -> AsyncIterator[ASGIApp]:
-    """It keeps no state, so any replica can take any request. The Gate has checked Host and Origin."""
-    limit = service.options.max_body_bytes
-    sessions = StreamableHTTPSessionManager(mcp_server(service), stateless=True, max_request_body_size=limit)
-
-    async def handle(scope: Scope, receive: Receive, send: Send) -> None:
-        # In HTTP, a client that names no type takes any. The SDK would refuse it.
-        if all(name != b"accept" for name, _ in scope["headers"]):
-            scope["headers"] = [*scope["headers"], (b"accept", b"application/json, text/event-stream")]
-        await sessions.handle_request(scope, receive, send)
-
-    async with sessions.run():
-        yield handle
 
 
 async def serve_stdio(service: Service, stdin: int) -> None:

@@ -148,3 +148,24 @@ def test_a_plain_client_needs_no_accept_header(shared):
     assert "ask_clerk" in server.http("/mcp", listing).text
     assert server.http("/mcp", b"{not json").status == 400 and server.metric(counted) == before + 1
     assert server.http("/mcp", listing, {"Accept": "text/html"}).status == 406
+
+
+@pytest.mark.parametrize("mode", ["auto", "legacy"])
+def test_over_http_a_host_cancels_its_own_call_and_no_other(p, mode):
+    with_held_tool(p)
+    p.llm.policy = lambda request: say("finished") if texts(request, "tool") else call("hold", {})
+    server = Served(p)
+
+    async def main():
+        url = f"{server.url}/mcp"
+        async with mcp.Client(url, mode=mode) as one, mcp.Client(url, mode=mode) as other:
+            dropped, kept = (asyncio.create_task(each.call_tool("ask_clerk", {"query": "x"})) for each in (one, other))
+            await asyncio.to_thread(wait_for, lambda: len(p.lines("holding")) == 2)
+            dropped.cancel()
+            await asyncio.to_thread(wait_for, lambda: p.lines("cancelled"))
+            p.write("go", "")
+            assert (await kept).content[0].text == "finished"
+            assert (await one.call_tool("ask_clerk", {"query": "x"})).content[0].text == "finished"
+
+    asyncio.run(main())
+    assert len(p.lines("cancelled")) == 1 and not server.logged("bug")
