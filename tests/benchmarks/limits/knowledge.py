@@ -4,6 +4,7 @@ import contextlib
 import json
 import sqlite3
 
+from tests.adapters.llm.loopback import Server, http
 from tests.benchmarks.limits.caps import case, expect, lasting
 from tests.benchmarks.limits.parts import FOR_EVER, chat, sparse, told
 from tests.support.project import texts
@@ -101,6 +102,19 @@ def embedded_tokens(p):
     store(p, ["tide " * count + ending for count in (253, 254) for ending in ("cat", "dog")])
     within, other, beyond, same = stored(p, "select data from vectors order by id")
     assert within != other and beyond == same  # Two of the 256 tokens mark the text's ends.
+
+
+@case
+def embedding_batch(p):
+    def vectors(connection):
+        asked = server.requests[-1].body["input"]
+        connection.sendall(http({"data": [{"embedding": [1, len(text)]} for text in asked]}))
+
+    with Server(vectors, http({"error": "too many inputs"}, 400), *[vectors] * 3) as server:
+        p.env["OPENAI_BASE_URL"] = server.url
+        p.agent("memory: {type: semantic-persistent, embedder: {type: provider, model: m}}")
+        store(p, [f"fact {number}" for number in range(200)])
+    assert [len(each.body["input"]) for each in server.requests] == [96, 96, 48, 48, 8]
 
 
 @case

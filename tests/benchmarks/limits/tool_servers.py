@@ -73,7 +73,9 @@ def mcp_listing(p):
     with_servers(p, odd=scripted(p, "odd", listed("n" * 100_000, inputSchema=doubling)))
     chat(p, [say("ok")], arguments=INFRA)
     schema = json.dumps(p.last["tools"][0]["function"]["parameters"])
-    assert len(offered(p.last)[0]) == 64 and "$ref" in schema and 250 < schema.count('"object"') <= 1000
+    assert len(offered(p.last)[0]) == 64 and "$ref" in schema
+    # An object and its two references are three parts, and the 40 definitions come on top.
+    assert 333 <= (objects := schema.count('"object"')) <= 400, objects
 
 
 @case
