@@ -91,15 +91,18 @@ class Relay:
         while True:
             try:
                 async for entry in self._run.fetch_history_events(wait_new_event=True):
+                    if entry.event_id > self._last_entry + 1:
+                        break  # The server can skip entries when more than a page come at once, so read again.
                     if entry.event_id > self._last_entry:
                         self._last_entry = entry.event_id
                         self._take(entry)
-                return
+                else:
+                    return
             except RPCError as error:
                 if error.status == RPCStatusCode.NOT_FOUND:
                     self.cause = "the server no longer has it"
                     return
-                await asyncio.sleep(1)  # The watchdog decides how long to keep trying.
+            await asyncio.sleep(1)  # The watchdog decides how long to keep trying.
 
     def _take(self, entry: HistoryEvent) -> None:
         kind = entry.WhichOneof("attributes") or ""
