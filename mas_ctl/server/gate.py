@@ -7,6 +7,7 @@ import contextlib
 import math
 import re
 import time
+from collections.abc import Callable
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
@@ -15,7 +16,7 @@ from mas_ctl.server.cards import CARD_PATHS
 from mas_ctl.server.refusals import Refusal
 from mas_ctl.server.replies import refused
 from mas_ctl.server.service import Service
-from mas_ctl.server.settings import origin_of
+from mas_ctl.server.settings import ServeOptions, origin_of
 from mas_runtime._facade.serving import digest, is_loopback
 
 HEALTH = "/v1/health"
@@ -25,6 +26,7 @@ _SDK_ROUTES = {"/mcp": "/mcp", "/mcp/": "/mcp", "/a2a": "/a2a"}
 _REQUEST_ID = re.compile(r"[A-Za-z0-9_.:-]{1,64}")
 _BODY_S, _DISCARD_S = 60, 5
 _CLIENT_LEFT = 499
+_FULL_BODIES_HELD = 64
 
 
 class _Exchange:
@@ -40,8 +42,10 @@ class _Exchange:
         self.status = _CLIENT_LEFT
         self._body: bytes | None = None
         self._more_body = True
+        self.held = 0
+        """Bytes of its body that count against the limit on all bodies."""
 
-    async def read_body(self, limit: int) -> None:
+    async def read_body(self, limit: int, hold: Callable[[_Exchange, int], None]) -> None:
         too_large = f"the request is over the limit of {limit} bytes. Send less, or raise --max-body-bytes."
         if int(self.headers.get("content-length", 0)) > limit:
             raise Refusal(413, "too_large", too_large)
@@ -52,6 +56,7 @@ class _Exchange:
                     body += await self._next_piece()
                     if len(body) > limit:
                         raise Refusal(413, "too_large", too_large)
+                    hold(self, len(body) - self.held)
         except TimeoutError:
             raise Refusal(408, "too_slow", f"the request's body did not arrive in {_BODY_S} seconds.") from None
         self._body = bytes(body)
@@ -102,6 +107,7 @@ class Gate:
         own = [origin_of(options.public_url)] if options.public_url else []
         names = [options.host, *(options.allow_host or ()), *(each.partition("://")[2] for each in own)]
         self._hosts, self._origins = set(map(host_name, names)), {*options.origins, *own}
+        self._room = _FULL_BODIES_HELD * max(options.max_body_bytes, ServeOptions.max_body_bytes)
         self._counted_under = f"mas:rate:1:{digest(service.agent.name)[:12]}"
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -114,13 +120,14 @@ class Gate:
         except Exception as error:
             self._service.log.bug(error, request_id=exchange.request_id)
         finally:
+            self._room += exchange.held
             exchange.leave()
             self._record(scope, exchange, time.monotonic() - began)
 
     async def _pass_on(self, scope: Scope, exchange: _Exchange) -> None:
         self._check_source(scope["path"], exchange.headers)
         scope[CALLER] = await self._admit(scope["path"], exchange)
-        await exchange.read_body(self._service.options.max_body_bytes)
+        await exchange.read_body(self._service.options.max_body_bytes, self._hold)
         if exchange.gone.done():
             return
         watching = asyncio.create_task(exchange.notice_leaving())
@@ -128,6 +135,13 @@ class Gate:
             await self._app(scope, exchange.receive, exchange.send)
         finally:
             watching.cancel()
+
+    def _hold(self, exchange: _Exchange, size: int) -> None:
+        if size > self._room:
+            cause = "the server holds as many large requests as it may. Try again shortly."
+            raise Refusal(503, "busy", cause, headers={"retry-after": "1"})
+        self._room -= size
+        exchange.held += size
 
     def _check_source(self, path: str, headers: dict[str, str]) -> None:
         """Or else any web page could drive a local agent, directly or by having its own name point here."""

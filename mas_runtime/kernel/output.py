@@ -6,7 +6,8 @@ import json
 import re
 
 from mas_runtime.core.messages import Json
-from mas_runtime.kernel.toolset import STRICT_NUMBERS, schema_faults, validator_for
+from mas_runtime.kernel.schemas import schema_faults, validator_for
+from mas_runtime.kernel.toolset import STRICT_NUMBERS
 
 _FENCED = re.compile(r"```(?:json)?[ \t]*\n(.*?)```", re.S | re.I)
 

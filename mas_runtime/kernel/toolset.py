@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import itertools
 import json
-import re
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, NamedTuple, NoReturn
 
@@ -13,6 +11,7 @@ from mas_runtime.core.messages import Json, digest
 from mas_runtime.core.nesting import MAX_JSON_DEPTH, nests_too_deep
 from mas_runtime.core.problems import suggest
 from mas_runtime.core.tools import ToolSpec, same_name
+from mas_runtime.kernel.schemas import schema_faults, validator_for
 
 if TYPE_CHECKING:
     from jsonschema.protocols import Validator
@@ -50,6 +49,8 @@ class Toolset:
         self._offers = [(spec, _offer(spec)) for spec in self.specs]
         self._listed = [offer for spec, offer in self._offers if not spec.get("hidden")]
         self._validators: dict[str, Validator] = {}
+        # Only the validator matches these under a time limit.
+        self._with_patterns = {spec["name"] for spec in self.specs if "'pattern':" in repr(spec["parameters"])}
 
     def offers(self, revealed: Sequence[str]) -> list[Json]:
         """The listed tools, and the first of `revealed` that there is room for. Their order is the manifest's."""
@@ -76,49 +77,12 @@ class Toolset:
             return Call(spec["name"], {}, spec, f"The arguments must be a JSON object. {_expected(spec)}")
         if nests_too_deep(parsed):
             return Call(spec["name"], {}, spec, f"The arguments nest past the limit of {MAX_JSON_DEPTH} levels.")
-        if plainly_fits(spec["parameters"], parsed):
+        if spec["name"] not in self._with_patterns and plainly_fits(spec["parameters"], parsed):
             return Call(spec["name"], parsed, spec)
         if spec["name"] not in self._validators:
             self._validators[spec["name"]] = validator_for(spec["parameters"])
         faults = schema_faults(self._validators[spec["name"]], parsed)
         return Call(spec["name"], parsed, spec, faults and f"Invalid arguments: {faults}. {_expected(spec)}")
-
-
-def validator_for(schema: Json) -> Validator:
-    import jsonschema
-    import referencing
-
-    # An empty registry, so that a `$ref` in someone's schema never makes us fetch a URL.
-    dialect = jsonschema.validators.validator_for(schema, default=jsonschema.Draft202012Validator)
-    exact = jsonschema.validators.extend(dialect, {"multipleOf": _multiple_of})  # type: ignore[no-untyped-call]
-    validator: Validator = exact(schema, registry=referencing.Registry())
-    return validator
-
-
-def _multiple_of(validator: Validator, step: float, value: float, _: Json) -> list[Exception]:
-    """In decimals: as floats, 19.99 is no multiple of 0.01."""
-    from fractions import Fraction
-
-    from jsonschema import ValidationError
-
-    if validator.is_type(value, "number") and step and Fraction(str(value)) % Fraction(str(step)):
-        return [ValidationError(f"{value} is not a multiple of {step}")]
-    return []
-
-
-def schema_faults(validator: Validator, value: object) -> str:
-    from jsonschema.exceptions import UnknownType
-    from referencing.exceptions import Unresolvable
-
-    if nests_too_deep(value):
-        return "it is nested too deeply"
-    try:
-        errors = list(itertools.islice(validator.iter_errors(value), 5))  # type: ignore[arg-type]
-    except RecursionError:
-        return "it is nested too deeply"
-    except (Unresolvable, UnknownType, re.error, TypeError, AttributeError):
-        return ""  # The schema itself is broken, so only the tool can judge.
-    return "; ".join(f"{'.'.join(map(str, error.path))}: {error.message[:300]}".removeprefix(": ") for error in errors)
 
 
 def _offer(spec: ToolSpec) -> Json:

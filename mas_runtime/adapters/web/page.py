@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import re
 import warnings
 from typing import Any, NamedTuple
@@ -14,6 +15,9 @@ from mas_runtime.adapters.web.guard import WebError
 from mas_runtime.core.errors import import_extra
 
 MAX_LINKS = 50
+# trafilatura copies the tree several times: a million elements take over a gigabyte.
+_MAX_TAGS = 100_000
+_TAG = re.compile(r"<[A-Za-z]")
 _CHARSET = re.compile(r"""charset\s*=\s*["']?([\w.:-]+)""", re.I)
 _META_CHARSET = re.compile(rb"<meta\b[^>]{0,200}charset[^>]{0,100}>", re.I)
 _LOOKS_LIKE_HTML = re.compile(rb"<(!doctype\s+html|html|head|body)\b", re.I)
@@ -64,6 +68,8 @@ def read_html(html: str, url: str) -> Page:
     # Importing trafilatura looks for SOCKS support, for a downloader that is not used here.
     warnings.filterwarnings("ignore", "SOCKS support in urllib3")
     trafilatura = import_extra("trafilatura", "web", "Reading a web page")
+    one_too_many = next(itertools.islice(_TAG.finditer(html), _MAX_TAGS, None), None)
+    html = html[: one_too_many.start()] if one_too_many else html
     # trafilatura takes a fragment for something other than HTML.
     tree = trafilatura.load_html(html if re.search(r"<html\b", html[:50], re.I) else f"<html>{_body_of(html)}</html>")
     if tree is None:
@@ -75,7 +81,8 @@ def read_html(html: str, url: str) -> Page:
     links = _links(tree, url)
     # Without favor_recall, pages made of lists, such as release notes, lose half their text.
     text = trafilatura.extract(tree, url=url, output_format="markdown", include_comments=False, favor_recall=True)
-    return Page(title[:300], (text or trafilatura.html2txt(tree)).strip(), links)
+    note = f"[Only the page's first {_MAX_TAGS:,} elements were read.]\n" if one_too_many else ""
+    return Page(title[:300], note + (text or trafilatura.html2txt(tree)).strip(), links)
 
 
 def _body_of(html: str) -> str:

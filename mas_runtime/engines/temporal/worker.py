@@ -21,7 +21,7 @@ from mas_runtime.engines.temporal.connection import address_of, connect, refused
 from mas_runtime.engines.temporal.identity import Identity
 from mas_runtime.engines.temporal.wire import ROLL_CALL
 from mas_runtime.engines.temporal.workflow import SERVED, Served, TurnWorkflow
-from mas_runtime.kernel.toolset import schema_faults, validator_for
+from mas_runtime.kernel.schemas import schema_faults, validator_for
 
 _GRACE = timedelta(seconds=25)
 

@@ -158,3 +158,9 @@ def test_text_that_is_only_folded_or_streamed_is_kept(inside, site):
         f"/{n}": page(f"<div {how}><p>{STORY}</p></div><p hidden>Decoy</p>") for n, how in enumerate(hidden)
     }
     assert [value_of(result)["text"] for result in scrape(inside, site, *site.routes)] == [STORY] * 2
+
+
+def test_a_page_of_countless_elements_is_read_only_so_far(inside, site):
+    site.routes["/"] = page(f"<html><body><p>{STORY}</p>{'<br>' * 100_000}<p>Unread words, after all of those.</p>")
+    text = value_of(scrape(inside, site, "/")[0])["text"]
+    assert "first 100,000 elements" in text and STORY in text and "Unread" not in text

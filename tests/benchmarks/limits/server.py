@@ -48,6 +48,18 @@ def body_size(p):
 
 
 @case
+def bodies_held(p):
+    head = b"POST /v1/ask HTTP/1.1\r\nHost: localhost\r\nContent-Length: 4000000\r\n\r\n"
+    with serving(p) as served:
+        with contextlib.ExitStack() as stack:
+            for _ in range(300):
+                stack.enter_context(connected(served)).sendall(head + b" " * 3_999_999)
+            assert served.http("/v1/health").status == 200
+            assert served.http("/v1/ask", b" " * 4_000_000).status == 503
+        wait_for(lambda: served.http("/v1/ask", b" " * 4_000_000).status in (400, 422))
+
+
+@case
 def body_faults(p):
     many, user = "[" + "0," * 1_900_000 + "0]", '"role": "user"'
     with serving(p) as served:

@@ -61,6 +61,13 @@ def argument_depth(p):
 
 
 @case
+def pattern_time(p):
+    p.agent("output_schema: {type: string, pattern: '^(a|aa)+$'}")
+    chat(p, [say(f'"{"a" * 90}!"'), say('"aaa"')], 0, "aaa")
+    assert "0.5 seconds" in texts(p.last, "user")[-1]
+
+
+@case
 def tool_output(p):
     p.write("tools/flood.py", 'def flood(word: str) -> str:\n    """Floods."""\n    return word * 30_000_000\n')
     p.agent("tools: [flood]")

@@ -101,3 +101,10 @@ def browser_requests(p):
     with Site({"/": page(f"<html><body><script>{script}</script></body></html>"), "/data": data(1)}) as site:
         told(p, "scrape_webpage", {"url": site.url}, "All settled.")
         assert len(site.requests) == 200, len(site.requests)
+
+
+@case(cpu=60)
+def page_elements(p):
+    scraping(p)
+    with Site({"/": page("<html><body>" + "<p>a</p>" * 1_200_000)}) as site:
+        told(p, "scrape_webpage", {"url": site.url}, "first 100,000 elements")
