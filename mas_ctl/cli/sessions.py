@@ -9,7 +9,7 @@ import typer
 from mas_ctl.chat import lines
 from mas_ctl.chat.screen import resume_command
 from mas_ctl.options import AsJson, SessionName, Workspace
-from mas_ctl.terminal.output import err, harmless, one_line, out, warn
+from mas_ctl.terminal.output import aligned, err, harmless, one_line, out, warn
 from mas_runtime import SetupError
 from mas_runtime._facade.sessions import StoredSession, find_session, fork_session, remove_session, session_paths
 
@@ -36,9 +36,8 @@ def list_sessions(
             [name.upper() for name in rows[0]],
             *([one_line(str(cell), 60 * (name == "query")) for name, cell in row.items()] for row in rows),
         ]
-        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-        for cells in table:
-            out("  ".join(cell.ljust(width) for cell, width in zip(cells, widths, strict=True)).rstrip())
+        for line in aligned(table):
+            out(line)
     else:
         err("There are no sessions in this workspace.")
     if left_out:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import contextlib
 import gzip
 import io
@@ -16,17 +15,13 @@ from itertools import islice
 from pathlib import Path
 from typing import IO, Any, TextIO
 
+from mas_runtime._facade.text import marked_encoding
+
 Record = tuple[int, Any]
 """A line's number, and a value that starts on it."""
 TORN = object()
 """In place of a value that is not whole."""
 _LONGEST_LINE = 100_000_000
-_BY_MARK = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 _BETWEEN_VALUES = re.compile(r"[\s,\[\]\ufeff\0\x1a\x1e]*")
 _EVENT_OPENING = re.compile(r'\{\s*"v":\s*\d+,\s*"event":')
 _UNDECODED = re.compile(r"[\udc80-\udcff]")
@@ -105,4 +100,4 @@ def _encoding(start: bytes) -> str:
     """JSON starts with ASCII, so zero bytes give away UTF-16 that has no mark."""
     unmarked = {(False, True, False, True): "utf-16-le", (True, False, True, False): "utf-16-be"}
     zeros: Any = tuple(byte == 0 for byte in start)
-    return next((name for mark, name in _BY_MARK if start.startswith(mark)), unmarked.get(zeros, "utf-8"))
+    return marked_encoding(start) or unmarked.get(zeros, "utf-8")

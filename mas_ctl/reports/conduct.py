@@ -15,7 +15,7 @@ from mas_ctl.reports.options import LabStackOptions, RunOptions
 from mas_ctl.reports.page import report_page
 from mas_ctl.reports.progress import Progress
 from mas_ctl.reports.table import results_csv
-from mas_ctl.terminal.output import err, harmless, one_line, out, warn
+from mas_ctl.terminal.output import aligned, err, harmless, one_line, out, warn
 from mas_runtime import RunError, SetupError
 from mas_runtime._facade.compiling import shown_path
 from mas_runtime._facade.evals import Benchmark, Experiment, RunStore, Summary, replace_file, summarise
@@ -123,10 +123,8 @@ def _print(experiment: Experiment, summaries: Sequence[Summary], folder: Path) -
 
 
 def _print_table(table: Sequence[Sequence[str]]) -> None:
-    rows = [[one_line(cell) for cell in row] for row in table]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for at, row in enumerate(rows):
-        out("  ".join(map(str.ljust, row, widths)).rstrip(), style=None if at else "bold")
+    for at, line in enumerate(aligned([[one_line(cell) for cell in row] for row in table])):
+        out(line, style=None if at else "bold")
 
 
 def _verdict(summaries: Sequence[Summary], least: float | None) -> int:

@@ -228,14 +228,14 @@ class _WithCaller(DefaultServerCallContextBuilder):
         return context
 
 
-def _fault_in(body: bytes) -> tuple[int, str] | None:
+async def _fault_in(request: Request) -> tuple[int, str] | None:
     """Python's reader lets NaN and half a surrogate pair through, and the SDK then cannot write its reply."""
     try:
-        request = json.loads(body)
-        json.dumps(request, ensure_ascii=False, allow_nan=False).encode()
+        body = await request.json()  # The request keeps it, for the SDK too.
+        json.dumps(body, ensure_ascii=False, allow_nan=False).encode()
     except (ValueError, RecursionError):
         return _PARSE_ERROR, "the body is not JSON in UTF-8, or is nested too deeply."
-    if not isinstance(request, dict) or request.get("jsonrpc") != "2.0" or not isinstance(request.get("method"), str):
+    if not isinstance(body, dict) or body.get("jsonrpc") != "2.0" or not isinstance(body.get("method"), str):
         return _INVALID_REQUEST, 'the body must be one JSON-RPC request: an object with "jsonrpc": "2.0" and a method.'
     return None
 
@@ -245,7 +245,7 @@ async def endpoint(service: Service) -> AsyncIterator[ASGIApp]:
     route = create_jsonrpc_routes(Methods(service), "/a2a", _WithCaller(), enable_v0_3_compat=True)[0]
 
     async def reply(request: Request) -> Response:
-        if fault := _fault_in(await request.body()):
+        if fault := await _fault_in(request):
             return JSONResponse({"jsonrpc": "2.0", "id": None, "error": {"code": fault[0], "message": fault[1]}}, 400)
         request.scope[_VERSION] = "0.3" if "/" in (await request.json())["method"] else "1.0"
         return cast(Response, await route.endpoint(request))

@@ -20,7 +20,7 @@ from mas_ctl.server.settings import ServeOptions
 from mas_ctl.server.stores import LocalStore
 from mas_runtime import SetupError
 from mas_runtime._facade.running import Answer, Conversation, Event, Runtime, decisions_for
-from mas_runtime._facade.serving import AgentPlan, TurnLog, Variants, main_model, provider_of
+from mas_runtime._facade.serving import AgentPlan, TurnLog, Variants, main_model, shown_provider
 
 _T = TypeVar("_T")
 _CLEAN_UP_S = 10
@@ -164,11 +164,7 @@ class Service:
 
 def _provider(agent: AgentPlan) -> str:
     """Its kind, and never its address: anyone may ask for the server's health."""
-    endpoint = agent.endpoint
-    if endpoint.client in ("embedded", "mock"):
-        return endpoint.client
-    named = provider_of(endpoint.wire_name(main_model(agent)))
-    return named if named and endpoint.client != "direct" else "openai"
+    return shown_provider(agent.endpoint, agent.endpoint.wire_name(main_model(agent)))
 
 
 def _check_answer(turn: TurnLog, answered: str, answer: Answer) -> None:

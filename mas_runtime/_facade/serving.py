@@ -1,4 +1,4 @@
-from mas_runtime.adapters.llm.providers import provider_of
+from mas_runtime.adapters.llm.providers import shown_provider
 from mas_runtime.adapters.session_files import file_name
 from mas_runtime.core.errors import import_extra
 from mas_runtime.core.events import timestamp
@@ -22,8 +22,8 @@ __all__ = [
     "is_loopback",
     "is_variant",
     "main_model",
-    "provider_of",
     "result_of",
+    "shown_provider",
     "suggest",
     "text_of",
     "timestamp",

@@ -1,3 +1,3 @@
-from mas_runtime.core.text import decode
+from mas_runtime.core.text import decode, marked_encoding
 
-__all__ = ["decode"]
+__all__ = ["decode", "marked_encoding"]

@@ -13,6 +13,8 @@ from mas_runtime.core.messages import Json
 
 ToolEffect = Literal["read", "idempotent", "write"]
 DEFAULT_TIMEOUT_S = 30.0
+MAX_OFFERED_TOOLS = 128
+"""OpenAI refuses a request with more."""
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 

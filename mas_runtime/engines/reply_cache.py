@@ -17,9 +17,14 @@ from mas_runtime.core.secrets import Secrets
 from mas_runtime.core.text import decode
 from mas_runtime.kernel.session import SessionState
 from mas_runtime.kernel.turn import Program
+from mas_runtime.spec.plan import Plan
 
 CACHE_FORMAT = 1
 _LISTED = 20
+
+
+def cache_file(plan: Plan) -> Path:
+    return plan.path(plan.manifest).parent / "artifacts" / "llm_cache.json"
 
 
 class CachingExecutor:
@@ -27,7 +32,7 @@ class CachingExecutor:
 
     def __init__(self, inner: Executor, program: Program, session: SessionState, secrets: Secrets, fills: bool) -> None:
         self._inner, self._program, self._session, self._secrets, self._fills = inner, program, session, secrets, fills
-        self._path = program.plan.path(program.plan.manifest).parent / "artifacts" / "llm_cache.json"
+        self._path = cache_file(program.plan)
         self._cache = _read(self._path)
 
     def now(self) -> float:

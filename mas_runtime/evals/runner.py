@@ -14,6 +14,7 @@ from mas_runtime.compiler.variables import variables_for
 from mas_runtime.core.errors import ManifestError, MasError, SetupError
 from mas_runtime.core.messages import digest
 from mas_runtime.core.version import __version__
+from mas_runtime.engines.reply_cache import cache_file
 from mas_runtime.engines.runtime import Runtime
 from mas_runtime.evals.attempt import attempt
 from mas_runtime.evals.experiment import Experiment, Scenario
@@ -160,7 +161,7 @@ def _fingerprint(plan: Plan) -> str:
     env = variables_for(plan).env
     endpoints = [agent.endpoint for agent in plan.agents.values()]
     chosen = [expand(each.embedded.model if each.embedded else each.api_base, env) for each in endpoints]
-    cache = plan.path(plan.manifest).parent / "artifacts" / "llm_cache.json"
+    cache = cache_file(plan)
     if any(each.client == "mock" for each in endpoints) and cache.is_file():
         chosen.append(hashlib.sha256(cache.read_bytes()).hexdigest())
     return digest([plan.digest, chosen, __version__])

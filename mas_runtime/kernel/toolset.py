@@ -10,14 +10,11 @@ from mas_runtime.core.fits import plainly_fits
 from mas_runtime.core.messages import Json, digest
 from mas_runtime.core.nesting import MAX_JSON_DEPTH, nests_too_deep
 from mas_runtime.core.problems import suggest
-from mas_runtime.core.tools import ToolSpec, same_name
+from mas_runtime.core.tools import MAX_OFFERED_TOOLS, ToolSpec, same_name
 from mas_runtime.kernel.schemas import schema_faults, validator_for
 
 if TYPE_CHECKING:
     from jsonschema.protocols import Validator
-
-MAX_OFFERED_TOOLS = 128
-"""OpenAI refuses a request with more."""
 
 
 class Call(NamedTuple):

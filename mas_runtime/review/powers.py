@@ -7,7 +7,7 @@ import operator
 import re
 from typing import Any, NamedTuple
 
-from mas_runtime.adapters.llm.providers import provider_of
+from mas_runtime.adapters.llm.providers import api_provider
 from mas_runtime.compiler.reach import Reach, tools_of
 from mas_runtime.core.messages import Json
 from mas_runtime.core.tools import same_name
@@ -193,12 +193,7 @@ def _rates(price: Price) -> tuple[float, ...]:
 
 
 def _served_by(agent: AgentPlan, choice: ModelChoice) -> tuple[str, Json]:
-    return _provider(agent, agent.endpoint.wire_name(choice.name)), _places_in(choice.params)
-
-
-def _provider(agent: AgentPlan, model: str) -> str:
-    """Through litellm, the `provider/` in a name chooses the endpoint and the key."""
-    return (agent.endpoint.client in ("auto", "litellm") and provider_of(model)) or "openai"
+    return api_provider(agent.endpoint, agent.endpoint.wire_name(choice.name)), _places_in(choice.params)
 
 
 def _places_in(params: Json) -> Json:
@@ -235,8 +230,9 @@ def compare_memory(notes: Notes, old: AgentPlan, new: AgentPlan) -> None:
     shown = [
         {"type": a.embedder.type, "model": a.embedder.model or name} for a, name in zip((old, new), hosted, strict=True)
     ]
-    known = {_provider(old, name) for name in (hosted[0], old.endpoint.wire_name(old.models["main"].name)) if name}
-    widens = ENDPOINT if hosted[1] and _provider(new, hosted[1]) not in known else ""
+    used = filter(None, (hosted[0], old.endpoint.wire_name(old.models["main"].name)))
+    known = {api_provider(old.endpoint, name) for name in used}
+    widens = ENDPOINT if hosted[1] and api_provider(new.endpoint, hosted[1]) not in known else ""
     notes.value("embedder", shown[0], shown[1], "memory", widens)
     code = [{"code": Program(agent.embedder.code, {})} if agent.embedder.code else {} for agent in (old, new)]
     compare_programs(notes, "embedder", code[0], code[1], "memory")

@@ -67,6 +67,15 @@ def provider_of(model: str) -> str | None:
     return prefix if slash and prefix in _providers() else None
 
 
+def api_provider(endpoint: Endpoint, model: str) -> str:
+    """Whose API a call speaks. Only through litellm does the `provider/` in a name choose it."""
+    return (endpoint.client in ("auto", "litellm") and provider_of(model)) or "openai"
+
+
+def shown_provider(endpoint: Endpoint, model: str) -> str:
+    return endpoint.client if endpoint.client in ("embedded", "mock") else api_provider(endpoint, model)
+
+
 @cache
 def _providers() -> frozenset[str]:
     lines = (LIBRARY / "providers.txt").read_text(encoding="utf-8").splitlines()

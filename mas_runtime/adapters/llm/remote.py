@@ -11,7 +11,7 @@ from mas_runtime.adapters.http.client import HttpClient
 from mas_runtime.adapters.llm.direct import DirectChannel
 from mas_runtime.adapters.llm.failures import AttemptError, sentence
 from mas_runtime.adapters.llm.prices import cost_of, price_of
-from mas_runtime.adapters.llm.providers import destination_of, provider_of
+from mas_runtime.adapters.llm.providers import api_provider, destination_of
 from mas_runtime.adapters.llm.quirks import Quirk, needs_responses_api, quirk_behind
 from mas_runtime.adapters.llm.replies import ReplyBuilder
 from mas_runtime.adapters.llm.retries import Callee, with_retries
@@ -73,7 +73,7 @@ class RemoteModel:
             channel = self._channel(name)
             if (
                 bridged := needs_responses_api(channel.model, request, known)
-                and self._provider(name) in _HAVE_RESPONSES
+                and api_provider(self._endpoint, name) in _HAVE_RESPONSES
             ):
                 channel = self._channel(name, responses=True)
             body = chat_body(request, channel.model, known, stream=observer.streaming)
@@ -96,9 +96,6 @@ class RemoteModel:
                 quirks.add(Quirk.STARTS_IN_THOUGHT)
             return reply
 
-    def _provider(self, name: str) -> str:
-        return "openai" if self._endpoint.client == "direct" else provider_of(name) or "openai"
-
     def _channel(self, name: str, *, responses: bool = False) -> Channel:
         if (name, responses) not in self._channels:
             self._channels[name, responses] = self._open_channel(name, responses)
@@ -108,7 +105,7 @@ class RemoteModel:
         endpoint, env = self._endpoint, self._env
         # litellm garbles an OpenAI-style address that has a query.
         direct = endpoint.client != "litellm" or "?" in expand(endpoint.api_base, env)
-        if direct and self._provider(name) == "openai" and not responses:
+        if direct and api_provider(endpoint, name) == "openai" and not responses:
             model = name if endpoint.client == "direct" else name.removeprefix("openai/")
             return DirectChannel(endpoint, resolve_target(endpoint, env), model, self._http)
         from mas_runtime.adapters.llm.through_litellm import Litellm, LitellmChannel

@@ -13,11 +13,9 @@ from mas_runtime.core.errors import RunError, SetupError
 from mas_runtime.core.messages import Json, digest
 from mas_runtime.core.problems import suggest
 from mas_runtime.core.secrets import Secrets
-from mas_runtime.core.tools import Tool, ToolContext, ToolResult, ToolSpec, any_name_matches
+from mas_runtime.core.tools import MAX_OFFERED_TOOLS, Tool, ToolContext, ToolResult, ToolSpec, any_name_matches
 from mas_runtime.spec.plan import Plan
 from mas_runtime.spec.resources import ServerTools, ToolOptions, ToolServer
-
-_MOST_ON_OFFER = 128
 
 
 class ToolServers:
@@ -44,10 +42,10 @@ class ToolServers:
                 chosen.setdefault((entry.server.id, name), (session.tools[name], []))[1].append(entry)
         names = names_for_model(list(chosen), taken)
         tools = [self._tool(name, *found) for name, found in zip(names, chosen.values(), strict=True)]
-        if (count := sum(not options.hidden for _, options in tools)) > _MOST_ON_OFFER:
+        if (count := sum(not options.hidden for _, options in tools)) > MAX_OFFERED_TOOLS:
             self._warn(
                 f"the tool servers put {count} tools in the prompt, and some providers refuse more than "
-                f"{_MOST_ON_OFFER}. List the servers under tool_registry, or name single tools as mcp:SERVER/TOOL."
+                f"{MAX_OFFERED_TOOLS}. List the servers under tool_registry, or name single tools as mcp:SERVER/TOOL."
             )
         return tools
 

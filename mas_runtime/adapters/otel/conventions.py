@@ -11,7 +11,7 @@ from opentelemetry.trace import SpanKind
 
 from mas_runtime.adapters.http.address import parse_url
 from mas_runtime.adapters.llm.history import is_json_object
-from mas_runtime.adapters.llm.providers import destination_of, provider_of
+from mas_runtime.adapters.llm.providers import destination_of, shown_provider
 from mas_runtime.adapters.otel.operations import Operation
 from mas_runtime.core.errors import SetupError
 from mas_runtime.core.events import Event, as_text
@@ -134,13 +134,11 @@ class Conventions:
     def _server(self, agent: AgentPlan, model: str) -> Json:
         if (key := (id(agent), model)) not in self._servers:
             endpoint, url = agent.endpoint, None
-            provider = provider_of(model) if endpoint.client in ("auto", "litellm") else None
-            if endpoint.client in ("embedded", "mock"):
-                provider = endpoint.client
-            else:
+            provider = shown_provider(endpoint, model)
+            if endpoint.client not in ("embedded", "mock"):
                 with contextlib.suppress(SetupError):  # The call itself has reported it.
                     url = destination_of(endpoint, self._env, model).base
-            found = {"gen_ai.provider.name": _PROVIDERS.get(provider or "", provider or "openai")}
+            found = {"gen_ai.provider.name": _PROVIDERS.get(provider, provider)}
             self._servers[key] = found | ({"server.address": url.host, "server.port": url.port} if url else {})
         return self._servers[key]
 
