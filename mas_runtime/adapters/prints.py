@@ -9,13 +9,12 @@ import io
 import os
 import sys
 import threading
-import weakref
 from collections.abc import Iterable, Iterator
 from typing import Any, TextIO
 
+from mas_runtime.core.secrets import SECRETS_IN_USE as SECRETS_IN_USE
 from mas_runtime.core.secrets import Secrets
 
-SECRETS_IN_USE: weakref.WeakSet[Secrets] = weakref.WeakSet()
 _diverted = contextvars.ContextVar("diverted", default=False)
 _changing = threading.Lock()
 _DRAIN_S = 0.3
@@ -106,9 +105,9 @@ def _pass_on(source: int, real: int, secrets: Secrets) -> None:
     held, chunk = "", b"-"
     while chunk:
         chunk = os.read(source, 65536)
-        text = _redacted(held + chunk.decode("utf-8", "surrogateescape"))
+        text = held + chunk.decode("utf-8", "surrogateescape")
         shown, held = secrets.split_stream(text) if chunk else (text, "")
-        data = shown.encode("utf-8", "surrogateescape")
+        data = _redacted(shown).encode("utf-8", "surrogateescape")
         with contextlib.suppress(OSError):  # The reader has gone, but the writers must not block.
             while data:
                 data = data[os.write(real, data) :]

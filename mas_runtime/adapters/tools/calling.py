@@ -9,6 +9,7 @@ import re
 
 from mas_runtime.adapters.tools.overruns import wait_for_overruns
 from mas_runtime.core.messages import Json
+from mas_runtime.core.secrets import shorten
 from mas_runtime.core.tools import Tool, ToolContext, ToolResult
 
 _WORD = re.compile(r"\S+")
@@ -41,7 +42,7 @@ def cut(text: str, max_words: int) -> str:
     if len(text) > max_words:
         head = text[: max_words * 10]
         one_too_many = next(itertools.islice(_WORD.finditer(head), max_words, None), None)
-        kept = head[: one_too_many.start()].rstrip() if one_too_many else head
+        kept = shorten(text, len(head[: one_too_many.start()].rstrip() if one_too_many else head))
         if len(kept) < len(text.rstrip()):
             text = f"{kept}{_CUT_NOTE}these are the first {len(kept):,} of {len(text):,} characters.]"
     # Half a surrogate pair, as in an undecodable file name, makes providers refuse the whole request.
