@@ -8,12 +8,14 @@ import inspect
 import logging
 import os
 import re
+import shlex
 import threading
 import uuid
 from collections.abc import AsyncGenerator, Callable, Coroutine, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any, Self, TypeVar, cast, get_args
 
+from mas_runtime.adapters.session_files import file_name
 from mas_runtime.compiler.planning import compile_manifest
 from mas_runtime.compiler.request import Request
 from mas_runtime.core.effects import Answer, Decision, Question
@@ -29,6 +31,7 @@ from mas_runtime.spec.plan import Plan
 
 if TYPE_CHECKING:
     from mas_runtime.adapters.memory import AgentMemory, MemoryRecord, SavedMemory
+    from mas_runtime.engines.sessions import StoredSession
 
 _T = TypeVar("_T")
 FilePath = str | os.PathLike[str]
@@ -117,10 +120,18 @@ class Agent:
             await asyncio.gather(turn, return_exceptions=True)
 
     async def resume(self, session: str, decision: Decision | None = None, reason: str = "") -> Result:
-        """Finish a turn that suspended or was killed. `decision` answers what is pending."""
+        """Finish a turn that suspended or was killed, under the manifests that it began with.
+
+        `decision` answers what is pending.
+        """
+        from mas_runtime.engines.resuming import runtime_to_resume
+
         answer = None if decision is None else _as_answer((decision, reason), None)
-        runtime = self._runtime()
-        async with Conversation(runtime, str(session), approve=self._ask, must_exist=True) as conversation:
+        name, current = str(session), self._runtime()
+        async with (
+            runtime_to_resume(await self._stored(name, current), current) as runtime,
+            Conversation(runtime, name, approve=self._ask) as conversation,
+        ):
             return await self._steerable(conversation, conversation.resume(answer))
 
     def steer(self, session: str, text: str) -> None:
@@ -202,6 +213,21 @@ class Agent:
         }
         async with Conversation(self._runtime(), _as_name(session), **options) as conversation:
             return await self._steerable(conversation, conversation.run(query, attachments=parts, history=earlier))
+
+    async def _stored(self, name: str, runtime: Runtime) -> StoredSession:
+        from mas_runtime.engines.sessions import StoredSession
+
+        path = runtime.sessions_folder / file_name(name)
+        if not path.is_file():
+            raise SetupError(f"there is no session '{name}' in this workspace. `mas-ctl sessions list` shows them.")
+        async with runtime.queue_for(name):  # A turn that this process is running in it comes first.
+            stored = await in_thread(lambda: StoredSession.read(path))
+        if stored.agent not in ("", self.name):
+            raise SetupError(
+                f"the turn in '{name}' belongs to the agent {stored.agent}, not {self.name}. "
+                f"Load that agent, or use `mas-ctl resume {shlex.quote(name)}`."
+            )
+        return stored
 
     async def _steerable(self, conversation: Conversation, turn: Coroutine[Any, Any, Result]) -> Result:
         self._running[conversation.name] = conversation

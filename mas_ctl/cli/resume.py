@@ -1,4 +1,3 @@
-import contextlib
 import os
 from typing import Annotated
 
@@ -11,6 +10,7 @@ from mas_ctl.chat.turns import at_a_terminal, take_turn
 from mas_ctl.options import AsJson, SessionName, Trace, Workspace
 from mas_ctl.program import switches
 from mas_ctl.terminal.output import err, stdout, warn
+from mas_runtime._facade.resuming import runtime_to_resume
 from mas_runtime._facade.running import Answer, Conversation, Decision
 from mas_runtime._facade.sessions import StoredSession, find_session
 
@@ -47,7 +47,7 @@ def command(
 async def _resume(stored: StoredSession, answer: Answer | None, steer: str, screen: Screen, streaming: bool) -> int:
     approve = Keyboard().approve if at_a_terminal() else None
     async with (
-        contextlib.aclosing(start_runtime(stored.plan())) as runtime,
+        runtime_to_resume(stored, start=start_runtime) as runtime,
         Conversation(runtime, stored.name, approve=approve, watch=screen.watch, streaming=streaming) as conversation,
     ):
         turn = conversation.state.latest

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from mas_runtime._facade.running import Json, Message, Question, Runtime, decisions_for
-from mas_runtime._facade.serving import Choice, SessionState, TurnLog, digest, main_model, result_of
+from mas_runtime._facade.compiling import Plan
+from mas_runtime._facade.running import Json, Message, Question, decisions_for
+from mas_runtime._facade.serving import Choice, Secrets, SessionState, TurnLog, digest, main_model, result_of
 
 _FOR_EVERYONE = ("about", "agent", "tool")
 
@@ -62,14 +63,14 @@ class Outcome:
         return f"Waiting for a person's decision on: {what}. The session is {self.session}."
 
 
-def outcome_of(runtime: Runtime, session: str | None, state: SessionState) -> Outcome:
-    turn, plan = state.latest, runtime.plan
+def outcome_of(plan: Plan, secrets: Secrets, session: str | None, state: SessionState) -> Outcome:
+    turn = state.latest
     assert turn is not None
-    result, entry = result_of(session or "", state, plan, runtime.secrets), plan.agents[plan.entry]
+    result, entry = result_of(session or "", state, plan, secrets), plan.agents[plan.entry]
     notes = (event for event in turn.events if event["event"] == "pattern_note" and entry.pattern.name == "auto")
     chosen = next((note["details"]["choice"] for note in notes if "choice" in note["details"]), entry.pattern.name)
     return Outcome(
-        query=runtime.secrets.redact(turn.start["query"]),
+        query=secrets.redact(turn.start["query"]),
         status=result.status,
         answer=result.answer,
         output=result.output,

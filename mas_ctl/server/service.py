@@ -19,6 +19,7 @@ from mas_ctl.server.sessions import belongs_to, no_such_session, read_session
 from mas_ctl.server.settings import ServeOptions
 from mas_ctl.server.stores import LocalStore
 from mas_runtime import SetupError
+from mas_runtime._facade.resuming import runtime_to_resume
 from mas_runtime._facade.running import Answer, Conversation, Event, Runtime, decisions_for
 from mas_runtime._facade.serving import AgentPlan, TurnLog, Variants, main_model, shown_provider
 
@@ -119,8 +120,10 @@ class Service:
         self, name: str, user: str | None, answering: tuple[str, Answer] | None, caller: Caller, run: Run
     ) -> Outcome:
         session = await read_session(self.runtime, name, user, caller)
-        session.check_resumable()
-        async with self._conversation(session.runtime, name, user, run) as conversation:
+        async with (
+            runtime_to_resume(session.stored, self.runtime) as runtime,
+            self._conversation(runtime, name, user, run) as conversation,
+        ):
             # Only now is the session ours alone, and it may have moved on since it was read.
             turn = conversation.state.latest
             if turn is None or not belongs_to(turn, self.runtime, user, caller):
@@ -136,7 +139,7 @@ class Service:
         try:
             await turn
             stored = conversation.name if conversation.ledger.on_disk else None
-            outcome = outcome_of(conversation.runtime, stored, conversation.state)
+            outcome = outcome_of(conversation.runtime.plan, conversation.runtime.secrets, stored, conversation.state)
             return outcome
         finally:
             if self._cache and conversation.state.latest:

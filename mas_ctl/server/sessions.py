@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shlex
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,8 +9,9 @@ from mas_ctl.server.access import Caller
 from mas_ctl.server.outcomes import Outcome, outcome_of
 from mas_ctl.server.refusals import Refusal, invalid
 from mas_runtime import SetupError
+from mas_runtime._facade.compiling import Plan
 from mas_runtime._facade.running import Json, Runtime, in_thread
-from mas_runtime._facade.serving import SessionState, TurnLog, file_name, is_variant, text_of, variant_of
+from mas_runtime._facade.serving import Secrets, SessionState, TurnLog, file_name, text_of
 from mas_runtime._facade.sessions import StoredSession
 
 
@@ -21,23 +21,18 @@ class Session:
     stored: StoredSession
     state: SessionState
     turn: TurnLog
-    runtime: Runtime
-    """With the pattern and the model of its latest turn, if that began with today's manifests."""
+    plan: Plan
+    """The one that its latest turn began with."""
+    secrets: Secrets
 
     def outcome(self) -> Outcome:
-        return outcome_of(self.runtime, self.name, self.state)
+        return outcome_of(self.plan, self.secrets, self.name, self.state)
 
     def messages(self) -> list[Json]:
         """What the user said and was told, with no tool call between."""
         turns = [*self.state.turns, self.turn.messages()]
         said = [each for turn in turns for each in turn if each["role"] != "tool" and not each.get("tool_calls")]
         return [{"role": each["role"], "content": text_of(each)} for each in said]
-
-    def check_resumable(self) -> None:
-        if self.turn.start["plan_digest"] != self.runtime.plan.digest:
-            command = f"mas-ctl resume {shlex.quote(self.name)}"
-            cause = f"that turn began with other manifests than those served now. `{command}` finishes it."
-            raise Refusal(409, "other_manifests", cause)
 
 
 def path_of(runtime: Runtime, name: str) -> Path:
@@ -69,8 +64,7 @@ async def read_session(base: Runtime, name: str, user: str | None, caller: Calle
         state = stored.state()
         if state.latest is None or not belongs_to(state.latest, base, user, caller):
             raise no_such_session(name)
-        plan = base.plan if state.latest.start["plan_digest"] == base.plan.digest else stored.plan()
-        runtime = variant_of(base, plan) if plan is not base.plan and is_variant(base.plan, plan) else base
-        return Session(name, stored, state, state.latest, runtime)
+        plan = base.plan if stored.plan_digest == base.plan.digest else stored.plan()
+        return Session(name, stored, state, state.latest, plan, base.secrets)
 
     return await in_thread(read)

@@ -5,14 +5,16 @@ from mas_runtime.core.events import timestamp
 from mas_runtime.core.hosts import is_loopback
 from mas_runtime.core.messages import digest, text_of
 from mas_runtime.core.problems import suggest
+from mas_runtime.core.secrets import Secrets
 from mas_runtime.engines.result import result_of
-from mas_runtime.engines.variants import Choice, Variants, is_variant, main_model, variant_of
+from mas_runtime.engines.variants import Choice, Variants, main_model
 from mas_runtime.kernel.session import SessionState, TurnLog
 from mas_runtime.spec.plan import AgentPlan
 
 __all__ = [
     "AgentPlan",
     "Choice",
+    "Secrets",
     "SessionState",
     "TurnLog",
     "Variants",
@@ -20,12 +22,10 @@ __all__ = [
     "file_name",
     "import_extra",
     "is_loopback",
-    "is_variant",
     "main_model",
     "result_of",
     "shown_provider",
     "suggest",
     "text_of",
     "timestamp",
-    "variant_of",
 ]

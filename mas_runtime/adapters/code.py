@@ -31,6 +31,8 @@ def load_code(plan: Plan, code: Code) -> Any:
     """Raises SetupError, with the line at which the import failed."""
     path = plan.path(code.file) if code.file else None
     name = shown_path(path) if path else code.module
+    if path and not path.exists():
+        raise SetupError(f"{name} is gone, and this turn needs it. Restore the file, or ask a new question.")
     try:
         with _importing, prints_to_stderr():
             module = _import_file(path, not code.file.startswith("@")) if path else importlib.import_module(code.module)
@@ -45,9 +47,9 @@ def load_code(plan: Plan, code: Code) -> Any:
 
 
 def has_changed(plan: Plan, code: Code) -> bool:
-    """Whether the file differs from the one that the Plan was compiled from."""
-    path = plan.path(code.file)
-    return bool(code.file) and path.is_file() and fingerprint(path.read_bytes()) != code.sha256
+    """Whether a user's file differs from the one that the Plan was compiled from. Bundled ones change with releases."""
+    path, is_users = plan.path(code.file), bool(code.file) and not code.file.startswith("@")
+    return is_users and path.is_file() and fingerprint(path.read_bytes()) != code.sha256
 
 
 def _import_file(path: Path, is_users: bool) -> ModuleType:

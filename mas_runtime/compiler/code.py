@@ -17,8 +17,9 @@ from mas_runtime.compiler.proximity import module_source
 from mas_runtime.core.errors import ManifestError
 from mas_runtime.core.problems import Place, shown_path, suggest
 from mas_runtime.core.text import fingerprint, read_bytes
+from mas_runtime.spec.earlier_releases import built_in_at
 from mas_runtime.spec.plan import path_of
-from mas_runtime.spec.resources import Code
+from mas_runtime.spec.resources import BUILT_IN, Code
 
 _MODULE = re.compile(r"[^\W\d]\w*(\.[^\W\d]\w*)*")
 _FOREIGN_HOOKS = ("on_collect_tools", "on_execute_tool")
@@ -45,6 +46,8 @@ def code_in_file(site: Site, path: Path, attribute: str, named_at: Node) -> Code
 
 def code_at(site: Site, location: Node, attribute: str, *, agent_first: bool = False) -> Code | None:
     """`location` is a file or a dotted module."""
+    if built_in := built_in_at(location.text, attribute):
+        return built_in
     if location.text.endswith(".py") or not _MODULE.fullmatch(location.text):
         path = site.file(location, agent_first=agent_first)
         return code_in_file(site, path, attribute, location) if path else None
@@ -94,13 +97,15 @@ def check_params(site: Site, code: Code, params: Node) -> None:
 
 
 def registered_code(target: str) -> Code:
-    module, _, attribute = target.partition(":")
-    return Code(attribute.strip(), module=module.strip())
+    module, _, attribute = (part.strip() for part in target.partition(":"))
+    return Code(attribute, module=BUILT_IN if module.startswith("mas_runtime.") else module)
 
 
 def describe(site: Site, code: Code) -> str:
     if code.file.startswith("@"):
         return f"the bundled {code.file.partition('/library/')[2]}"
+    if code.module == BUILT_IN:
+        return f"the built-in {code.attribute}"
     if code == Code():
         return "an object that the caller gives"
     where = code.module or shown_path(site.compilation.workspace.root / code.file)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import fnmatch
+import functools
 
 from mas_runtime.compiler.code import check_params, code_named, describe, registered_code
 from mas_runtime.compiler.compilation import Site
@@ -10,17 +11,19 @@ from mas_runtime.compiler.nodes import Node
 from mas_runtime.compiler.pattern_params import refine_params
 from mas_runtime.compiler.schemas import load_schema
 from mas_runtime.compiler.validation import check
+from mas_runtime.core.bundled import LIBRARY
 from mas_runtime.core.entry_points import entry_points
 from mas_runtime.core.messages import Json
 from mas_runtime.core.problems import Place, suggest
 from mas_runtime.core.tools import same_name
 from mas_runtime.spec.plan import Pattern
-from mas_runtime.spec.resources import Code
+from mas_runtime.spec.resources import BUILT_IN, Code
 
 DEFAULT_MAX_STEPS = 25
 _FOR_EVERY_PATTERN = ("text_tools*", "runtime_*")
 
 
+@functools.cache
 def _built_in() -> dict[str, Json]:
     return {name: schema for name, schema in load_schema("patterns")["$defs"].items() if "x-aliases" in schema}
 
@@ -38,7 +41,7 @@ def bind_pattern(site: Site, block: Node) -> tuple[Pattern, dict[str, str]]:
         site.findings.warn(block["type"], "design_pattern.type has no effect beside ref", "Remove one of them.")
     params = one_spelling(site, block, "params", "config")
     name, code = _find(site, chosen)
-    schema = _built_in().get(name) if code.module.startswith("mas_runtime.") else None
+    schema = _schema_of(name, code)
     if schema:
         params = check(params or params.holding({}), f"patterns#{name}", site.findings, name=f"the params of {name}")
         params = refine_params(site, name, params)
@@ -52,15 +55,22 @@ def bind_pattern(site: Site, block: Node) -> tuple[Pattern, dict[str, str]]:
         site.came_from(each, "pattern", key)
     written = block.text or block.first("ref", "type") or chosen.place != block.place
     site.bound("pattern", name, describe(site, code), chosen if written else chosen.at(Place("the default")))
-    globs = (f"{name}*", *_FOR_EVERY_PATTERN, *(schema["x-prompts"] if schema else ()))
-    return Pattern(name, code, own, max_steps), _prompts(site, globs)
+    pattern = Pattern(name, code, own, max_steps)
+    return pattern, _prompts(site, pattern)
+
+
+def with_new_prompts(pattern: Pattern, stored: dict[str, str]) -> dict[str, str]:
+    """The prompts of a stored Plan, and the bundled ones that the release which compiled it did not have yet."""
+    bundled = {same_name(path.stem): path for path in sorted((LIBRARY / "prompts").glob("*.md"))}
+    missing = [name for name in bundled if name not in stored and _may_use(pattern, name)]
+    return stored | {name: bundled[name].read_text(encoding="utf-8").strip() for name in missing}
 
 
 def check_pattern_alone(site: Site, chosen: Node, block: Node) -> None:
     """For an overlay on its own, which may leave a required parameter to the manifest."""
     name, code = _find(site, chosen)
     params = block.first("params", "config")
-    if params and name in _built_in() and code.module.startswith("mas_runtime."):
+    if params and _schema_of(name, code):
         check(params, f"patterns#{name}", site.findings, name=f"the params of {name}", partial=True)
 
 
@@ -84,11 +94,21 @@ def _find(site: Site, chosen: Node) -> tuple[str, Code]:
     return name, Code()
 
 
-def _prompts(site: Site, globs: tuple[str, ...]) -> dict[str, str]:
+def _schema_of(name: str, code: Code) -> Json | None:
+    return _built_in().get(name) if code.module == BUILT_IN else None
+
+
+def _may_use(pattern: Pattern, prompt: str) -> bool:
+    schema = _schema_of(pattern.name, pattern.code)
+    globs = (f"{pattern.name}*", *_FOR_EVERY_PATTERN, *(schema["x-prompts"] if schema else ()))
+    return any(fnmatch.fnmatchcase(prompt, same_name(glob)) for glob in globs)
+
+
+def _prompts(site: Site, pattern: Pattern) -> dict[str, str]:
     prompts = {}
     for found in site.search.visible("prompts"):
         name = same_name(found.name)
-        if found.path and any(fnmatch.fnmatchcase(name, same_name(glob)) for glob in globs):
+        if found.path and _may_use(pattern, name):
             prompts[name] = (site.compilation.files.text(found.path, site.findings) or "").strip()
             site.came_from(Node(None, Place(str(found.path), 1, 1)), "prompt", name)
     return dict(sorted(prompts.items()))

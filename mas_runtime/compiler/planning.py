@@ -28,7 +28,7 @@ from mas_runtime.core.problems import Place, Problem, shown_path
 from mas_runtime.core.secrets import Secrets
 from mas_runtime.spec.endpoint import Endpoint
 from mas_runtime.spec.plan import AgentPlan, Pattern, Plan
-from mas_runtime.spec.resources import Code, ToolServer
+from mas_runtime.spec.resources import BUILT_IN, Code, ToolServer
 from mas_runtime.spec.teams import MemberMemory, Peer, Remote
 
 
@@ -229,7 +229,7 @@ class _Planner:
 
 
 def _topology(name: str, params: dict[str, object]) -> Pattern:
-    return Pattern(name, Code(name, module="mas_runtime.patterns.topologies"), params)
+    return Pattern(name, Code(name, module=BUILT_IN), params)
 
 
 def _with_rules(plan: AgentPlan, site: Site, spec: Node) -> AgentPlan:

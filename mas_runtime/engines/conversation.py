@@ -48,11 +48,8 @@ class Conversation:
         streaming: bool = False,
         fills_cache: bool = False,
         recorder: Recorder | None = None,
-        must_exist: bool = False,
     ) -> None:
         self.runtime, self.ledger = runtime, Ledger(runtime, name, watch)
-        if must_exist and not self.ledger.path.is_file():
-            raise SetupError(f"there is no session '{name}' in this workspace. `mas-ctl sessions list` shows them.")
         self.name, self.streaming = self.ledger.name, streaming
         self.steering: list[str] = []
         """What the user has said that no model call has heard yet."""
@@ -125,7 +122,10 @@ class Conversation:
         return await self._finish(program)
 
     async def resume(self, answer: Answer | None = None) -> Result:
-        """Finish the latest turn. `answer` goes to the questions that are open now, and to none that come later."""
+        """Finish the latest turn, in the Runtime that `runtime_to_resume` gives.
+
+        `answer` goes to the questions that are open now, and to none that come later.
+        """
         turn = self.state.latest
         if turn is None or turn.status == "stopped":
             cause = "has no turn to resume" if turn is None else "was stopped by a limit or a policy, which is final"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import logging
 import os
 import weakref
@@ -21,7 +22,7 @@ from mas_runtime.spec.plan import Plan
 from mas_runtime.spec.resources import PythonTool
 
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import AsyncIterator, Callable
 
     from mas_runtime.engines.ledger import Remembered
 
@@ -49,7 +50,8 @@ class Runtime:
         self._warn = warn or logging.getLogger("mas_runtime").warning
         for problem in self.variables.warnings:
             self.warn(f"{problem.place}: {problem.message}")
-        self.resources = Resources(plan, self.variables, self.warn, live_tools or {})
+        self._live_tools = live_tools or {}
+        self.resources = Resources(plan, self.variables, self.warn, self._live_tools)
         self.sessions_folder = folder_of_workspace(plan.root)
         events_file = plan.telemetry.events_file
         self.event_log = EventLog(Path(events_file).expanduser().absolute(), self.warn) if events_file else None
@@ -69,6 +71,26 @@ class Runtime:
         code += [provider.code for agent in agents for provider in agent.context_providers]
         if any(not each.file.startswith("@") for each in code):
             redact_all_of_stderr(self.secrets)
+
+    @contextlib.asynccontextmanager
+    async def beside(self, plan: Plan) -> AsyncIterator[Runtime]:
+        """A Runtime for another Plan, with the same sessions, and the same in-process memories where they are alike."""
+        other = Runtime(plan, warn=self._warn, live_tools=self._live_tools)
+        other.sessions_folder, other._queues = self.sessions_folder, self._queues
+        lent = {
+            key: memory
+            for key, memory in self.resources.memories.items()
+            for ours, theirs in [(self.plan.agents[key], plan.agents.get(key))]
+            if theirs and (ours.memory, ours.embedder) == (theirs.memory, theirs.embedder)
+            if ours.memory and ours.memory.type == "semantic"
+        }
+        other.resources.memories |= lent
+        try:
+            yield other
+        finally:
+            for key in lent:
+                del other.resources.memories[key]
+            await other.aclose()
 
     def warn(self, message: str) -> None:
         self._warn(self.secrets.redact(message))

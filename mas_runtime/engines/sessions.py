@@ -72,15 +72,26 @@ class StoredSession:
         # A project's name may well be its database's password, too.
         return self._unsealed(folder) if self.header.get("seal", "") in folder else folder
 
+    @property
+    def agent(self) -> str:
+        """Of the latest turn, or empty."""
+        return str(self._latest_start().get("agent", ""))
+
+    @property
+    def plan_digest(self) -> str:
+        """Of the latest turn, or empty."""
+        return str(self._latest_start().get("plan_digest", ""))
+
     def plan(self) -> Plan:
-        """The one that the latest turn began with."""
+        """The one that the latest turn began with. To go on with that turn, use `runtime_to_resume`."""
         saved = self._unsealed(self._saved_plan())
         plan = Plan.from_json(saved)
         if unknown := _dropped_key(saved, plan.as_json):  # It may well be a limit or a rule.
             raise SetupError(f"a newer mas-ctl began this turn, with a setting '{unknown}'. Upgrade mas-ctl.")
-        # It keeps the digest that it had, even if this version gives a Plan more fields.
-        plan.__dict__["digest"] = next(each.get("plan_digest") for each in reversed(self.sealed) if "plan" in each)
         return plan
+
+    def _latest_start(self) -> Event:
+        return next((event for event in reversed(self.sealed) if event["event"] == "turn_start"), {})
 
     def _saved_plan(self) -> Json:
         saved: Json | None = next((event["plan"] for event in reversed(self.sealed) if "plan" in event), None)

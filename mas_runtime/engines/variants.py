@@ -92,7 +92,7 @@ def is_variant(base: Plan, plan: Plan) -> bool:
         for key, agent in base.agents.items()
         for other in [plan.agents[key]]
     }
-    return replace(base, agents=agents).digest == plan.digest
+    return replace(base, agents=agents).digest == replace(plan).digest  # Its own, and not one that was stored.
 
 
 def variant_of(base: Runtime, plan: Plan) -> Runtime:

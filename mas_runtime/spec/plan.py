@@ -14,6 +14,7 @@ from mas_runtime.core.events import as_text
 from mas_runtime.core.messages import Json, digest
 from mas_runtime.core.models import ToolCalling
 from mas_runtime.core.problems import Place
+from mas_runtime.spec.earlier_releases import in_first_form, upgraded
 from mas_runtime.spec.endpoint import Endpoint
 from mas_runtime.spec.resources import (
     Code,
@@ -130,13 +131,21 @@ class Plan:
     def from_json(cls, data: Json) -> Plan:
         from pydantic import TypeAdapter
 
-        return TypeAdapter(cls).validate_python(data)
+        return upgraded(TypeAdapter(cls).validate_python(data))
 
     @cached_property
     def digest(self) -> str:
-        meaning = {key: value for key, value in self.as_json.items() if key not in ("root", "origins")}
+        """A release that only adds fields with defaults, or moves code, leaves it as it was."""
+        meaning = in_first_form(dataclasses.replace(self, origins={}))
+        del meaning["root"], meaning["origins"]
         # The digest ignores the order of keys, but the order of a prompt's parts matters.
         return digest([meaning, [list(agent.instructions) for agent in self.agents.values()]])
+
+    def with_digest(self, stored: str) -> Plan:
+        """For a stored Plan that was adapted to this release, and that its journal still knows by the old digest."""
+        plan = dataclasses.replace(self)
+        plan.__dict__["digest"] = stored
+        return plan
 
     def path(self, stored: str) -> Path:
         return path_of(stored, self.root)

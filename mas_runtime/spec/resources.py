@@ -8,6 +8,9 @@ from typing import Literal
 from mas_runtime.core.messages import Json
 from mas_runtime.core.tools import ToolEffect
 
+BUILT_IN = "mas_runtime.built_in"
+"""The `module` of all Code that is the runtime's own."""
+
 
 @dataclass(frozen=True, slots=True)
 class Code:

@@ -1,7 +1,7 @@
 import json
 
 from tests.server.served import API_KEY, APPROVER_KEY, ASKS_FIRST, Served, bearer, events_in
-from tests.support.project import texts
+from tests.support.project import system, texts
 from tests.support.provider import call, say
 
 
@@ -54,5 +54,5 @@ def test_a_waiting_turn_outlives_the_server_and_keeps_its_choice(p):
     assert answer(Served(p), first, "approve").json["answer"] == "one" and p.last["model"] == "large"
 
     changed = answer(Served(p, "--set", "tone=curt"), second, "approve")
-    assert changed.status == 409 and f"mas-ctl resume {second['session']}" in changed.text
-    assert p.run("resume", second["session"], "--approve").stdout == "two\n" and p.lines() == ["a", "b"]
+    assert changed.json["answer"] == "two" and p.last["model"] == "large" and "curt" not in system(p.last)
+    assert p.lines() == ["a", "b"]

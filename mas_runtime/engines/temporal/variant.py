@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import asdict, replace
 
+from mas_runtime.compiler.code import registered_code
 from mas_runtime.core.entry_points import entry_points
 from mas_runtime.core.errors import SetupError
 from mas_runtime.core.messages import Json
@@ -41,6 +42,6 @@ def with_choices(program: Program, choices: Json) -> Program:
 
 
 def _installed(name: str, code: Code) -> Code:
-    if code.file or f"{code.module}:{code.attribute}" not in entry_points("patterns").values():
+    if code not in map(registered_code, entry_points("patterns").values()):
         raise SetupError(f"the worker has no pattern '{name}'. Install the package that registers it there, too.")
     return code
