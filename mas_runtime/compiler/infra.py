@@ -15,7 +15,7 @@ from mas_runtime.compiler.schemas import load_schema
 from mas_runtime.compiler.validation import check
 from mas_runtime.core.bundled import LIBRARY
 from mas_runtime.core.problems import Place, closest, shown_path, suggest
-from mas_runtime.core.secrets import names_a_secret
+from mas_runtime.core.secrets import MIN_SECRET_LENGTH, credentials_in_url, names_a_secret
 from mas_runtime.spec.endpoint import Embedded, Endpoint, Price, expand, referenced_variable, variables_in
 from mas_runtime.spec.resources import ToolServer
 from mas_runtime.spec.teams import Remote
@@ -99,7 +99,7 @@ class Infra:
         return None
 
     def _add_url(self, reference: Node) -> None:
-        if _URL_WITH_SECRET.search(reference.text):
+        if _url_holds_a_secret(reference.text):
             place = reference.place if reference.place.line else Place("--infra-ref")
             self._findings.error(place, "the URL holds a credential", "Take it out, and set MAS_MODEL_KEY.")
             return
@@ -225,13 +225,29 @@ def read_remote(compilation: Compilation, block: Node) -> Remote:
 
 def keep_out_of_plan(compilation: Compilation, value: Node, name: str) -> str:
     """Plans are stored, so a secret that is written out in a file is replaced by a reference to its place."""
+    earlier = value.overrode
+    while earlier is not None:  # `explain` shows what an overlay replaced.
+        if credentials_in_url(earlier.text):
+            compilation.written_credentials[_reference_to(compilation, earlier)] = earlier.text
+        earlier = earlier.overrode
     secret = names_a_secret(name) or _CREDENTIAL_HEADER.search(name)
-    if not value.text or not (secret or _URL_WITH_SECRET.search(value.text) or _SETS_A_SECRET.search(value.text)):
+    if not value.text or not (secret or _url_holds_a_secret(value.text) or _SETS_A_SECRET.search(value.text)):
         return value.text
     if variables := variables_in(value.text):
         compilation.credentials.update(variables)
-        return value.text
-    reference = f"@{compilation.stored(Path(value.place.file))}#{value.place.line}:{value.place.column}"
+        # A key may still be written out, beside a variable or in its fallback.
+        written = credentials_in_url(expand(value.text, {}))
+        if all(len(each) < MIN_SECRET_LENGTH for each in written.values()):
+            return value.text
+    reference = _reference_to(compilation, value)
     compilation.credentials.add(reference)
     compilation.written_credentials[reference] = value.text
     return f"env:{reference}"
+
+
+def _reference_to(compilation: Compilation, value: Node) -> str:
+    return f"@{compilation.stored(Path(value.place.file))}#{value.place.line}:{value.place.column}"
+
+
+def _url_holds_a_secret(text: str) -> bool:
+    return bool(_URL_WITH_SECRET.search(text) or credentials_in_url(text))

@@ -15,6 +15,7 @@ from mas_runtime.core.errors import SetupError
 from mas_runtime.core.problems import Problem, shown_path
 from mas_runtime.core.secrets import Secrets
 from mas_runtime.core.text import read_text
+from mas_runtime.spec.endpoint import expand
 from mas_runtime.spec.plan import Plan
 
 
@@ -28,8 +29,9 @@ def variables_for(plan: Plan) -> Variables:
     folders = [Path.cwd(), *folders_between(plan.path(plan.manifest).parent, Path(plan.root))]
     files = [read_env_file(path) for path in env_files(folders, map(plan.path, plan.env_files))]
     layers = [values for values, _ in files]
-    layers.append({name: _written_value(plan, name) for name in plan.credentials if name.startswith("@")})
-    env = layered(layers)
+    written = {name: _written_value(plan, name) for name in plan.credentials if name.startswith("@")}
+    env = layered([*layers, written])
+    layers += [written, {name: expand(value, {}) for name, value in written.items()}]  # The keys in fallbacks.
     # A key that another layer hides is still somebody's key.
     return Variables(env, Secrets([env, *layers], plan.credentials), [each for _, found in files for each in found])
 

@@ -45,7 +45,7 @@ def names_a_secret(variable: str) -> bool:
 
 def credentials_in_url(text: str) -> dict[str, str]:
     """The password of the URL in `text` (under "login"), and the keys in its query by name, as they are written."""
-    if "://" not in text:
+    if "://" not in text and "?" not in text:  # The scheme may be in a variable: `${BASE}?key=...`.
         return {}
     login = _URL_PASSWORD.search(text)
     return dict(_KEY_PARAMETER.findall(text)) | ({"login": login[1]} if login else {})

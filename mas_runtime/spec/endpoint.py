@@ -77,6 +77,10 @@ def expand(value: str, env: Mapping[str, str]) -> str:
     An unset or empty variable gives the fallback, or an empty string.
     """
     variable = referenced_variable(value)
+    if variable and variable.startswith("@"):
+        # A value that was kept out of the Plan for the key written in it may name variables too.
+        value = env.get(variable, "")
+        variable = referenced_variable(value)
     if variable is None:
         return _INSIDE_TEXT.sub(lambda found: env.get(found[1]) or found[2] or "", value)
     return env.get(variable) or value.partition("|")[2]

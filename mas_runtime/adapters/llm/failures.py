@@ -7,6 +7,8 @@ import re
 import time
 from collections.abc import Mapping
 
+from mas_runtime.core.secrets import shorten
+
 _QUOTED_CHARACTERS = 600
 _PASSING_CODES = (
     "server_error", "internal_error", "internal_server_error", "api_error", "overloaded_error", "overloaded",
@@ -103,12 +105,11 @@ def sentence(text: str) -> str:
 
 def excerpt(text: str) -> str:
     """A server's words as one short line, without markup or control characters."""
-    text = text[:20_000]
+    text = shorten(text, 20_000)
     if text.lstrip().startswith("<"):
         text = re.sub(r"(?is)<(style|script)\b.*?(</\1>|$)|<[^<>]*>", " ", text)
     line = "".join(filter(str.isprintable, " ".join(text.split())))
-    # Cut between words: half a key would not be recognised as a secret.
-    return line if len(line) <= _QUOTED_CHARACTERS else line[:_QUOTED_CHARACTERS].rsplit(" ", 1)[0] + " ..."
+    return line if len(line) <= _QUOTED_CHARACTERS else shorten(line, _QUOTED_CHARACTERS).rsplit(" ", 1)[0] + " ..."
 
 
 def _passes(status: int) -> bool:

@@ -24,6 +24,7 @@ from mas_runtime.adapters.memory.records import MemoryRecord, fingerprint, owner
 from mas_runtime.adapters.memory.store import FORMAT, Hit, Scope, best_first, check_format, from_json, to_json
 from mas_runtime.core.errors import RunError, SetupError
 from mas_runtime.core.problems import shown_path
+from mas_runtime.core.secrets import shorten
 
 _SETTINGS = str(uuid.UUID(int=0))
 _PAGE = 1000
@@ -113,7 +114,7 @@ class QdrantStore:
             with self._client.lock:
                 yield
         except (ApiException, QdrantException, OSError, ValueError) as error:
-            cause = " ".join(str(error).split())[:300]
+            cause = shorten(" ".join(str(error).split()), 300)
             raise RunError(f"{self.name} failed ({cause}). Check it, and the manifest's memory settings.") from error
 
     def setting(self, name: str) -> str:

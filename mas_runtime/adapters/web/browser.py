@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING
 from mas_runtime.adapters.web.fetch import USER_AGENT, Fetcher, Reply, spelled, web_url
 from mas_runtime.adapters.web.guard import WebError
 from mas_runtime.core.errors import SetupError, import_extra
+from mas_runtime.core.secrets import shorten
 
 if TYPE_CHECKING:
     from playwright.async_api import Browser, Playwright, Route
@@ -49,7 +50,7 @@ async def render(first: Reply, fetcher: Fetcher, wait_s: float) -> tuple[str, st
                 await page.wait_for_load_state("networkidle", timeout=wait_s * 1000)
             if not page.url.startswith(("http://", "https://")):
                 raise relay.failed_navigation or WebError(f"{first.url} went on to something other than a web page")
-            return spelled(web_url(page.url)), (await page.content())[: fetcher.max_bytes]
+            return spelled(web_url(page.url)), shorten(await page.content(), fetcher.max_bytes)
         except playwright.Error as error:
             cause = f"the browser could not show {first.url}: {error.message.splitlines()[0]}"
             raise relay.failed_navigation or WebError(cause) from error

@@ -15,6 +15,7 @@ from urllib.parse import quote, urljoin
 from mas_runtime.adapters.http.address import Url, parse_url, proxy_for, tls_context
 from mas_runtime.adapters.http.connection import Connection, Headers, HttpError
 from mas_runtime.adapters.web.guard import Guard, RefusedError, WebError
+from mas_runtime.core.secrets import shorten
 from mas_runtime.core.version import __version__
 
 USER_AGENT = f"Mozilla/5.0 (compatible; mas-ctl/{__version__})"
@@ -41,7 +42,7 @@ def web_url(text: str) -> Url:
     text = text.strip().strip("<>\"'")
     url = parse_url("https://" + text.removeprefix("//") if _SCHEMELESS.fullmatch(text) else text)
     if url is None:
-        raise RefusedError(f"{text[:200]!r} is not an http:// or https:// URL, and this tool fetches no other")
+        raise RefusedError(f"{shorten(text, 200)!r} is not an http:// or https:// URL, and this tool fetches no other")
     return url
 
 
@@ -162,7 +163,9 @@ def _redirect_target(reply: Reply) -> Url:
     except ValueError:
         target = None
     if target is None:
-        raise RefusedError(f"{reply.url} redirects to {location[:200]!r}, which is not an http:// or https:// URL")
+        raise RefusedError(
+            f"{reply.url} redirects to {shorten(location, 200)!r}, which is not an http:// or https:// URL"
+        )
     return target
 
 

@@ -13,6 +13,7 @@ from mas_runtime.adapters.documents import DocumentError, decode_text, is_pdf, p
 from mas_runtime.adapters.web.fetch import Reply, spelled
 from mas_runtime.adapters.web.guard import WebError
 from mas_runtime.core.errors import import_extra
+from mas_runtime.core.secrets import shorten
 
 MAX_LINKS = 50
 # trafilatura copies the tree several times: a million elements take over a gigabyte.
@@ -82,7 +83,7 @@ def read_html(html: str, url: str) -> Page:
     # Without favor_recall, pages made of lists, such as release notes, lose half their text.
     text = trafilatura.extract(tree, url=url, output_format="markdown", include_comments=False, favor_recall=True)
     note = f"[Only the page's first {_MAX_TAGS:,} elements were read.]\n" if one_too_many else ""
-    return Page(title[:300], note + (text or trafilatura.html2txt(tree)).strip(), links)
+    return Page(shorten(title, 300), note + (text or trafilatura.html2txt(tree)).strip(), links)
 
 
 def _body_of(html: str) -> str:
@@ -99,7 +100,7 @@ def _links(tree: Any, url: str) -> list[dict[str, str]]:
         with contextlib.suppress(ValueError):
             target = urldefrag(urljoin(base, anchor.get("href").strip())).url
             if target.startswith(("http://", "https://")) and target != url and len(target) <= 500:
-                links[target] = links.get(target) or " ".join(anchor.text_content().split())[:100]
+                links[target] = links.get(target) or shorten(" ".join(anchor.text_content().split()), 100)
         if len(links) == MAX_LINKS:
             break
     return [{"text": text, "url": target} for target, text in links.items()]

@@ -20,6 +20,7 @@ from mas_runtime.adapters.web.services import SERVICES, Query, Service
 from mas_runtime.adapters.web.settings import choice, tell_author
 from mas_runtime.core.errors import SetupError, import_extra
 from mas_runtime.core.messages import Json
+from mas_runtime.core.secrets import shorten
 from mas_runtime.core.threads import in_thread
 from mas_runtime.core.tools import Cited
 
@@ -134,7 +135,7 @@ def _json(body: bytes) -> Any:
 
 def _results(name: str, reply: _Reply, key: str) -> Any:
     service, said = SERVICES[name], _complaint(reply.data)
-    said = (said.replace(key, "[redacted]").replace(quote_plus(key), "[redacted]") if key else said)[:300]
+    said = shorten(said.replace(key, "[redacted]").replace(quote_plus(key), "[redacted]") if key else said, 300)
     if reply.status != 200:
         cause = f"HTTP {reply.status}" + (f" ({said})" if said else "")
         if name == "searxng" and reply.status == 403:
@@ -150,7 +151,9 @@ def _results(name: str, reply: _Reply, key: str) -> Any:
         raise _ServiceError(said)
     found = _at(reply.data, *service.results_at)
     if not found and reply.data.get("unresponsive_engines"):
-        raise _ServiceError(f"no results, and engines that did not answer: {reply.data['unresponsive_engines']}"[:300])
+        raise _ServiceError(
+            shorten(f"no results, and engines that did not answer: {reply.data['unresponsive_engines']}", 300)
+        )
     return found
 
 
@@ -177,7 +180,7 @@ def _keyless(query: Query, env: Mapping[str, str], timeout: float) -> Any:
         if str(error).startswith("No results"):
             return []
         remedy = "TAVILY_API_KEY, SERPAPI_API_KEY, BRAVE_API_KEY or SEARXNG_URL gives a steadier search"
-        raise _ServiceError(f"{str(error)[:200]}; {remedy}") from error
+        raise _ServiceError(f"{shorten(str(error), 200)}; {remedy}") from error
 
 
 def _cleaned(found: Any, link_field: str, snippet_field: str, count: int) -> list[dict[str, str]]:
@@ -191,4 +194,4 @@ def _cleaned(found: Any, link_field: str, snippet_field: str, count: int) -> lis
 
 
 def _plain(text: object, limit: int) -> str:
-    return " ".join(html.unescape(_HIGHLIGHT.sub("", str(text or ""))).split())[:limit]
+    return shorten(" ".join(html.unescape(_HIGHLIGHT.sub("", str(text or ""))).split()), limit)

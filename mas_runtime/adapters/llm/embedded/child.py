@@ -18,6 +18,7 @@ from collections.abc import Callable, Mapping
 
 from mas_runtime.core.errors import SetupError
 from mas_runtime.core.messages import Json
+from mas_runtime.core.secrets import shorten
 from mas_runtime.core.threads import in_thread
 
 Report = Callable[[Json], None]
@@ -66,7 +67,7 @@ class Child:
         )
         telling = errors[0] if errors else log.rstrip().rpartition("\n")[2]
         words = "".join(filter(str.isprintable, " ".join(telling.split())))
-        return words.strip(".: ")[:300] or f"it ended with status {self._process.poll()}"
+        return shorten(words.strip(".: "), 300) or f"it ended with status {self._process.poll()}"
 
     def stop(self) -> None:
         self._process.kill()
