@@ -30,12 +30,13 @@ from mas_ctl.server.refusals import Refusal
 from mas_ctl.server.runs import Run
 from mas_ctl.server.service import Service
 from mas_ctl.server.sessions import read_session
-from mas_runtime._facade.running import Answer, Decision, Message
+from mas_runtime._facade.running import Answer, Decision, Json, Message
 
 _KEPT_TASKS, _KEPT_BYTES = 1000, 64_000_000
 _IN_WORDS = {"yes": "approve", "y": "approve", "no": "deny", "n": "deny"}
 _PARSE_ERROR, _INVALID_REQUEST = -32700, -32600
 _VERSION = "a2a-version"
+_USERS = "mas.users"
 
 
 class Methods(RequestHandler):
@@ -65,7 +66,7 @@ class Methods(RequestHandler):
     async def on_subscribe_to_task(
         self, params: types.SubscribeToTaskRequest, context: ServerCallContext
     ) -> AsyncGenerator[Update]:
-        live = await self._find(params.id)
+        live = await self._find(params.id, context)
         if not live.is_working and not live.is_waiting:
             raise errors.UnsupportedOperationError("that task has ended. GetTask gives its result.")
         async for update in live.updates():
@@ -74,7 +75,7 @@ class Methods(RequestHandler):
     @validate_request_params
     async def on_get_task(self, params: types.GetTaskRequest, context: ServerCallContext) -> types.Task:
         validate_history_length(params)
-        return apply_history_length((await self._find(params.id)).snapshot(), params)
+        return apply_history_length((await self._find(params.id, context)).snapshot(), params)
 
     @validate_request_params
     async def on_list_tasks(
@@ -89,12 +90,13 @@ class Methods(RequestHandler):
             validate_page_size(params.page_size)
         pages = InMemoryTaskStore()
         for live in self._in_context(params.context_id):
-            await pages.save(apply_history_length(live.task, params), context)
+            if _may_see(live, context):
+                await pages.save(apply_history_length(live.task, params), context)
         return await pages.list(params, context)
 
     @validate_request_params
     async def on_cancel_task(self, params: types.CancelTaskRequest, context: ServerCallContext) -> types.Task:
-        live = await self._find(params.id)
+        live = await self._find(params.id, context)
         if not live.is_working and not live.is_waiting:
             raise errors.TaskNotCancelableError("that task has ended.")
         await live.cancel()
@@ -119,7 +121,10 @@ class Methods(RequestHandler):
         caller = caller if bound_to_caller else dataclasses.replace(caller, gone=None)
         run = Run(streaming=streaming, holds_back=True)
         try:
-            live = await (self._go_on if params.message.task_id else self._start)(params.message, caller, run)
+            if params.message.task_id:
+                live = await self._go_on(params.message, context, caller, run)
+            else:
+                live = await self._start(params.message, _user(context), caller, run)
         except Refusal as refusal:
             kind = errors.InvalidParamsError if refusal.status < 500 else errors.InternalError
             raise kind(refusal.message) from None
@@ -127,9 +132,9 @@ class Methods(RequestHandler):
         self._keep(live)
         return live
 
-    async def _start(self, message: types.Message, caller: Caller, run: Run) -> LiveTask:
+    async def _start(self, message: types.Message, user: str | None, caller: Caller, run: Run) -> LiveTask:
         service, context_id = self._service, message.context_id
-        ask = await _as_ask(message)
+        ask = await _as_ask(message, user)
         earlier = self._in_context(context_id)
         if any(each.user != ask.user for each in earlier):
             raise errors.InvalidParamsError(
@@ -144,10 +149,13 @@ class Methods(RequestHandler):
         await service.start(ask, fresh, "a2a", run).begun()
         return LiveTask(context_id or run.session, ask, shows_pending=not service.keys.approver)
 
-    async def _go_on(self, message: types.Message, caller: Caller, run: Run) -> LiveTask:
+    async def _go_on(self, message: types.Message, context: ServerCallContext, caller: Caller, run: Run) -> LiveTask:
         known = self._tasks.get(message.task_id)
         seen = known and known.outcome
-        live = await self._find(message.task_id)
+        live = await self._find(message.task_id, context)
+        # As over REST, a message that names no user cannot answer for a user's turn.
+        if _user(context) != live.user and not caller.is_approver:
+            raise errors.InvalidParamsError("that task belongs to a user. Send the metadata.user that it began with.")
         if message.context_id not in ("", live.task.context_id):
             raise errors.InvalidParamsError("that task is in another context.")
         if not live.is_waiting or not seen or not seen.session or not seen.approval_id:
@@ -158,11 +166,12 @@ class Methods(RequestHandler):
         await self._service.resume(seen.session, live.user, answering, caller, "a2a", run).begun()
         return live
 
-    async def _find(self, task_id: str) -> LiveTask:
-        """What it waited for may have been answered over REST, or with `mas-ctl resume`."""
+    async def _find(self, task_id: str, context: ServerCallContext) -> LiveTask:
+        """Another user's task is refused like one that does not exist."""
         live = self._tasks.get(task_id)
-        if live is None:
+        if live is None or not _may_see(live, context):
             raise errors.TaskNotFoundError
+        # What it waited for may have been answered over REST, or with `mas-ctl resume`.
         if live.is_waiting and (before := live.outcome) and before.session:
             with contextlib.suppress(Refusal):
                 now = (await read_session(self._service.runtime, before.session, live.user, Caller())).outcome()
@@ -183,7 +192,32 @@ class Methods(RequestHandler):
             del self._tasks[oldest]
 
 
-async def _as_ask(message: types.Message) -> Ask:
+def _user(context: ServerCallContext) -> str | None:
+    """The user that the request names, if any."""
+    named = [each for each in context.state[_USERS] if each not in (None, "")]
+    if not all(isinstance(each, str) and len(each) <= MAX_NAME for each in named):
+        raise errors.InvalidParamsError(f"metadata.user must be text of up to {MAX_NAME} characters.")
+    if len(set(named)) > 1:
+        raise errors.InvalidParamsError("the URL and the metadata name different users. Name one.")
+    return named[0] if named else None
+
+
+def _may_see(live: LiveTask, context: ServerCallContext) -> bool:
+    """GetTask and ListTasks have no field for a user, so where a request names none, knowing the id is enough."""
+    return _user(context) in (None, live.user) or context.state[CALLER].is_approver
+
+
+def _users_in(request: Request, body: Json) -> list[object]:
+    """Read from the JSON, since the SDK drops the metadata of some methods of 0.3."""
+
+    def field(holder: object, name: str) -> object:
+        return holder.get(name) if isinstance(holder, dict) else None
+
+    params = body.get("params")
+    return [*request.query_params.getlist("user"), field(field(field(params, "message") or params, "metadata"), "user")]
+
+
+async def _as_ask(message: types.Message, user: str | None) -> Ask:
     if any(part.HasField("url") for part in message.parts):
         raise errors.ContentTypeNotSupportedError("this agent fetches no file by URL. Send its bytes as a raw part.")
     texts = [
@@ -192,10 +226,7 @@ async def _as_ask(message: types.Message) -> Ask:
         if part.HasField("text") or part.HasField("data")
     ]
     files = [(part.filename or "file", part.raw) for part in message.parts if part.HasField("raw")]
-    user = MessageToDict(message.metadata).get("user")
-    if not isinstance(user, str | None) or len(user or "") > MAX_NAME:
-        raise errors.InvalidParamsError(f"metadata.user must be text of up to {MAX_NAME} characters.")
-    return Ask("\n".join(texts), user=user or None, attachments=await as_parts(files))
+    return Ask("\n".join(texts), user=user, attachments=await as_parts(files))
 
 
 def _as_history(tasks: list[LiveTask]) -> list[Message]:
@@ -221,7 +252,7 @@ def _as_answer(message: types.Message) -> Answer:
 class _WithCaller(DefaultServerCallContextBuilder):
     def build(self, request: Request) -> ServerCallContext:
         context = super().build(request)
-        context.state[CALLER] = request.scope[CALLER]
+        context.state[CALLER], context.state[_USERS] = request.scope[CALLER], request.scope[_USERS]
         # The SDK takes a request without the header for 0.3, and then refuses the methods that only 1.0 has.
         if not request.headers.get(_VERSION):
             context.state["headers"][_VERSION] = request.scope[_VERSION]
@@ -247,7 +278,9 @@ async def endpoint(service: Service) -> AsyncIterator[ASGIApp]:
     async def reply(request: Request) -> Response:
         if fault := await _fault_in(request):
             return JSONResponse({"jsonrpc": "2.0", "id": None, "error": {"code": fault[0], "message": fault[1]}}, 400)
-        request.scope[_VERSION] = "0.3" if "/" in (await request.json())["method"] else "1.0"
+        body = await request.json()
+        request.scope[_VERSION] = "0.3" if "/" in body["method"] else "1.0"
+        request.scope[_USERS] = _users_in(request, body)
         return cast(Response, await route.endpoint(request))
 
     yield request_response(reply)

@@ -51,10 +51,10 @@ class RemoteTasks:
         self._origin = origin
         self._open: set[_Exchange] = set()
 
-    async def run(self, text: str) -> ToolResult:
+    async def run(self, text: str, user: str | None) -> ToolResult:
         exchange = None
         try:
-            exchange = _Exchange(await self._origin.client(), text)
+            exchange = _Exchange(await self._origin.client(), text, user)
             self._open.add(exchange)
             # Unlike awaiting it, this leaves it running when we are cancelled: the task's id may be yet to come.
             await asyncio.wait([exchange.following])
@@ -92,12 +92,12 @@ def _error(what: str) -> ToolResult:
 
 
 class _Exchange:
-    def __init__(self, client: Client, text: str) -> None:
+    def __init__(self, client: Client, text: str, user: str | None) -> None:
         self._client = client
         self.task = Task()
         self._answered = asyncio.Event()
         self._closing: asyncio.Task[None] | None = None
-        self.following = asyncio.create_task(self._follow(text))
+        self.following = asyncio.create_task(self._follow(text, user))
         self.following.add_done_callback(lambda _: self._answered.set())
 
     def close(self) -> asyncio.Task[None]:
@@ -108,8 +108,10 @@ class _Exchange:
     def _at_rest(self) -> bool:
         return self.task.status.state in _FINAL or self.task.status.state in _WAITING
 
-    async def _follow(self, text: str) -> None:
+    async def _follow(self, text: str, user: str | None) -> None:
         message = Message(message_id=str(uuid.uuid4()), role=Role.ROLE_USER, parts=[Part(text=text)])
+        if user:  # Without it, the agent would keep all users' memories as one person's.
+            message.metadata["user"] = user
         events = cast(AsyncGenerator[StreamResponse], self._client.send_message(SendMessageRequest(message=message)))
         try:
             async with contextlib.aclosing(events):

@@ -54,7 +54,7 @@ class RemoteTool:
             from mas_runtime.adapters.a2a.tasks import RemoteTasks
 
             self._tasks = RemoteTasks(Origin(self._url, self._key, self._remote.api_key_env, self._env))
-        return await self._tasks.run(arguments["task"])
+        return await self._tasks.run(arguments["task"], context.user)
 
     async def aclose(self) -> None:
         """Cancels the tasks that are still open."""
