@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import fcntl
 import json
 import os
 from pathlib import Path
@@ -12,6 +11,7 @@ from typing import NamedTuple
 from mas_runtime.adapters.journal_check import first_unusable
 from mas_runtime.core.errors import RunError, SessionBusyError, SetupError
 from mas_runtime.core.events import Event, as_line
+from mas_runtime.core.locks import close_locked, open_locked
 from mas_runtime.core.messages import Json
 
 JOURNAL_FORMAT = 1
@@ -137,23 +137,18 @@ class Journal:
     def close(self) -> None:
         if not self._size:
             self.path.unlink(missing_ok=True)
-        os.close(self._fd)
+        close_locked(self._fd)
 
     def _open_locked(self) -> int:
         while True:
             try:
-                fd = os.open(self.path, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600)
+                fd = open_locked(self.path, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600)
             except FileNotFoundError:
                 self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
                 continue
-            try:
-                fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except OSError:
-                os.close(fd)
-                raise
             if os.fstat(fd).st_nlink:  # Or else its last holder removed it just now.
                 return fd
-            os.close(fd)
+            close_locked(fd)
 
     def _failure(self, error: OSError) -> RunError:
         return RunError(

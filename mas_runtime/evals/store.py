@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import fcntl
 import functools
 import json
 import os
@@ -17,6 +16,7 @@ from typing import TYPE_CHECKING
 from mas_runtime.core.errors import SetupError
 from mas_runtime.core.events import Event, as_line
 from mas_runtime.core.files import replace_file
+from mas_runtime.core.locks import close_locked, open_locked
 from mas_runtime.core.messages import Json
 from mas_runtime.core.problems import shown_path
 from mas_runtime.kernel.session import Spending
@@ -37,6 +37,7 @@ class Run:
     cause: str
     session: str
     usage: Json
+    """Of this attempt and of those before it: all were paid for."""
     seconds: float
     used_tools: list[str] = field(default_factory=list)
     citations: list[Json] = field(default_factory=list)
@@ -70,14 +71,11 @@ class RunStore:
         self.folder, self._warn = folder, warn
         try:
             (folder / "runs").mkdir(parents=True, exist_ok=True)
-            self._lock = os.open(folder / "runs" / ".lock", os.O_RDWR | os.O_CREAT, 0o666)
+            self._lock = open_locked(folder / "runs" / ".lock", os.O_RDWR | os.O_CREAT)
+        except BlockingIOError:
+            raise SetupError(f"another benchmark is writing to {shown_path(folder)}. Name another with -o.") from None
         except OSError as error:
             raise SetupError(f"cannot write in {shown_path(folder)}: {error.strerror}. Name another with -o.") from None
-        try:
-            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            self.close()
-            raise SetupError(f"another benchmark is writing to {shown_path(folder)}. Name another with -o.") from None
         # All of them: another release gives its runs other names, so `find` would never meet one.
         for path in sorted((folder / "runs").glob("*.json")):
             if (version := _format_of(path)) > RUN_FORMAT:
@@ -122,4 +120,4 @@ class RunStore:
         return events if all(isinstance(each, dict) and "event" in each for each in events) else []
 
     def close(self) -> None:
-        os.close(self._lock)
+        close_locked(self._lock)
