@@ -10,7 +10,8 @@ from collections.abc import Mapping
 from mas_runtime.adapters.http.address import Url, proxy_for, tls_context
 from mas_runtime.adapters.http.connection import Connection, Head, Headers, HttpError, PlainConnection
 
-MAX_REPLY_BYTES = 128 << 20
+# Room for a stream of 400,000 tokens, each in an event of its own. Callers set a lower limit on what they keep.
+MAX_TRANSFER_BYTES = 128 << 20
 # Load balancers and NATs forget idle connections without a word, and a request on one would hang.
 _MAX_IDLE_S = 55.0
 
@@ -45,7 +46,7 @@ class Response:
 class HttpClient:
     """Opens as many connections as there are callers, and follows no redirect."""
 
-    def __init__(self, env: Mapping[str, str], max_reply_bytes: int = MAX_REPLY_BYTES) -> None:
+    def __init__(self, env: Mapping[str, str], max_reply_bytes: int = MAX_TRANSFER_BYTES) -> None:
         self._env, self._limit = env, max_reply_bytes
         self._proxies: dict[tuple[str, str, int], Url | None] = {}
         self._idle: dict[tuple[asyncio.AbstractEventLoop, str, str, int], list[Connection]] = {}

@@ -13,6 +13,7 @@ from mas_runtime.adapters.http.connection import HttpError
 from mas_runtime.adapters.http.sse import EventReader
 from mas_runtime.adapters.llm.failures import AttemptError, excerpt, from_payload, from_status, not_json, timed_out
 from mas_runtime.adapters.llm.replies import ReplyBuilder
+from mas_runtime.adapters.llm.reply_size import MAX_EMBEDDINGS_BYTES, MAX_REPLY_BYTES, ReplyTooLargeError, StreamContent
 from mas_runtime.adapters.llm.retries import Callee
 from mas_runtime.adapters.llm.target import Target
 from mas_runtime.adapters.llm.wire import encode
@@ -52,7 +53,7 @@ class DirectChannel:
                     if start.startswith(_STREAM_STARTS):
                         await _read_stream(response, start, reply, lambda: _extend(timer, self._timeout_s))
                     else:
-                        _read_whole(start + await response.body(), reply)
+                        _read_whole(await _body(response, MAX_REPLY_BYTES, start), reply)
         except (HttpError, TimeoutError) as error:
             raise self._broken(error) from error
 
@@ -63,7 +64,7 @@ class DirectChannel:
             async with asyncio.timeout(self._timeout_s):
                 with await self._http.request("POST", url, self._headers, body) as response:
                     await _check_status(response)
-                    return _parse(await response.body())
+                    return _parse(await _body(response, MAX_EMBEDDINGS_BYTES))
         except (HttpError, TimeoutError) as error:
             raise self._broken(error) from error
 
@@ -80,9 +81,18 @@ def _extend(timer: asyncio.Timeout, seconds: float) -> None:
 async def _check_status(response: Response) -> None:
     if response.status >= 300:
         body = b""
-        with contextlib.suppress(HttpError):  # The status says enough.
-            body = await response.body()
+        with contextlib.suppress(HttpError, ReplyTooLargeError):  # The status says enough.
+            body = await _body(response, MAX_REPLY_BYTES)
         raise from_status(response.status, response.headers, body.decode(errors="replace"))
+
+
+async def _body(response: Response, limit: int, start: bytes = b"") -> bytes:
+    body = bytearray(start)
+    while len(body) <= limit:
+        if not (piece := await response.read()):
+            return bytes(body)
+        body += piece
+    raise ReplyTooLargeError(limit)
 
 
 async def _opening_bytes(response: Response) -> bytes:
@@ -108,23 +118,25 @@ def _read_whole(data: bytes, reply: ReplyBuilder) -> None:
 
 
 async def _read_stream(response: Response, piece: bytes, reply: ReplyBuilder, heard: Callable[[], None]) -> None:
-    reader = EventReader()
+    reader, content = EventReader(), StreamContent()
     while piece:
         heard()
-        if _add_events(reader.feed(piece), reply):
-            with contextlib.suppress(HttpError, TimeoutError):
+        if _add_events(reader.feed(piece), reply, content):
+            with contextlib.suppress(HttpError, TimeoutError, ReplyTooLargeError):
                 async with asyncio.timeout(_LINGER_S):
-                    await response.body()
+                    await _body(response, MAX_REPLY_BYTES)
             break
+        if reader.held > MAX_REPLY_BYTES:
+            raise ReplyTooLargeError(MAX_REPLY_BYTES)
         piece = await response.read()
     else:
-        if not _add_events(reader.finish(), reply) and reply.finish_reason is None:
+        if not _add_events(reader.finish(), reply, content) and reply.finish_reason is None:
             raise AttemptError("the stream ended before the reply was whole", passing=True)
     if not reply.started:
         raise AttemptError("the stream held no choices")
 
 
-def _add_events(events: list[tuple[bytes, bytes]], reply: ReplyBuilder) -> bool:
+def _add_events(events: list[tuple[bytes, bytes]], reply: ReplyBuilder, content: StreamContent) -> bool:
     """True once the stream says that it is done."""
     for name, data in events:
         if name == b"error":
@@ -136,5 +148,6 @@ def _add_events(events: list[tuple[bytes, bytes]], reply: ReplyBuilder) -> bool:
             if document.strip() == b"[DONE]":
                 return True
             if document.strip():
-                reply.add(_parse(document))
+                content.count(chunk := _parse(document))
+                reply.add(chunk)
     return False

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from mas_runtime.adapters.llm.failures import AttemptError, from_payload
+from mas_runtime.adapters.llm.reply_size import ReplyTooLargeError
 from mas_runtime.adapters.llm.retries import Callee, with_retries
 
 # Cohere's limit. Servers with a lower one, or with one on a batch's tokens, say so by refusing.
@@ -31,7 +32,8 @@ async def _embed_some(send: _Send, texts: list[str]) -> list[list[float]]:
             return _vectors_in(await send(texts), len(texts))
         except AttemptError as failure:
             # No two servers word their limit on a batch alike.
-            if len(texts) > 1 and (failure.overflow or failure.status in (400, 422)):
+            refused = failure.overflow or failure.status in (400, 422)
+            if len(texts) > 1 and (refused or isinstance(failure, ReplyTooLargeError)):
                 texts = texts[: len(texts) // 2]
             elif failure.overflow and len(texts[0]) > _SHORTEST_CUT:
                 texts = [texts[0][: len(texts[0]) // 2]]

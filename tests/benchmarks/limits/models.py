@@ -1,8 +1,9 @@
 """What a model's server may send, and how long it may take."""
 
+import json
 import os
 
-from tests.adapters.llm.loopback import Server, chunk, completion, events, http
+from tests.adapters.llm.loopback import Server, chunk, completion, events, http, stream
 from tests.benchmarks.limits.caps import case, lasting
 from tests.benchmarks.limits.parts import FOR_EVER, OPEN_HEAD, chat, endless, nested
 from tests.support.provider import Reply, error, say
@@ -66,12 +67,35 @@ def embedded_reply(p):
 def retries(p):
     chat(p, [error(503, "busy", headers={"Retry-After": "0"})] * 4, 3, "4 attempts")
     chat(p, [error(429, "busy", headers={"Retry-After": "121"})], 3, "121 seconds")
-    assert 90 < chat(p, [error(400, "wrong " * 3_000_000)], 3).count("wrong") <= 100
+    assert 90 < chat(p, [error(400, "wrong " * 1_000_000)], 3).count("wrong") <= 100
 
 
 @case
 def reply_size(p):
-    answered(p, endless(OPEN_HEAD + b"\r\ndata: ", b"a"), 3, "128 MB")
+    for start, piece in (
+        (b'{"choices": "', b"a"),
+        (b"data: ", b"a"),
+        (b"", b"data: a\n"),
+        (b"", events(chunk("ab " * 300)).encode()),
+        (b"", events(chunk({"reasoning_details": [{}] * 300})).encode()),
+    ):
+        answered(p, endless(OPEN_HEAD + b"\r\n" + start, piece), 3, "10 MB")
+    answered(p, http(completion("ab " * 3_300_000 + "fits")), 0, "fits")
+    answered(p, http(json.dumps(completion("fits", x=[{}] * 3_300_000), separators=(",", ":"))), 0, "fits")
+
+
+@case
+def stream_size(p):
+    answered(p, endless(OPEN_HEAD + b"\r\n", b": " + b"a" * 1000 + b"\n\n"), 3, "128 MB")
+    answered(p, stream(*[chunk("word ") | {"padding": "a" * 200}] * 400_000, chunk("fits", "stop")), 0, "fits")
+
+
+@case
+def embeddings_size(p):
+    with Server(endless(OPEN_HEAD + b'\r\n{"data": [', b"0.1,"), http(completion("answered"))) as server:
+        p.env["OPENAI_BASE_URL"] = server.url
+        p.agent("memory: {type: semantic, embedder: {type: provider, model: e}}\nmemory_seed: [{content: A fact.}]")
+        chat(p, [], 0, "16 MB")
 
 
 @case
