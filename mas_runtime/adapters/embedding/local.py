@@ -11,6 +11,7 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from mas_runtime.core.errors import SetupError, import_extra
 
@@ -31,12 +32,10 @@ class LocalModel:
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         try:
             self._session = runtime.InferenceSession(str(weights), options, providers=["CPUExecutionProvider"])
-            self._tokenizer = tokenizers.Tokenizer.from_file(str(tokenizer))
+            self._tokenizer = _open_tokenizer(tokenizers, tokenizer)
         except Exception as error:  # Both libraries raise plain Exceptions.
             cause = str(error).partition("\n")[0][:200].rstrip(".")
             raise SetupError(f"the model in {tokenizer.parent} cannot be loaded ({cause}). Fetch it again.") from error
-        self._tokenizer.no_padding()
-        self._tokenizer.enable_truncation(_MAX_TOKENS)
         self._inputs = [each.name for each in self._session.get_inputs()]
         self.identity = f"onnx:{_sha256(weights)[:16]}"
 
@@ -64,6 +63,17 @@ class LocalModel:
             raise SetupError(f"the ONNX model does not embed text ({error!r:.200}). Name another model.") from error
         pooled = (output.mean(axis=1) if output.ndim == 3 else output).astype(numpy.float32)
         return [row.tobytes() for row in pooled / numpy.linalg.norm(pooled, axis=1, keepdims=True).clip(1e-12)]
+
+
+def _open_tokenizer(tokenizers: ModuleType, path: Path) -> Any:
+    """One that cuts a long text and pads none, whatever its file says."""
+    tokenizer = tokenizers.Tokenizer.from_file(str(path))
+    if hasattr(tokenizer, "compile"):  # From 1.0 on, a Tokenizer only holds the settings, and cannot encode.
+        tokenizer.padding, tokenizer.truncation = None, tokenizers.Truncation(_MAX_TOKENS)
+        return tokenizer.compile()
+    tokenizer.no_padding()
+    tokenizer.enable_truncation(_MAX_TOKENS)
+    return tokenizer
 
 
 def model_in(folder: Path) -> LocalModel:
