@@ -19,13 +19,25 @@ _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\u
 _MARKS = "\u0300-\u036f\u05b0-\u05bd\u064b-\u065f\u0900-\u0963\u0981-\u0df3"
 _LETTER = rf"(?:[^\W_{_UNSPACED}]|[{_MARKS}])"
 _IS_LETTER = re.compile(_LETTER)
+_CURRENCY = "[$¢-¥\u20a0-\u20bf]"
 _NUMBER = re.compile(
-    rf"(?P<sign>(?<!{_LETTER})(?<![)%.-])-[$€£]?)?"
+    rf"(?P<sign>(?<!{_LETTER})(?<![)%.-])-{_CURRENCY}?)?"
     r"(?P<digits>(?:[1-9]\d{0,2}(?:,\d{3})+(?!\d)|\d+)(?:[.,/:^]\d+)*|(?<![\w.])\.\d+)"
 )
 _PLAIN_NUMBER = re.compile(r"(0|[1-9]\d*|[1-9]\d{0,2}(,\d{3})+)?(\.\d+)?")
 _SAME_CHARACTERS = str.maketrans("’‘“”−‐‑–⁄٫٬", "''\"\"----/.,", "\u200b\u200e\u200f\u00ad")
 _SPACED_THOUSANDS = re.compile(r"(?<![\w.,])[1-9]\d{0,2}(?:[ '’]\d{3})+(?!\d)")
+# Digits with a space between may be two numbers, but not after a currency, or where the second would start with 0.
+_SURELY_ONE_NUMBER = re.compile(rf"(?<={_CURRENCY})|\d+(?:'|(?: \d+)* 0)")
+_MINUS = re.compile(rf"(?<![\d)%] )\b(?:minus|negative) (?={_CURRENCY}?\d)")
+_POWERS = {"hundred": 2, "thousand": 3, "lakh": 5, "million": 6, "crore": 7, "billion": 9, "bn": 9, "trillion": 12}
+_POWERS |= {"千": 3, "万": 4, "萬": 4, "亿": 8, "億": 8}
+_MONEY_POWERS = {"k": 3, "m": 6, "mm": 6, "mn": 6, "b": 9}
+_SCALE = rf"(?:{'|'.join(_POWERS)})(?![a-z克米瓦])"  # 千克 is a kilogram.
+_AMOUNT = re.compile(
+    rf"{_NUMBER.pattern}(?P<scale>(?:[ -]?{_SCALE}){{1,3}}|(?P<short>{'|'.join(_MONEY_POWERS)})(?!{_LETTER}))?"
+)
+_ENDS_IN_A_UNIT = re.compile(r"\d ?°?[^\W\d_]{1,12}$")
 # A LaTeX command or a currency, which makes no name of the number that follows it.
 _AHEAD_OF_AN_AMOUNT = re.compile(r"\\[a-z]+(?=[-\d])|\b(?:usd|eur|gbp|chf|jpy|cny|inr|cad|aud|rs)(?=\d)")
 _ADDRESS = re.compile(r"https?://[^\s<>\]]+")
@@ -40,14 +52,17 @@ def is_right(answer: str, truths: Sequence[str], match: str = "word", sources: S
     if match == "last_number":
         return (found := last_number(answer)) is not None and found in map(last_number, truths)
     said = _folded(_uncited(answer, sources))
-    if match == "exact":
-        return any(_is(_bare(said), _bare(_folded(truth))) for truth in truths)
-    return any(_holds(said, _unstopped(_folded(truth))) for truth in truths)
+    amounts = _with_plain_amounts(said)
+    for truth in map(_folded, truths):
+        text, truth = (amounts, _with_plain_amounts(truth)) if re.search(r"\d", truth) else (said, truth)
+        if _is(_bare(text), _bare(truth)) if match == "exact" else _holds(text, _unstopped(truth)):
+            return True
+    return False
 
 
 def last_number(text: str) -> Decimal | None:
     """One in a citation, an address, `CO2` or `cm^2` counts only if there is no other."""
-    whole = _folded(_SPACED_THOUSANDS.sub(lambda found: re.sub(r"\D", "", found[0]), text))
+    whole = _with_plain_amounts(_folded(_SPACED_THOUSANDS.sub(_joined, text)))
     prose = _ADDRESS.sub(" ", _CITATION.sub(" ", _AHEAD_OF_AN_AMOUNT.sub(" ", whole)))
     apart = [each for each in _NUMBER.finditer(prose) if not _follows_a_letter(each) and _before(each) != "^"]
     numbers = apart or list(_NUMBER.finditer(prose)) or list(_NUMBER.finditer(whole))
@@ -79,6 +94,31 @@ def _folded(text: str) -> str:
     return " ".join(re.sub(r"[^\D0-9]", lambda digit: str(int(digit[0])), plain).split())
 
 
+def _with_plain_amounts(text: str) -> str:
+    """One spelling for each amount: `$-5,000`, `minus $5k` and `-$ 5 thousand` all become `-$5000`."""
+    text = re.sub(rf"(?<={_CURRENCY}) (?=-?\d)|(?<=\d) (?=[%°])|\\(?=[$%])", "", text)
+    text = _MINUS.sub("-", re.sub(rf"({_CURRENCY})-(?=\.?\d)", r"-\1", text))
+    text = _SPACED_THOUSANDS.sub(
+        lambda found: _joined(found) if _SURELY_ONE_NUMBER.match(found.string, *found.span()) else found[0], text
+    )
+    return _AMOUNT.sub(_plain_amount, text)
+
+
+def _joined(found: re.Match[str]) -> str:
+    return re.sub(r"\D", "", found[0])
+
+
+def _plain_amount(found: re.Match[str]) -> str:
+    if not _PLAIN_NUMBER.fullmatch(found["digits"]):
+        return found[0]
+    sign, scale = found["sign"] or "", found["scale"] or ""
+    power = sum(_POWERS[word] for word in re.findall(_SCALE, scale))
+    if found["short"] and re.search(_CURRENCY, _before(found) + sign):
+        power = _MONEY_POWERS[scale]
+    number = Decimal(f"{found['digits'].replace(',', '')}e{power}")
+    return f"{sign}{number:f}{'' if power else scale}"  # With no currency, 5m may be five metres.
+
+
 def _uncited(answer: str, sources: Sequence[Json]) -> str:
     """The 1 of `[1]` says nothing about the question, if the run has such a source."""
     known = {source.get("n", at) for at, source in enumerate(sources, 1)}
@@ -95,7 +135,9 @@ def _unstopped(truth: str) -> str:
 
 
 def _is(answer: str, truth: str) -> bool:
-    return answer == truth or bool(_NUMBER.fullmatch(answer) and _NUMBER.fullmatch(truth) and _holds(answer, truth))
+    if _NUMBER.fullmatch(answer) and _NUMBER.fullmatch(truth):
+        return _holds(answer, truth)
+    return bool(re.fullmatch(_pattern(truth), answer))
 
 
 def _holds(answer: str, truth: str) -> bool:
@@ -107,10 +149,31 @@ def _holds(answer: str, truth: str) -> bool:
         )
     before = rf"(?<!{_LETTER})" if _IS_LETTER.match(truth) else ""
     after = rf"(?!{_LETTER})" if _IS_LETTER.match(truth[-1:]) else ""
-    before += r"(?<!\d[.,])" if truth[:1].isdigit() else ""
-    after += r"(?![.,]\d*[1-9])" if truth[-1:].isdigit() else ""
+    after += rf"(?!/{_LETTER}|\^)" if _ENDS_IN_A_UNIT.search(truth) else ""  # 5 km is not 5 km/h.
     # The plain search takes linear time, which the pattern does not on a long text that nearly matches.
-    return bool(truth and truth in answer and re.search(before + re.escape(truth) + after, answer))
+    if not truth or re.sub("[0. ]", "", truth) not in re.sub("[0. ]", "", answer):
+        return False
+    # A match may not begin or end inside a number, whose sign is part of it.
+    spans = dict(each.span() for each in _NUMBER.finditer(answer))
+    inside = {at for start, end in spans.items() for at in range(start + 1, end)}
+    signed = truth.startswith("-") and _NUMBER.match(truth)  # The dash of 2-3% is no sign.
+    return any(
+        inside.isdisjoint(found.span()) and (found.start() in spans or not signed)
+        for found in re.finditer(before + _pattern(truth) + after, answer)
+    )
+
+
+def _pattern(truth: str) -> str:
+    """The truth as it is written, but a number may have more zeros after its point, and a space before its unit."""
+    parts, end = [], 0
+    for found in _NUMBER.finditer(truth):
+        zeros = "0*" if "." in found[0] else r"(?:\.0+)?"
+        parts += [re.escape(truth[end : found.end()]), "(?::00)?" if _value(found) is None else zeros]
+        end = found.end()
+        if not _follows_a_letter(found) and (gap := re.match(r" ?(?=[^\W\d_])", truth[end : end + 2])):
+            parts.append(" ?")
+            end += gap.end()
+    return "".join(parts) + re.escape(truth[end:])
 
 
 def _whole_numbers(text: str) -> Iterator[re.Match[str]]:

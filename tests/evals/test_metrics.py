@@ -36,6 +36,18 @@ SOURCES = [{"title": "A", "url": "https://a.example/x"}, {"title": "B", "url": "
         ("北京", ["首都是北京。"], ["南京"]),
         ("5 km", ["5 km away"], ["2.5 km", "15 km"]),
         ("3/4", ["about 3/4."], ["13/4", "3/45"]),
+        ("$5", ["It is $5.", "$5.00", "$ 5", "US$5", "$5, or so", "$5/month", "$3-$5", "- $5", "\\$5", "$5,000 less $5"], ["$5,000", "$5.50", "$5.05", "$5 000", "$5'000", "-$5", "$-5", "minus $5", "$5k", "$5 million", "$5bn", "$5/8", "€5", "5"]),
+        ("$5,000", ["$5000", "$5,000.00", "$5k", "$5 thousand"], ["$5,000,000", "$5", "-$5,000", "$5,000.50"]),
+        ("-€5", ["€-5", "−€5", "minus €5"], ["€5", "-€50"]),
+        ("3.5%", ["3.5 %", "3.50%", "+3.5%", "2-3.5%", "2%-3.5%"], ["-3.5%", "−3.5%", "negative 3.5%", "13.5%", "3.5", "3.55%"]),
+        ("-3.5%", ["(−3.5%)", "minus 3.5%"], ["3.5%", "2-3.5%", "9 minus 3.5%"]),
+        ("5 km", ["5km", "5.0 km"], ["-5 km", "1,005 km", "1/5 km", ".5 km", "5 km/h", "5 km²", "5 km^2", "5 kg", "5 million km"]),
+        ("20°C", ["20 °C"], ["-20°C", "20°F"]),
+        ("USD 5", ["usd 5."], ["USD 5,000", "USD 5 million"]),
+        ("5", ["5 millionaires", "5千克"], ["5 million", "$5 billion", "5万", "minus 5", "-¥5"]),
+        ("2.5 million", ["2,500,000", "$2.5M"], ["2.5", "2.5 billion", "-2.5 million"]),
+        ("million", ["5 million"], ["5"]),
+        ("10:30", ["at 10:30:00"], ["10:30:45"]),
     ],
 )  # fmt: skip
 def test_a_right_answer_holds_the_truth_as_a_whole_word(truth, right, wrong):
@@ -49,6 +61,12 @@ def test_the_stricter_matches():
     assert is_right("**Yes.**", ["yes"], "exact") and not is_right("Yes and no.", ["yes"], "exact")
     assert is_right("70,000.", ["70000"], "exact") and not is_right("70,000 or so", ["70000"], "exact")
     assert not is_right("", ["..."], "exact")
+
+
+def test_the_stricter_matches_read_signs_and_amounts_too():
+    for match in ("exact", "last_number"):
+        answers = ["$5.00", "$ 5", "$-5", "-$5", "$5,000", "$5k", "$5 million"]
+        assert [answer for answer in answers if is_right(answer, ["$5"], match)] == answers[:2]
 
 
 @pytest.mark.parametrize(
