@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from mas_runtime._facade.evals import SCORES, Estimate, Experiment, Summary
+from mas_runtime._facade.evals import SCORES, Estimate, Experiment, Summary, is_outage
 
 NOTHING = "–"
 
@@ -88,10 +88,16 @@ def remarks(experiment: Experiment, summaries: Sequence[Summary]) -> list[str]:
         said.append(
             f"With {items}, chance could explain any gap between {experiment.base.name} and {' or '.join(unclear)}."
         )
-    if failed := sum(each.statuses["failed"] for each in summaries):
-        said.append(f"{counted(failed, 'run')} failed. The same command tries {'it' if failed == 1 else 'them'} again.")
+    if outages := sum(is_outage(row.run) for row in rows):
+        them = "it" if outages == 1 else "them"
+        said.append(f"{counted(outages, 'run')} failed. The same command tries {them} again.")
+    if final := sum(each.statuses["failed"] for each in summaries) - outages:
+        said.append(f"{counted(final, 'run')} failed with no outage to blame, and will not be tried again.")
     if retried := sum(bool(row.run.earlier_failures) for row in rows):
-        said.append(f"{counted(retried, 'run')} had failed or timed out before. Only the last attempt is counted.")
+        said.append(
+            f"{counted(retried, 'run')} had failed or timed out before. "
+            "The last attempt is scored, and all attempts count in tokens and cost."
+        )
     if unjudged := sum("problem" in row.judgement for row in rows):
         said.append(f"The judge left scores out for {counted(unjudged, 'run')}.")
     if spent := [row.judgement["usage"] for row in rows if "usage" in row.judgement]:

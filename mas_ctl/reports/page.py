@@ -13,7 +13,7 @@ from mas_ctl.terminal.output import harmless, one_line
 from mas_runtime._facade.evals import Experiment, Scored, Summary
 
 _LONGEST_ANSWER = 2000
-_SPENDING = '<p class="soft">Tokens, cost and time leave out the runs that failed, unless all of them did.</p>'
+_SPENDING = '<p class="soft">Tokens, cost and time leave out runs that failed before any token was used.</p>'
 _RULES = {
     "word": "holds the ground truth as a whole word",
     "exact": "is the ground truth and nothing else",

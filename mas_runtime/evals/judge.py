@@ -18,6 +18,7 @@ from mas_runtime.core.models import ModelRequest
 from mas_runtime.core.text import read_text
 from mas_runtime.engines.resources import Resources
 from mas_runtime.engines.runtime import Runtime
+from mas_runtime.evals.identity import model_fingerprint
 from mas_runtime.evals.metrics import is_right, text_scores
 from mas_runtime.kernel.session import Spending
 from mas_runtime.spec.plan import Plan
@@ -67,10 +68,17 @@ class Judge:
         enforced = {"response_format": {"type": "json_schema", "json_schema": {"name": "scores", "schema": _SCHEMA}}}
         self._params: Json = enforced if agent.endpoint.client == "embedded" else {}
         self.identity = digest([agent.endpoint.name, agent.endpoint.wire_name(self._model), self._prompt])[:16]
+        self.server = model_fingerprint(agent.endpoint, self._model, resources.variables.env)
+        self.model = agent.endpoint.shown_name(self._model)
 
-    async def score(self, query: str, answer: str, sources: Sequence[Json], truths: Sequence[str]) -> Json:
-        """`scores`, `feedback`, `model`, `usage`, and a `problem` if some are missing. Raises MasError."""
-        secrets, spending = self._resources.variables.secrets, Spending()
+    async def score(
+        self, query: str, answer: str, sources: Sequence[Json], truths: Sequence[str], spending: Spending
+    ) -> Json:
+        """`scores`, `feedback`, `model`, `usage`, and a `problem` if some are missing.
+
+        Raises MasError, and then `spending` has what was used until then.
+        """
+        secrets = self._resources.variables.secrets
         # As JSON, so that nothing in an answer can pass for the end of it.
         case = {
             "question": query,
@@ -125,7 +133,7 @@ async def evaluate_answer(
     )
     if not judge:
         return {"scores": scores, "feedback": {}}
-    judgement = await Judge(runtime.plan, runtime.resources).score(query, answer, sources, truths)
+    judgement = await Judge(runtime.plan, runtime.resources).score(query, answer, sources, truths, Spending())
     opinions, feedback = judgement.pop("scores"), judgement.pop("feedback")
     overall = {} if "problem" in judgement else {"overall_score": round(sum(opinions.values()) / len(opinions), 3)}
     return {"scores": opinions | scores, "feedback": feedback, **overall, "judge": judgement}

@@ -39,7 +39,7 @@ class Summary:
     """Over the base scenario."""
     tokens: float
     cost_usd: float | None
-    """Like `tokens`, the mean of the runs that did not fail. None if a model has no known price."""
+    """Like `tokens`, the mean of all runs but those that failed for free. None if a model has no known price."""
     median_seconds: float
     slow_seconds: float
     """The 95th percentile."""
@@ -78,7 +78,8 @@ def _shares(rows: Sequence[Scored]) -> list[float]:
 
 def _summary(scenario: Scenario, rows: Sequence[Scored], base: Sequence[float] | None) -> Summary:
     # A run that a provider refuses is quick and free, and would make its scenario look so.
-    runs = [row.run for row in rows if row.run.status != "failed"] or [row.run for row in rows]
+    every = [row.run for row in rows]
+    runs = [run for run in every if run.status != "failed" or run.usage["total_tokens"]] or every
     shares, seconds, costs = _shares(rows), [run.seconds for run in runs], [run.usage["cost_usd"] for run in runs]
     scores = {name: [row.scores[name] for row in rows if name in row.scores] for name in SCORES}
     return Summary(

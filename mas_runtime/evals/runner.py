@@ -5,24 +5,22 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import dataclasses
-import hashlib
 from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from mas_runtime.compiler.variables import variables_for
 from mas_runtime.core.errors import ManifestError, MasError, SetupError
-from mas_runtime.core.messages import digest
-from mas_runtime.core.version import __version__
-from mas_runtime.engines.reply_cache import cache_file
+from mas_runtime.core.messages import Json, digest
 from mas_runtime.engines.runtime import Runtime
 from mas_runtime.evals.attempt import attempt
 from mas_runtime.evals.experiment import Experiment, Scenario
+from mas_runtime.evals.identity import fingerprint
 from mas_runtime.evals.isolation import ModelPool, ScenarioResources
 from mas_runtime.evals.items import Item
 from mas_runtime.evals.judge import Judge
+from mas_runtime.evals.outages import is_outage
 from mas_runtime.evals.store import Run, RunStore, file_stem
-from mas_runtime.spec.endpoint import expand
+from mas_runtime.kernel.session import Spending
 from mas_runtime.spec.plan import Plan
 
 _TIMER_SLACK = 0.01
@@ -92,11 +90,14 @@ class Benchmark:
         run = self.runs.get(trial.key)
         if run and run.status == "timeout":
             return run.seconds < self._experiment.timeout - _TIMER_SLACK
-        return run is None or run.status == "failed"
+        return run is None or is_outage(run)
 
     def _needs_judging(self, trial: Trial) -> bool:
         run = self.runs[trial.key]
-        return bool(self._judge and run.status == "ok" and run.judgement.get("by") != _opinion(self._judge, trial.item))
+        if not self._judge or run.status != "ok":
+            return False
+        moved = run.judgement.get("at", self._judge.server) != self._judge.server  # Older judgements do not say.
+        return moved or run.judgement.get("by") != _opinion(self._judge, trial.item)
 
     async def _complete(self, trial: Trial) -> None:
         name = trial.scenario.name
@@ -110,7 +111,8 @@ class Benchmark:
             except SetupError as error:
                 raise SetupError(trial.scenario.secrets.redact(f"'{name}' cannot run: {error}")) from None
             if earlier := self.runs.get(trial.key):
-                run = dataclasses.replace(run, earlier_failures=[*earlier.earlier_failures, earlier.cause])
+                causes = [*earlier.earlier_failures, earlier.cause]
+                run = dataclasses.replace(run, usage=_added(run.usage, earlier.usage), earlier_failures=causes)
             # Not sooner, so that a missing key loses nothing; nor later, or resuming would take them for new ones.
             while self._outdated:
                 self._store.remove(self._outdated.pop())
@@ -125,12 +127,17 @@ class Benchmark:
 
     async def _have_judged(self, judge: Judge, item: Item, run: Run) -> None:
         """A judge that fails costs the scores, and never the run. It is asked again next time."""
+        spending = Spending()
         try:
             async with asyncio.timeout(self._experiment.timeout):
-                judgement = await judge.score(item.question, run.answer, run.citations, item.truths)
-            judgement["by"] = _opinion(judge, item)
+                judgement = await judge.score(item.question, run.answer, run.citations, item.truths, spending)
+            judgement |= {"by": _opinion(judge, item), "at": judge.server}
         except (MasError, TimeoutError) as error:
             judgement = {"problem": f"the judge failed: {str(error) or 'it took too long.'}"}
+        # What a judge took before it failed was paid for too.
+        usage = _added(spending.as_usage(), {} if "by" in run.judgement else run.judgement.get("usage", {}))
+        if usage["llm_calls"]:
+            judgement = {"model": judge.model} | judgement | {"usage": usage}
         self.runs[run.key] = dataclasses.replace(run, judgement=judgement)
         self._store.save(self.runs[run.key])
 
@@ -141,6 +148,12 @@ class Benchmark:
         return self._runtimes[scenario.name]
 
 
+def _added(usage: Json, earlier: Json) -> Json:
+    """A cost that is unknown in either is unknown."""
+    pairs = {name: (amount, earlier.get(name, 0)) for name, amount in usage.items()}
+    return {name: None if None in pair else round(sum(pair), 10) for name, pair in pairs.items()}
+
+
 def _opinion(judge: Judge, item: Item) -> str:
     """Names all that a judgement rests on, besides the run."""
     return digest([judge.identity, item.truths])[:16]
@@ -148,20 +161,9 @@ def _opinion(judge: Judge, item: Item) -> str:
 
 def _trials(experiment: Experiment) -> Iterator[Trial]:
     for scenario in experiment.scenarios:
-        agent = _fingerprint(scenario.plan)
+        agent = fingerprint(scenario.plan)
         for item in experiment.items:
             same = digest([scenario.name, agent, item.digest])[:16]
             for number in range(1, experiment.runs + 1):
                 key = f"{file_stem(scenario.name)}.{file_stem(item.id)}.{number}.{same}"
                 yield Trial(scenario, item, number, key)
-
-
-def _fingerprint(plan: Plan) -> str:
-    """A Plan only names what answers: a variable with the server or the embedded model, or the mock's cache."""
-    env = variables_for(plan).env
-    endpoints = [agent.endpoint for agent in plan.agents.values()]
-    chosen = [expand(each.embedded.model if each.embedded else each.api_base, env) for each in endpoints]
-    cache = cache_file(plan)
-    if any(each.client == "mock" for each in endpoints) and cache.is_file():
-        chosen.append(hashlib.sha256(cache.read_bytes()).hexdigest())
-    return digest([plan.digest, chosen, __version__])

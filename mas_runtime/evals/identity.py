@@ -1,0 +1,120 @@
+"""What answers a scenario. A Plan only names variables, so its digest stays the same when one of them moves a server.
+
+Values from here go into digests, and are never stored. Keys are left out even of those, so a new key loses no runs.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from mas_runtime.adapters.llm.providers import api_provider, variable_stems
+from mas_runtime.adapters.web.services import SERVICES
+from mas_runtime.compiler.variables import variables_for
+from mas_runtime.core.messages import digest
+from mas_runtime.core.version import __version__
+from mas_runtime.engines.reply_cache import cache_file
+from mas_runtime.spec.endpoint import Endpoint, expand, variables_in
+from mas_runtime.spec.plan import AgentPlan, Plan
+from mas_runtime.spec.resources import PythonTool
+
+_Env = Mapping[str, str]
+_Settings = dict[str, str]
+
+_SECRET = r"(?:key|token|secret|password|passwd|credentials?|authorization|auth|cookie|signature|sig|key_id|[_-]pat)"
+_SECRET_NAME = re.compile(rf"{_SECRET}$", re.IGNORECASE)
+_SECRET_IN_URL = re.compile(rf"(?<=://)[^/?#\s]*@|(?<=[?&])[\w-]*{_SECRET}=[^&#\s]*", re.IGNORECASE)
+# Not all of a provider's variables: GITHUB_RUN_ID, for one, changes with every job.
+_CHOOSES_A_SERVER = re.compile(
+    r"BASE$|URL|ENDPOINT|HOST|REGION|LOCATION|PROJECT|ACCOUNT|PROFILE|DEPLOYMENT|API_VERSION"
+)
+_OTHER_STEMS = {"bedrock": "AWS", "sagemaker": "AWS", "vertex_ai": "GOOGLE_CLOUD", "huggingface": "HF"}
+_QUOTED_NAME = re.compile(rb"""["']([A-Z][A-Z0-9_]+)["']""")
+
+
+def fingerprint(plan: Plan) -> str:
+    env = variables_for(plan).env
+    endpoints = [agent.endpoint for agent in plan.agents.values()]
+    chosen = [_address(each, env) for each in endpoints]
+    cache = cache_file(plan)
+    if any(each.client == "mock" for each in endpoints) and cache.is_file():
+        chosen.append(hashlib.sha256(cache.read_bytes()).hexdigest())
+    settings = {key: found for key in plan.agents if (found := _agent_settings(plan, key, env))}
+    # With no such setting, this is the digest under which every release has stored the runs.
+    return digest([plan.digest, chosen, __version__, *([settings] if settings else [])])
+
+
+def model_fingerprint(endpoint: Endpoint, model: str, env: _Env) -> str:
+    return digest([_without_secrets(_address(endpoint, env)), _model_settings(endpoint, model, env)])[:16]
+
+
+def _address(endpoint: Endpoint, env: _Env) -> str:
+    return expand(endpoint.embedded.model if endpoint.embedded else endpoint.api_base, env)
+
+
+def _agent_settings(plan: Plan, key: str, env: _Env) -> _Settings:
+    agent, written = plan.agents[key], plan.as_json["agents"][key]
+    servers = [[tool.get("server"), tool["options"]] for tool in written["tools"]]
+    memory = agent.memory.url if agent.memory else ""
+    settings = dict(_followed([servers, written["remote"], memory], env)) | _named_in_code(plan, agent, env)
+    if not (agent.is_team or agent.remote):
+        models = [choice.name for choice in agent.models.values()]
+        if agent.embedder.type == "provider":
+            models.append(agent.embedder.model or agent.endpoint.default_embedder or "")
+        for model in models:
+            settings |= _model_settings(agent.endpoint, model, env)
+    if any(isinstance(tool, PythonTool) and tool.code.file.endswith("/web_search.py") for tool in agent.tools):
+        settings |= _values(["SEARCH_PROVIDER", *(each.url_variable for each in SERVICES.values())], env)
+        settings |= {name: "set up" for name, each in SERVICES.items() if env.get(each.enabled_by)}
+    return settings
+
+
+def _model_settings(endpoint: Endpoint, model: str, env: _Env) -> _Settings:
+    if endpoint.client in ("mock", "embedded"):
+        return {}
+    provider, names = api_provider(endpoint, endpoint.wire_name(model)), []
+    if provider != "openai":
+        stems = [*variable_stems(provider), *(stem for name, stem in _OTHER_STEMS.items() if provider.startswith(name))]
+        prefixes = tuple(f"{stem}_" for stem in stems)
+        names = [name for name in env if name.startswith(prefixes) and _CHOOSES_A_SERVER.search(name)]
+    elif endpoint.client == "litellm" and not endpoint.api_base:
+        names = ["OPENAI_BASE_URL"]
+    return _values(names, env) | dict(_followed(endpoint.headers, env))
+
+
+def _followed(written: Any, env: _Env) -> Iterator[tuple[str, str]]:
+    """The variables that are set, of those to which any text in `written` refers."""
+    if isinstance(written, str):
+        yield from _values(variables_in(written), env).items()
+    elif isinstance(written, dict):
+        yield from _followed([each for name, each in written.items() if not _SECRET_NAME.search(name)], env)
+    elif isinstance(written, list | tuple):
+        for each in written:
+            yield from _followed(each, env)
+
+
+def _named_in_code(plan: Plan, agent: AgentPlan, env: _Env) -> _Settings:
+    """Such as the SHOP_URL of `os.environ["SHOP_URL"]`, in the file of one of the user's tools."""
+    code = [tool.code for tool in agent.tools if isinstance(tool, PythonTool)]
+    code += [*(each.code for each in agent.context_providers), agent.pattern.code]
+    code += [agent.embedder.code] if agent.embedder.code else []
+    names: list[bytes] = []
+    for file in {each.file for each in code if each.file and not each.file.startswith("@")}:
+        with contextlib.suppress(OSError):  # The first run reports it.
+            names += _QUOTED_NAME.findall(plan.path(file).read_bytes())
+    return _values([name.decode() for name in names], env)
+
+
+def _values(names: list[str], env: _Env) -> _Settings:
+    def counts(name: str) -> bool:
+        # `@FILE#LINE:COLUMN` stands for a secret that a file spells out, which may be part of an address.
+        return "://" in env[name] if name.startswith("@") else not _SECRET_NAME.search(name)
+
+    return {name: _without_secrets(env[name]) for name in names if env.get(name) and counts(name)}
+
+
+def _without_secrets(value: str) -> str:
+    return _SECRET_IN_URL.sub("", value)

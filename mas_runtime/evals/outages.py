@@ -1,0 +1,38 @@
+"""Which failed runs are made again. To repeat any other would give the model a second try at what it got wrong.
+
+This goes by the words of the cause, since they are all that a stored run has, or one that failed on a Temporal worker.
+"""
+
+from __future__ import annotations
+
+import re
+
+from mas_runtime.evals.store import Run
+
+_PASSED_ON = re.compile(r"\A(?:Every worker failed\. The first: )+")
+# Matched at the start only: further on, a cause may quote the model.
+_SERVICE_FAILED = re.compile(
+    r"the model '.*?' at \S+ failed|the embedded model .* stopped|control\.circuit_breaker is open"
+    r"|the tool server '|the remote member \S+ gave no answer: it could not be asked"
+    r"|the embedder |('.*?' in (Redis|Qdrant) .*?|\S+) failed \(.*\)\. Check (the server|its disk|it, and)"
+    r"|cannot write the session's journal"
+    r"|no Temporal server|no worker of |workers cannot run|\d+ workers in a row|the turn's workflow \S+ ended early"
+)
+# The provider is up, and has refused what the model wrote, or what the run made of the conversation.
+_CONTENT_REFUSED = re.compile(
+    r"content[ _](filter|management policy|policy)|larger context window|tool_use_failed|output_parse_failed"
+    r"|failed_generation|failed to call a function|tool call validation failed|error parsing tool call"
+    r"|malformed_(function_call|response)|the reply (is larger than|nests past) the limit",
+    re.IGNORECASE,
+)
+
+
+def is_outage(run: Run) -> bool:
+    """Whether it failed because a provider, a server or a store could not be used."""
+    if run.status != "failed":
+        return False
+    cause = _PASSED_ON.sub("", run.cause)
+    if _SERVICE_FAILED.match(cause):
+        return not _CONTENT_REFUSED.search(cause)
+    # No model has answered yet, so none can be at fault. A remote member's tokens are not counted here.
+    return not (run.usage["total_tokens"] or cause.startswith("the remote member"))
