@@ -4,26 +4,30 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
+import re
+from collections.abc import Iterable
+from typing import get_args
 
 from mas_runtime.compiler.compilation import Site
 from mas_runtime.compiler.findings import Findings
 from mas_runtime.compiler.nodes import Node
 from mas_runtime.core.problems import closest, suggest
-from mas_runtime.core.tools import any_name_matches
+from mas_runtime.core.tools import EFFECT_PREFIX, ToolEffect, any_name_matches
 from mas_runtime.spec.conditions import parse_condition
 from mas_runtime.spec.rules import Budget, Controls, Governance, Policy
 
-_ALWAYS = ("agent", "cumulative")
+_ALWAYS = ("agent", "user", "cumulative")
 _ROOTS = {
-    "tool_input": ("arguments", "tool", *_ALWAYS),
-    "tool_failure_streak": ("arguments", "tool", *_ALWAYS),
-    "tool_output": ("result", "output", "arguments", "tool", *_ALWAYS),
+    "tool_input": ("arguments", "tool", "effect", *_ALWAYS),
+    "tool_failure_streak": ("arguments", "tool", "effect", *_ALWAYS),
+    "tool_output": ("result", "output", "arguments", "tool", "effect", *_ALWAYS),
     "delegation_output": ("result", "output", "arguments", "tool", *_ALWAYS),
     "llm_output": ("result", "output", *_ALWAYS),
     "budget_threshold": _ALWAYS,
 }
 _CUMULATIVE = ("total_cost_usd", "total_tokens", "input_tokens", "output_tokens", "llm_calls", "tool_calls", "seconds")
-_SYNTAX = 'Write a path, one of > < >= <= == != in, not in, contains, and a value: "arguments.eur > 50".'
+_EFFECTS = get_args(ToolEffect)
+_SYNTAX = 'Write a path, one of > < >= <= == != in, not in, contains, matches, and a value: "arguments.eur > 50".'
 
 
 def read_governance(site: Site, block: Node) -> Governance:
@@ -31,6 +35,7 @@ def read_governance(site: Site, block: Node) -> Governance:
         return tuple(block.get(key)) if block[key].is_list else ("*",) * block.get(key, False)
 
     site.came_from(block, "governance")
+    check_effect_names([*block["hitl_on_tool"], *block["hitl_on_tool_result"]], site.findings)
     written = [policy for policy in block["policies"] if policy.get("enabled", True)]
     policies = [_read_policy(site, policy) for policy in written]
     _warn_of_exceptions(site, list(zip(policies, written, strict=True)))
@@ -47,6 +52,11 @@ def _read_policy(site: Site, policy: Node) -> Policy:
     trigger, action = policy["trigger"], policy.get("action")
     site.came_from(policy, "policy", policy["name"].text)
     check_condition(trigger, site.findings)
+    check_effect_names(trigger["tool"], site.findings)
+    if trigger["on"].text == "delegation_output" and any(
+        each.text.startswith(EFFECT_PREFIX) for each in trigger["tool"]
+    ):
+        site.findings.error(trigger["tool"], "a member has no effect to match", "For delegation_output, name members.")
     if action in ("modify", "retry"):
         site.findings.warn(policy["action"], f"the action '{action}' is carried out as 'block'", "Write block.")
         action = "block"
@@ -86,7 +96,7 @@ def check_condition(trigger: Node, findings: Findings) -> None:
     if not written.text.strip():
         return
     try:
-        path = parse_condition(written.text.strip()).path
+        path, operator, literal = parse_condition(written.text.strip())
     except ValueError as error:
         findings.error(written, f"cannot read the condition: {error}", _SYNTAX)
         return
@@ -96,18 +106,39 @@ def check_condition(trigger: Node, findings: Findings) -> None:
         findings.error(written, f"a condition on {trigger['on'].text} cannot start with '{path[0]}'", remedy)
     elif path[0] == "cumulative" and (figure := ".".join(path[1:])) not in _CUMULATIVE:
         findings.error(written, f"there is no cumulative.{figure}", suggest(figure, _CUMULATIVE))
+    elif path[0] == "effect" and (operator in ("==", "!=") or isinstance(literal, list)):
+        for effect in literal if isinstance(literal, list) else [literal]:
+            if effect not in _EFFECTS:
+                findings.error(written, f"there is no effect {effect!r}", suggest(str(effect), _EFFECTS))
+
+
+def check_effect_names(names: Iterable[Node], findings: Findings) -> None:
+    known = [EFFECT_PREFIX + effect for effect in _EFFECTS]
+    for name in names:
+        looks_like_one = re.match(r"\s*effects?\s*[:=]", name.text, re.IGNORECASE)
+        if looks_like_one and not any_name_matches(known, [name.text]):
+            findings.error(name, f"'{name.text}' names no effect", f"Write one of: {', '.join(known)}.")
 
 
 def warn_of_rules_without_a_tool(site: Site, block: Node, tools: list[str]) -> None:
-    """A rule with a misspelt name guards nothing. One for a tool that another overlay adds is fine, and stays quiet."""
     on_tools = [each["trigger"] for each in block["policies"] if each["trigger"]["on"].text.startswith("tool")]
     names = [*block["hitl_on_tool"], *block["hitl_on_tool_result"], *(n for each in on_tools for n in each["tool"])]
     for name in names:
-        unmatched = isinstance(name.value, str) and not any_name_matches(tools, [name.text])
-        if unmatched and "*" not in name.text and (match := closest(name.text, tools)):
-            site.findings.warn(
-                name, f"this rule names '{name.text}', which is no tool here", f"Did you mean '{match}'?"
-            )
+        if isinstance(name.value, str) and (problem := misspelt_rule(name.text, tools)):
+            site.findings.warn(name, *problem)
+
+
+def tools_named_in(governance: Governance) -> list[str]:
+    in_policies = (name for policy in governance.policies if policy.hook.startswith("tool") for name in policy.tools)
+    return list(dict.fromkeys([*governance.hitl_on_tool, *governance.hitl_on_tool_result, *in_policies]))
+
+
+def misspelt_rule(name: str, tools: list[str]) -> tuple[str, str] | None:
+    """The cause and the remedy. A name that is like no tool's may be for one that another overlay adds, and is fine."""
+    if name.startswith(EFFECT_PREFIX) or "*" in name or any_name_matches(tools, [name]):
+        return None
+    match = closest(name, [tool for tool in tools if not tool.startswith(EFFECT_PREFIX)])
+    return (f"this rule names '{name}', which is no tool here", f"Did you mean '{match}'?") if match else None
 
 
 def read_budget(site: Site, spec: Node) -> Budget:

@@ -11,17 +11,20 @@ _Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
 
 def keywords_in(module: ast.Module) -> dict[str, list[str]]:
     """By name. Whatever only running the code would tell is left out, so that nothing that works is refused."""
+    found = {node.name: _keywords(node) for node in settled_definitions(module)}
+    return {name: names for name, names in found.items() if names is not None}
+
+
+def settled_definitions(module: ast.Module) -> Iterator[_Definition]:
+    """The functions and classes that nothing rebinds, and that have no decorator but our own `@tool`."""
     bound = Counter(_bindings(module))
     imports = (each for each in module.body if isinstance(each, ast.ImportFrom) and each.module == "mas_runtime")
     is_ours = bound["tool"] == 1 and any(name.name == "tool" for each in imports for name in each.names)
     harmless = ("mas_runtime.tool", "tool") if is_ours else ("mas_runtime.tool",)
-    found = {}
     for node in (each for each in module.body if isinstance(each, _Definition)):
         decorators = (ast.unparse(getattr(each, "func", each)) for each in node.decorator_list)
-        is_settled = bound[node.name] == 1 and not bound["*"] and all(each in harmless for each in decorators)
-        if is_settled and (names := _keywords(node)) is not None:
-            found[node.name] = names
-    return found
+        if bound[node.name] == 1 and not bound["*"] and all(each in harmless for each in decorators):
+            yield node
 
 
 def _keywords(node: _Definition, skipped: int = 0) -> list[str] | None:

@@ -37,6 +37,8 @@ def record_origins(site: Site, layers: list[Node]) -> None:
     origins = site.compilation.origins
     for name, path in _SETTINGS.items() if layers else ():
         origins[f"{site.key}/{name}"] = _under(layers[0], path).place
+    if layers:
+        origins[f"{site.key}/manifest"] = layers[0].place
     for before, after in itertools.pairwise(layers):
         for name, path in _SETTINGS.items():
             old, new = _under(before, path), _under(after, path)

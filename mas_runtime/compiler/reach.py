@@ -7,7 +7,6 @@ from typing import NamedTuple
 from mas_runtime.core.tools import any_name_matches
 from mas_runtime.spec.plan import AgentPlan
 from mas_runtime.spec.resources import PythonTool, ServerTools
-from mas_runtime.spec.rules import Governance
 
 
 class Reach(NamedTuple):
@@ -49,16 +48,6 @@ def listed_name(tool: PythonTool | ServerTools) -> str:
 
 def is_glob(name: str) -> bool:
     return any(sign in name for sign in "*?[")
-
-
-def needs_a_person(governance: Governance, names: tuple[str, ...]) -> bool:
-    """Whether each call of the tool waits for somebody, or is refused outright."""
-    automatic = governance.hitl_mode == "auto-approve"
-    if not automatic and not governance.hitl_once_per_turn and any_name_matches(names, governance.hitl_on_tool):
-        return True
-    let_through = ("log", "hitl") if automatic else ("log",)
-    always = (each for each in governance.policies if each.hook == "tool_input" and not each.condition)
-    return any(policy.action not in let_through and any_name_matches(names, policy.tools) for policy in always)
 
 
 def _served(entry: ServerTools, origin: str) -> list[Reach]:

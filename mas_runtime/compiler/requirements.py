@@ -12,19 +12,22 @@ from typing import NamedTuple
 
 from mas_runtime.compiler.assembly import Assembled
 from mas_runtime.compiler.compilation import Compilation, Site
-from mas_runtime.compiler.files import Files, is_file, loose_text
+from mas_runtime.compiler.files import Files, is_file, is_folder, loose_text
 from mas_runtime.compiler.findings import Findings
-from mas_runtime.compiler.governance import read_governance
+from mas_runtime.compiler.governance import check_effect_names, read_governance, tools_named_in
 from mas_runtime.compiler.nodes import Node
 from mas_runtime.compiler.origins import what_changed
-from mas_runtime.compiler.reach import Reach, is_glob, needs_a_person, tools_of
+from mas_runtime.compiler.reach import Reach, is_glob, tools_of
+from mas_runtime.compiler.tool_effects import possible_effects
 from mas_runtime.compiler.tools import other_names, tools_named
 from mas_runtime.compiler.validation import check
-from mas_runtime.compiler.workspace import CONFIG
+from mas_runtime.compiler.workspace import CONFIG, find_workspace
+from mas_runtime.core.errors import ManifestError
 from mas_runtime.core.problems import Place, Problem, closest
-from mas_runtime.core.tools import any_name_matches
-from mas_runtime.spec.plan import AgentPlan
+from mas_runtime.core.tools import EFFECT_PREFIX, any_name_matches
+from mas_runtime.spec.plan import AgentPlan, Plan
 from mas_runtime.spec.resources import PythonTool
+from mas_runtime.spec.rules import Required, needs_a_person
 
 _RULES = ("approval_for", "forbid_tools", "max_cost_usd")
 _APPROVAL_KEYS = ("hitl_mode", "hitl_once_per_turn", "hitl_on_tool", "policies")
@@ -81,20 +84,75 @@ def enforce(compilation: Compilation, chain: list[Planned], rules: list[Node]) -
         _enforce_cost(site, chain, limit)
     if not forbidden and not approved:
         return
+    check_effect_names([*forbidden, *approved], site.findings)
     if agent.remote:
         cause = f"require.{'forbid_tools' if forbidden else 'approval_for'}: cannot be checked for '{agent.name}'"
         site.findings.warn(unit.listing, f"{cause}, which runs elsewhere", "Set the same rules where it is served.")
     named = tools_named(site, [glob.text for glob in (*forbidden, *approved)])
+    rules_by_effect = (each for link in chain for each in tools_named_in(link.agent.governance))
+    by_effect = any(name.startswith(EFFECT_PREFIX) for name in (*rules_by_effect, *_texts(forbidden + approved)))
     for reach in tools_of(key, agent):
-        place = compilation.origins.get(reach.origin, unit.spec.place)
-        names = reach.names
-        if isinstance(reach.tool, PythonTool):
-            names += other_names(reach.tool, named)
-        elif not reach.unlisted:
-            names += (re.sub(r"[^A-Za-z0-9_-]+", "_", reach.name),)  # As the model knows a server's tool.
-        _enforce_on_tool(site, chain, _Subject(reach, names, place), forbidden, approved)
+        place, names = compilation.origins.get(reach.origin, unit.spec.place), _all_names(reach, named)
+        # Reading the code takes time, and with no rule by effect it makes no difference which one stands in.
+        effects = possible_effects(compilation, agent, reach) if by_effect else ("write",)
+        for effect in (EFFECT_PREFIX + each for each in effects):
+            subject = _Subject(reach._replace(names=(*reach.names, effect)), (*names, effect), place, len(effects) > 1)
+            if not _enforce_on_tool(site, chain, subject, forbidden, approved):
+                break
     for rule, globs in (("forbid_tools", forbidden), ("approval_for", approved)):
         _enforce_on_providers(site, agent, named, rule, globs)
+
+
+def required_today(plan: Plan) -> dict[str, Required]:
+    """What the `require` blocks on disk now demand of a stored Plan's agents. The gate holds a resumed turn to it.
+
+    Raises ManifestError if a block cannot be read, or forbids a context provider, whose calls pass no gate.
+    """
+    files, findings, manifest = Files(), Findings(), plan.path(plan.manifest)
+    workspace = find_workspace(
+        manifest.parent, files, findings, Path(plan.root) if is_folder(Path(plan.root)) else None
+    )
+    compilation, required = Compilation(manifest, files, findings, workspace, origins=plan.origins), {}
+    for key, agent in plan.agents.items():
+        chain = [each for each in plan.agents if key == each or key.startswith(each + "/")]
+        manifests = [manifest, *(_manifest_of(plan, each) for each in chain)]
+        rules, site = rules_over(compilation, manifests), Site(compilation, key, manifests[-1].parent)
+        if not rules or agent.remote:
+            continue
+        names = {}
+        for rule in ("forbid_tools", "approval_for"):
+            globs = [glob for block in rules for glob in block[rule]]
+            check_effect_names(globs, findings)
+            named = tools_named(site, _texts(globs))
+            _enforce_on_providers(site, agent, named, rule, globs)
+            subjects = (_Subject(each, _all_names(each, named), Place("")) for each in tools_of(key, agent))
+            renamed = [each.reach.name for each in subjects if each.named_by(globs)]
+            names[rule] = sorted({name.lower() for name in (*_texts(globs), *renamed)})
+        limit = cost_limit(rules)
+        required[key] = Required(
+            forbid_tools=names["forbid_tools"],
+            approval_for=names["approval_for"],
+            max_cost_usd=limit.value if limit else None,
+        )
+    if findings.failed:
+        raise ManifestError(compilation.problems())
+    return required
+
+
+def _manifest_of(plan: Plan, key: str) -> Path:
+    """Older Plans have no origin for the manifest. Their prompt's is in it, unless an overlay changed the prompt."""
+    return plan.path((plan.origins.get(f"{key}/manifest") or plan.origin(key, "instructions")).file)
+
+
+def _texts(globs: list[Node]) -> list[str]:
+    return [glob.text for glob in globs]
+
+
+def _all_names(reach: Reach, named: list[PythonTool]) -> tuple[str, ...]:
+    if isinstance(reach.tool, PythonTool):
+        return reach.names + other_names(reach.tool, named)
+    # As the model knows a server's tool.
+    return reach.names if reach.unlisted else (*reach.names, re.sub(r"[^A-Za-z0-9_-]+", "_", reach.name))
 
 
 def _enforce_on_providers(site: Site, agent: AgentPlan, named: list[PythonTool], rule: str, globs: list[Node]) -> None:
@@ -116,6 +174,8 @@ class _Subject(NamedTuple):
     names: tuple[str, ...]
     """With those that it had before somebody renamed it."""
     place: Place
+    effect_is_unknown: bool = False
+    """The effect among its names is only one that it may have."""
 
     def named_by(self, globs: list[Node]) -> Node | None:
         lower = [name.lower() for name in self.names]
@@ -124,6 +184,8 @@ class _Subject(NamedTuple):
     def may_be_named_by(self, globs: list[Node]) -> Node | None:
         """For a server's unlisted tools, only a rule about another server is beside the point."""
         for glob in globs if self.reach.unlisted else ():
+            if glob.text.startswith(EFFECT_PREFIX):
+                continue
             server = glob.text.partition("/")[0]
             if not server.startswith("mcp:") or is_glob(server) or any_name_matches(self.names, [server]):
                 return glob
@@ -131,12 +193,15 @@ class _Subject(NamedTuple):
 
     def shown(self, glob: Node) -> str:
         known_as = next((name for name in self.names if any_name_matches([name.lower()], [glob.text.lower()])), "")
+        if known_as.startswith(EFFECT_PREFIX) and self.effect_is_unknown:
+            return f"'{self.reach.name}' (which may be {known_as}, since its entry under `tools` sets no `effect`)"
         return f"'{self.reach.name}'" + (f" (that is, {known_as})" if known_as != self.reach.name else "")
 
 
 def _enforce_on_tool(
     site: Site, chain: list[Planned], tool: _Subject, forbidden: list[Node], approved: list[Node]
-) -> None:
+) -> bool:
+    """Whether it keeps the rules."""
     who, reach = chain[-1].agent.name, tool.reach
     guarded = any(needs_a_person(each.agent.governance, reach.names) for each in chain)
     if glob := tool.named_by(forbidden):
@@ -156,6 +221,7 @@ def _enforce_on_tool(
             f"Name them in the server's `tools:`, or list each as mcp:SERVER/TOOL; the rule is at {glob.place.short}."
         )
         site.findings.error(tool.place, cause, remedy)
+    return not glob
 
 
 def _where_approval_was_lost(site: Site, chain: list[Planned], names: tuple[str, ...]) -> Place | None:

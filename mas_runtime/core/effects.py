@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 from typing import Literal, NamedTuple, NotRequired, Protocol, TypedDict
 
 from mas_runtime.core.messages import Json
@@ -57,6 +58,14 @@ class Suspension(BaseException):
 
 class InterruptedWriteError(Exception):
     """The process that ran a `write` tool died, while the one that runs the turn lives on."""
+
+
+class CancelledAfterWrite(asyncio.CancelledError):
+    """The turn was cancelled during a write, and the executor let it finish. Record `result`, then stop."""
+
+    def __init__(self, result: Json) -> None:
+        super().__init__()
+        self.result = result
 
 
 class Executor(Protocol):

@@ -19,7 +19,7 @@ VOIDS_THE_TEXT = ("llm_call_start", "llm_retry", "tool_call_start", "approval_re
 _JOURNAL_ONLY = frozenset(
     {
         *("plan", "folder", "attachments", "history", "redo", "pool", "relayed", "lost"),
-        *("doubt", "grant", "settles", "settles_for", "limits"),
+        *("doubt", "grant", "settles", "settles_for", "limits", "require"),
     }
 )
 # Governance has yet to release these. What it lets through comes with the `review` event.
@@ -30,7 +30,7 @@ _FREE_OF_CONTENT = frozenset(
     {
         *("v", "event", "timestamp", "agent", "session", "trace_id", "seq", "id", "turn", "plan_digest"),
         *("model", "tokens", "cost_usd", "finish", "messages", "total_tokens", "usage", "duration_ms", "dp_state"),
-        *("tool", "effect", "status", "timed_out", "attempt", "wait_s", "error_type", "member"),
+        *("tool", "effect", "status", "timed_out", "no_reply", "attempt", "wait_s", "error_type", "member"),
         *("hook", "rule", "decision", "by", "about", "count", "cached", "provider", "ran", "traceparent", "call_id"),
     }
 )

@@ -12,6 +12,8 @@ from typing import Any, Literal, NotRequired, Protocol, TypedDict, TypeVar, get_
 from mas_runtime.core.messages import Json
 
 ToolEffect = Literal["read", "idempotent", "write"]
+EFFECT_PREFIX = "effect:"
+"""In a rule, `effect:write` stands for every tool with that effect."""
 DEFAULT_TIMEOUT_S = 30.0
 MAX_OFFERED_TOOLS = 128
 """OpenAI refuses a request with more."""
@@ -43,6 +45,8 @@ class ToolResult(TypedDict):
     sources: NotRequired[list[Source]]
     reveals: NotRequired[list[str]]
     timed_out: NotRequired[bool]
+    no_reply: NotRequired[bool]
+    """The call was sent, but its outcome never came back, as when a tool server dies."""
     cached: NotRequired[bool]
 
 
@@ -105,7 +109,13 @@ def same_name(name: str) -> str:
 
 
 def any_name_matches(names: Iterable[str], globs: Sequence[str]) -> bool:
-    return any(_compiled(glob).match(same_name(name)) for name in names for glob in globs)
+    """A name such as `effect:write` matches only a glob that starts with `effect:`, so `*write*` does not."""
+    return any(
+        _compiled(glob).match(same_name(name))
+        for name in names
+        for glob in globs
+        if glob.startswith(EFFECT_PREFIX) or not name.startswith(EFFECT_PREFIX)
+    )
 
 
 @functools.lru_cache(maxsize=1024)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import asyncio
+import shlex
 import time
 from collections.abc import Callable
 from typing import Any, Protocol, cast
 
 from mas_runtime.adapters.tools.calling import run_tool
-from mas_runtime.core.effects import Answer, Effect, Question
+from mas_runtime.core.effects import Answer, CancelledAfterWrite, Effect, Question
 from mas_runtime.core.errors import ContextOverflowError, RunError
 from mas_runtime.core.events import Event
 from mas_runtime.core.messages import Json
@@ -42,8 +44,9 @@ class Host(Protocol):
 
 
 class LocalExecutor:
-    def __init__(self, resources: Resources, host: Host) -> None:
+    def __init__(self, resources: Resources, host: Host, *, finishes_writes: bool = False) -> None:
         self._resources, self._host, self._plan = resources, host, resources.plan
+        self._finishes_writes = finishes_writes
 
     def now(self) -> float:
         return time.monotonic()
@@ -52,7 +55,8 @@ class LocalExecutor:
         if effect.kind == "llm":
             return await self._call_model(effect)
         if effect.kind == "tool":
-            return await self._call_tool(effect)
+            protected = self._finishes_writes and effect.request["writes"]
+            return await (self._finish_write(effect) if protected else self._call_tool(effect))
         if effect.kind == "ask":
             return dict(await self._host.ask(cast(Question, effect.request)))
         if effect.kind == "provide":
@@ -98,6 +102,21 @@ class LocalExecutor:
         self._report(effect, callee, failed=False)
         progress.finish()
         return cast(Json, reply)
+
+    async def _finish_write(self, effect: Effect) -> Json:
+        """A first cancellation waits for the write, within the tool's time-out. A second one leaves it in doubt."""
+        write = asyncio.create_task(self._call_tool(effect))
+        try:
+            return await asyncio.shield(write)
+        except asyncio.CancelledError:
+            if not write.done():
+                self._warner(effect)(
+                    f"stopping once {effect.request['name']} has finished. Stopped sooner, it may be left half done, "
+                    f"and `mas-ctl resume {shlex.quote(self._host.name)}` asks what to do about it."
+                )
+            raise CancelledAfterWrite(await write) from None
+        finally:
+            write.cancel()
 
     async def _call_tool(self, effect: Effect) -> Json:
         name, agent = effect.request["name"], self._plan.agents[effect.agent]

@@ -10,13 +10,15 @@ from typing import TYPE_CHECKING, Any
 from mas_runtime.adapters.code import load_code
 from mas_runtime.adapters.llm.prices import price_of
 from mas_runtime.adapters.providers import Provider
+from mas_runtime.compiler.governance import misspelt_rule, tools_named_in
+from mas_runtime.compiler.reach import tools_of
 from mas_runtime.compiler.variables import Variables
 from mas_runtime.core.errors import SetupError
 from mas_runtime.core.models import Model
 from mas_runtime.core.tools import Tool
 from mas_runtime.engines.controls import Control
 from mas_runtime.engines.toolbox import Toolbox
-from mas_runtime.kernel.toolset import Toolset
+from mas_runtime.kernel.toolset import Toolset, names_in_rules
 from mas_runtime.kernel.turn import PatternFunction, Program
 from mas_runtime.spec.plan import Plan
 from mas_runtime.spec.rules import Controls
@@ -54,6 +56,7 @@ class Resources:
                         raise toolset
                     toolsets[key] = toolset
                 self._program = Program(self.plan, patterns, toolsets)
+                self._warn_of_misspelt_rules(toolsets)
             return self._program
 
     def model(self, key: str) -> Model:
@@ -88,6 +91,16 @@ class Resources:
             if isinstance(outcome, Exception):
                 self._warn(f"could not close everything: {type(outcome).__name__}: {outcome}")
 
+    def _warn_of_misspelt_rules(self, toolsets: dict[str, Toolset]) -> None:
+        """The compiler has checked the rules of every agent whose tools it could list without starting a server."""
+        for owner, agent in self.plan.agents.items():
+            bound = [key for key in toolsets if within(key, owner)]
+            if any(tool.unlisted for key in bound for tool in tools_of(key, self.plan.agents[key])):
+                tools = [name for key in bound for spec in toolsets[key].specs for name in names_in_rules(spec)]
+                for name in tools_named_in(agent.governance):
+                    if problem := misspelt_rule(name, tools):
+                        self._warn(f"{self.plan.origin(owner, 'governance')}: {problem[0]}. {problem[1]}")
+
     async def _equip(self, key: str) -> Toolset:
         agent = self.plan.agents[key]
         self.providers[key] = [Provider(self.plan, key, each) for each in agent.context_providers]
@@ -97,7 +110,7 @@ class Resources:
         tools += await self._toolbox.server_tools(key, tools)
         tools += self._toolbox.discovery(key, [tool.spec for tool in tools])
         self.tools[key] = {tool.spec["name"]: tool for tool in tools}
-        return Toolset(self._toolbox.all_specs(key, [tool.spec for tool in tools]))
+        return self._toolbox.toolset(key, [tool.spec for tool in tools])
 
 
 def within(key: str, other: str) -> bool:

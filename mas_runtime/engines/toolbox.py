@@ -12,10 +12,11 @@ from mas_runtime.adapters.code import has_changed, load_code
 from mas_runtime.adapters.tools.python import FunctionTool
 from mas_runtime.compiler.variables import Variables
 from mas_runtime.core.errors import SetupError
-from mas_runtime.core.messages import digest
+from mas_runtime.core.messages import Json, digest
 from mas_runtime.core.problems import shown_path
 from mas_runtime.core.tools import Tool, ToolSpec, same_name
 from mas_runtime.kernel.teamwork import team_tools
+from mas_runtime.kernel.toolset import Toolset
 from mas_runtime.spec.plan import AgentPlan, Plan
 from mas_runtime.spec.resources import PythonTool, ServerTools, ToolOptions
 
@@ -39,6 +40,7 @@ class Toolbox:
         self._plan, self._warn = plan, warn
         self._env, self._secrets = variables.env, variables.secrets
         self._servers: ToolServers | None = None
+        self._converters: dict[str, dict[str, Callable[[Json], Json]]] = {key: {} for key in plan.agents}
         self._closing = contextlib.AsyncExitStack()
 
     def own_tools(self, key: str, live: dict[str, Any]) -> list[Tool]:
@@ -78,8 +80,8 @@ class Toolbox:
 
         return [self._closed_later(discovery_tool(hidden, self._plan, key, self._env, self._warn))]
 
-    def all_specs(self, key: str, specs: Sequence[ToolSpec]) -> list[ToolSpec]:
-        """With the kernel's own added. Raises SetupError if two have one name."""
+    def toolset(self, key: str, specs: Sequence[ToolSpec]) -> Toolset:
+        """With the kernel's own tools added. Raises SetupError if two have one name."""
         everything = [*specs, *team_tools(self._plan.agents[key])]
         seen: set[str] = set()
         for spec in everything:
@@ -89,7 +91,7 @@ class Toolbox:
                     f"'{spec['name']}' for this agent, too. Rename yours."
                 )
             seen.add(spec["name"])
-        return everything
+        return Toolset(everything, self._converters[key])
 
     async def aclose(self) -> None:
         self._servers = None
@@ -109,6 +111,7 @@ class Toolbox:
         except Exception as error:
             cause = str(error).partition("\n")[0].rstrip(".")
             raise SetupError(f"{place}: '{declared.name}' cannot be a tool: {cause}. See docs/tools.md.") from error
+        self._converters[key][declared.name] = tool.as_received
         return self._cached(tool, declared.options, [plan.root, dataclasses.asdict(declared)])
 
     def _cached(self, tool: Tool, options: ToolOptions, identity: object) -> Tool:

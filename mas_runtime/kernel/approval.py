@@ -9,6 +9,7 @@ from mas_runtime.core.errors import SetupError
 from mas_runtime.core.messages import digest
 from mas_runtime.kernel.budget import clock_stopped
 from mas_runtime.kernel.turn import Scope
+from mas_runtime.spec.resources import PythonTool
 
 _AUTOMATIC: dict[str, Answer] = {
     "auto-approve": {"decision": "approve"},
@@ -17,8 +18,10 @@ _AUTOMATIC: dict[str, Answer] = {
 
 
 def question(scope: Scope, question_id: str, about: str, rule: str, reason: str, **shown: Any) -> Question:
+    """A person sees a result `with_sources`, as the model would. Those are recorded, so the digest needs none."""
+    whole = {"text": shown.pop("with_sources")} if "with_sources" in shown else {}
     fields = {"id": question_id, "about": about, "agent": scope.agent.name, "rule": rule, "reason": reason, **shown}
-    return cast(Question, fields | {"digest": digest([about, rule, shown])})
+    return cast(Question, fields | whole | {"digest": digest([about, rule, shown])})
 
 
 async def approve(scope: Scope, asked: Question, hook: str, owner: Scope | None = None, settles: str = "") -> Answer:
@@ -30,7 +33,7 @@ async def approve(scope: Scope, asked: Question, hook: str, owner: Scope | None 
     earlier = turn.recorded("governance_decision", asked["id"])
     if earlier and earlier.get("digest") == asked["digest"]:
         return {"decision": earlier["decision"], "reason": earlier["reason"]}
-    grant = f"{asked['about']}/{asked['rule']}/{asked.get('tool', '')}"
+    grants = _grants(scope, asked, owner)
     # Under the lock, so that an answer of "always" also settles the calls that were waiting beside this one.
     async with turn.one_question_at_a_time:
         if turn.halt:
@@ -38,7 +41,7 @@ async def approve(scope: Scope, asked: Question, hook: str, owner: Scope | None 
         answer: Answer
         if owner and (mode := owner.agent.governance.hitl_mode) in _AUTOMATIC:
             answer, by = _AUTOMATIC[mode], "hitl_mode"
-        elif owner and (grant in turn.session.always_approved or settles in owner.settled):
+        elif owner and (not turn.session.always_approved.isdisjoint(grants) or settles in owner.settled):
             answer, by = {"decision": "approve"}, "earlier_approval"
         else:
             answer, by = await _ask_person(scope, asked), "person"
@@ -55,10 +58,26 @@ async def approve(scope: Scope, asked: Question, hook: str, owner: Scope | None 
             by=by,
             reason=answer.get("reason", ""),
             digest=asked["digest"],
-            grant=grant,
+            grant=grants[0],
             **extra,
         )
     return answer
+
+
+def _grants(scope: Scope, asked: Question, owner: Scope | None) -> list[str]:
+    """The keys under which "always" would cover this question: one rule, one agent, and one tool's implementation."""
+    tool = asked.get("tool", "")
+    sources: list[object] = []
+    for each in scope.agent.tools:
+        if not isinstance(each, PythonTool):
+            sources.append([each.server.id, each.server.url, each.server.command, each.server.args])
+        elif each.name == tool:
+            sources = [each.code.file or each.code.module, each.code.attribute, each.params]
+            break
+    by_name = f"{asked['about']}/{asked['rule']}/{tool}"
+    exact = f"{by_name}@{digest([scope.key, owner and owner.key, sources])[:16]}"
+    # Older journals hold the name alone, which says enough only where there is one agent.
+    return [exact, by_name] if len(scope.turn.program.plan.agents) == 1 else [exact]
 
 
 async def _ask_person(scope: Scope, asked: Question) -> Answer:

@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from typing import Literal
 
 from mas_runtime.core.errors import StoppedError
-from mas_runtime.core.messages import Json
+from mas_runtime.core.messages import Json, estimate_tokens
+from mas_runtime.core.models import ModelRequest
+from mas_runtime.kernel.session import Spending
 from mas_runtime.kernel.turn import Scope
 
 _REMEDY = "Raise it in the manifest if the task needs more."
+_ASSUMED_REPLY_TOKENS = 4096
+_CALLS_AT_AN_UNKNOWN_PRICE = 4
 
 
 class OutOfStepsError(StoppedError):
@@ -31,12 +35,72 @@ def check_budget(scope: Scope, effect_id: str, kind: Literal["llm", "tool"]) -> 
         for name, limit, used in (
             calls,
             ("max_tokens", budget.max_tokens, spent.tokens),
-            ("max_cost_usd", budget.max_cost_usd, spent.cost_usd),
+            ("max_cost_usd", _cost_limit(owner), spent.cost_usd),
         ):
             if limit is not None and used is None:
                 raise owner.stop(effect_id, f"budget.{name}", "a call had no known price.")
             if limit is not None and used is not None and used >= limit:
                 raise owner.stop(effect_id, f"budget.{name}", f"{_plain(used)} of {_plain(limit)} used. {_REMEDY}")
+
+
+async def wait_for_room(scope: Scope, kind: Literal["llm", "tool"]) -> None:
+    """Holds a model call back while those under way may use up a token or cost budget.
+
+    Once a budget is used up, any call waits for them, so that the turn stops with its true total.
+    """
+    while not scope.turn.halt and any(_is_crowded(owner, kind) for owner in scope.chain):
+        scope.turn.model_call_ended.clear()
+        await scope.turn.model_call_ended.wait()
+
+
+@contextlib.contextmanager
+def reserved(scope: Scope, request: ModelRequest) -> Iterator[Callable[[Json], None]]:
+    """Sets aside what a model call may spend while it runs. Gives the function that books its reply."""
+    turn, holds = scope.turn, []
+    for owner in scope.chain:
+        if owner.agent.budget.max_tokens is not None or _cost_limit(owner) is not None:
+            holds.append((owner, _expected(owner, request)))
+            owner.in_flight.append(holds[-1][1])
+
+    def book(reply: Json) -> None:
+        for owner in scope.chain:
+            owner.spending.add_reply(reply)
+        tokens, model = reply["tokens"], request["model"]
+        turn.longest_reply = max(turn.longest_reply, tokens["out"])
+        if reply["cost_usd"] is not None and (total := tokens["in"] + tokens["out"]):
+            turn.cost_per_token[model] = max(turn.cost_per_token.get(model, 0.0), reply["cost_usd"] / total)
+
+    try:
+        yield book
+    finally:
+        for owner, expected in holds:
+            owner.in_flight.remove(expected)
+        turn.model_call_ended.set()
+
+
+def _expected(owner: Scope, request: ModelRequest) -> Spending:
+    turn = owner.turn
+    sent = sum(map(estimate_tokens, request["messages"])) + len(str(request["tools"])) // 3
+    reply = request["params"].get("max_tokens") or max(_ASSUMED_REPLY_TOKENS, turn.longest_reply)
+    price = turn.cost_per_token.get(request["model"])
+    cost = (_cost_limit(owner) or 0.0) / _CALLS_AT_AN_UNKNOWN_PRICE if price is None else price * (sent + reply)
+    return Spending(tokens_in=sent, tokens_out=reply, cost_usd=cost)
+
+
+def _is_crowded(owner: Scope, kind: Literal["llm", "tool"]) -> bool:
+    if not owner.in_flight:
+        return False
+    counted = [owner.spending, *(owner.in_flight if kind == "llm" else ())]
+    tokens, cost = sum(each.tokens for each in counted), sum(each.cost_usd or 0.0 for each in counted)
+    limits = ((tokens, owner.agent.budget.max_tokens), (cost, _cost_limit(owner)))
+    return any(limit is not None and used >= limit for used, limit in limits)
+
+
+def _cost_limit(owner: Scope) -> float | None:
+    own, required = owner.agent.budget.max_cost_usd, owner.turn.required.get(owner.key)
+    if required is None or required["max_cost_usd"] is None:
+        return own
+    return required["max_cost_usd"] if own is None else min(own, required["max_cost_usd"])
 
 
 def admit(scope: Scope, effect_id: str, kind: Literal["llm", "tool"]) -> None:

@@ -49,7 +49,7 @@ class Outcome:
     ok: bool
     text: str
     timed_out: bool = False
-    """A write that timed out may still take effect."""
+    """Also set for a write whose server died before it answered. Such a write may still take effect."""
 
 
 class Context:
@@ -128,7 +128,7 @@ class Context:
         call = self._scope.turn.program.toolsets[self._scope.key].read_call(name, arguments)
         ended = await self._call(self._next_id(), call, self._marks("act"))
         self._hand_off_if_asked(call, ended)
-        return Outcome(ended["status"] == "ok", result_text(ended), ended.get("timed_out", False))
+        return Outcome(ended["status"] == "ok", result_text(ended), ended.get("timed_out", "doubt" in ended))
 
     async def run_calls(self, reply: Reply) -> list[Message]:
         """Run a reply's calls side by side, but its writes one at a time and in order. Results come in call order."""
@@ -143,7 +143,8 @@ class Context:
                 call = calls[at]._replace(fault=fault) if fault else calls[at]
                 ends[at] = await self._call(f"{step}.{at + 1}/1", call, marks | {"call_id": reply.calls[at]["id"]})
                 if "doubt" in ends[at]:
-                    fault = f"This call was not run: it had to follow {call.name}, which timed out and may not be done."
+                    cause = "timed out" if ends[at].get("timed_out") else "gave no reply"
+                    fault = f"This call was not run: it had to follow {call.name}, which {cause} and may not be done."
 
         writes = [at for at, call in enumerate(calls) if call.writes]
         lanes = [[at] for at, call in enumerate(calls) if not call.writes] + ([writes] if writes else [])
@@ -264,7 +265,8 @@ async def _all(work: list[Coroutine[Any, Any, _T]], at_once: int) -> list[_T]:
         finally:
             branch.close()  # It has never started, if the turn was cancelled while it waited for a slot.
 
-    outcomes = await asyncio.gather(*map(settle, work))
+    # With `return_exceptions`, a cancellation also waits for every branch, and so for a write that is finishing.
+    outcomes = await asyncio.gather(*map(settle, work), return_exceptions=True)
     failures = [each for each in outcomes if isinstance(each, Exception)]
     if failures:
         raise next((each for each in failures if isinstance(each, StoppedError)), failures[0])
@@ -272,4 +274,6 @@ async def _all(work: list[Coroutine[Any, Any, _T]], at_once: int) -> list[_T]:
         raise Suspension(waiting)
     if hand_offs := [each for each in outcomes if isinstance(each, teamwork.HandOff)]:
         raise hand_offs[0]
+    if others := [each for each in outcomes if isinstance(each, BaseException)]:
+        raise others[0]
     return cast(list[_T], outcomes)

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Awaitable, Callable
 from typing import cast
 
-from mas_runtime.core.effects import EffectKind, InterruptedWriteError
+from mas_runtime.core.effects import CancelledAfterWrite, EffectKind, InterruptedWriteError
 from mas_runtime.core.errors import ContextOverflowError, MasError
 from mas_runtime.core.events import Event
-from mas_runtime.core.messages import Json, Message, assistant, estimate_tokens, text_of
+from mas_runtime.core.messages import Json, Message, assistant, digest, estimate_tokens, text_of
 from mas_runtime.core.models import ModelRequest
 from mas_runtime.core.tools import ToolResult
 from mas_runtime.kernel import policy
 from mas_runtime.kernel.approval import approve, question
-from mas_runtime.kernel.budget import admit, check_budget, take_step
+from mas_runtime.kernel.budget import admit, check_budget, reserved, take_step, wait_for_room
 from mas_runtime.kernel.toolset import Call
 from mas_runtime.kernel.turn import Scope
 from mas_runtime.kernel.window import fit
@@ -46,21 +47,23 @@ async def call_model(
 async def _ask_model(
     scope: Scope, effect_id: str, request: ModelRequest, task: Message | None, marks: Json, speaks: bool
 ) -> Event:
+    await wait_for_room(scope, "llm")
     check_budget(scope, effect_id, "llm")
     await policy.check_thresholds(scope, effect_id)
+    await wait_for_room(scope, "llm")  # Again, since others may have started while a person was asked.
     admit(scope, effect_id, "llm")
     held = policy.watches(scope, "llm_output")
     model = scope.agent.endpoint.shown_name(request["model"])
     scope.emit("llm_call_start", effect_id, model=model, messages=len(request["messages"]), dp_state=marks["dp_state"])
     started = scope.turn.executor.now()
     try:
-        reply = await _fit_and_send(scope, effect_id, {**request, "speaks": speaks and not (held or scope.quiet)}, task)
+        with reserved(scope, request) as book:
+            streams = speaks and not (held or scope.quiet)
+            book(reply := await _fit_and_send(scope, effect_id, {**request, "speaks": streams}, task))
     except MasError as error:
         failure = {"status": "error", "error": str(error), "tokens": {"in": 0, "out": 0}}
         scope.emit("llm_call_end", effect_id, model=model, duration_ms=scope.milliseconds_since(started), **failure)
         raise
-    for owner in scope.chain:
-        owner.spending.add_reply(reply)
     fields = reply | marks | ({"held": True} if held else {})
     return scope.emit("llm_call_end", effect_id, status="ok", duration_ms=scope.milliseconds_since(started), **fields)
 
@@ -94,7 +97,7 @@ async def call_tool(
         return ended
     review = scope.turn.recorded("review", effect_id)
     if review is None:
-        refused = await policy.after_call(scope, effect_id, call, ended["result"])
+        refused = await policy.after_call(scope, effect_id, call, ended)
         verdict = {"status": "denied", "result": refused.text} if refused else {"result": ended["result"]}
         review = scope.emit(
             "review", effect_id, tool=call.name, sources=[] if refused else ended.get("sources", []), **verdict
@@ -115,11 +118,13 @@ async def _run_tool(
     effect = {"effect": call.spec["effect"]} if runs and call.spec else {}
     opening: Json = {"tool": call.name, "args": call.arguments, "dp_state": marks["dp_state"], **effect}
     scope.emit("tool_call_start", effect_id, **opening)
-    started = scope.turn.executor.now()
+    started, cancelled = scope.turn.executor.now(), False
     while result is None:
         request = {"name": call.name, "arguments": call.arguments, "writes": call.writes}
         try:
             result = await run() if run else cast(ToolResult, await scope.execute("tool", effect_id, request))
+        except CancelledAfterWrite as stop:
+            result, cancelled = cast(ToolResult, stop.result), True
         except InterruptedWriteError:
             scope.turn.starts[effect_id] += 1
             result = await _skipped_in_doubt(scope, effect_id, call)
@@ -128,14 +133,17 @@ async def _run_tool(
     fields: Json = {key: value for key, value in result.items() if key != "content"} | marks
     if "sources" in result:
         fields["sources"] = [_numbered(scope, dict(source)) for source in result["sources"]]
-    if result.get("timed_out") and call.writes:
-        fields["doubt"] = call.digest
+    if call.writes and (result.get("timed_out") or result.get("no_reply")):
+        fields["doubt"] = digest([call.name, call.arguments])
     if runs:
         fields |= {"ran": True, "held": True} if policy.reviews_result(scope, call) else {"ran": True}
     duration = scope.milliseconds_since(started)
-    return scope.emit(
+    ended = scope.emit(
         "tool_call_end", effect_id, tool=call.name, result=result["content"], duration_ms=duration, **fields
     )
+    if cancelled:
+        raise asyncio.CancelledError
+    return ended
 
 
 async def consult(scope: Scope, effect_id: str, kind: EffectKind, request: Json) -> Event:
@@ -151,10 +159,12 @@ async def consult(scope: Scope, effect_id: str, kind: EffectKind, request: Json)
 async def _reason_not_to_run(scope: Scope, effect_id: str, call: Call) -> ToolResult | None:
     if scope.turn.halt:
         raise scope.turn.halt
-    if call.fault:
-        return {"status": "error", "content": f"Error: {call.fault}"}
+    # First, so that a person hears of an interrupted write even if today's tool would refuse the call.
     if skipped := await _skipped_in_doubt(scope, effect_id, call):
         return skipped
+    if call.fault:
+        return {"status": "error", "content": f"Error: {call.fault}"}
+    await wait_for_room(scope, "tool")
     check_budget(scope, effect_id, "tool")
     await policy.check_thresholds(scope, effect_id)
     refused = await policy.before_call(scope, effect_id, call)
@@ -162,9 +172,12 @@ async def _reason_not_to_run(scope: Scope, effect_id: str, call: Call) -> ToolRe
 
 
 async def _skipped_in_doubt(scope: Scope, effect_id: str, call: Call) -> ToolResult | None:
-    if call.writes and (attempts := scope.turn.starts[effect_id]):
+    """Asks about a call that was interrupted, if its tool was a write then or is one now."""
+    turn, earlier = scope.turn, scope.turn.log.running.get(effect_id)
+    attempts = turn.starts[effect_id] if call.writes or effect_id in turn.starts else 0
+    if attempts or (earlier and call.writes):
         reason = "The run was interrupted while this call was under way, so it may have taken effect."
-        shown = {"tool": call.name, "args": call.arguments}
+        shown = {"tool": earlier["tool"], "args": earlier["args"]} if earlier else call.shown
         asked = question(scope, f"{effect_id}!doubt{attempts}", "interrupted_write", "resume", reason, **shown)
         if (await approve(scope, asked, "tool_input"))["decision"] == "skip":
             return {"status": "denied", "content": _SKIPPED}

@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from mas_runtime.core.errors import StoppedError
+from mas_runtime.core.events import Event
 from mas_runtime.core.messages import Json
-from mas_runtime.core.tools import any_name_matches
+from mas_runtime.core.tools import EFFECT_PREFIX, any_name_matches
+from mas_runtime.kernel import doubt
 from mas_runtime.kernel.approval import approve, question, refusal
 from mas_runtime.kernel.budget import cumulative
+from mas_runtime.kernel.session import result_text
 from mas_runtime.kernel.toolset import Call
 from mas_runtime.kernel.turn import Scope
 from mas_runtime.spec.conditions import Condition, UndecidableError, parse_condition
-from mas_runtime.spec.rules import Hook, Policy, strictness
+from mas_runtime.spec.rules import Hook, Policy, needs_a_person, strictness
 
+_SEARCHES = ("contains", "matches")
 _ABOUT = {
     "tool_input": ("tool_call", "This call"),
     "tool_failure_streak": ("tool_call", "This call"),
@@ -52,23 +57,30 @@ async def before_call(scope: Scope, effect_id: str, call: Call) -> Refusal | Non
     if any(f"blacklist/{call.name}" in owner.settled for owner in scope.chain):
         scope.emit_once("governance_decision", effect_id + "!blacklist", **_ruling("tool_input", "blacklist", "block"))
         return Refusal(f"{call.name} is barred for the rest of this turn.")
-    shown = {"tool": call.name, "args": call.arguments}
+    if _is_required(scope, call, "forbid_tools"):
+        ruling = _ruling("tool_input", "require.forbid_tools", "block")
+        scope.emit_once("governance_decision", effect_id + "!require", tool=call.name, **ruling)
+        return Refusal(f"{call.name} has been forbidden since this turn began.")
+    shown = call.shown
     return (
         await enforce(scope, effect_id, ("tool_input", "tool_failure_streak"), call.names, shown)
         or await _approvals(scope, effect_id, "hitl_on_tool", call, shown)
-        or await _repeat_of_timed_out_write(scope, effect_id, call, shown)
+        or await _required_approval(scope, effect_id, call)
+        or await _repeat_of_write_in_doubt(scope, effect_id, call)
     )
 
 
-async def after_call(scope: Scope, effect_id: str, call: Call, result: str) -> Refusal | None:
-    shown = {"tool": call.name, "args": call.arguments, "text": result}
+async def after_call(scope: Scope, effect_id: str, call: Call, ended: Event) -> Refusal | None:
+    shown = (
+        call.shown | {"text": ended["result"]} | ({"with_sources": result_text(ended)} if ended.get("sources") else {})
+    )
     refused = await enforce(scope, effect_id, ("tool_output",), call.names, shown)
     return refused or await _approvals(scope, effect_id, "hitl_on_tool_result", call, shown)
 
 
 def after_failure(scope: Scope, effect_id: str, call: Call) -> None:
     """A streak that ends the turn does so at once. Other actions wait for the next call, which they can act on."""
-    for match in _matches(scope, ("tool_failure_streak",), call.names, {"tool": call.name, "args": call.arguments}):
+    for match in _matches(scope, ("tool_failure_streak",), call.names, call.shown):
         if match.policy.action == "terminate":
             raise _stop(scope, effect_id, match)
         if match.policy.action == "log":
@@ -121,14 +133,14 @@ def _matches(scope: Scope, hooks: Sequence[Hook], names: Sequence[str], shown: J
     for owner in scope.chain:
         for policy in owner.agent.governance.policies:
             applies = policy.hook in hooks and _applies(policy, policy.hook, names)
-            if applies and (reason := _reason_to_act(scope, owner, policy, shown)):
+            if applies and (reason := _reason_to_act(scope, owner, policy, names, shown)):
                 matches.append(_Match(owner, policy, reason))
     if len(matches) > 1:
         matches.sort(key=lambda match: (match.policy.action != "log", -strictness(match.policy.action)))
     return matches
 
 
-def _reason_to_act(scope: Scope, owner: Scope, policy: Policy, shown: Json) -> str:
+def _reason_to_act(scope: Scope, owner: Scope, policy: Policy, names: Sequence[str], shown: Json) -> str:
     if policy.hook == "tool_failure_streak":
         streak = owner.failure_streaks[shown["tool"]]
         if streak < policy.threshold:
@@ -139,14 +151,30 @@ def _reason_to_act(scope: Scope, owner: Scope, policy: Policy, shown: Json) -> s
         return policy.message or "it always applies."
     condition = parse_condition(policy.condition)
     facts = {"agent": scope.agent.name, "tool": shown.get("tool"), "cumulative": cumulative(owner)}
-    if "args" in shown:
-        facts["arguments"] = shown["args"]
-    readings = _readings(shown["text"], condition) if "text" in shown else [None]
+    facts["user"] = scope.turn.log.start.get("user")
+    facts["effect"] = next((name.removeprefix(EFFECT_PREFIX) for name in names[-1:]), None)
     try:
-        holds = any(condition.holds(facts | {"result": each, "output": each}) for each in readings)
+        if condition.path[0] == "arguments":
+            holds = _holds_for_arguments(scope, condition, shown)
+        else:
+            readings = _readings(shown["text"], condition) if "text" in shown else [None]
+            if "with_sources" in shown and len(condition.path) == 1 and condition.operator in _SEARCHES:
+                readings.append(shown["with_sources"])
+            holds = any(condition.holds(facts | {"result": each, "output": each}) for each in readings)
         return (policy.message or f"{policy.condition}.") if holds else ""
     except UndecidableError as error:
         return f"{policy.message} (`{policy.condition}` counts as true because {error}.)".lstrip()
+
+
+def _holds_for_arguments(scope: Scope, condition: Condition, shown: Json) -> bool:
+    """Judges the arguments as the model wrote them, and as the tool will receive them."""
+    if condition.holds_in_any_spelling({"arguments": shown["args"]}):
+        return True
+    received = scope.turn.program.toolsets[scope.key].as_received(shown["tool"], shown["args"])
+    if received != shown["args"] and not condition.is_allow_list:
+        with contextlib.suppress(UndecidableError):  # As for a Decimal, which became text. What was written decides.
+            return condition.holds_in_any_spelling({"arguments": received})
+    return False
 
 
 def _readings(text: str, condition: Condition) -> list[Any]:
@@ -157,7 +185,7 @@ def _readings(text: str, condition: Condition) -> list[Any]:
         return [text]
     if len(condition.path) > 1 or not isinstance(condition.literal, str):
         return [value]
-    if condition.operator == "contains" and isinstance(value, dict | list | str):
+    if condition.operator in _SEARCHES and isinstance(value, dict | list | str):
         return [text, value]
     return [value if isinstance(value, dict) else text]
 
@@ -207,11 +235,30 @@ async def _approvals(scope: Scope, effect_id: str, setting: str, call: Call, sho
     return Refusal(refusal(answer, what)) if answer["decision"] == "deny" else None
 
 
-async def _repeat_of_timed_out_write(scope: Scope, effect_id: str, call: Call, shown: Json) -> Refusal | None:
-    timed_out = scope.turn.session.timed_out_writes
-    if not timed_out or call.digest not in timed_out:
+def _is_required(scope: Scope, call: Call, rule: Literal["forbid_tools", "approval_for"]) -> bool:
+    required = scope.turn.required.get(scope.key)
+    return required is not None and any_name_matches([name.lower() for name in call.names], required[rule])
+
+
+async def _required_approval(scope: Scope, effect_id: str, call: Call) -> Refusal | None:
+    """For a resumed turn whose own manifests would not ask."""
+    if not _is_required(scope, call, "approval_for"):
         return None
-    reason = "The same call timed out earlier, and may have taken effect."
-    asked = question(scope, effect_id + "!again", "tool_call", "timeout", reason, **shown)
+    if any(needs_a_person(owner.agent.governance, call.names) for owner in scope.chain):
+        return None
+    reason = "Approval for this tool has become required since this turn began."
+    asked = question(scope, effect_id + "!require", "tool_call", "require.approval_for", reason, **call.shown)
+    answer = await approve(scope, asked, "tool_input")
+    return Refusal(refusal(answer, "This call")) if answer["decision"] == "deny" else None
+
+
+async def _repeat_of_write_in_doubt(scope: Scope, effect_id: str, call: Call) -> Refusal | None:
+    """Only a person answers: neither `hitl_mode` nor an earlier "always" knows whether the first call took effect."""
+    earlier = doubt.repeated(scope.turn.session.timed_out_writes, call.name, call.arguments, writes=call.writes)
+    if not earlier:
+        return None
+    rule, cause = ("timeout", "timed out") if any(map(doubt.timed_out, earlier)) else ("in_doubt", "was interrupted")
+    reason = f"The same call {cause} earlier, and may have taken effect."
+    asked = question(scope, effect_id + "!again", "tool_call", rule, reason, **call.shown)
     answer = await approve(scope, asked, "tool_input")
     return Refusal(refusal(answer, "Repeating this call")) if answer["decision"] == "deny" else None

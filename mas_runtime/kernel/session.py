@@ -9,6 +9,7 @@ from mas_runtime.core.effects import Question
 from mas_runtime.core.events import Event
 from mas_runtime.core.messages import Json, Message, assistant, tool_result, user
 from mas_runtime.core.tools import Source
+from mas_runtime.kernel import doubt
 
 INTERRUPTED = "This call was interrupted before it gave a result. If it had started, it may have taken effect."
 _QUESTION_KEYS = tuple(Question.__annotations__)
@@ -35,9 +36,13 @@ class Spending:
         self.cost_usd = self.cost_usd + reply["cost_usd"] if known else None
 
     def count(self, event: Event) -> None:
-        if event["event"] == "llm_call_end" and event["status"] == "ok":
+        """A model call counts from its start, so one that was killed counts too. One that failed does not."""
+        if event["event"] == "llm_call_start":
             self.llm_calls += 1
+        elif event["event"] == "llm_call_end" and event["status"] == "ok":
             self.add_reply(event)
+        elif event["event"] == "llm_call_end":
+            self.llm_calls -= 1
         elif event["event"] == "tool_call_end" and event.get("ran"):
             self.tool_calls += 1
 
@@ -76,11 +81,21 @@ class TurnLog:
     spending: Spending = field(default_factory=Spending)
     used_tools: list[str] = field(default_factory=list)
     citations: dict[str, Source] = field(default_factory=dict)
+    running: dict[str, Event] = field(default_factory=dict)
+    """The `tool_call_start` of each call that really started and has not ended, by id."""
+
+    @property
+    def running_writes(self) -> list[Event]:
+        return [start for start in self.running.values() if start["effect"] == "write"]
 
     def observe(self, event: Event) -> None:
         self.events.append(event)
         self.spending.count(event)
         kind = event["event"]
+        if kind == "tool_call_start" and "effect" in event:
+            self.running[event["id"]] = event
+        elif kind == "tool_call_end":
+            self.running.pop(event["id"], None)
         if kind == "tool_call_end" and event.get("ran") and event["tool"] not in self.used_tools:
             self.used_tools.append(event["tool"])
         if kind in ("tool_call_end", "review") and not event.get("held"):
@@ -136,6 +151,7 @@ class SessionState:
     turn_count: int = 0
     always_approved: set[str] = field(default_factory=set)
     timed_out_writes: set[str] = field(default_factory=set)
+    """The fingerprints of the calls that are in doubt, for any cause. `/reset` keeps them."""
     revealed_tools: list[str] = field(default_factory=list)
     """The one that was last found or called comes first."""
     summary: str = ""
@@ -146,6 +162,7 @@ class SessionState:
 
     def observe(self, event: Event) -> None:
         kind = event["event"]
+        self._track_doubt(event)
         if kind == "turn_start":
             if self.latest:
                 self._close(self.latest)
@@ -165,13 +182,22 @@ class SessionState:
             elif kind == "tool_call_end":
                 if "reveals" in event:
                     self._put_first(event["reveals"])
-                if "doubt" in event:
-                    self.timed_out_writes.add(event["doubt"])
                 if written := event.get("pool"):
                     self.pools.setdefault(written["team"], {})[written["key"]] = written["value"]
             elif kind == "member_memory":
                 entries = self.member_memories.get(event["member"], []) + event["entries"]
                 self.member_memories[event["member"]] = entries[-sum(event["limits"].values()) :]
+
+    def _track_doubt(self, event: Event) -> None:
+        running = self.latest.running if self.latest else {}
+        if event["event"] in ("turn_start", "session_reset"):
+            self.timed_out_writes.update(map(doubt.fingerprint, running.values()))
+        elif event["event"] == "tool_call_end" and (start := running.get(event["id"])):
+            if "doubt" in event or not event.get("ran"):
+                self.timed_out_writes.add(doubt.fingerprint(start, timed_out=event.get("timed_out", False)))
+            elif self.timed_out_writes and event["status"] == "ok":  # A person let it run again, which settles it.
+                settled = doubt.repeated(self.timed_out_writes, start["tool"], start["args"], writes=True)
+                self.timed_out_writes.difference_update(settled)
 
     def _put_first(self, tools: list[str]) -> None:
         self.revealed_tools = list(dict.fromkeys([*tools, *self.revealed_tools]))

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple, NoReturn
 
 from mas_runtime.core.fits import plainly_fits
-from mas_runtime.core.messages import Json, digest
+from mas_runtime.core.messages import Json
 from mas_runtime.core.nesting import MAX_JSON_DEPTH, nests_too_deep
 from mas_runtime.core.problems import suggest
-from mas_runtime.core.tools import MAX_OFFERED_TOOLS, ToolSpec, same_name
+from mas_runtime.core.tools import EFFECT_PREFIX, MAX_OFFERED_TOOLS, ToolSpec, same_name
 from mas_runtime.kernel.schemas import schema_faults, validator_for
 
 if TYPE_CHECKING:
@@ -26,20 +26,28 @@ class Call(NamedTuple):
 
     @property
     def names(self) -> list[str]:
-        return [self.name, *(self.spec["aliases"] if self.spec else ())]
+        """All that a rule can call it."""
+        return names_in_rules(self.spec) if self.spec else [self.name]
 
     @property
-    def digest(self) -> str:
-        return digest([self.name, self.arguments])
+    def shown(self) -> Json:
+        """What a question for a person shows of it."""
+        return {"tool": self.name, "args": self.arguments}
 
     @property
     def writes(self) -> bool:
         return self.spec is not None and self.spec["effect"] == "write"
 
 
+def names_in_rules(spec: ToolSpec) -> list[str]:
+    return [spec["name"], *spec["aliases"], EFFECT_PREFIX + spec["effect"]]
+
+
 class Toolset:
-    def __init__(self, specs: Iterable[ToolSpec]) -> None:
-        self.specs = list(specs)
+    """`converters` give, by a tool's name, its arguments as its code will receive them."""
+
+    def __init__(self, specs: Iterable[ToolSpec], converters: Mapping[str, Callable[[Json], Json]]) -> None:
+        self.specs, self._converters = list(specs), converters
         self._exact = {spec["name"]: spec for spec in self.specs}
         self._loose = {same_name(alias): spec for spec in reversed(self.specs) for alias in spec["aliases"]}
         self._loose |= {same_name(name): spec for name, spec in self._exact.items()}
@@ -58,6 +66,10 @@ class Toolset:
         # An agent that lists more than the limit has a provider that takes more.
         kept = set(own[: room if room >= 0 else MAX_OFFERED_TOOLS])
         return [offer for spec, offer in self._offers if not spec.get("hidden") or spec["name"] in kept]
+
+    def as_received(self, name: str, arguments: Json) -> Json:
+        """The arguments after the tool's type hints have converted them, say to lower case."""
+        return self._converters[name](arguments) if name in self._converters else arguments
 
     def read_call(self, name: str, arguments: str | Json) -> Call:
         spec = self._exact.get(name) or self._loose.get(same_name(name))

@@ -15,6 +15,7 @@ from mas_runtime.core.events import Event
 from mas_runtime.core.messages import Json, Message
 from mas_runtime.kernel.session import SessionState, Spending, TurnLog
 from mas_runtime.spec.plan import AgentPlan, Plan
+from mas_runtime.spec.rules import Required
 
 if TYPE_CHECKING:
     from mas_runtime.kernel.toolset import Toolset
@@ -59,6 +60,13 @@ class Turn:
         self.source_numbers: dict[str, int] = {
             source["url"]: source["n"] for event in self.earlier_events for source in event.get("sources", ())
         }
+        resumes = [event for event in self.earlier_events if event["event"] == "turn_resume"]
+        self.required: dict[str, Required] = resumes[-1].get("require", {}) if resumes else {}
+        """By the agent's key. Empty for a new turn, whose manifests the compiler has just checked."""
+        self.model_call_ended = asyncio.Event()
+        self.cost_per_token: dict[str, float] = {}
+        """By model, the highest that this run has seen."""
+        self.longest_reply = 0
         self.one_question_at_a_time = asyncio.Lock()
         self.halt: StoppedError | None = None
         self.timers: list[asyncio.Timeout] = []
@@ -84,6 +92,8 @@ class Scope:
     parent: Scope | None = None
     agent: AgentPlan = field(init=False)
     spending: Spending = field(default_factory=Spending)
+    in_flight: list[Spending] = field(default_factory=list)
+    """What each model call that is under way is expected to spend, if a budget limits that."""
     steps: int = 0
     extra_steps: int = 0
     """Model calls of the runtime's own, such as for a summary, which `max_steps` does not count."""

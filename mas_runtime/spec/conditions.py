@@ -7,16 +7,19 @@ import functools
 import json
 import operator
 import re
+import time
 import warnings
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from mas_runtime.core.nesting import nests_too_deep
+from mas_runtime.spec.spelling import canonical, leaves, normal_path, visible
 
 MAX_CONDITION_LENGTH = 10_000
+_MATCH_S = 0.5
 _SHAPE = re.compile(
     r"(?P<path>[^\W\d][\w-]*(?:\.[\w-]+|\[\d{1,9}\])*)"
-    r"(?:\s*(?P<sign>>=|<=|==|!=|>|<)|\s+(?P<word>not\s+in|in|contains)\b)(?P<literal>.+)",
+    r"(?:\s*(?P<sign>>=|<=|==|!=|>|<)|\s+(?P<word>not\s+in|in|contains|matches)\b)(?P<literal>.+)",
     re.DOTALL,
 )
 _WORDS = {"true": True, "false": False, "null": None, "none": None}
@@ -44,11 +47,37 @@ class Condition(NamedTuple):
             return _ORDER[self.operator](value, self.literal)
         if self.operator == "contains":
             return _contains(value, self.literal)
+        if self.operator == "matches":
+            return _matches(self.literal, _texts(value))
         if self.operator in ("==", "!="):
             _require_comparable(value, [self.literal])
             return bool(value == self.literal) == (self.operator == "==")
         _require_comparable(value, self.literal if isinstance(self.literal, list) else [self.literal])
         return (value in self.literal) == (self.operator == "in")
+
+    @property
+    def is_allow_list(self) -> bool:
+        """It holds for every value but those that it names, so any other spelling of them already matches."""
+        return self.operator in ("!=", "not in")
+
+    def holds_in_any_spelling(self, facts: Mapping[str, Any]) -> bool:
+        """For a tool's arguments, where case, spaces, quotes around a number and a path's form must not matter."""
+        if self.holds(facts):
+            return True
+        value, literal = _look_up(facts, self.path), self.literal
+        if self.operator == "==" or (self.operator == "in" and isinstance(literal, list)):
+            return any(_same(value, each) for each in ([literal] if self.operator == "==" else literal))
+        if self.operator == "in":
+            return visible(value).strip().casefold() in literal.casefold()
+        if self.operator not in ("contains", "matches"):
+            return False
+        texts = [visible(text).strip() for text in _texts(value)]
+        texts += [normal_path(text) for text in texts]
+        if self.operator == "matches":
+            return _matches(literal, texts, ignore_case=True)
+        if isinstance(literal, str) and any(visible(literal).casefold() in text.casefold() for text in texts):
+            return True
+        return any(_same(each, literal) for each in leaves(value))
 
 
 @functools.lru_cache(maxsize=1024)
@@ -61,6 +90,9 @@ def parse_condition(text: str) -> Condition:
         raise ValueError("it is not a path, an operator and a value")
     sign = shape["sign"] or " ".join(shape["word"].split())
     written = shape["literal"].strip()
+    path = tuple(re.findall(r"[\w-]+", shape["path"]))
+    if sign == "matches":
+        return Condition(path, sign, _regular_expression(written))
     try:
         with warnings.catch_warnings(action="ignore"):
             literal = _literal(ast.parse(written, mode="eval").body)
@@ -70,7 +102,22 @@ def parse_condition(text: str) -> Condition:
         raise ValueError(f"`{sign}` needs a number or quoted text on its right")
     if sign in ("in", "not in") and not isinstance(literal, list | str):
         raise ValueError(f"`{sign}` needs a list or quoted text on its right")
-    return Condition(tuple(re.findall(r"[\w-]+", shape["path"])), sign, literal)
+    return Condition(path, sign, literal)
+
+
+def _regular_expression(written: str) -> str:
+    """Not read as Python text, where `\\b` would be a backspace. Only a doubled backslash stands for one."""
+    import regex
+
+    quoted = re.fullmatch(r"""(r?)(['"])((?:\\.|(?!\2)[^\\])*)\2""", written, re.DOTALL)
+    if not quoted:
+        raise ValueError("`matches` needs one regular expression in quotes on its right")
+    pattern = quoted[3] if quoted[1] else quoted[3].replace("\\\\", "\\")
+    try:
+        regex.compile(pattern)
+    except (regex.error, RecursionError, OverflowError) as error:
+        raise ValueError(f"{written} is not a regular expression: {error}") from None
+    return pattern
 
 
 def _literal(node: ast.expr) -> Any:
@@ -112,7 +159,7 @@ def _contains(value: object, literal: object) -> bool:
     if nests_too_deep(value):
         raise UndecidableError("the value is nested too deeply")
     if isinstance(value, list | dict):
-        if literal in list(value):
+        if literal in list(value) or literal in leaves(value):
             return True
         return isinstance(literal, str) and json.dumps(literal, ensure_ascii=False)[1:-1] in json.dumps(
             value, ensure_ascii=False
@@ -120,3 +167,33 @@ def _contains(value: object, literal: object) -> bool:
     if isinstance(literal, str) and (isinstance(value, str) or _kind(value) == "number"):
         return literal in str(value)
     raise UndecidableError(f"a {_kind(value)} value cannot contain {_kind(literal)}")
+
+
+def _same(value: object, literal: object) -> bool:
+    one, other = canonical(value), canonical(literal)
+    if isinstance(one, str) and isinstance(other, str) and one.startswith(("/", "../", "~")):
+        # The tool's working folder is unknown here, so a path from outside it may lead to the file that is named.
+        return one == other or (bool(re.search("[/.]", other)) and one.endswith("/" + other))
+    return one == other and isinstance(one, bool) == isinstance(other, bool)
+
+
+def _texts(value: object) -> list[str]:
+    """A text or a number; or each key and value of a list or an object."""
+    if isinstance(value, list | dict):
+        if nests_too_deep(value):
+            raise UndecidableError("the value is nested too deeply")
+        inner = [*value, *value.values()] if isinstance(value, dict) else value
+        return [text for each in inner if each is not None and not isinstance(each, bool) for text in _texts(each)]
+    if _kind(value) not in ("text", "number"):
+        raise UndecidableError(f"a {_kind(value)} value is not text")
+    return [str(value)]
+
+
+def _matches(pattern: str, texts: list[str], *, ignore_case: bool = False) -> bool:
+    import regex  # It has the time limit that `re` lacks.
+
+    deadline, compiled = time.monotonic() + _MATCH_S, regex.compile(pattern, regex.IGNORECASE if ignore_case else 0)
+    try:
+        return any(compiled.search(text, timeout=max(deadline - time.monotonic(), 0.0)) for text in texts)
+    except TimeoutError:
+        raise UndecidableError(f"the pattern took over {_MATCH_S} seconds") from None

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, get_args
+from typing import Literal, TypedDict, get_args
+
+from mas_runtime.core.tools import any_name_matches
 
 Hook = Literal[
     "tool_input", "tool_output", "llm_output", "delegation_output", "tool_failure_streak", "budget_threshold"
@@ -34,6 +37,24 @@ class Governance:
     hitl_once_per_turn: bool = False
     hitl_mode: ApprovalMode = "interactive"
     policies: tuple[Policy, ...] = ()
+
+
+def needs_a_person(governance: Governance, names: Sequence[str]) -> bool:
+    """Whether each call of the tool waits for somebody, or is refused outright."""
+    automatic = governance.hitl_mode == "auto-approve"
+    if not automatic and not governance.hitl_once_per_turn and any_name_matches(names, governance.hitl_on_tool):
+        return True
+    let_through = ("log", "hitl") if automatic else ("log",)
+    always = (each for each in governance.policies if each.hook == "tool_input" and not each.condition)
+    return any(policy.action not in let_through and any_name_matches(names, policy.tools) for policy in always)
+
+
+class Required(TypedDict):
+    """What today's `require` blocks demand of one agent of a resumed turn, whose manifests may be older."""
+
+    forbid_tools: list[str]
+    approval_for: list[str]
+    max_cost_usd: float | None
 
 
 @dataclass(frozen=True, slots=True)

@@ -75,7 +75,8 @@ class Connection:
                 raise SessionLostError(self._clean(cause)) from error
             if _is_closed(error):
                 cause = self._with_stderr(f"{cause}. If the call changes something, that may have happened")
-            return {"status": "error", "content": f"Error: {self._clean(cause)}"}
+            result: ToolResult = {"status": "error", "content": f"Error: {self._clean(cause)}"}
+            return result | {"no_reply": True} if session.link.may_have_acted(error) else result
         finally:
             self._calls -= 1
             if not self._calls:

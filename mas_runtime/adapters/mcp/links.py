@@ -41,6 +41,9 @@ class Link(Protocol):
 
     def explain(self, error: BaseException) -> str: ...
 
+    def may_have_acted(self, error: BaseException) -> bool:
+        """Whether the call may have reached the tool, although no answer from the server says how it ended."""
+
     def lost_session(self) -> bool:
         """Whether the server has forgotten us, and so refused the call without acting on it."""
 
@@ -60,6 +63,9 @@ class StdioLink:
 
     def explain(self, error: BaseException) -> str:
         return (isinstance(error, ConnectionClosedError) and self._process.ending) or _in_words(error)
+
+    def may_have_acted(self, error: BaseException) -> bool:
+        return not _is_an_answer(error)
 
     def lost_session(self) -> bool:
         return False
@@ -135,6 +141,12 @@ class HttpLink:
             said += f": {error.message}"
         return said + {401: ". Check its headers", 403: ". Check its headers", 404: ". Check its url"}.get(status, "")
 
+    def may_have_acted(self, error: BaseException) -> bool:
+        network = error if isinstance(error, httpx2.RequestError) else error.__cause__
+        if isinstance(network, httpx2.RequestError):
+            return not isinstance(network, httpx2.ConnectError)
+        return self._status >= 500 or (self._status < 400 and not _is_an_answer(error))
+
     def _client(self, *_: object, **__: object) -> httpx2.AsyncClient:
         return httpx2.AsyncClient(
             headers={"accept-encoding": "identity", **self._address.headers},
@@ -203,6 +215,11 @@ class _Mended(httpx2.AsyncByteStream):
 
     async def aclose(self) -> None:
         await self._body.aclose()
+
+
+def _is_an_answer(error: BaseException) -> bool:
+    """A JSON-RPC error that the server sent."""
+    return isinstance(error, MCPError) and not isinstance(error, ConnectionClosedError)
 
 
 def _in_words(error: BaseException) -> str:

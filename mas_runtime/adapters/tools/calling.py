@@ -30,7 +30,7 @@ async def run_tool(tool: Tool, arguments: Json, context: ToolContext, max_words:
         task = asyncio.current_task()
         if task and task.cancelling():
             raise
-        result = {"status": "error", "content": "Error: the tool cancelled itself."}
+        result = {"status": "error", "content": "Error: the tool cancelled itself.", "no_reply": True}
     except (Exception, SystemExit) as error:
         if timer.expired():
             return _timed_out(tool)

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import asyncio
+import copy
 import dataclasses
+import enum
 import functools
 import inspect
 import json
@@ -68,6 +70,13 @@ class FunctionTool:
         if isinstance(value, Cited):
             return {"status": "ok", "content": as_text(value.value), "sources": list(value.sources)}
         return {"status": "ok", "content": as_text(value)}
+
+    def as_received(self, arguments: Json) -> Json:
+        """What `call` would pass to the function, as JSON, for policies to judge."""
+        try:
+            return dict(json.loads(json.dumps(self._convert(copy.deepcopy(arguments)), default=_as_received)))
+        except Exception:  # Users' validators run here. If they refuse the arguments, so will the call.
+            return arguments
 
     def _read_function(self, declared: PythonTool, notes: dict[str, str]) -> Signature:
         parameters = _parameters_of(self._function, needs_hints=declared.parameters is None)
@@ -145,6 +154,10 @@ def _as_json(value: Any) -> object:
     if isinstance(value, set | frozenset):
         return sorted(value, key=str)
     return value.decode("utf-8", "replace") if isinstance(value, bytes) else str(value)
+
+
+def _as_received(value: Any) -> object:
+    return value.value if isinstance(value, enum.Enum) else _as_json(value)
 
 
 def context_parameters(function: Callable[..., Any]) -> list[str]:

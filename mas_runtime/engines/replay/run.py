@@ -204,7 +204,7 @@ class _Replay:
             found = [spec for spec in served or [_unknown(name.removesuffix("/*"))] if spec["name"] not in taken]
             specs += [cast(ToolSpec, {**spec, "hidden": wanted.options.hidden}) for spec in found]
         specs += [tool.spec for tool in toolbox.discovery(key, specs)]
-        return Toolset(toolbox.all_specs(key, specs))
+        return toolbox.toolset(key, specs)
 
 
 def _unknown(name: str) -> ToolSpec:

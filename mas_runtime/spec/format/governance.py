@@ -12,7 +12,7 @@ class Trigger(Block):
     on: Hook
     """When the policy is consulted."""
     tool: Text | list[Text] | None = None
-    """The tools it applies to, as names or globs; for `delegation_output`, the members. By default, all."""
+    """Its tools, as names, globs or `effect:write`; for `delegation_output`, the members. By default, all."""
     condition: str | None = None
     """`dotted.path OP literal`, such as `arguments.eur > 50`. Empty means always. If it cannot be judged, it holds."""
     threshold: Count = 3
@@ -51,7 +51,7 @@ class Policy(Block):
 
 class Governance(Block):
     hitl_on_tool: bool | list[Text] = False
-    """Ask a person before a tool runs: any tool, or those that match these names and globs."""
+    """Ask a person before a tool runs: any tool, or those that match these names, globs or `effect:write`."""
     hitl_on_tool_result: bool | list[Text] = False
     """Ask a person before the model sees a tool's result."""
     hitl_once_per_turn: bool = False

@@ -49,9 +49,9 @@ class Stack(Block):
 
 class Require(Block):
     approval_for: list[Text] | None = None
-    """Tools, as names or globs, that a person must approve."""
+    """Tools, as names, globs or `effect:write`, that a person must approve."""
     forbid_tools: list[Text] | None = None
-    """Tools, as names or globs, that no agent may have."""
+    """Tools, as names, globs or `effect:write`, that no agent may have."""
     max_cost_usd: NotNegative | None = None
     """The highest cost budget that a turn may have."""
 
