@@ -119,10 +119,12 @@ class Agent:
             turn.cancel()
             await asyncio.gather(turn, return_exceptions=True)
 
-    async def resume(self, session: str, decision: Decision | None = None, reason: str = "") -> Result:
+    async def resume(
+        self, session: str, decision: Decision | None = None, reason: str = "", *, only: str | None = None
+    ) -> Result:
         """Finish a turn that suspended or was killed, under the manifests that it began with.
 
-        `decision` answers what is pending.
+        `decision` answers all that is pending, or with `only` the question with that id.
         """
         from mas_runtime.engines.resuming import runtime_to_resume
 
@@ -132,7 +134,7 @@ class Agent:
             runtime_to_resume(await self._stored(name, current), current) as runtime,
             Conversation(runtime, name, approve=self._ask) as conversation,
         ):
-            return await self._steerable(conversation, conversation.resume(answer))
+            return await self._steerable(conversation, conversation.resume(answer, only))
 
     def steer(self, session: str, text: str) -> None:
         """Have the turn that is running in `session` hear `text` before its next model call."""
@@ -152,8 +154,10 @@ class Agent:
         """`run` for scripts, and for notebooks, whose event loop is already running."""
         return self._blocking(self.run(query, session, user, history=history, attachments=attachments))
 
-    def resume_sync(self, session: str, decision: Decision | None = None, reason: str = "") -> Result:
-        return self._blocking(self.resume(session, decision, reason))
+    def resume_sync(
+        self, session: str, decision: Decision | None = None, reason: str = "", *, only: str | None = None
+    ) -> Result:
+        return self._blocking(self.resume(session, decision, reason, only=only))
 
     async def aclose(self) -> None:
         """Stop tool servers and close connections."""

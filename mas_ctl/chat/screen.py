@@ -70,12 +70,20 @@ def resume_command(session: str) -> str:
 
 
 def waiting(result: Result) -> str:
-    command = resume_command(result.session)
-    ways = {
-        False: f"  {command} --approve\n  {command} --deny [--reason TEXT]",
-        True: f"  {command} --retry    to run it again\n  {command} --skip     to go on without",
-    }
+    """The open questions, and the commands that answer them: one by one if there are several, and all at once."""
+    command, said = resume_command(result.session), ["Waiting for a person."]
+    for asked in result.pending:
+        said.append(lines.worded(asked))
+        if len(result.pending) > 1:
+            said.append(
+                _commands(f"{command} --only {shlex.quote(asked['id'])}", asked["about"] == "interrupted_write")
+            )
+    said.append("Or give them all the same answer:" if len(result.pending) > 1 else "Go on with:")
     kinds = sorted({asked["about"] == "interrupted_write" for asked in result.pending})
-    return "\n".join(
-        ["Waiting for a person.", *map(lines.worded, result.pending), "Go on with:", *map(ways.__getitem__, kinds)]
-    )
+    return "\n".join([*said, *(_commands(command, in_doubt) for in_doubt in kinds)])
+
+
+def _commands(command: str, in_doubt: bool) -> str:
+    if in_doubt:
+        return f"  {command} --retry    to run it again\n  {command} --skip     to go on without"
+    return f"  {command} --approve\n  {command} --deny [--reason TEXT]"

@@ -23,6 +23,9 @@ def command(
     reason: Annotated[str, typer.Option(metavar="TEXT", help="Why. With --deny, the model is told.")] = "",
     retry: Annotated[bool, typer.Option("--retry", help="Run an interrupted write again.")] = False,
     skip: Annotated[bool, typer.Option("--skip", help="Go on without an interrupted write.")] = False,
+    only: Annotated[
+        str | None, typer.Option(metavar="ID", help="Answer just this one of several open questions.")
+    ] = None,
     steer: Annotated[str, typer.Option(metavar="TEXT", help="Tell the agent this before its next model call.")] = "",
     workspace: Workspace = None,
     as_json: AsJson = False,
@@ -32,7 +35,7 @@ def command(
     """Finish a turn that was killed, failed, or waits for a person."""
     flags: dict[Decision, bool] = {"approve": approve, "always": always, "deny": deny, "retry": retry, "skip": skip}
     decisions = [decision for decision, given in flags.items() if given]
-    if len(decisions) > 1 or (reason and not decisions):
+    if len(decisions) > 1 or ((reason or only is not None) and not decisions):
         raise typer.BadParameter("give one of --approve, --always, --deny, --retry and --skip.")
     answer: Answer | None = {"decision": decisions[0], "reason": reason} if decisions else None
     stored = StoredSession.read(find_session(name, workspace))
@@ -41,10 +44,12 @@ def command(
     except OSError:
         warn(f"the turn began in {stored.folder()}, which is gone. It goes on here.")
     screen = Screen(as_json=as_json, exchanges=False, verbose=switches.verbose, trace=trace)
-    run_to_the_end(_resume(stored, answer, steer, screen, stdout().isatty() if stream is None else stream))
+    run_to_the_end(_resume(stored, answer, only, steer, screen, stdout().isatty() if stream is None else stream))
 
 
-async def _resume(stored: StoredSession, answer: Answer | None, steer: str, screen: Screen, streaming: bool) -> int:
+async def _resume(
+    stored: StoredSession, answer: Answer | None, only: str | None, steer: str, screen: Screen, streaming: bool
+) -> int:
     approve = Keyboard().approve if at_a_terminal() else None
     async with (
         runtime_to_resume(stored, start=start_runtime) as runtime,
@@ -57,4 +62,4 @@ async def _resume(stored: StoredSession, answer: Answer | None, steer: str, scre
             warn(f"nothing is waiting for approval, so --{answer['decision']} has no effect.")
         if steer:
             conversation.steer(steer)
-        return await take_turn(conversation, screen, conversation.resume(answer))
+        return await take_turn(conversation, screen, conversation.resume(answer, only))

@@ -116,6 +116,8 @@ class ApprovalBody(ResumeBody):
     decision: Decision
     reason: Annotated[str, Field(max_length=MAX_REASON)] = ""
     """With `deny`, the model is told."""
+    only: Annotated[str, Field(max_length=MAX_REASON)] | None = None
+    """The `id` of one question in `pending`. The others go on waiting."""
 
 
 class Source(BaseModel):

@@ -42,8 +42,9 @@ async def ask_stream(body: bodies.AskBody, request: Request) -> Response:
 
 @router.post("/sessions/{session:path}/approval", responses=_TURN)
 async def answer_approval(session: str, body: bodies.ApprovalBody, request: Request) -> Response:
-    """Answer all that the session's turn waits for, and go on with it."""
-    return await _resume(session, body, (body.approval_id, {"decision": body.decision, "reason": body.reason}), request)
+    """Answer all that the session's turn waits for, or `only` one question, and go on with it."""
+    answer: Answer = {"decision": body.decision, "reason": body.reason}
+    return await _resume(session, body, (body.approval_id, answer), request, body.only)
 
 
 @router.post("/sessions/{session:path}/resume", responses=_TURN)
@@ -86,10 +87,11 @@ async def _ask(body: bodies.AskBody, request: Request, *, streaming: bool) -> Re
 
 
 async def _resume(
-    name: str, body: bodies.ResumeBody, answering: tuple[str, Answer] | None, request: Request
+    name: str, body: bodies.ResumeBody, answering: tuple[str, Answer] | None, request: Request, only: str | None = None
 ) -> Response:
     service, caller = parties(request)
-    return await _reply(service.resume(name, body.user, answering, caller, "rest", Run(streaming=body.stream)), caller)
+    run = service.resume(name, body.user, answering, caller, "rest", Run(streaming=body.stream), only)
+    return await _reply(run, caller)
 
 
 async def _reply(run: Run, caller: Caller) -> Response:

@@ -53,14 +53,21 @@ class Service:
         return self._follow(run, lambda: self._ask(conversation, ask, caller, run), caller, protocol)
 
     def resume(
-        self, name: str, user: str | None, answering: tuple[str, Answer] | None, caller: Caller, protocol: str, run: Run
+        self,
+        name: str,
+        user: str | None,
+        answering: tuple[str, Answer] | None,
+        caller: Caller,
+        protocol: str,
+        run: Run,
+        only: str | None = None,
     ) -> Run:
-        """`answering` is an approval's id, and the answer to it. Raises Refusal."""
+        """`answering` is an approval's id and the answer to it; `only` limits it to one question. Raises Refusal."""
         if answering and not caller.may_approve:
             raise Refusal(
                 403, "not_an_approver", "only MAS_APPROVER_KEY answers approvals. Send it as the bearer token."
             )
-        return self._follow(run, lambda: self._resume(name, user, answering, caller, run), caller, protocol)
+        return self._follow(run, lambda: self._resume(name, user, answering, only, caller, run), caller, protocol)
 
     def launch(self, work: Callable[[], Coroutine[Any, Any, _T]], caller: Caller) -> asyncio.Task[_T]:
         """It counts as a run, and is cancelled when the caller goes away. Raises Refusal."""
@@ -75,15 +82,19 @@ class Service:
         return task
 
     async def drain(self, patience: Awaitable[object]) -> None:
-        """Takes no more turns. Those under way may finish until `patience` is done, and are then interrupted."""
+        """Takes no more turns. Those under way may finish until `patience` is done, and are then interrupted.
+
+        A write that is still running gets a little longer. After that it is left in doubt, and the log says so.
+        """
         self._closing = True
         waiting = asyncio.ensure_future(patience)
         if self._running:
             finished = asyncio.create_task(asyncio.wait(self._running.copy()))
             await asyncio.wait([waiting, finished], return_when=asyncio.FIRST_COMPLETED)
-            for task in self._running:
-                task.cancel()
-            await asyncio.wait([finished], timeout=_CLEAN_UP_S)
+            for _ in range(2):
+                for task in self._running:
+                    task.cancel()
+                await asyncio.wait([finished], timeout=_CLEAN_UP_S)
         waiting.cancel()
 
     def _conversation(self, runtime: Runtime, name: str | None, user: str | None, run: Run) -> Conversation:
@@ -117,7 +128,13 @@ class Service:
             return await self._finish(conversation, turn, key)
 
     async def _resume(
-        self, name: str, user: str | None, answering: tuple[str, Answer] | None, caller: Caller, run: Run
+        self,
+        name: str,
+        user: str | None,
+        answering: tuple[str, Answer] | None,
+        only: str | None,
+        caller: Caller,
+        run: Run,
     ) -> Outcome:
         session = await read_session(self.runtime, name, user, caller)
         async with (
@@ -129,10 +146,11 @@ class Service:
             if turn is None or not belongs_to(turn, self.runtime, user, caller):
                 raise no_such_session(name)
             if answering:
-                _check_answer(turn, *answering)
+                _check_answer(turn, *answering, only)
             elif turn.status == "stopped":
                 raise Refusal(409, "not_resumable", "that turn was stopped by a limit or a policy, which is final.")
-            return await self._finish(conversation, conversation.resume(answering[1] if answering else None), None)
+            resumed = conversation.resume(answering[1], only) if answering else conversation.resume()
+            return await self._finish(conversation, resumed, None)
 
     async def _finish(self, conversation: Conversation, turn: Awaitable[object], key: str | None) -> Outcome:
         outcome = None
@@ -170,10 +188,13 @@ def _provider(agent: AgentPlan) -> str:
     return shown_provider(agent.endpoint, agent.endpoint.wire_name(main_model(agent)))
 
 
-def _check_answer(turn: TurnLog, answered: str, answer: Answer) -> None:
+def _check_answer(turn: TurnLog, answered: str, answer: Answer, only: str | None) -> None:
     if approval_id(turn) != answered:
         raise Refusal(409, "not_pending", "that approval is not open. Read the session to see what is.")
-    possible = [decision for asked in turn.pending.values() for decision in decisions_for(asked)]
+    if only is not None and only not in turn.pending:
+        raise invalid(f"no open question has the id {only!r}. The open ones are: {', '.join(turn.pending)}.")
+    meant = [asked for key, asked in turn.pending.items() if only in (None, key)]
+    possible = [decision for asked in meant for decision in decisions_for(asked)]
     if answer["decision"] not in possible:
         raise invalid(
             f"'{answer['decision']}' answers nothing here. Choose from: {', '.join(dict.fromkeys(possible))}."

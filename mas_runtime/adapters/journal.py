@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import json
 import os
 from pathlib import Path
@@ -88,6 +89,8 @@ class Journal:
                 f"the session '{session}' is in use by another process. Wait for it to end, or use another name."
             ) from None
         except OSError as error:
+            if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.ENFILE):
+                raise self._failure(error) from None
             raise SetupError(
                 f"cannot open the session's journal {path}: {error.strerror}. "
                 "Set XDG_STATE_HOME to a folder that you can write to."

@@ -11,7 +11,9 @@ from mas_runtime.compiler.schemas import load_schema
 from mas_runtime.core.errors import SetupError
 from mas_runtime.core.messages import Json
 from mas_runtime.core.problems import Place, suggest
+from mas_runtime.core.secrets import Secrets
 from mas_runtime.core.tools import same_name
+from mas_runtime.spec.spelling import leaves
 
 _MEMBERS = "spec.agency.agents"
 
@@ -28,7 +30,9 @@ def explain(compiled: Compiled, field: str = "") -> Json:
         for each in compiled.bindings
         if not field or each.place in places or each.kind == kinds.get(".".join([name, *rest]))
     ]
-    return compiled.secrets().redact({"v": 1, "values": values, "bindings": bindings})
+    # A URL that an overlay replaced or deleted was never compiled, so nothing has noted the key in it.
+    urls = {str(at): text for at, text in enumerate(leaves(values)) if isinstance(text, str) and "://" in text}
+    return Secrets([urls]).redact(compiled.secrets().redact({"v": 1, "values": values, "bindings": bindings}))
 
 
 def _descend(document: Node, field: str) -> tuple[Node, str, list[str]]:

@@ -225,11 +225,6 @@ def read_remote(compilation: Compilation, block: Node) -> Remote:
 
 def keep_out_of_plan(compilation: Compilation, value: Node, name: str) -> str:
     """Plans are stored, so a secret that is written out in a file is replaced by a reference to its place."""
-    earlier = value.overrode
-    while earlier is not None:  # `explain` shows what an overlay replaced.
-        if credentials_in_url(earlier.text):
-            compilation.written_credentials[_reference_to(compilation, earlier)] = earlier.text
-        earlier = earlier.overrode
     secret = names_a_secret(name) or _CREDENTIAL_HEADER.search(name)
     if not value.text or not (secret or _url_holds_a_secret(value.text) or _SETS_A_SECRET.search(value.text)):
         return value.text

@@ -5,21 +5,25 @@ from __future__ import annotations
 import contextlib
 import os
 import re
+import shlex
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from types import TracebackType
 from typing import TYPE_CHECKING, Self
 
+from mas_runtime.compiler.requirements import required_today
 from mas_runtime.core.effects import Answer, Executor, Question, Suspension, decisions_for
 from mas_runtime.core.errors import ManifestError, MasError, SetupError, import_extra
 from mas_runtime.core.events import Event
 from mas_runtime.core.messages import Json, Message
+from mas_runtime.core.threads import in_thread
 from mas_runtime.engines.ledger import Ledger
 from mas_runtime.engines.local import LocalExecutor
 from mas_runtime.engines.result import Result, result_of
 from mas_runtime.engines.runtime import Runtime
+from mas_runtime.kernel import doubt
 from mas_runtime.kernel.run import run_turn
-from mas_runtime.kernel.session import RESUMABLE, SessionState
+from mas_runtime.kernel.session import RESUMABLE, SessionState, TurnLog
 from mas_runtime.kernel.turn import Program, Turn
 
 if TYPE_CHECKING:
@@ -106,6 +110,7 @@ class Conversation:
             whose = "was started without a user" if owner is None else "belongs to another user"
             raise SetupError(f"the session '{self.name}' {whose}. Give the same user as before, or another name.")
         program, plan = await self._prepare(), self.runtime.plan
+        self._withdraw_questions("new_turn")
         start: Event = {"event": "turn_start", "agent": self._agent, "turn": self.state.turn_count + 1}
         start |= {"query": query.encode("utf-8", "replace").decode(), "plan_digest": plan.digest, "folder": os.getcwd()}
         parent = _TRACEPARENT.fullmatch(traceparent or "")
@@ -121,10 +126,11 @@ class Conversation:
         self.publish(start | {key: value for key, value in optional.items() if value is not None})
         return await self._finish(program)
 
-    async def resume(self, answer: Answer | None = None) -> Result:
+    async def resume(self, answer: Answer | None = None, only: str | None = None) -> Result:
         """Finish the latest turn, in the Runtime that `runtime_to_resume` gives.
 
-        `answer` goes to the questions that are open now, and to none that come later.
+        `answer` goes to the questions that are open now, and to none that come later. With `only`, it goes to the one
+        with that id.
         """
         turn = self.state.latest
         if turn is None or turn.status == "stopped":
@@ -137,17 +143,13 @@ class Conversation:
                 f"the turn in '{self.name}' began with other manifests than these. "
                 f"`mas-ctl resume {self.name}` finishes it with the ones that it began with."
             )
-        program, shown = await self._prepare(), {key: asked["digest"] for key, asked in turn.pending.items()}
-        starts = Counter(event["id"] for event in turn.events if event.get("effect") == "write")
-        in_doubt = {f"{effect_id}!doubt{attempts}" for effect_id, attempts in starts.items()}
-
-        def given(asked: Question) -> Answer | None:
-            is_open = shown.get(asked["id"]) == asked["digest"] or asked["id"] in in_doubt
-            return answer if answer and is_open and answer["decision"] in decisions_for(asked) else None
-
+        given = _answering(turn, answer, only)
+        required = await in_thread(lambda: required_today(self.runtime.plan))
+        program = await self._prepare()
         self.ledger.trace_id, self._given = turn.start["trace_id"], given
-        same: Event = {key: turn.start[key] for key in ("turn", "traceparent") if key in turn.start}
-        self.publish({"event": "turn_resume", "agent": self._agent, **same})
+        fields: Event = {key: turn.start[key] for key in ("turn", "traceparent") if key in turn.start}
+        fields |= {"require": required} if required else {}
+        self.publish({"event": "turn_resume", "agent": self._agent, **fields})
         try:
             return await self._finish(program)
         finally:
@@ -160,6 +162,7 @@ class Conversation:
     def reset(self) -> None:
         """Forget the conversation. The journal keeps it."""
         self.steering.clear()
+        self._withdraw_questions("reset")
         self.publish({"event": "session_reset", "agent": self._agent})
 
     def result(self) -> Result:
@@ -201,17 +204,35 @@ class Conversation:
         return program
 
     async def _finish(self, program: Program | None) -> Result:
-        with self._without_secrets():
-            if program is None:
-                from mas_runtime.engines.temporal.client import run_on_temporal
+        try:
+            with self._without_secrets():
+                if program is None:
+                    from mas_runtime.engines.temporal.client import run_on_temporal
 
-                await run_on_temporal(self)
-            else:
-                await self._run_here(program)
+                    await run_on_temporal(self)
+                else:
+                    await self._run_here(program)
+        except BaseException:
+            self._name_writes_in_doubt()
+            raise
         return self.result()
 
+    def _withdraw_questions(self, by: str) -> None:
+        if turn := self.state.latest:
+            for event in turn.withdrawals(by):
+                self.publish(event | {"trace_id": turn.start["trace_id"]})
+
+    def _name_writes_in_doubt(self) -> None:
+        """After a stop or a failure, when no model is left to tell the user."""
+        turn = self.state.latest
+        assert turn is not None
+        unanswered = [event for event in turn.events if "doubt" in event]
+        for event in [*turn.running_writes, *unanswered]:
+            command = f" Go on with: mas-ctl resume {shlex.quote(self.name)}" if turn.status in RESUMABLE else ""
+            self.runtime.warn(f"the write {event['tool']} is in doubt: it started, and may have taken effect.{command}")
+
     async def _run_here(self, program: Program) -> None:
-        executor: Executor = LocalExecutor(self.runtime.resources, self)
+        executor: Executor = LocalExecutor(self.runtime.resources, self, finishes_writes=True)
         if self._fills_cache or any(agent.endpoint.client == "mock" for agent in program.plan.agents.values()):
             from mas_runtime.engines.reply_cache import CachingExecutor
 
@@ -234,3 +255,25 @@ class Conversation:
         self.ledger.close()
         if self._queue:
             self._queue.release()
+
+
+def _answering(turn: TurnLog, answer: Answer | None, only: str | None) -> Callable[[Question], Answer | None]:
+    """What gives `answer` to the questions that it is meant for. Raises SetupError if `only` names none of them."""
+    shown = {key: asked["digest"] for key, asked in turn.pending.items()}
+    # A killed process could not ask about its writes, but the ids of those questions are known ahead.
+    starts = Counter(event["id"] for event in turn.events if event.get("effect") == "write")
+    in_doubt = [doubt.question_id(start["id"], starts[start["id"]]) for start in turn.running_writes]
+    if only is not None:
+        if only not in shown and only not in in_doubt:
+            known = ", ".join(dict.fromkeys([*shown, *in_doubt])) or "none"
+            raise SetupError(f"no open question has the id '{only}'. The open ones are: {known}.")
+        possible = decisions_for(turn.pending[only]) if only in shown else ("retry", "skip")
+        if answer is None or answer["decision"] not in possible:
+            raise SetupError(f"the question '{only}' takes one of these decisions: {', '.join(possible)}.")
+
+    def given(asked: Question) -> Answer | None:
+        is_open = shown.get(asked["id"]) == asked["digest"] or asked["id"] in in_doubt
+        is_meant = is_open and only in (None, asked["id"])
+        return answer if answer and is_meant and answer["decision"] in decisions_for(asked) else None
+
+    return given

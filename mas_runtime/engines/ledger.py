@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from mas_runtime.adapters.journal import Journal
 from mas_runtime.adapters.session_files import file_name, new_session_name, prune
-from mas_runtime.core.errors import MasError, SetupError
+from mas_runtime.core.errors import SetupError
 from mas_runtime.core.events import EVENT_FORMAT, Event, as_line, as_text, timestamp, trace_view
 from mas_runtime.core.threads import in_thread
 from mas_runtime.engines.runtime import Runtime
@@ -59,7 +59,7 @@ class Ledger:
         elif self._runtime.plan.telemetry.journal:
             try:
                 self._open_journal()
-            except MasError:  # As in a container with a read-only home. Nobody asked for this session to be kept.
+            except SetupError:  # A read-only home, as in a container. A full disk is a RunError, and ends the run.
                 self._runtime.warn_once(
                     f"cannot write in {self.path.parent}, so this run cannot be resumed. "
                     "Set XDG_STATE_HOME to a folder that you can write to."
@@ -122,13 +122,17 @@ class Ledger:
             await in_thread(timed)
 
     def _store(self, line: bytes, event: Event) -> None:
-        if self._journal is None and event["event"] == "turn_end" and event["status"] == "suspended":
+        if self._journal is None and event["event"] == "turn_end" and self._needs_a_person(event):
             self._open_journal()  # Or else nobody could ever resume it.
         if self._journal is None:
             self._unwritten.append(line)
         else:
             self._journal.append(b"".join([*self._unwritten, line]))
             self._unwritten.clear()
+
+    def _needs_a_person(self, turn_end: Event) -> bool:
+        turn = self.known.state.latest
+        return turn_end["status"] == "suspended" or bool(turn and turn.running_writes)
 
     def _open_journal(self) -> None:
         journal, runtime = Journal(self.path, self.name), self._runtime

@@ -55,7 +55,10 @@ class LocalExecutor:
         if effect.kind == "llm":
             return await self._call_model(effect)
         if effect.kind == "tool":
-            protected = self._finishes_writes and effect.request["writes"]
+            # A remote member's task can take minutes, and its own server stops it in an orderly way.
+            protected = (
+                self._finishes_writes and effect.request["writes"] and not self._plan.agents[effect.agent].remote
+            )
             return await (self._finish_write(effect) if protected else self._call_tool(effect))
         if effect.kind == "ask":
             return dict(await self._host.ask(cast(Question, effect.request)))
@@ -189,7 +192,7 @@ class _Progress:
             self._show(shown)
 
     def finish(self) -> None:
-        self._show(self._held)
+        self._show(self._secrets.redact(self._held))
 
     def retrying(self, attempt: int, cause: str, wait_s: float) -> None:
         self._held = ""

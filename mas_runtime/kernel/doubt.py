@@ -16,6 +16,11 @@ from mas_runtime.spec.spelling import canonical, leaves
 TIMED_OUT = "timeout"
 
 
+def question_id(effect_id: str, attempts: int) -> str:
+    """Of the question about a call that was interrupted after it had started `attempts` times as a write."""
+    return f"{effect_id}!doubt{attempts}"
+
+
 def fingerprint(start: Event, *, timed_out: bool = False) -> str:
     """Of the call that began with this `tool_call_start`. Its cause is a time-out, or else the effect that it had."""
     cause = TIMED_OUT if timed_out else start["effect"]

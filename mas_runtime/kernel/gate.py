@@ -12,7 +12,7 @@ from mas_runtime.core.events import Event
 from mas_runtime.core.messages import Json, Message, assistant, digest, estimate_tokens, text_of
 from mas_runtime.core.models import ModelRequest
 from mas_runtime.core.tools import ToolResult
-from mas_runtime.kernel import policy
+from mas_runtime.kernel import doubt, policy
 from mas_runtime.kernel.approval import approve, question
 from mas_runtime.kernel.budget import admit, check_budget, reserved, take_step, wait_for_room
 from mas_runtime.kernel.toolset import Call
@@ -178,7 +178,7 @@ async def _skipped_in_doubt(scope: Scope, effect_id: str, call: Call) -> ToolRes
     if attempts or (earlier and call.writes):
         reason = "The run was interrupted while this call was under way, so it may have taken effect."
         shown = {"tool": earlier["tool"], "args": earlier["args"]} if earlier else call.shown
-        asked = question(scope, f"{effect_id}!doubt{attempts}", "interrupted_write", "resume", reason, **shown)
+        asked = question(scope, doubt.question_id(effect_id, attempts), "interrupted_write", "resume", reason, **shown)
         if (await approve(scope, asked, "tool_input"))["decision"] == "skip":
             return {"status": "denied", "content": _SKIPPED}
     return None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+from typing import Any
 
 from mas_runtime.core.effects import Suspension
 from mas_runtime.core.errors import MasError, RunError, StoppedError
@@ -24,7 +25,10 @@ async def run_turn(turn: Turn) -> None:
     scope = Scope(turn, turn.program.plan.entry, f"turn{start['turn']}")
     task = Task(start["query"], start.get("attachments", ()), from_user=True, continues=True)
 
-    def end(status: str, answer: str = "", **fields: object) -> None:
+    def end(status: str, answer: str = "", **fields: Any) -> None:
+        if status in ("ok", "stopped", "suspended"):  # A failed or interrupted turn may yet come back to them.
+            for event in turn.log.withdrawals("rule", kept=[asked["id"] for asked in fields.get("pending", ())]):
+                turn.publish(event)
         totals: Json = {"usage": turn.log.spending.as_usage(), "duration_ms": scope.milliseconds_since(scope.started)}
         scope.emit("turn_end", scope.path, turn=start["turn"], status=status, answer=answer, **totals, **fields)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import cast
 
@@ -87,6 +88,15 @@ class TurnLog:
     @property
     def running_writes(self) -> list[Event]:
         return [start for start in self.running.values() if start["effect"] == "write"]
+
+    def withdrawals(self, by: str, kept: Collection[str] = ()) -> list[Event]:
+        """Events that close its open questions. They have no digest, so that no resume takes them for answers."""
+        decision = {"event": "governance_decision", "hook": "session", "decision": "withdrawn", "by": by}
+        return [
+            decision | {key: value for key, value in asked.items() if key in ("id", "agent", "rule", "tool")}
+            for asked in self.pending.values()
+            if asked["id"] not in kept
+        ]
 
     def observe(self, event: Event) -> None:
         self.events.append(event)

@@ -86,6 +86,7 @@ def test_compile_explain_and_diff_show_no_key_of_a_url(p):
         p.run(*command.split(), program="git")
     p.agent(f"memory: {{type: qdrant, url: 'env:UNSET|http://127.0.0.1:2?api_key={TOKEN}'}}")
     p.write("other.yaml", "apiVersion: mas/v1\nkind: Overlay\nmetadata: {name: o}\nspec:\n  patch: {memory: {url: 'http://127.0.0.1:3'}}")  # fmt: skip
-    for command in ("compile agent.yaml", "explain agent.yaml --json", "explain agent.yaml --json -o other.yaml", "diff agent.yaml --base HEAD"):  # fmt: skip
+    p.write("none.yaml", "spec: {memory: null}")
+    for command in ("explain agent.yaml --json -o none.yaml", "compile agent.yaml", "explain agent.yaml --json", "explain agent.yaml --json -o other.yaml", "diff agent.yaml --base HEAD"):  # fmt: skip
         shown = p.run(*command.split()).both
         assert "[redacted]" in shown and not leaked(p, shown), shown

@@ -53,9 +53,7 @@ class Origin:
         self._client = None
 
     def explain(self, error: BaseException) -> str:
-        cause: BaseException | None = error
-        while cause and not isinstance(cause, httpx.HTTPError):
-            cause = cause.__cause__
+        cause = _http_error_behind(error)
         if isinstance(cause, httpx.HTTPStatusError):
             return self._refusal(cause.response)
         if isinstance(cause, httpx.RequestError):
@@ -168,3 +166,15 @@ def _whole(url: Url) -> str:
 
 def _plain(url: httpx.URL) -> Url | None:
     return parse_url(str(url))
+
+
+def may_have_arrived(error: BaseException) -> bool:
+    """Whether the agent may have acted on the request that failed with this error."""
+    cause = _http_error_behind(error)
+    if isinstance(cause, httpx.HTTPStatusError):
+        return cause.response.status_code in (500, 502, 504)
+    return cause is not None and not isinstance(cause, httpx.ConnectError | httpx.ConnectTimeout)
+
+
+def _http_error_behind(error: BaseException | None) -> httpx.HTTPError | None:
+    return error if error is None or isinstance(error, httpx.HTTPError) else _http_error_behind(error.__cause__)

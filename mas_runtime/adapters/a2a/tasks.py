@@ -25,7 +25,7 @@ from a2a.types import (
 )
 from google.protobuf.json_format import MessageToDict
 
-from mas_runtime.adapters.a2a.discovery import Origin
+from mas_runtime.adapters.a2a.discovery import Origin, may_have_arrived
 from mas_runtime.core.tools import ToolResult
 
 _CANCEL_S = 5.0
@@ -64,7 +64,10 @@ class RemoteTasks:
             return self._result(exchange.task)
         except Exception as error:
             self._origin.forget_card()
-            return _error(f"could not be asked: {self._origin.explain(error).rstrip('.')}.")
+            result = _error(f"could not be asked: {self._origin.explain(error).rstrip('.')}.")
+            if exchange and (exchange.task.id or may_have_arrived(error)):
+                result["no_reply"] = True
+            return result
         finally:
             if exchange:
                 closing = exchange.close()

@@ -144,7 +144,8 @@ class HttpLink:
     def may_have_acted(self, error: BaseException) -> bool:
         network = error if isinstance(error, httpx2.RequestError) else error.__cause__
         if isinstance(network, httpx2.RequestError):
-            return not isinstance(network, httpx2.ConnectError)
+            # After a first response, a refused connection is only the SDK's attempt to take a cut stream up again.
+            return bool(_RESPONSES.get()) or not isinstance(network, httpx2.ConnectError)
         return self._status >= 500 or (self._status < 400 and not _is_an_answer(error))
 
     def _client(self, *_: object, **__: object) -> httpx2.AsyncClient:

@@ -13,7 +13,7 @@ from pathlib import Path
 from mas_runtime.compiler.planning import Compiled
 from mas_runtime.compiler.request import Request
 from mas_runtime.core.bundled import BUNDLED
-from mas_runtime.core.effects import Effect, Executor, Suspension
+from mas_runtime.core.effects import CancelledAfterWrite, Effect, Executor, Suspension
 from mas_runtime.core.errors import MasError, SetupError
 from mas_runtime.core.events import Event, as_line
 from mas_runtime.core.files import replace_file
@@ -78,7 +78,7 @@ class Recorder:
                 outcome["message"] = self._number(outcome["message"])
         elif effect.kind == "tool" and outcome:
             self._results[outcome["content"]] = effect.id
-        ending = {"outcome": outcome} if outcome else ending
+        ending = ending | {"outcome": outcome} if outcome else ending
         self._lines.append({"step": effect.id, "agent": effect.agent, effect.kind: request, **ending})
 
     def _number(self, message: Json) -> int:
@@ -115,8 +115,10 @@ class _Tape:
         except Suspension:
             ending["suspended"] = True
             raise
-        except asyncio.CancelledError:
+        except asyncio.CancelledError as stop:
             ending["cut_short"] = True
+            if isinstance(stop, CancelledAfterWrite):
+                ending["outcome"] = stop.result
             raise
         finally:
             self.finished.append(effect.id)

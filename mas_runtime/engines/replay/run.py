@@ -115,12 +115,14 @@ class _Replay:
         today = json.loads(json.dumps(today)) if effect.kind != "llm" else today
         steps = self._turn.steps.get(effect.id)
         step = steps.pop(0) if steps else None
-        if step is None and self._turn.status != "interrupted":
+        if step is None and self._turn.status != "interrupted" and not self._was_cut_short:
             self._found = self._found or self._differences.of_new_step(effect, today, self._turn.place)
         elif step:
             self._found = self._found or self._differences.of_step(effect, today, step)
         if self._found or step is None or step.ending.get("cut_short"):
             self._was_cut_short = True
+            if step and "outcome" in step.ending and not self._found:
+                return dict(step.ending["outcome"])  # A write that finished during the stop. Later turns saw it.
             raise _Halt([cast(Question, {"id": effect.id})])
         agent = self._plan.agents[effect.agent]
         if effect.kind == "tool" and agent.skills and today["name"] in SKILL_TOOLS:

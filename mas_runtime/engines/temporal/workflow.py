@@ -13,7 +13,7 @@ from temporalio import workflow
 from temporalio.common import RawValue, RetryPolicy
 from temporalio.exceptions import ActivityError, ApplicationError
 
-from mas_runtime.core.effects import Effect, InterruptedWriteError, Suspension
+from mas_runtime.core.effects import CancelledAfterWrite, Effect, InterruptedWriteError, Suspension
 from mas_runtime.core.errors import MasError, RunError
 from mas_runtime.core.events import Event
 from mas_runtime.core.messages import Json, text_of
@@ -62,6 +62,7 @@ class TurnWorkflow:
         self._answers: dict[int, Json | None] = {}
         self._held: dict[str, Json] = {}
         self._slots = asyncio.Semaphore(_MAX_ACTIVITIES)
+        self._timers: list[asyncio.Timeout] = []
         self._count = 0
         self._bursts: Counter[int] = Counter()
         """The bytes that each workflow task has sent, by the history's length at the time."""
@@ -126,6 +127,7 @@ class TurnWorkflow:
         try:
             program = with_choices(self._program, self._given["choices"]) if self._given["choices"] else self._program
             turn = Turn(program, self._state, self, self._publish, self._take_steering)
+            self._timers = turn.timers
             if lost := sum("lost" in event for event in turn.earlier_events):
                 turn.starts = _MayHaveStarted(turn.starts, lost)
             with contextlib.suppress(asyncio.CancelledError):  # The kernel has recorded it.
@@ -167,6 +169,8 @@ class TurnWorkflow:
             # Shielded, since the SDK would turn a cancellation into the activity's own failure.
             reply: RawValue = await asyncio.shield(handle)
         except asyncio.CancelledError:
+            if writes and self._is_out_of_time() and workflow.patched("a write outlasts max_seconds"):
+                raise await self._after_write(handle) from None
             handle.cancel()
             take_back()
             raise
@@ -177,6 +181,17 @@ class TurnWorkflow:
         finally:
             del self._held[activity_id]
         return activity_id, self._wire.unpack(reply.payload.data)
+
+    def _is_out_of_time(self) -> bool:
+        return any(timer.expired() for timer in self._timers)
+
+    async def _after_write(self, handle: workflow.ActivityHandle[Any]) -> asyncio.CancelledError:
+        """A turn that `max_seconds` stopped cannot be resumed, so its write must not be left half done."""
+        with contextlib.suppress(ActivityError):
+            reply = self._wire.unpack((await handle).payload.data)
+            if "outcome" in reply:
+                return CancelledAfterWrite(reply["outcome"])
+        return asyncio.CancelledError()
 
     def _with_session(self, effect: Effect) -> Json:
         """Adds what a local executor would know from having seen the whole session."""

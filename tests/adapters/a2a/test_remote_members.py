@@ -5,8 +5,12 @@ import os
 import re
 import signal
 
+import pytest
+from starlette.responses import Response
+
 from mas_runtime import Agent
 from tests.adapters.a2a.remote import TOKEN, Atlas
+from tests.support.in_process import ask
 from tests.support.project import REPOSITORY, texts, wait_for
 from tests.support.provider import call, calls, say, tool_call
 
@@ -41,6 +45,15 @@ def test_a_task_that_takes_too_long_is_cancelled(inside):
         with Agent.load("mas.yaml") as agent:
             assert agent.run_sync("hi").answer == "ok"
         assert len(atlas.cancelled) == 1 and "2 s" in texts(inside.last, "tool")[0]
+
+
+@pytest.mark.parametrize("status, in_doubt", [(502, True), (401, False)])
+def test_a_task_whose_answer_was_lost_is_not_sent_again_unasked(inside, status, in_doubt):
+    with Atlas().served() as atlas:
+        team(inside, atlas)
+        atlas.answers["/a2a"] = Response(status_code=status)
+        result = ask(inside, *[call("delegate_to_atlas", {"task": "book it"})] * 2, say("ok"), manifest="mas.yaml")
+    assert [asked["rule"] for asked in result.pending] == ["in_doubt"] * in_doubt
 
 
 def test_ctrl_c_cancels_the_remote_task(p):

@@ -140,6 +140,17 @@ async def test_cancelling_stops_the_call_on_the_worker_and_leaves_the_write_in_d
 
 
 @on_a_loop
+async def test_the_time_budget_lets_a_write_finish(t):
+    t.write("tools/slow.py", "import asyncio\nasync def slow():\n    await asyncio.sleep(5)\n    return 'done'\n")
+    t.agent("tools: [slow]\nbudget: {max_seconds: 3}")
+    t.llm.script += [call("slow", {})]
+    async with served() as agent:
+        with pytest.raises(StoppedError, match="max_seconds"):
+            await agent.run("go")
+    assert [event["result"] for event in t.events("tool_call_end")] == ["done"]
+
+
+@on_a_loop
 async def test_the_time_budget_stops_a_call_that_is_under_way(t):
     write_gate(t)
     t.agent("tools: [gate]\nbudget: {max_seconds: 2}")
