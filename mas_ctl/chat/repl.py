@@ -37,7 +37,10 @@ class Repl:
             if line.lower() in TO_LEAVE:
                 break
             if command := COMMAND.match(line):
-                self._obey(command[0], line[command.end() :].strip())
+                try:
+                    self._obey(command[0], line[command.end() :].strip())
+                except MasError as error:
+                    report(error)
             elif line:
                 code, attachments = await self._ask(line, attachments), []
             self._keyboard.pass_on_steering()

@@ -1,5 +1,4 @@
 import contextlib
-import dataclasses
 from typing import Annotated
 
 import typer
@@ -20,8 +19,7 @@ def command(
     plan = stack.compile(manifest).plan
     if stack.plugins:
         warn("--plugin has no effect on a worker. Events are heard by the process that asks, so give it there.")
-    telemetry = dataclasses.replace(plan.telemetry, events_file=None, otlp=False)
-    run_to_the_end(_serve(dataclasses.replace(plan, listeners=(), telemetry=telemetry), concurrency))
+    run_to_the_end(_serve(plan.without_listeners(), concurrency))
 
 
 async def _serve(plan: Plan, concurrency: int) -> int:

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Self
 
 from mas_runtime.compiler.requirements import required_today
 from mas_runtime.core.effects import Answer, Executor, Question, Suspension, decisions_for
-from mas_runtime.core.errors import ManifestError, MasError, SetupError, import_extra
+from mas_runtime.core.errors import ManifestError, MasError, RunError, SetupError, import_extra
 from mas_runtime.core.events import Event
 from mas_runtime.core.messages import Json, Message
 from mas_runtime.core.threads import in_thread
@@ -53,7 +53,7 @@ class Conversation:
         fills_cache: bool = False,
         recorder: Recorder | None = None,
     ) -> None:
-        self.runtime, self.ledger = runtime, Ledger(runtime, name, watch)
+        self.runtime, self.ledger = runtime, Ledger(runtime, name, watch and self.show)
         self.name, self.streaming = self.ledger.name, streaming
         self.steering: list[str] = []
         """What the user has said that no model call has heard yet."""
@@ -109,6 +109,8 @@ class Conversation:
         if self.state.latest and owner != self._user:
             whose = "was started without a user" if owner is None else "belongs to another user"
             raise SetupError(f"the session '{self.name}' {whose}. Give the same user as before, or another name.")
+        if self._may_be_on_temporal():
+            await self._collect_from_temporal()
         program, plan = await self._prepare(), self.runtime.plan
         self._withdraw_questions("new_turn")
         start: Event = {"event": "turn_start", "agent": self._agent, "turn": self.state.turn_count + 1}
@@ -161,6 +163,11 @@ class Conversation:
 
     def reset(self) -> None:
         """Forget the conversation. The journal keeps it."""
+        if self._may_be_on_temporal():
+            raise SetupError(
+                "the latest turn may still be running on Temporal, and its writes would be missing from the session. "
+                "Resume it, or ask another question first."
+            )
         self.steering.clear()
         self._withdraw_questions("reset")
         self.publish({"event": "session_reset", "agent": self._agent})
@@ -191,6 +198,39 @@ class Conversation:
     def take_steering(self, effect_id: str) -> list[str]:
         said, self.steering = self.steering, []
         return said
+
+    def _may_be_on_temporal(self) -> bool:
+        """Whether Temporal may have events of the latest turn that the journal lacks."""
+        turn, plan = self.state.latest, self.runtime.plan
+        if turn is None or turn.status not in RESUMABLE:
+            return False
+        last = turn.events[-1] if turn.events else turn.start
+        has_begun = any("relayed" in event for event in turn.events)
+        if last["event"] == "turn_end" and ("relayed" in last or (turn.status == "failed" and not has_begun)):
+            return False  # Its run has ended, or was withdrawn.
+        if turn.start["plan_digest"] == plan.digest:
+            return plan.engine == "temporal"
+        from mas_runtime.engines.sessions import StoredSession
+
+        return StoredSession.read(self.ledger.path).engine == "temporal"
+
+    async def _collect_from_temporal(self) -> None:
+        import_extra("temporalio", "temporal", "Going on with a session whose latest turn ran on Temporal")
+        from mas_runtime.engines.temporal.client import collect_from_temporal
+
+        assert self.state.latest is not None
+        self.ledger.trace_id = self.state.latest.start["trace_id"]
+        watch, self._watch = self._watch, None  # Whoever is watching would take these for the new turn's events.
+        try:
+            with self._without_secrets():
+                await collect_from_temporal(self)
+        except RunError as error:
+            raise RunError(
+                f"cannot fetch what the unfinished turn in '{self.name}' did on Temporal: {error} "
+                "To go on without it, copy the session with `mas-ctl sessions fork`."
+            ) from error
+        finally:
+            self._watch = watch
 
     async def _prepare(self) -> Program | None:
         """None when workers elsewhere run the turns."""

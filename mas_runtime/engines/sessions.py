@@ -82,6 +82,11 @@ class StoredSession:
         """Of the latest turn, or empty."""
         return str(self._latest_start().get("plan_digest", ""))
 
+    @property
+    def engine(self) -> str:
+        """Of the latest turn."""
+        return str(self._saved_plan()["engine"])
+
     def plan(self) -> Plan:
         """The one that the latest turn began with. To go on with that turn, use `runtime_to_resume`."""
         saved = self._unsealed(self._saved_plan())

@@ -147,6 +147,11 @@ class Plan:
         plan.__dict__["digest"] = stored
         return plan
 
+    def without_listeners(self) -> Plan:
+        """For a worker: events are heard, logged and exported by the process that asks."""
+        telemetry = dataclasses.replace(self.telemetry, events_file=None, otlp=False)
+        return dataclasses.replace(self, listeners=(), telemetry=telemetry)
+
     def path(self, stored: str) -> Path:
         return path_of(stored, self.root)
 

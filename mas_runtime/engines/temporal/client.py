@@ -8,30 +8,34 @@ find its run, and go on from the first event that it lacks.
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import shlex
 import time
 import weakref
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
+from typing import Any
 
-from temporalio.client import Client, WorkflowExecutionStatus
+from temporalio.client import Client, WorkflowExecutionDescription, WorkflowExecutionStatus
 from temporalio.common import WorkflowIDConflictPolicy
 from temporalio.service import RPCError, RPCStatusCode
 
 from mas_runtime.core.errors import RunError, SetupError
 from mas_runtime.core.events import Event
 from mas_runtime.core.secrets import Secrets
-from mas_runtime.core.version import __version__
 from mas_runtime.engines.conversation import Conversation
-from mas_runtime.engines.temporal.connection import connect, refused
+from mas_runtime.engines.temporal.connection import address_of, connect, refused
 from mas_runtime.engines.temporal.handover import hand_over
 from mas_runtime.engines.temporal.identity import Identity, seal_for, workflow_id
-from mas_runtime.engines.temporal.relay import Relay, Run, cancel_run
+from mas_runtime.engines.temporal.relay import Relay, Run, cancel_run, stop_run
+from mas_runtime.engines.temporal.routing import Route, ask_for_route
 from mas_runtime.engines.temporal.variant import choices_in
-from mas_runtime.engines.temporal.watchdog import Crew, Watchdog, patience
+from mas_runtime.engines.temporal.watchdog import QUIET_S, Crew, Watchdog, patience
 from mas_runtime.engines.temporal.wire import (
     HISTORY_FORMAT,
     MAX_PAYLOAD,
+    RELEASE,
     TURN,
     Wire,
     as_raw,
@@ -70,6 +74,11 @@ async def run_on_temporal(conversation: Conversation) -> None:
         raise
 
 
+async def collect_from_temporal(conversation: Conversation) -> None:
+    """Before a session leaves an unfinished turn behind: its run may have gone on, and written, without a client."""
+    await _RemoteTurn(conversation).collect()
+
+
 class _RemoteTurn:
     def __init__(self, conversation: Conversation) -> None:
         assert conversation.state.latest is not None
@@ -82,19 +91,24 @@ class _RemoteTurn:
         self._identity, self._is_variant = self._link.identity, self._runtime.plan is not self._runtime.base_plan
         self._about = {"agent": self._log.start["agent"], "turn": self._log.start["turn"]}
         self._began = time.monotonic()
+        self._route: Route | None = None
+        self._has_asked_for_route = False
+
+    @property
+    def _patience(self) -> float:
+        return patience(self._runtime.variables.env)
 
     async def finish(self) -> None:
         self._check_tools()
-        seconds = patience(self._runtime.variables.env)
-        async with self._link.connecting:
-            client = self._link.client = self._link.client or await connect(self._runtime.variables.env)
+        client, is_resumed = await self._connect(), bool(self._log.events)
         try:
-            relay = await self._reattach(client, seconds) if self._log.events else None
+            relay = await self._reattach(client) if is_resumed else None
             if relay is None:
-                run = await self._start(client)
-                relay = Relay(
-                    self._conversation, run, self._wire, Watchdog(self._crew(client), seconds, self._runtime.warn)
-                )
+                if is_resumed:
+                    await self._find_route(client)
+                seconds, run = self._patience, await self._start(client)
+                watchdog = Watchdog(self._crew(client), seconds, self._runtime.warn)
+                relay = Relay(self._conversation, run, self._wire, watchdog)
                 await self._follow(relay)
         except RPCError as error:
             raise refused(client, error) from error
@@ -122,8 +136,23 @@ class _RemoteTurn:
         except RunError as error:
             raise RunError(f"{error}{self._way_on()}") from error
 
-    async def _reattach(self, client: Client, seconds: float) -> Relay | None:
-        """None if the turn needs a new run."""
+    async def collect(self) -> None:
+        """Ends the turn's run, and stores the events that no client has fetched."""
+        client = await self._connect()
+        try:
+            if found := await self._find_run(client):
+                await self._catch_up(client, *found, stop="the session went on to another question")
+        except RPCError as error:
+            raise refused(client, error) from error
+        self.end("interrupted")
+
+    async def _connect(self) -> Client:
+        async with self._link.connecting:
+            self._link.client = self._link.client or await connect(self._runtime.variables.env)
+            return self._link.client
+
+    async def _find_run(self, client: Client) -> tuple[WorkflowExecutionDescription, Mapping[str, Any]] | None:
+        """The turn's latest run and its memo, unless the journal has all of its events."""
         relayed = self._relayed()
         unfinished = bool(relayed) and relayed[-1]["event"] != "turn_end" and not self._was_given_up()
         try:
@@ -143,18 +172,55 @@ class _RemoteTurn:
                 message = "Temporal no longer has this turn's run, so each write from here on needs a person's word."
                 self._conversation.publish({"event": "warning", **self._about, "message": message, "lost": True})
             return None
-        if memo["variant"] and memo["version"] == __version__:  # `resume` knows only the variant, not its base.
-            self._identity, self._is_variant = replace(self._identity, queue=found.task_queue), True
-        if memo["after"] < len(relayed) and relayed[-1]["event"] == "turn_end":
-            return None
-        is_over = found.status != WorkflowExecutionStatus.RUNNING
-        if not is_over and memo["version"] != __version__:
-            await client.get_workflow_handle(self._id, run_id=found.run_id).terminate(reason="mas-ctl was upgraded")
-            is_over = True
-        watchdog = Watchdog(self._crew(client), seconds, self._runtime.warn, has_begun=len(relayed) > memo["after"])
+        return None if memo["after"] < len(relayed) and relayed[-1]["event"] == "turn_end" else (found, memo)
+
+    async def _catch_up(
+        self, client: Client, found: WorkflowExecutionDescription, memo: Mapping[str, Any], stop: str
+    ) -> Relay:
+        """Follows the run to its end. With a reason to `stop` it, that comes as soon as no write is under way."""
         run: Run = client.get_workflow_handle(self._id, run_id=found.run_id)
-        relay = Relay(self._conversation, run, self._wire, watchdog, len(relayed) - memo["after"], is_over)
+        is_running = found.status == WorkflowExecutionStatus.RUNNING
+        if is_running and stop:
+            await stop_run(run, stop)
+        seen = len(self._relayed()) - memo["after"]
+        watchdog = Watchdog(self._crew(client), self._patience, self._runtime.warn, has_begun=seen > 0)
+        relay = Relay(self._conversation, run, self._wire, watchdog, seen, is_over=bool(stop) or not is_running)
         await self._follow(relay)
+        return relay
+
+    async def _find_route(self, client: Client) -> None:
+        """A resumed turn may be older than the workers' release or manifests, so they say where it can go on."""
+        if self._has_asked_for_route:
+            return
+        self._has_asked_for_route, plan = True, self._runtime.plan
+        notice = asyncio.get_running_loop().call_later(QUIET_S, self._crew(client).say_that_we_wait, self._runtime.warn)
+        try:
+            self._route = await ask_for_route(client, plan, self._conversation.name, max(self._patience, QUIET_S))
+        except TimeoutError:
+            raise RunError(
+                f"no worker of {plan.entry} with this version of mas-ctl has answered on {address_of(client)}. "
+                f"Start one with `mas-ctl worker`.{self._way_on()}"
+            ) from None
+        finally:
+            notice.cancel()
+        if self._route:
+            self._identity, self._is_variant = self._route.identity, self._route.needs_choices
+        else:
+            self._identity, self._is_variant = Identity.of(plan), False
+
+    async def _reattach(self, client: Client) -> Relay | None:
+        """None if the turn needs a new run."""
+        if (latest := await self._find_run(client)) is None:
+            return None
+        (found, memo), stop = latest, ""
+        is_running = found.status == WorkflowExecutionStatus.RUNNING
+        if is_running:
+            await self._find_route(client)
+            if memo["version"] != RELEASE or (self._route and self._identity.queue != found.task_queue):
+                stop = "it goes on in a new run, after an upgrade or a deploy"
+            else:
+                self._identity = replace(self._identity, queue=found.task_queue)
+        relay, is_over = await self._catch_up(client, found, memo, stop), bool(stop) or not is_running
         status = relay.turn_end and relay.turn_end["status"]
         if status == "interrupted" or (status == "suspended" and is_over):  # An earlier client's doing.
             self._conversation.publish({"event": "turn_resume", **self._about})
@@ -180,7 +246,7 @@ class _RemoteTurn:
             raise too_large("this turn, with those before it,", len(opening), _MAX_OPENING, remedy)
         parts = [opening[at : at + MAX_PAYLOAD] for at in range(0, len(opening), MAX_PAYLOAD)]
         await conversation.sync()  # After a crash we must know that there may be a run.
-        memo = {"format": HISTORY_FORMAT, "version": __version__, "seal": self._wire.seal}
+        memo = {"format": HISTORY_FORMAT, "version": RELEASE, "seal": self._wire.seal}
         try:
             started = await client.start_workflow(
                 TURN,
@@ -188,7 +254,7 @@ class _RemoteTurn:
                 id=self._id,
                 task_queue=self._identity.queue,
                 task_timeout=_TASK_TIMEOUT,
-                # A run that is still there belongs to a turn that the user has walked away from.
+                # One may still be there if the journal lacks it, as after a restore from a backup.
                 id_conflict_policy=WorkflowIDConflictPolicy.TERMINATE_EXISTING,
                 memo=memo | {"turn": self._about["turn"], "after": len(self._relayed()), "variant": self._is_variant},
             )
@@ -202,6 +268,14 @@ class _RemoteTurn:
         return run
 
     def _crew(self, client: Client) -> Crew:
+        async def recruit() -> bool:
+            with contextlib.suppress(TimeoutError):
+                route = await ask_for_route(client, self._runtime.plan, self._conversation.name, QUIET_S)
+                return route is not None and route.identity.queue == self._identity.queue
+            return False
+
+        if self._route and self._route.on_request:
+            return Crew(client, self._identity, recruit)
         return self._link.crews.setdefault(self._identity.queue, Crew(client, self._identity))
 
     def _relayed(self) -> list[Event]:

@@ -9,8 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from mas_runtime.core.messages import digest
-from mas_runtime.core.version import __version__
-from mas_runtime.engines.temporal.wire import HISTORY_FORMAT
+from mas_runtime.engines.temporal.wire import HISTORY_FORMAT, RELEASE
 from mas_runtime.spec.endpoint import Endpoint
 from mas_runtime.spec.plan import Plan
 from mas_runtime.spec.resources import Code, Memory, Skill, ToolServer
@@ -29,7 +28,7 @@ class Identity:
 
     @classmethod
     def of(cls, plan: Plan) -> Identity:
-        parts = {"the version of mas-ctl": digest([__version__, HISTORY_FORMAT])}
+        parts = {"the version of mas-ctl": digest([RELEASE, HISTORY_FORMAT])}
         for key, agent in plan.agents.items():
             portable = _portable(agent, plan) | {"instructions": list(agent.instructions.items())}
             parts |= {f"{key}.{name}": digest(value)[:16] for name, value in portable.items()}
@@ -40,8 +39,16 @@ class Identity:
         """Shared by all workers of agents with this name, whatever their Plan."""
         return f"mas/{_tame(self.agent)}"
 
+    @property
+    def routing_queue(self) -> str:
+        """Shared by those among them that are of this release."""
+        return f"{self.roll_call_queue}/routes/{RELEASE}"
+
+    def differing(self, other: dict[str, str]) -> list[str]:
+        return [name for name in self.parts | other if self.parts.get(name) != other.get(name)]
+
     def differences(self, other: dict[str, str]) -> str:
-        names = [name for name in self.parts | other if self.parts.get(name) != other.get(name)]
+        names = self.differing(other)
         return ", ".join(names[:6]) + (", ..." if len(names) > 6 else "")
 
 
@@ -67,7 +74,9 @@ def _portable(value: Any, plan: Plan) -> Any:
     if not dataclasses.is_dataclass(value):
         return "@" if isinstance(value, str) and _WRITTEN_CREDENTIAL.fullmatch(value) else value
     fields = {each.name: _portable(getattr(value, each.name), plan) for each in dataclasses.fields(value)}
-    if isinstance(value, Code | Skill | Endpoint):  # Their content is there too.
+    if isinstance(value, Code) and value.file.startswith("@"):  # A stored Plan has an earlier release's hash.
+        del fields["sha256"]
+    elif isinstance(value, Code | Skill | Endpoint):  # Their content is there too.
         fields.pop({Code: "file", Skill: "folder", Endpoint: "name"}[type(value)])
     elif isinstance(value, ToolServer):
         fields["cwd"] = _from_manifest(value.cwd, plan)

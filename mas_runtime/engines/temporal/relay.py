@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import time
 from datetime import timedelta
 
 from temporalio.api.history.v1 import HistoryEvent
@@ -20,6 +21,7 @@ from mas_runtime.engines.temporal.wire import MAX_PAYLOAD, Wire, too_large
 
 Run = WorkflowHandle[object, object]
 _CANCEL = timedelta(seconds=3)
+_WRITE_GRACE_S = 10
 _cancelling: set[asyncio.Task[bool]] = set()
 
 
@@ -36,6 +38,24 @@ async def cancel_run(run: Run) -> bool:
     _cancelling.add(task)
     task.add_done_callback(_cancelling.discard)
     return await asyncio.shield(task)
+
+
+async def stop_run(run: Run, reason: str) -> None:
+    """Terminates it, which needs no worker. A write that is under way gets some seconds, or it would be in doubt."""
+    deadline, was_writing = time.monotonic() + _WRITE_GRACE_S, False
+    while time.monotonic() < deadline:
+        described = (await run.describe()).raw_description
+        # Only a write is never tried again. Its result is on record once the workflow's next task is done.
+        writing = any(each.maximum_attempts == 1 for each in described.pending_activities)
+        if not writing and not (was_writing and described.HasField("pending_workflow_task")):
+            break
+        was_writing = True
+        await asyncio.sleep(0.2)
+    try:
+        await run.terminate(reason=reason)
+    except RPCError as error:
+        if error.status != RPCStatusCode.NOT_FOUND:  # It has ended meanwhile.
+            raise
 
 
 class Relay:

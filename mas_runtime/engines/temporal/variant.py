@@ -13,13 +13,31 @@ from mas_runtime.kernel.turn import Program
 from mas_runtime.spec.plan import ModelChoice, Pattern, Plan
 from mas_runtime.spec.resources import Code
 
+CHOSEN = ("pattern", "models", "prompts")
+
 
 def choices_in(plan: Plan) -> Json:
     return {
-        key: {name: asdict(agent)[name] for name in ("pattern", "models", "prompts")}
-        for key, agent in plan.agents.items()
-        if not agent.is_team
+        key: {name: asdict(agent)[name] for name in CHOSEN} for key, agent in plan.agents.items() if not agent.is_team
     }
+
+
+def patterns_in(plan: Plan) -> Json:
+    """For `can_run_patterns`."""
+    patterns = {key: agent.pattern for key, agent in plan.agents.items() if not agent.is_team}
+    return {key: asdict(replace(pattern, params={})) for key, pattern in patterns.items()}
+
+
+def can_run_patterns(plan: Plan, patterns: Json) -> bool:
+    """Whether `with_choices` would run each just as it is."""
+
+    def can_run(own: Pattern, name: str, code: Code, max_steps: int) -> bool:
+        return max_steps <= own.max_steps and (code == own.code if name == own.name else _is_installed(code))
+
+    return all(
+        can_run(plan.agents[key].pattern, each["name"], Code(**each["code"]), each["max_steps"])
+        for key, each in patterns.items()
+    )
 
 
 def with_choices(program: Program, choices: Json) -> Program:
@@ -41,7 +59,11 @@ def with_choices(program: Program, choices: Json) -> Program:
     return Program(plan, {**program.patterns, **load_patterns(replace(plan, agents=others))}, program.toolsets)
 
 
+def _is_installed(code: Code) -> bool:
+    return code in map(registered_code, entry_points("patterns").values())
+
+
 def _installed(name: str, code: Code) -> Code:
-    if code not in map(registered_code, entry_points("patterns").values()):
+    if not _is_installed(code):
         raise SetupError(f"the worker has no pattern '{name}'. Install the package that registers it there, too.")
     return code

@@ -7,7 +7,7 @@ import contextlib
 import math
 import os
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from datetime import timedelta
 
 from temporalio.api.enums.v1 import PendingActivityState, PendingWorkflowTaskState, TaskQueueType
@@ -22,7 +22,7 @@ from mas_runtime.engines.temporal.identity import Identity
 from mas_runtime.engines.temporal.wire import ROLL_CALL
 
 _PATIENCE_S = 30.0
-_QUIET_S = 4.0
+QUIET_S = 4.0
 _PROBE = timedelta(seconds=5)
 _STUCK_ATTEMPTS = 4
 
@@ -46,8 +46,11 @@ def patience(env: Mapping[str, str]) -> float:
 class Crew:
     """What this process knows of a queue's workers. Its turns share it, so that asking adds little to a backlog."""
 
-    def __init__(self, client: Client, identity: Identity) -> None:
-        self.client, self.identity = client, identity
+    def __init__(
+        self, client: Client, identity: Identity, recruit: Callable[[], Awaitable[bool]] | None = None
+    ) -> None:
+        """`recruit` is for a queue that workers poll only on request. It asks one, and says whether it agreed."""
+        self.client, self.identity, self._recruit = client, identity, recruit
         self.heard = self._looked = self._warned = -math.inf
         self.differences: str | None = None
         """How the Plan of the worker that answered the last roll call differs. None if none did."""
@@ -57,11 +60,14 @@ class Crew:
     async def look(self, *, insist: bool) -> None:
         asked = time.monotonic()
         async with self._one_at_a_time:
-            if self._looked > asked - (0 if insist else _QUIET_S):
+            if self._looked > asked - (0 if insist else QUIET_S):
                 return
             # The server lists a worker for minutes after its death, so only a new poll is a sign of life.
             before, self._last_poll = self._last_poll, await self._latest_poll()
-            self.differences = await self._roll_call() if insist or not self._last_poll else None
+            if self._recruit:
+                self.differences = "" if await self._recruit() else None
+            else:
+                self.differences = await self._roll_call() if insist or not self._last_poll else None
             self._looked = time.monotonic()
             if self.differences == "" or (before is not None and self._last_poll > before):
                 self.heard = self._looked
@@ -109,7 +115,7 @@ class Watchdog:
 
     async def watch(self, run: WorkflowHandle[object, object], waits_for_a_person: Callable[[], bool]) -> None:
         """Ends only by raising HopelessError, or a MasError if the run may yet go on without us."""
-        pause = min(_QUIET_S, self._patience)
+        pause = min(QUIET_S, self._patience)
         while True:
             await asyncio.sleep(pause)
             if waits_for_a_person():
@@ -136,11 +142,11 @@ class Watchdog:
             raise HopelessError(RunError(f"workers cannot run this turn: {cause} {remedy}"))
         if not _waits_for_a_worker(described):
             self._moved = time.monotonic()
-        if self._silence() < min(_QUIET_S, self._patience):
+        if self._silence() < min(QUIET_S, self._patience):
             return
         last_chance = self._out_of_patience()
         await self._crew.look(insist=last_chance)
-        if self._silence() < min(_QUIET_S, self._patience):
+        if self._silence() < min(QUIET_S, self._patience):
             return
         if last_chance or (self._crew.differences and not self._has_begun):
             raise self._failure() if self._has_begun else HopelessError(self._failure())
@@ -151,7 +157,8 @@ class Watchdog:
         if differences:
             return SetupError(
                 f"the worker of {agent} refuses this turn, since it has a different Plan. They differ in: "
-                f"{differences}. Start `mas-ctl worker` with the same manifest, overlays, options and files."
+                f"{differences}. Start `mas-ctl worker` with the same manifest, overlays, options and files "
+                "as the turn began with."
             )
         return RunError(
             f"no worker of {agent} has answered on {address_of(self._crew.client)} for {self._silence():.0f} seconds. "

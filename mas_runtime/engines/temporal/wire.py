@@ -14,14 +14,17 @@ from mas_runtime.core import errors
 from mas_runtime.core.events import as_line, as_text
 from mas_runtime.core.messages import Json
 from mas_runtime.core.secrets import Secrets
+from mas_runtime.core.version import __version__
 
 HISTORY_FORMAT = 1
+RELEASE = f"{__version__}/2"
+"""Only the release that began a run can replay it. Raise the number if the kernel changes within a version."""
 MAX_PAYLOAD = 1_800_000
 """Bytes. A server refuses 2 MiB, and a workflow that tries to send as much is retried for ever."""
 MAX_HISTORY = 45_000_000
 """Bytes. A server terminates a workflow at 50 MiB."""
 
-TURN, ROLL_CALL = "mas-turn", "mas-roll-call"
+TURN, ROLL_CALL, ROUTE = "mas-turn", "mas-roll-call", "mas-route"
 TELL = "tell"
 """The activity that only carries events."""
 

@@ -1,4 +1,4 @@
-"""Serves the turns of one Plan."""
+"""Serves the turns of one Plan, and finishes those that began under earlier ones."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import contextlib
 import logging
 from collections.abc import Callable, Iterator
 from datetime import timedelta
+from typing import Any
 
 from temporalio import activity, workflow
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
@@ -19,6 +20,7 @@ from mas_runtime.engines.runtime import Runtime
 from mas_runtime.engines.temporal.activities import HEARTBEAT_EVERY, Activities
 from mas_runtime.engines.temporal.connection import address_of, connect, refused
 from mas_runtime.engines.temporal.identity import Identity
+from mas_runtime.engines.temporal.routing import Router, RouteWorkflow
 from mas_runtime.engines.temporal.wire import ROLL_CALL
 from mas_runtime.engines.temporal.workflow import SERVED, Served, TurnWorkflow
 from mas_runtime.kernel.schemas import schema_faults, validator_for
@@ -43,10 +45,11 @@ async def serve_turns(
 ) -> None:
     """Until it is cancelled. Calls that are under way then get some seconds to finish."""
     identity = Identity.of(runtime.plan)
-    SERVED[identity.queue] = Served(await runtime.resources.program(), runtime.secrets)
+    await runtime.resources.program()
     schema_faults(validator_for({}), {})  # Imported now: a workflow that stalls for two seconds counts as stuck.
     client = await connect(runtime.variables.env, logs=True)
     await _check_namespace(client)
+    workers = _Workers()
 
     @activity.defn(name=ROLL_CALL)
     async def compare(parts: dict[str, str]) -> str:
@@ -54,41 +57,59 @@ async def serve_turns(
             runtime.warn(f"refused a turn, whose Plan differs from this worker's in: {differences}.")
         return differences
 
-    turns = Worker(
-        client,
-        task_queue=identity.queue,
-        workflows=[TurnWorkflow],
-        activities=[Activities(runtime.resources, log).carry_out],
-        max_concurrent_activities=concurrency,
-        workflow_failure_exception_types=[Exception],  # Or else Temporal would try the workflow again for ever.
-        # By default one poll in five is for new turns, which then starve behind those that are under way.
-        max_concurrent_workflow_task_polls=8,
-        nonsticky_to_sticky_poll_ratio=0.5,
-        max_heartbeat_throttle_interval=HEARTBEAT_EVERY,
-        graceful_shutdown_timeout=_GRACE,
-    )
-    roll_calls = Worker(
-        client,
-        task_queue=identity.roll_call_queue,
-        workflows=[RollCall],
-        activities=[compare],
-        no_remote_activities=True,
-        max_cached_workflows=0,
-    )
-    announce(f"Serving {identity.agent} on {address_of(client)}, namespace {client.namespace}, queue {identity.queue}.")
-    with _sdk_warnings_to(runtime.warn):
-        await _run_until_cancelled([turns, roll_calls], announce)
+    async def serve(served: Runtime, queue: str) -> None:
+        SERVED[queue] = Served(await served.resources.program(), served.secrets)
+        turns = Worker(
+            client,
+            task_queue=queue,
+            workflows=[TurnWorkflow],
+            activities=[Activities(served.resources, log).carry_out],
+            max_concurrent_activities=concurrency,
+            workflow_failure_exception_types=[Exception],  # Or else Temporal would try the workflow again for ever.
+            # By default one poll in five is for new turns, which then starve behind those that are under way.
+            max_concurrent_workflow_task_polls=8,
+            nonsticky_to_sticky_poll_ratio=0.5,
+            max_heartbeat_throttle_interval=HEARTBEAT_EVERY,
+            graceful_shutdown_timeout=_GRACE,
+        )
+        workers.start(turns)
+        announce(f"Serving {identity.agent} on {address_of(client)}, namespace {client.namespace}, queue {queue}.")
+
+    async with contextlib.AsyncExitStack() as closing:
+        closing.enter_context(_sdk_warnings_to(runtime.warn))
+        try:
+            for queue, question, answer in (
+                (identity.roll_call_queue, RollCall, compare),
+                (identity.routing_queue, RouteWorkflow, Router(runtime, serve, closing).answer),
+            ):
+                options: dict[str, Any] = {"no_remote_activities": True, "max_cached_workflows": 0}
+                workers.start(Worker(client, task_queue=queue, workflows=[question], activities=[answer], **options))
+            await serve(runtime, identity.queue)
+            await workers.until_one_fails()
+        finally:
+            announce(f"Stopping. Calls that are under way have {_GRACE.seconds} seconds to finish.")
+            await workers.shut_down()
 
 
-async def _run_until_cancelled(workers: list[Worker], announce: Callable[[str], None]) -> None:
-    running = [asyncio.create_task(each.run()) for each in workers]
-    try:
-        done, _ = await asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED)
-        error = done.pop().exception()
+class _Workers:
+    """The SDK has a Worker for each task queue."""
+
+    def __init__(self) -> None:
+        self._running: dict[Worker, asyncio.Task[None]] = {}
+        self._ended: asyncio.Queue[asyncio.Task[None]] = asyncio.Queue()
+
+    def start(self, worker: Worker) -> None:
+        self._running[worker] = task = asyncio.create_task(worker.run())
+        task.add_done_callback(self._ended.put_nowait)
+
+    async def until_one_fails(self) -> None:
+        error = (await self._ended.get()).exception()
         raise RunError(f"the worker lost its Temporal server: {error and (error.__cause__ or error)}") from error
-    finally:
-        announce(f"Stopping. Calls that are under way have {_GRACE.seconds} seconds to finish.")
-        await asyncio.gather(*(each.shutdown() for each in workers), *running, return_exceptions=True)
+
+    async def shut_down(self) -> None:
+        while self._running:  # One may start meanwhile.
+            running, self._running = self._running, {}
+            await asyncio.gather(*(each.shutdown() for each in running), *running.values(), return_exceptions=True)
 
 
 async def _check_namespace(client: Client) -> None:

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 from temporalio.client import Client, WorkflowHistory
 
-from mas_runtime import RunError, SetupError
+from mas_runtime import Agent, RunError, SetupError
 from mas_runtime.core.secrets import Secrets
 from mas_runtime.engines.temporal.post import Inbox
 from mas_runtime.engines.temporal.wire import HISTORY_FORMAT, Wire
@@ -81,6 +81,39 @@ async def test_a_new_question_ends_the_run_that_a_killed_client_left(t):
         assert (await agent.run("never mind", "s")).answer == "fresh"
         await until((t.root / "cancelled").exists)
     assert "interrupted" in texts(t.last, "tool")[0] and len(t.llm.requests) == 2
+
+
+@pytest.mark.parametrize("flavour", ["distributed", "local"])
+@on_a_loop
+async def test_what_a_turn_wrote_after_its_client_died_is_on_record_before_the_next_turn(t, flavour):
+    write_gate(t)
+    t.with_note()
+    t.write("more.yaml", "spec: {tools: [gate]}")
+    t.llm.script += [call("gate", {}), call("note", {"text": "a"}), say("filed"), say("yes")]
+    async with worker(overlays=["more.yaml"]), Agent.load("agent.yaml", ["more.yaml"], flavour=flavour) as agent:
+        client = t.start(*CHAT, "-o", "more.yaml")
+        await until(lambda: t.lines("gate.txt"))
+        t.kill(client)
+        t.write("open", "")
+        await (await run_of(t, "s")).result()
+        events = [event async for event in agent.stream("did that work?", "s")]
+    assert texts(t.last, "tool") == ["through", "noted a"] and "filed" in texts(t.last, "assistant")
+    assert [each["answer"] for each in events if each["event"] == "turn_end"] == ["yes"]
+    assert [each["answer"] for each in t.events("turn_end")] == ["filed", "yes"] and not doubled(t)
+
+
+@on_a_loop
+async def test_a_new_question_waits_for_the_write_that_a_killed_client_left(t):
+    write_gate(t, "write")
+    t.agent("tools: [gate]")
+    t.llm.policy = lambda request: say("ok") if texts(request, "tool") else call("gate", {})
+    async with served() as agent:
+        client = t.start(*CHAT)
+        await until(lambda: t.lines("gate.txt"))
+        t.kill(client)
+        asyncio.get_running_loop().call_later(1.5, t.write, "open", "")
+        await agent.run("and now?", "s")
+    assert texts(t.last, "tool") == ["through"] and t.lines("gate.txt") == ["in"]
 
 
 @on_a_loop
