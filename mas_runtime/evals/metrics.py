@@ -45,6 +45,7 @@ _CITATION = re.compile(r"\[(\d{1,4}(?:, *\d{1,4})*)\]")
 _SOURCES_HEADING = re.compile(r"^[#*_ \t]*(?:sources?|references?|citations?)[*_ \t]*(?::|$)", re.I | re.M)
 _LAYOUT = re.compile(r"^ *(?:#{1,6} |[-*+•] |\d{1,3}[.)] |\||```)", re.M)
 _WORD = re.compile(rf"[{_UNSPACED}]{{1,2}}|[^\s{_UNSPACED}]+")
+_LONG_TRUTH = 100
 _ENOUGH_WORDS, _TOO_MANY_WORDS, _LONG_PARAGRAPH = 20, 400, 120
 
 
@@ -149,9 +150,9 @@ def _holds(answer: str, truth: str) -> bool:
         )
     before = rf"(?<!{_LETTER})" if _IS_LETTER.match(truth) else ""
     after = rf"(?!{_LETTER})" if _IS_LETTER.match(truth[-1:]) else ""
-    after += rf"(?!/{_LETTER}|\^)" if _ENDS_IN_A_UNIT.search(truth) else ""  # 5 km is not 5 km/h.
+    after += rf"(?!/{_LETTER}{{1,4}}(?!{_LETTER})|\^)" if _ENDS_IN_A_UNIT.search(truth) else ""  # 5 km is not 5 km/h.
     # The plain search takes linear time, which the pattern does not on a long text that nearly matches.
-    if not truth or re.sub("[0. ]", "", truth) not in re.sub("[0. ]", "", answer):
+    if not truth or (len(truth) > _LONG_TRUTH and truth not in answer):
         return False
     # A match may not begin or end inside a number, whose sign is part of it.
     spans = dict(each.span() for each in _NUMBER.finditer(answer))
@@ -165,10 +166,15 @@ def _holds(answer: str, truth: str) -> bool:
 
 def _pattern(truth: str) -> str:
     """The truth as it is written, but a number may have more zeros after its point, and a space before its unit."""
+    if len(truth) > _LONG_TRUTH:
+        return re.escape(truth)
     parts, end = [], 0
     for found in _NUMBER.finditer(truth):
-        zeros = "0*" if "." in found[0] else r"(?:\.0+)?"
-        parts += [re.escape(truth[end : found.end()]), "(?::00)?" if _value(found) is None else zeros]
+        if _value(found) is None:  # The port of an address, or the seconds of a time.
+            more = r"(?::\d+)?" if "." in found[0] else "(?::00)?"
+        else:
+            more = "0*" if "." in found[0] else r"(?:\.0+)?"
+        parts += [re.escape(truth[end : found.end()]), more]
         end = found.end()
         if not _follows_a_letter(found) and (gap := re.match(r" ?(?=[^\W\d_])", truth[end : end + 2])):
             parts.append(" ?")

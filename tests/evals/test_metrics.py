@@ -46,6 +46,8 @@ SOURCES = [{"title": "A", "url": "https://a.example/x"}, {"title": "B", "url": "
         ("USD 5", ["usd 5."], ["USD 5,000", "USD 5 million"]),
         ("5", ["5 millionaires", "5千克"], ["5 million", "$5 billion", "5万", "minus 5", "-¥5"]),
         ("2.5 million", ["2,500,000", "$2.5M"], ["2.5", "2.5 billion", "-2.5 million"]),
+        ("10.0.0.1", ["10.0.0.1:80"], ["10.0.0.12"]),
+        ("5 apples", ["5 apples/pears"], ["5 apples/day"]),
         ("million", ["5 million"], ["5"]),
         ("10:30", ["at 10:30:00"], ["10:30:45"]),
     ],
