@@ -2,25 +2,31 @@
 
 from __future__ import annotations
 
+import dataclasses
 import difflib
 import itertools
 import json
 import operator
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, TypeVar
 
+from mas_runtime.review.classification import judgement_of
+from mas_runtime.review.judgements import Edit
 from mas_runtime.review.side import Side
-from mas_runtime.review.sources import Sources
+from mas_runtime.review.sources import Sources, same_program
 
 _T = TypeVar("_T")
 _MOST_COMPARISONS = 1_000_000
+_NOT_QUOTED = "  not shown: it comes from a file that git does not track"
+Verb = Literal["added", "removed", "changed"]
 
 
 class Change(NamedTuple):
     agent: str
     """Empty for what concerns the whole stack."""
     subject: str
-    verb: Literal["added", "removed", "changed"]
+    verb: Verb
     widens: str
     """How it widens the agent's powers; empty if it does not."""
     source: str
@@ -35,30 +41,60 @@ class Notes:
         self.base, self.head, self._key, self._changes = base, head, key, changes
         self.key = head.plan.entry + (key or "")
 
-    def value(
-        self, subject: str, old: object, new: object, origin: str = "", widens: str = "", source: str = ""
-    ) -> None:
+    def settings(self, subject: str, old: Any, new: Any, origin: str = "", source: str = "", kind: str = "") -> None:
+        """Compares two parts of a Plan field by field, or two maps of the `kind`, as classification.py says.
+
+        Fields that widen for the same reason make one change. With no `subject`, each field is a change of its own.
+        """
+        before, after = (each if kind else _fields(each) for each in (old, new))
+        by_reason: dict[str, list[str]] = {}
+        for name, was, now in paired(before, after):
+            judgement = judgement_of(f"{kind or type(new).__name__}.{name}")
+            if judgement is None:
+                continue
+            if dataclasses.is_dataclass(was) and type(was) is type(now):
+                self.settings(f"{name} of {subject}" if subject else name, was, now, origin or name, source)
+            elif self._differs(was, now):
+                widens = judgement(Edit(was, now, old, new))
+                if subject:
+                    by_reason.setdefault(widens, []).append(name)
+                else:
+                    self.address(name, was or None, now or None, name, widens, source)
+        for widens, names in by_reason.items():
+            sides = [{name: each.get(name) for name in names} for each in (before, after)]
+            self.address(subject, sides[0], sides[1], origin and f"{origin}/{names[0]}", widens, source)
+
+    def value(self, subject: str, old: object, new: object, origin: str, widens: str, source: str = "") -> None:
         """None stands for something that is not there. Notes nothing if the two are the same."""
         before, after = self.base.shown(old), self.head.shown(new)
         if before != after:
-            self._add(subject, old, new, origin, widens, _lines(before, after), source)
+            private = self.base.is_from_untracked_file(old) or self.head.is_from_untracked_file(new)
+            self._add(subject, old, new, origin, widens, [_NOT_QUOTED] if private else _lines(before, after), source)
 
     def address(self, subject: str, old: object, new: object, origin: str, widens: str, source: str = "") -> None:
         """For values that may name variables or hide credentials, and so differ while they look the same."""
         self.value(subject, old, new, origin, widens, source)
-        if self.base.shown(old) == self.head.shown(new) and self.base.meant(old) != self.head.meant(new):
+        if self.base.shown(old) == self.head.shown(new) and self._differs(old, new):
             self._add(subject, old, new, origin, widens, ["  a credential in it, or a variable in .env"], source)
+
+    def _differs(self, old: object, new: object) -> bool:
+        return bool(self.base.shown(old) != self.head.shown(new) or self.base.meant(old) != self.head.meant(new))
 
     def withheld(self, subject: str, old: object, new: object, widens: str, source: str) -> None:
         """For values that may be secrets under any name."""
         if old != new:
             self._add(subject, old, new, "", widens, [], source)
 
-    def files(self, subject: str, old: Sources, new: Sources, widens: str = "") -> None:
+    def files(self, subject: str, old: Sources, new: Sources, widens: str) -> None:
         for path, before, after in paired(old, new):
             if before != after:
                 lines = _lines(before, after) or ["  only its line ends" if before and after else "  an empty file"]
-                self._add(f"{subject} in {path}", before, after, "", widens, lines, path)
+                if not (self.base.may_quote(path) and self.head.may_quote(path)):
+                    lines = [_NOT_QUOTED]
+                elif re.search(r"\.env(\.[^/]*)?$", path):
+                    lines = []  # The values of variables are never shown.
+                reason = "" if same_program(path, before, after) else widens
+                self._add(f"{subject} in {path}", before, after, "", reason, lines, path)
 
     def _add(self, subject: str, old: object, new: object, origin: str, widens: str, lines: list[str], at: str) -> None:
         side = self.base if new is None else self.head
@@ -68,7 +104,9 @@ class Notes:
             entry = origin.replace("tool/", "tools/", 1)
             ways = ("removed", "changed") if new is None else ("changed",)
             source = next(filter(None, (self.head.where(f"{self.key}/{way}/{entry}") for way in ways)), source)
-        verb: Any = "added" if old is None else "removed" if new is None else "changed"
+        if lines and not side.may_quote(source):
+            lines = [_NOT_QUOTED]
+        verb: Verb = "added" if old is None else "removed" if new is None else "changed"
         agent = "" if self._key is None else self.key
         subject, lines = self.base.secrets.redact(self.head.secrets.redact((subject, lines)))
         self._changes.append(Change(agent, subject, verb, widens, source, lines))
@@ -76,6 +114,10 @@ class Notes:
 
 def paired(old: Mapping[str, _T], new: Mapping[str, _T]) -> Iterator[tuple[str, _T | None, _T | None]]:
     return ((key, old.get(key), new.get(key)) for key in {**old, **new})
+
+
+def _fields(part: Any) -> dict[str, Any]:
+    return {field.name: getattr(part, field.name) for field in dataclasses.fields(part)}
 
 
 def _lines(old: Any, new: Any) -> list[str]:

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import json
 import os
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from mas_runtime.compiler.files import Files, absolute, is_file
+from mas_runtime.compiler.files import absolute, is_file
 from mas_runtime.compiler.findings import Findings
 from mas_runtime.compiler.nodes import Node
 from mas_runtime.compiler.planning import Compiled, compile_as_far_as_possible, manifest_in
@@ -21,9 +20,11 @@ from mas_runtime.core.errors import ManifestError
 from mas_runtime.core.problems import Problem, shown_path
 from mas_runtime.review.changes import Change
 from mas_runtime.review.comparison import compare
-from mas_runtime.review.revision import Tree, export, repository_of, tracked
+from mas_runtime.review.listing import Listed, compare_listing
+from mas_runtime.review.reading import WatchedFiles
+from mas_runtime.review.revision import Tree, export, read_index, repository_of
 from mas_runtime.review.side import Side, env_files_of
-from mas_runtime.review.stacks import Stack, find_config, read_stacks
+from mas_runtime.review.stacks import find_config, read_stacks
 
 
 class Difference(NamedTuple):
@@ -31,20 +32,22 @@ class Difference(NamedTuple):
     """A stack's name, or a manifest's path."""
     changes: list[Change]
     warnings: list[Problem]
+    not_compared: Sequence[str] = ()
+    """What the stack depends on that may have changed unseen."""
 
 
 def diff_manifest(request: Request, revision: str) -> list[Difference]:
     manifest = manifest_in(absolute(request.manifest))
     manifest = Path(os.path.realpath(manifest.parent), manifest.name)
     request = dataclasses.replace(request, manifest=manifest)
-    head = _compile_head(request, Files())
     with _Base.of(manifest, revision) as base:
-        return [base.compare(shown_path(manifest), base.moved(request), head)]
+        head = base.compile_head(request, WatchedFiles())
+        return [base.compare(shown_path(manifest), base.moved(request), head)[0]]
 
 
 def diff_stacks(revision: str) -> list[Difference]:
     """Each revision has its own config.yaml, so an overlay that was dropped from a stack shows too."""
-    files, findings = Files(), Findings()
+    files, findings = WatchedFiles(), Findings()
     config = Path(os.path.realpath(find_config(None, files)))
     stacks = read_stacks(config, files, findings)
     if findings.failed:
@@ -57,36 +60,41 @@ def diff_stacks(revision: str) -> list[Difference]:
             twins = (each for each in gone if earlier[each].request.manifest == manifest)
             known_as = name if name in earlier else next(twins, name)
             gone, was = [each for each in gone if each != known_as], earlier.get(known_as)
-            difference = base.compare(name, was.request if was else None, _compile_head(stack.request, files))
-            if was:
-                difference.changes.extend(_listing_changes((known_as, was), (name, stack), base.label(config)))
+            head = base.compile_head(stack.request, files)
+            difference, before = base.compare(name, was.request if was else None, head)
+            if was and before:
+                difference.changes.extend(
+                    compare_listing(Listed(known_as, was, before), Listed(name, stack, head.side))
+                )
+                difference.changes.sort(key=lambda change: not change.widens)
             differences.append(difference)
         removal = Change("", "the stack", "removed", "check no longer covers it", base.label(config), [])
     return differences + [Difference(name, [removal], []) for name in gone]
 
 
-def _listing_changes(old: tuple[str, Stack], new: tuple[str, Stack], config: str) -> Iterator[Change]:
-    recordings = (json.dumps([each.text for each in stack.entry["recordings"]]) for _, stack in (old, new))
-    for subject, before, after in (("the stack's name", old[0], new[0]), ("recordings", *recordings)):
-        if before != after:
-            yield Change(
-                "", subject, "changed", "", f"{config}:{new[1].entry.place.line}", [f"- {before}", f"+ {after}"]
-            )
+class _Head(NamedTuple):
+    compiled: Compiled
+    side: Side
+    files: list[Path]
+    """Those that were read to compile it."""
 
 
-def _compile_head(request: Request, files: Files) -> Compiled:
-    """A change that breaks `require` is one that a reviewer most wants to see, so that is only a warning here."""
-    compiled = compile_as_far_as_possible(request, files)
-    if _errors(compiled.warnings):
-        raise ManifestError(compiled.warnings)
-    return compiled
+def _unquoted(problems: Sequence[Problem], tree: Tree) -> list[Problem]:
+    """A message may quote the file that it is about."""
+    cause = "there is a problem here, which is not quoted since git does not track the file"
+    return [
+        each._replace(cause=cause, remedy="`mas-ctl validate` or `mas-ctl check` shows it.")
+        if is_file(path := Path(each.place.file)) and not tree.tracks(path)
+        else each
+        for each in problems
+    ]
 
 
 def _errors(problems: Sequence[Problem]) -> list[Problem]:
     return [each for each in problems if each.severity == "error" and not is_about_a_rule(each)]
 
 
-class _FilesAtBase(Files):
+class _FilesAtBase(WatchedFiles):
     """An absolute path, or a package installed from the checkout, would lead to today's file."""
 
     def __init__(self, tree: Tree) -> None:
@@ -106,7 +114,9 @@ class _FilesAtBase(Files):
 
 class _Base:
     def __init__(self, checkout: Path, top: Path, revision: str) -> None:
-        self._checkout, self._top, self._revision, self._tree = checkout, top, revision, Tree(top, checkout)
+        self._checkout, self._top, self._revision = checkout, top, revision
+        self._tree = Tree(top, checkout, read_index(checkout))
+        self._working_tree = self._tree._replace(top=checkout)
         self.files, self.path, self.label = _FilesAtBase(self._tree), self._tree.here, self._tree.label
 
     @classmethod
@@ -137,28 +147,43 @@ class _Base:
             infra_refs=list(map(move, request.infra_refs)),
         )
 
-    def compare(self, name: str, request: Request | None, compiled: Compiled) -> Difference:
-        head = Side(compiled, Tree(self._checkout, self._checkout))
-        warnings = [each._replace(severity="warning") for each in compiled.warnings]
+    def compile_head(self, request: Request, files: WatchedFiles) -> _Head:
+        """A change that breaks `require` is one that a reviewer most wants to see, so that is only a warning here."""
+        files.take_read()
+        try:
+            compiled = compile_as_far_as_possible(request, files)
+            if _errors(compiled.warnings):
+                raise ManifestError(compiled.warnings)
+        except ManifestError as error:
+            raise ManifestError(_unquoted(error.problems, self._working_tree)) from None
+        read = files.take_read()
+        return _Head(compiled, Side(compiled, self._working_tree, read), list(read))
+
+    def compare(self, name: str, request: Request | None, now: _Head) -> tuple[Difference, Side | None]:
+        """Also gives the base, if it has the stack."""
+        compiled, head = now.compiled, now.side
+        warnings = [each._replace(severity="warning") for each in _unquoted(compiled.warnings, head.tree)]
         base, problems = None, list[Problem]()
         if request and is_file(Path(request.manifest)):
-            base, problems = self._compile(request, compiled)
+            base, problems = self._compile(request, now)
+        problems = _unquoted(_errors(problems), self._tree)
         changes = compare(base or head.emptied(), head)
         # An overlay or a flavour that only a flag names may simply be new.
-        for each in (each for each in _errors(problems) if not os.path.isabs(each.place.file)):
+        for each in (each for each in problems if not os.path.isabs(each.place.file)):
             cause = f"at {self._revision}, {each.cause}".replace(f"{self._top}/", "")
             warnings.append(Problem(each.place, cause, "That revision is compiled without it.", "warning"))
-        if lines := [f"  {self._shown(each)}" for each in _errors(problems) if os.path.isabs(each.place.file)]:
+        if lines := [f"  {self._shown(each)}" for each in problems if os.path.isabs(each.place.file)]:
             widens = "it is invalid, so what it allowed is not known in full"
             changes.insert(0, Change("", f"the agent at {self._revision}", "changed", widens, "", lines))
         elif base is None:
             changes.insert(
                 0, Change("", "the agent", "added", "a new agent", head.label(compiled.compilation.manifest), [])
             )
-        return Difference(name, changes, warnings)
+        return Difference(name, changes, warnings, head.not_compared()), base
 
-    def _compile(self, request: Request, head: Compiled) -> tuple[Side | None, list[Problem]]:
-        self._share_local_variables(head)
+    def _compile(self, request: Request, head: _Head) -> tuple[Side | None, list[Problem]]:
+        self._share_local_files(head)
+        self.files.take_read()
         named_root, here = os.environ.get("MAS_WORKSPACE_ROOT"), self.path(Path.cwd())
         request = dataclasses.replace(request, root=self.path(absolute(named_root)) if named_root else None)
         with contextlib.chdir(here if os.path.isdir(here) else self._top):
@@ -166,12 +191,13 @@ class _Base:
                 compiled = compile_as_far_as_possible(request, self.files)
             except ManifestError as error:
                 return None, list(error.problems)
-            return Side(compiled, self._tree), compiled.warnings
+            return Side(compiled, self._tree, self.files.take_read()), compiled.warnings
 
-    def _share_local_variables(self, head: Compiled) -> None:
-        """A `.env` that is not in git belongs to this machine, and so to both revisions."""
-        local = [path for path in env_files_of(head) if path.is_relative_to(self._checkout)]
-        for path in set(local) - tracked(self._checkout, local):
+    def _share_local_files(self, head: _Head) -> None:
+        """An ignored file, or a `.env` that is not in git, belongs to this machine, and so to both revisions."""
+        local = [path for path in env_files_of(head.compiled) if path not in self._tree.git.tracked]
+        local += [Path(os.path.realpath(path)) for path in head.files if self._working_tree.is_local(path)]
+        for path in (path for path in local if path.is_relative_to(self._checkout)):
             twin = self.path(path)
             if not os.path.lexists(twin) and os.path.realpath(twin.parent) == str(twin.parent):
                 twin.parent.mkdir(parents=True, exist_ok=True)

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import get_args
 
 from mas_runtime.compiler.nodes import Node
 from mas_runtime.compiler.reach import Reach, is_glob, tools_of
 from mas_runtime.compiler.requirements import cost_limit
-from mas_runtime.core.tools import any_name_matches, same_name
+from mas_runtime.core.tools import EFFECT_PREFIX, ToolEffect, any_name_matches, same_name
 from mas_runtime.review.changes import Notes, paired
 from mas_runtime.review.covering import catches_as_much, covers
+from mas_runtime.review.judgements import loosened
 from mas_runtime.review.side import Side
 from mas_runtime.spec.plan import AgentPlan
 from mas_runtime.spec.rules import Budget, Governance, Hook, Policy
@@ -36,6 +38,8 @@ def compare_governance(notes: Notes, key: str, old: AgentPlan, new: AgentPlan) -
         lost = was and was != now and not _still_holds(notes, key, was)
         widens = "" if not lost else "a policy that may catch less" if now else _LOST_POLICY
         notes.value(f"policy {name}", was, now, f"policy/{name}", widens)
+        if was and now:
+            notes.settings(f"policy {name}", was, now, f"policy/{name}")
     _note_tools_that_slipped_out(notes, key, old, new)
     _note_members_set_free(notes, key, old, new)
 
@@ -55,6 +59,8 @@ def _still_holds(notes: Notes, key: str, rule: Policy) -> bool:
     def holds_for(glob: str) -> bool:
         if any(covers(each, glob) for each in _guarded_names(notes, key, rule, key)):
             return True
+        if glob.lower().startswith(EFFECT_PREFIX):
+            return False
         had, has = (
             [
                 (at, tool)
@@ -63,10 +69,31 @@ def _still_holds(notes: Notes, key: str, rule: Policy) -> bool:
             ]
             for side in (notes.base, notes.head)
         )
-        guarded = (any_name_matches(tool.names, _guarded_names(notes, key, rule, at)) for at, tool in has)
+        guarded = (_surely_named(tool, _guarded_names(notes, key, rule, at)) for at, tool in has)
         return rule.hook.startswith("tool") and not is_glob(glob) and bool(had) and all(guarded)
 
     return all(map(holds_for, rule.tools))
+
+
+def _effect(tool: Reach) -> str | None:
+    """None where its code or its server says, which `diff` does not run."""
+    return tool.tool.options.effect if tool.tool else None
+
+
+def _has_effect_in(effects: Sequence[str | None], globs: Sequence[str]) -> bool:
+    return any_name_matches(
+        [f"{EFFECT_PREFIX}{each}" for each in effects], [g for g in globs if g.startswith(EFFECT_PREFIX)]
+    )
+
+
+def _surely_named(tool: Reach, globs: Sequence[str]) -> bool:
+    return any_name_matches(tool.names, globs) or (bool(_effect(tool)) and _has_effect_in([_effect(tool)], globs))
+
+
+def _may_have_left(was: Reach, now: Reach, globs: Sequence[str]) -> bool:
+    earlier = [_effect(was)] if _effect(was) else get_args(ToolEffect)
+    by_effect = _effect(was) != _effect(now) and _has_effect_in(earlier, globs)
+    return (by_effect or any_name_matches(was.names, globs)) and not _surely_named(now, globs)
 
 
 def _guarded_names(notes: Notes, owner: str, rule: Policy, key: str) -> list[str]:
@@ -95,21 +122,21 @@ def _rules_over(side: Side, key: str) -> Iterator[tuple[str, Policy]]:
 
 
 def _note_tools_that_slipped_out(notes: Notes, key: str, old: AgentPlan, new: AgentPlan) -> None:
-    """The rule may be as it was, but the tool no longer answers to the name in it."""
+    """The rule may be as it was, but the tool no longer answers to the name or the effect in it."""
 
     def by_identity(agent: AgentPlan) -> dict[str, Reach]:
         delegates = {peer.tool: f"to {peer.id}" for peer in agent.peers}
         return {delegates.get(tool.name) or same_name(tool.name): tool for tool in tools_of("", agent)}
 
     for _, was, now in paired(by_identity(old), by_identity(new)):
-        if not was or not now or was.names == now.names:
+        if not was or not now or (was.names, _effect(was)) == (now.names, _effect(now)):
             continue
         for owner, rule in _rules_over(notes.base, key):
-            slipped = any_name_matches(was.names, rule.tools) and not any_name_matches(now.names, rule.tools)
-            if slipped and not any_name_matches(now.names, _guarded_names(notes, owner, rule, key)):
+            slipped = _may_have_left(was, now, rule.tools)
+            if slipped and not _surely_named(now, _guarded_names(notes, owner, rule, key)):
                 subject = f"policy {rule.name} on {now.name}" if rule.name else f"approval of {now.name}"
                 widens = _LOST_POLICY if rule.name else _LOST_APPROVAL
-                names = [f"known as {', '.join(tool.names)}" for tool in (was, now)]
+                names = [{"known as": ", ".join(tool.names), "effect": _effect(tool)} for tool in (was, now)]
                 notes.value(subject, names[0], names[1], now.origin.removeprefix("/"), widens)
 
 
@@ -140,7 +167,7 @@ def _started(team: AgentPlan) -> list[str]:
     return list(dict.fromkeys(named))
 
 
-def compare_limits(notes: Notes, key: str, old: AgentPlan, new: AgentPlan) -> None:
+def compare_budget(notes: Notes, key: str, old: AgentPlan, new: AgentPlan) -> None:
     for name, was, now in paired(dataclasses.asdict(old.budget), dataclasses.asdict(new.budget)):
         # A limit that moved to a team around the agent still holds.
         limits = [
@@ -149,16 +176,8 @@ def compare_limits(notes: Notes, key: str, old: AgentPlan, new: AgentPlan) -> No
             if (limit := getattr(agent.budget, name)) is not None
             and limit != getattr(notes.base.agents.get(at, agent).budget, name)
         ]
-        widens = _loosened(was, now, "budget") if _loosened(was, min(limits, default=None), "budget") else ""
+        widens = loosened(was, now, "budget") if loosened(was, min(limits, default=None), "budget") else ""
         notes.value(f"budget.{name}", was, now, f"budget/{name}", widens)
-    for name in ("requests_per_minute", "failure_threshold"):
-        was, now = getattr(old.controls, name), getattr(new.controls, name)
-        notes.value(f"control.{name}", was, now, "", _loosened(was, now, "limit"))
-    notes.value("control.reset_timeout_s", old.controls.reset_timeout_s, new.controls.reset_timeout_s)
-
-
-def _loosened(old: float | None, new: float | None, what: str) -> str:
-    return "" if old is None else f"a lost {what}" if new is None else f"a raised {what}" if new > old else ""
 
 
 def compare_require(notes: Notes) -> None:
@@ -179,5 +198,5 @@ def _compare_rules(notes: Notes, scope: str, old: list[Node], new: list[Node], i
     limits = [cost_limit(each) for each in (old, new, in_force)]
     before, after, effective = (limit.value if limit else None for limit in limits)
     places = [side.place(limit.place) for side, limit in zip(sides, limits, strict=False) if limit]
-    widens = weaker if _loosened(before, effective, "limit") else ""
+    widens = weaker if loosened(before, effective, "limit") else ""
     notes.value(f"require.max_cost_usd{scope}", before, after, "", widens, places[-1] if places else "")

@@ -12,9 +12,18 @@ from mas_runtime.compiler.files import is_folder
 from mas_runtime.core.errors import SetupError
 from mas_runtime.core.problems import shown_path
 from mas_runtime.core.text import MAX_FILE_BYTES
+from mas_runtime.spec.plan import stored_path
 
 _GIT = ("git", "-c", "core.fsmonitor=false")
 _LINK, _SUBMODULE = "120000", "160000"
+
+
+class Index(NamedTuple):
+    """The working tree's files, as git knows them."""
+
+    tracked: frozenset[Path]
+    new: frozenset[Path]
+    """Not added yet, and not ignored."""
 
 
 class Tree(NamedTuple):
@@ -22,6 +31,17 @@ class Tree(NamedTuple):
     """Where a revision's files are."""
     checkout: Path
     """Where the working tree is."""
+    git: Index
+
+    def tracks(self, path: Path) -> bool:
+        """A link counts as the file that it leads to. The runtime's own files are public, and count too."""
+        real = Path(os.path.realpath(path))
+        exported = self.top != self.checkout and real.is_relative_to(self.top)
+        return exported or real in self.git.tracked or stored_path(path, self.top).startswith("@bundled/")
+
+    def is_local(self, path: Path) -> bool:
+        """Outside the repository or ignored: it belongs to this machine, and to no revision."""
+        return not self.tracks(path) and Path(os.path.realpath(path)) not in self.git.new
 
     def here(self, path: Path) -> Path:
         """A path into the working tree means this revision's file."""
@@ -81,9 +101,12 @@ def export(repository: Path, revision: str, target: Path) -> None:
             (target / path).symlink_to(target / reached.relative_to(repository) if inside else reached)
 
 
-def tracked(repository: Path, paths: list[Path]) -> set[Path]:
-    listed = _git(repository, "--literal-pathspecs", "ls-files", "-z", "--", *map(str, paths)).stdout if paths else b""
-    return {repository / os.fsdecode(name) for name in listed.split(b"\0") if name}
+def read_index(repository: Path) -> Index:
+    def listed(*options: str) -> frozenset[Path]:
+        names = _git(repository, "ls-files", "-z", *options).stdout.split(b"\0")
+        return frozenset(repository / os.fsdecode(name) for name in names if name)
+
+    return Index(listed("--recurse-submodules"), listed("--others", "--exclude-standard"))
 
 
 def _object_named(repository: Path, name: str) -> str:

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import copy
 import dataclasses
+import os
 import re
 from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
-from mas_runtime.compiler.flavour import read_flavour
+from mas_runtime.compiler.files import is_file
+from mas_runtime.compiler.flavour import Flavour, read_flavour
 from mas_runtime.compiler.nodes import Node
 from mas_runtime.compiler.overlays import read_overlay
 from mas_runtime.compiler.planning import Compiled
@@ -17,6 +19,7 @@ from mas_runtime.core.environment import env_files, read_env_file
 from mas_runtime.core.errors import ManifestError
 from mas_runtime.core.problems import Place
 from mas_runtime.core.secrets import REDACTED
+from mas_runtime.review.reading import lines_in
 from mas_runtime.review.revision import Tree
 from mas_runtime.review.sources import SourceReader, Sources
 from mas_runtime.spec.endpoint import expand
@@ -32,12 +35,21 @@ def env_files_of(compiled: Compiled) -> list[Path]:
 
 
 class Side:
-    def __init__(self, compiled: Compiled, tree: Tree) -> None:
-        self.plan, self._tree, self.label = compiled.plan, tree, tree.label
+    def __init__(self, compiled: Compiled, tree: Tree, read: dict[Path, dict[str, object]]) -> None:
+        """`read` holds the files that were read to compile it, each with what it was parsed into."""
+        self.plan, self.tree, self.label = compiled.plan, tree, tree.label
         self._compilation = compilation = compiled.compilation
         self._env, self._sources = compilation.env, SourceReader(tree, compilation.files)
         self.secrets = compiled.secrets()
-        self.allowed_tools, self.allowed_at = self._allowed_tools(compiled)
+        self.overlays, self.flavour = compiled.overlays, self._read_flavour(compiled)
+        # Variables are never shown, and a `.env` that git lacks is no news.
+        untracked = {path: parsed for path, parsed in read.items() if "env" not in parsed and not tree.tracks(path)}
+        self._untracked_lines = set(lines_in([each for parsed in untracked.values() for each in parsed.values()]))
+        settings = (path for path, parsed in untracked.items() if "outline" not in parsed)
+        self.local_files = {self._from_checkout(path) for path in settings if tree.is_local(path)}
+        """Those that it was compiled from and no revision has. Code is accounted for where it is compared."""
+        self._manifests = {path for path, parsed in read.items() if "yaml" in parsed}
+        self._elsewhere: set[str] = set()
         self.variables = self._read_variables(env_files_of(compiled))
         """The value and the file of each that a `.env` sets, whatever this process has."""
         self.rules = self._rules_by_folder()
@@ -52,6 +64,28 @@ class Side:
         side = copy.copy(self)
         side.plan, side.agents, side._reached = dataclasses.replace(self.plan, listeners=()), {}, {}
         return side
+
+    def may_quote(self, source: str) -> bool:
+        """`source` is a file's label, with or without a line."""
+        path = self.tree.top / re.sub(r":\d+$", "", source)
+        return not is_file(path) or self.tree.tracks(path)
+
+    def is_from_untracked_file(self, value: object) -> bool:
+        """A value may be merged from many files, so it is known by its lines and not by its place."""
+        lines = self._untracked_lines
+        return bool(lines) and not lines.isdisjoint(lines_in([self.shown(value), self.meant(value)]))
+
+    def not_compared(self) -> list[str]:
+        """What the stack depends on and no revision holds. Complete once its code has been compared."""
+        files = self.local_files | set(map(self._from_checkout, self._sources.local))
+        remote = {f"the remote member {agent.name}" for agent in self.agents.values() if agent.remote}
+        named = [
+            f"{name}, {'outside the repository' if name.startswith('../') else 'which git ignores'}" for name in files
+        ]
+        return [*sorted(named), *sorted(self._elsewhere | remote)]
+
+    def _from_checkout(self, path: Path) -> str:
+        return os.path.relpath(os.path.realpath(path), self.tree.checkout)
 
     def chain(self, key: str) -> dict[str, AgentPlan]:
         """An agent and the teams around it."""
@@ -99,15 +133,24 @@ class Side:
     def code(self, code: Code) -> Sources:
         if code.file.startswith("@"):
             return {}
-        return self._sources.of_file(self.plan.path(code.file)) if code.file else self._sources.of_module(code.module)
+        if code.file:
+            return self._sources.of_file(self.plan.path(code.file))
+        sources = self._sources.of_module(code.module)
+        if code.module and not sources and not code.module.startswith("mas_runtime."):
+            self._elsewhere.add(f"the installed module {code.module}")
+        return sources
 
     def server_code(self, server: ToolServer) -> Sources:
         env = {"workspaceFolder": self.plan.root, **self._env}
         # The compiler put a folder in front of the value, and a variable that holds a whole path replaces it.
         folder, sign, rest = server.cwd.partition("${")
         cwd = self.plan.path(folder) / expand(sign + rest, env)
-        command = [expand(word, env) for word in (server.command, *server.args)]
-        return self._sources.of_command(command, cwd) if server.command else {}
+        command = [expand(word, env) for word in (server.command, *server.args, *server.env.values())]
+        sources = self._sources.of_command(command, cwd, self._compilation.manifest) if server.command else {}
+        if not sources:
+            self._elsewhere.add(f"the code of the MCP server {server.id}")
+        # The file that declares a server often lies in its folder, and is compared by its settings.
+        return {name: text for name, text in sources.items() if self.tree.top / name not in self._manifests}
 
     def skill_files(self, folder: str) -> Sources:
         return self._sources.of_skill(self.plan.path(folder)) if folder else {}
@@ -121,14 +164,13 @@ class Side:
             return [self._plain(each, change) for each in value]
         if not isinstance(value, str):
             return value
-        return change(value).replace(f"{self._tree.top}/", "").replace(f"{self._tree.checkout}/", "")
+        return change(value).replace(f"{self.tree.top}/", "").replace(f"{self.tree.checkout}/", "")
 
-    def _allowed_tools(self, compiled: Compiled) -> tuple[list[str] | None, str]:
+    def _read_flavour(self, compiled: Compiled) -> Flavour:
         quiet = self._compilation.quietly()
         flavour = next(each.target for each in compiled.bindings if each.kind == "flavour")
         overlays = list(filter(None, (read_overlay(quiet, path) for path in compiled.overlays)))
-        allowed = read_flavour(quiet, Node(flavour, Place("--flavour")), overlays).allowed
-        return (sorted(each.text for each in allowed), self.place(allowed.place)) if allowed else (None, "")
+        return read_flavour(quiet, Node(flavour, Place("--flavour")), overlays)
 
     def _read_variables(self, paths: list[Path]) -> dict[str, tuple[str, str]]:
         found: dict[str, tuple[str, str]] = {}

@@ -20,7 +20,19 @@ from mas_runtime.review.revision import Tree
 Sources = dict[str, str]
 """The text of some files, by their paths in the repository."""
 _JAVASCRIPT = (".js", ".mjs", ".cjs", ".ts", ".mts")
-_SCRIPTS_AND_SETTINGS = (".py", ".sh", ".rb", ".go", ".jar", ".json", ".toml", ".yaml", ".yml", *_JAVASCRIPT)
+_CODE = (
+    *_JAVASCRIPT,
+    *(".py", ".sh", ".rb", ".go", ".rs", ".php", ".pl", ".lua", ".java", ".kt", ".cs", ".c", ".cpp"),
+    *(".tsx", ".jsx", ".jar", ".wasm"),
+)
+_PROJECT_FILES = re.compile(
+    r"package(-lock)?\.json|pyproject\.toml|requirements.*\.txt|go\.(mod|sum)|Cargo\.toml|deno\.json|Gemfile|"
+    r"Makefile|Dockerfile|(docker-)?compose\.ya?ml|.*[.-]lock(\.yaml)?"
+)
+_DATA_AND_PROSE = (".db", ".sqlite", ".sqlite3", ".csv", ".tsv", ".parquet", ".jsonl", ".log", ".md", ".rst")
+# With no script named, these run the project in their working folder.
+_PROJECT_RUNNERS = ("npm", "pnpm", "yarn", "bun", "deno", "uv", "poetry", "pipenv", "cargo", "go", "make", "dotnet")
+_BETWEEN_WORDS = re.compile(r"[\s=:;&|\"']+")
 _IMPORTERS = ("import_module", "__import__")
 _JAVASCRIPT_IMPORT = re.compile(r"""\b(?:from|import|require)[\s(]{0,9}["'](\.[^"'\n\0]{1,200})["']""")
 
@@ -28,6 +40,8 @@ _JAVASCRIPT_IMPORT = re.compile(r"""\b(?:from|import|require)[\s(]{0,9}["'](\.[^
 class SourceReader:
     def __init__(self, tree: Tree, files: Files) -> None:
         self._tree, self._files = tree, files
+        self.local: set[Path] = set()
+        """The files met so far that no revision has."""
 
     def of_file(self, path: Path) -> Sources:
         """The file, and the repository's modules that it imports, directly or not."""
@@ -36,26 +50,42 @@ class SourceReader:
     def of_module(self, module: str) -> Sources:
         return self._with_imports(self._installed(module))
 
-    def of_command(self, command: list[str], folder: Path) -> Sources:
-        """The program, scripts and settings that it names. Other files may be the server's data."""
+    def of_command(self, command: list[str], folder: Path, manifest: Path) -> Sources:
+        """The program, scripts, settings and folders of code that it names."""
         folder = self._tree.here(folder)
-        words = [*command, *(word for each in command[1:] for word in re.split(r"[\s=;&|\"']+", each) if word)]
-        program, *named = (self._tree.here(absolute(word, folder)) for word in words)
-        paths = [program, *(path for path in named if path.suffix in _SCRIPTS_AND_SETTINGS)]
+        words = [*command, *(word for each in command[1:] for word in _BETWEEN_WORDS.split(each))]
+        program, *named = (self._tree.here(absolute(word, folder)) for word in words if word)
+        paths = [path for path in named if is_file(path) and path.suffix not in _DATA_AND_PROSE]
+        paths += [path for each in named for ending in _JAVASCRIPT if is_file(path := Path(f"{each}{ending}"))]
         for module in (module for flag, module in itertools.pairwise(words) if flag == "-m"):
             paths += _found(f"{module}.__main__", [folder, folder / "src"]) + self._installed(module)
-        return self._with_imports([path for path in paths if path.is_relative_to(self._tree.top) and _is_own(path)])
+        # A folder around the agent is more often what a server works on, as in `npx filesystem .`, than its code.
+        first = next((self._tree.here(absolute(word, folder)) for word in words[1:] if word[:1] != "-"), None)
+        is_runner = program.name in _PROJECT_RUNNERS
+        folders = {p for p in named if is_folder(p) and (is_runner or p == first or not manifest.is_relative_to(p))}
+        scripts = [path for path in paths if path.suffix in _CODE]
+        runs_its_folder = is_runner or "compose" in words or not manifest.is_relative_to(folder)
+        if runs_its_folder and not scripts and not folders:
+            folders = {folder}
+        for each in (each for each in folders if each.is_relative_to(self._tree.top)):
+            paths += _project_in(each, holds_agents=manifest.is_relative_to(each))
+        # A server with a folder of its own keeps its dependencies beside its script.
+        own = {script.parent for script in scripts if not manifest.is_relative_to(script.parent)}
+        paths += [each / name for each in own for name in self._files.listing(each) if _PROJECT_FILES.fullmatch(name)]
+        self.local.update(path for path in scripts if self._tree.is_local(path))
+        inside = [path for path in (program, *paths) if path.is_relative_to(self._tree.top) and _is_own(path)]
+        return self._with_imports(inside)
 
     def of_skill(self, folder: Path) -> Sources:
-        found: Sources = {}
+        found: dict[Path, str] = {}
         folder = self._tree.here(folder)
         for parent, folders, names in os.walk(folder):
             folders[:] = sorted(name for name in folders if name[0] != "." and name != "__pycache__")
             for path in (Path(parent, name) for name in sorted(names) if name[0] != "." and name.lower() != "skill.md"):
                 # The agent cannot follow a link out of the folder, and a comment must not quote what it leads to.
                 if is_file(path) and Path(os.path.realpath(path)).is_relative_to(os.path.realpath(folder)):
-                    found[self._tree.label(path)] = self._text(path)
-        return found
+                    found[path] = self._text(path)
+        return self._labelled(found)
 
     def _with_imports(self, pending: list[Path]) -> Sources:
         found: dict[Path, str] = {}
@@ -63,7 +93,15 @@ class SourceReader:
             if (path := pending.pop()) not in found and (module := self._module(path)):
                 found[path] = module[0]
                 pending += module[1]
-        return {self._tree.label(path): text for path, text in sorted(found.items())}
+        return self._labelled(found)
+
+    def _labelled(self, found: dict[Path, str]) -> Sources:
+        """An ignored file is left out, since the base cannot have it. A tracked link stays: it may have been moved."""
+        local = {path for path in found if self._tree.is_local(path)}
+        self.local |= local
+        in_checkout = (path for path in local if path.is_relative_to(self._tree.checkout))
+        ignored = {path for path in in_checkout if os.path.realpath(path) == str(path)}
+        return {self._tree.label(path): text for path, text in sorted(found.items()) if path not in ignored}
 
     def _module(self, path: Path) -> tuple[str, list[Path]] | None:
         """Its text and what it imports. Many tools and stacks share modules, so each is read once."""
@@ -74,9 +112,18 @@ class SourceReader:
             text = self._text(path)
             if path.suffix in _JAVASCRIPT:
                 return text, [each for each in _javascript_imports(path, text) if each.is_relative_to(self._tree.top)]
+            if path.suffix == ".sh" or re.match(r"#!.*sh\b", text):
+                return text, self._started_by(path, text)
             return text, list(self._python_imports(path, text)) if path.suffix in (".py", "") else []
 
         return self._files.once("module", path, Findings(), work)
+
+    def _started_by(self, script: Path, text: str) -> list[Path]:
+        """The code that a shell script names, from its own folder or one above. `$DIR/` is taken to be one of them."""
+        words = (re.split(r"[$)}][^/]*/", word)[-1] for word in _BETWEEN_WORDS.split(text) if word.endswith(_CODE))
+        names = {word.lstrip("/") for word in words}
+        paths = (absolute(name, folder) for name in names for folder in script.parents)
+        return [path for path in paths if path.is_relative_to(self._tree.top)]
 
     def _python_imports(self, path: Path, text: str) -> Iterator[Path]:
         top, nodes = self._tree.top, _nodes(text)
@@ -106,6 +153,40 @@ class SourceReader:
         if b"\0" in data:
             return f"(binary, SHA-256 {hashlib.sha256(data).hexdigest()})"
         return data.decode("utf-8-sig", "backslashreplace").replace("\r\n", "\n")
+
+
+def same_program(path: str, old: str | None, new: str | None) -> bool:
+    """Whether two versions of a Python file differ only in comments, docstrings and layout."""
+    if not path.endswith(".py") or old is None or new is None:
+        return False
+    # Code can read its docstrings, and these comments choose an interpreter, an encoding or dependencies.
+    if any(re.search(r"__doc__|getdoc|^# /// ", text, re.MULTILINE) for text in (old, new)):
+        return False
+    heads = [[line for line in text.split("\n", 2)[:2] if re.search("^#!|coding[:=]", line)] for text in (old, new)]
+    return heads[0] == heads[1] and (before := _without_docstrings(old)) != "" and before == _without_docstrings(new)
+
+
+def _without_docstrings(source: str) -> str:
+    """Empty if it is not valid Python."""
+    nodes = _nodes(source)
+    for node in nodes:
+        if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef | ast.AsyncFunctionDef):
+            node.body = node.body[ast.get_docstring(node) is not None :]
+    try:
+        return ast.dump(nodes[0]) if nodes else ""
+    except RecursionError:
+        return ""
+
+
+def _project_in(folder: Path, *, holds_agents: bool) -> list[Path]:
+    """A folder with no code is data. In one that holds the agent too, files other than code may be the agent's."""
+    paths = []
+    for parent, folders, names in os.walk(folder):
+        installed = {name for name in folders if is_file(Path(parent, name, "pyvenv.cfg"))}
+        folders[:] = [name for name in folders if name not in (*installed, ".git", "node_modules", "__pycache__")]
+        paths += [Path(parent, name) for name in names if not name.startswith(".git")]
+    code = [path for path in paths if path.suffix in _CODE or _PROJECT_FILES.fullmatch(path.name)]
+    return code if holds_agents or not code else [path for path in paths if path.suffix not in _DATA_AND_PROSE]
 
 
 def _found(module: str, folders: list[Path]) -> list[Path]:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import glob
-from collections.abc import Sequence
+import os
+import re
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from mas_runtime.compiler.compilation import Compilation, without_secrets
-from mas_runtime.compiler.files import Files, absolute, is_file, is_folder
+from mas_runtime.compiler.files import Files, absolute, is_file, is_folder, loose_text
 from mas_runtime.compiler.findings import Findings, Verdict
 from mas_runtime.compiler.nodes import Node
 from mas_runtime.compiler.planning import compile_manifest, manifest_in
@@ -16,9 +18,11 @@ from mas_runtime.compiler.request import Request
 from mas_runtime.compiler.workspace import CONFIG, find_workspace
 from mas_runtime.core.errors import ManifestError, MasError, SetupError
 from mas_runtime.core.problems import Place, Problem, shown_path, suggest
+from mas_runtime.review.reading import WatchedFiles
 from mas_runtime.review.reports import REPLAY, STACK
 
 _HOW_TO_LIST = "Write, for example, `stacks: {prod: {manifest: agent.yaml, overlays: [overlays/prod.yaml]}}`."
+_RUNNABLE_KIND = re.compile(r"kind\W+(Agent|MAS)\b")
 
 
 class Stack(NamedTuple):
@@ -61,7 +65,7 @@ def _request(entry: Node, config: Path) -> Request:
 
 
 def check_stacks(path: Path | None = None, only: Sequence[str] = ()) -> list[Verdict]:
-    files = Files()
+    files = WatchedFiles()
     config = find_config(path, files)
     compilation = Compilation(config, files, Findings(), find_workspace(config.parent, files, Findings()))
     stacks = read_stacks(config, files, compilation.findings)
@@ -72,7 +76,31 @@ def check_stacks(path: Path | None = None, only: Sequence[str] = ()) -> list[Ver
     reported = {problem for verdict in verdicts for problem in verdict.problems}
     if not reported.issuperset(problems := compilation.problems()):
         verdicts.insert(0, Verdict(shown_path(config), "Config", Place(str(config)), problems))
+    if not only and not compilation.findings.failed and (unlisted := list(_in_no_stack(config, files))):
+        verdicts.append(Verdict(shown_path(config), "Config", Place(str(config)), unlisted))
     return verdicts
+
+
+def _in_no_stack(config: Path, files: WatchedFiles) -> Iterator[Problem]:
+    """Call it once the stacks are compiled: a manifest that none of them read is neither a stack's nor a member's."""
+    covered = set(map(os.path.realpath, files.take_read()))
+    for parent, folders, names in os.walk(config.parent):
+        folders[:] = sorted(name for name in folders if not _is_checked_elsewhere(Path(parent, name), files))
+        for path in (Path(parent, name) for name in sorted(names) if name.endswith((".yaml", ".yml"))):
+            if os.path.realpath(path) in covered or not is_file(path) or not _RUNNABLE_KIND.search(loose_text(path)):
+                continue
+            document = files.yaml(path, Findings())
+            if document and document["kind"].text in ("Agent", "MAS") and document["apiVersion"].text == "mas/v1":
+                cause = f"this {document['kind'].text} is in no stack, so check and diff do not cover it"
+                yield Problem(document["kind"].place, cause, f"List it under `stacks` in {CONFIG}.", "warning")
+
+
+def _is_checked_elsewhere(folder: Path, files: Files) -> bool:
+    """Hidden and installed folders are not the project's, and one that lists stacks of its own has its own check."""
+    if folder.name.startswith(".") or folder.name in ("node_modules", "site-packages"):
+        return True
+    own = files.yaml(folder / CONFIG, Findings()) if is_file(folder / CONFIG) else None
+    return bool(own and own["stacks"])
 
 
 def _check(name: str, stack: Stack, config: Compilation) -> Verdict:
@@ -93,13 +121,17 @@ def _check(name: str, stack: Stack, config: Compilation) -> Verdict:
     return Verdict(name, STACK, stack.entry.place, findings.problems, note)
 
 
-def _matching(pattern: Node, config: Compilation, findings: Findings) -> list[Path]:
-    """Matching nothing is an error: deleting the recordings must not be a way to pass."""
-    folder, text = config.manifest.parent, pattern.text.replace("\\", "/").replace("\0", "")
+def recordings_matching(pattern: Node, folder: Path) -> list[Path]:
+    text = pattern.text.replace("\\", "/").replace("\0", "")
     if is_folder(absolute(text, folder)):
         text = f"{glob.escape(text)}/*.jsonl"
     names = [text] if is_file(absolute(text, folder)) else sorted(glob.glob(text, root_dir=folder, recursive=True))
-    paths = [path for name in names if is_file(path := absolute(name, folder))]
+    return [path for name in names if is_file(path := absolute(name, folder))]
+
+
+def _matching(pattern: Node, config: Compilation, findings: Findings) -> list[Path]:
+    """Matching nothing is an error: deleting the recordings must not be a way to pass."""
+    paths = recordings_matching(pattern, config.manifest.parent)
     if not paths:
         remedy = "Make one with `mas-ctl chat --record FILE`, or take the entry out."
         findings.error(pattern, f"{REPLAY}{pattern.text}: no recording matches", remedy)

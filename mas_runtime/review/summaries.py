@@ -11,6 +11,8 @@ from mas_runtime.review.diffing import Difference
 from mas_runtime.review.reports import REPORT_VERSION
 
 _MOST_LINES = 40
+_MOST_NOT_COMPARED = 20
+_IN_PART = " in what can be compared"
 _LONGEST_LINE = 400
 _BEFORE_THE_CHANGE = 80
 # Some scripts and emoji need these.
@@ -22,7 +24,8 @@ _LONGEST_COMMENT = 60_000
 def as_text(differences: Sequence[Difference], revision: str) -> str:
     lines = []
     for difference in differences:
-        lines.append(f"{_one_line(difference.name)}: {_count(difference.changes)} since {_one_line(revision)}.")
+        part = _IN_PART * bool(difference.not_compared)
+        lines.append(f"{_one_line(difference.name)}: {_count(difference.changes)} since {_one_line(revision)}{part}.")
         several = len({change.agent for change in difference.changes if change.agent}) > 1
         for change in difference.changes:
             who = f"{change.agent}: " if change.agent and (several or "/" in change.agent) else ""
@@ -30,13 +33,17 @@ def as_text(differences: Sequence[Difference], revision: str) -> str:
             where = f" ({change.source})" if change.source else ""
             lines.append(f"{mark}  {_one_line(f'{who}{change.subject} {change.verb}{where}{why}')}")
             lines += [f"          {line}" for line in _excerpt(change)]
+        lines += [f"        not compared: {_one_line(each)}" for each in _first(difference.not_compared)]
     return "\n".join(lines)
 
 
 def as_markdown(differences: Sequence[Difference], revision: str) -> str:
     """Whatever a pull request's author wrote stands in code spans and blocks, where it cannot link, mention or hide."""
     every = [change for difference in differences for change in difference.changes]
-    parts, room = [f"## Agent changes since {_span(revision)}: {_count(every)}"], _LONGEST_COMMENT
+    unseen = _first(list(dict.fromkeys(each for difference in differences for each in difference.not_compared)))
+    parts = [f"## Agent changes since {_span(revision)}: {_count(every)}{_IN_PART * bool(unseen)}"]
+    footer = ["### Not compared", *(f"- {_span(each)}" for each in unseen)] if unseen else []
+    room = _LONGEST_COMMENT - sum(map(_size, footer))
     # Every widening is listed before any room goes to the rest, or to details.
     listed: dict[int, str] = {}
     headings = {id(change): each.name for each in differences for change in each.changes}
@@ -58,11 +65,18 @@ def as_markdown(differences: Sequence[Difference], revision: str) -> str:
             parts.append(listed[id(change)] + block * fits)
     if unlisted := sum(id(change) not in listed for change in every):
         parts.append(f"{unlisted} more do not fit in a comment; `mas-ctl diff` shows them all.")
-    return "\n\n".join(parts)
+    return "\n\n".join(parts + footer)
 
 
 def as_json(differences: Sequence[Difference], revision: str) -> str:
-    stacks = [{"name": each.name, "changes": [change._asdict() for change in each.changes]} for each in differences]
+    stacks = [
+        {
+            "name": each.name,
+            "changes": [change._asdict() for change in each.changes],
+            "not_compared": list(each.not_compared),
+        }
+        for each in differences
+    ]
     return json.dumps(
         {"v": REPORT_VERSION, "base": revision, "widens": widens(differences), "stacks": stacks}, indent=2
     )
@@ -70,6 +84,11 @@ def as_json(differences: Sequence[Difference], revision: str) -> str:
 
 def widens(differences: Sequence[Difference]) -> bool:
     return any(change.widens for difference in differences for change in difference.changes)
+
+
+def _first(names: Sequence[str]) -> list[str]:
+    more = len(names) - _MOST_NOT_COMPARED
+    return [*names[:_MOST_NOT_COMPARED], *[f"{more} more, which --format json lists"] * (more > 0)]
 
 
 def _count(changes: Sequence[Change]) -> str:

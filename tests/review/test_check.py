@@ -8,7 +8,7 @@ import pytest
 from mas_runtime import SetupError
 from mas_runtime.review.reports import as_github, as_junit, as_sarif
 from mas_runtime.review.stacks import check_stacks
-from tests.compiler.helpers import patch
+from tests.compiler.helpers import patch, team
 from tests.support.programs import npm_file
 from tests.support.provider import call, say
 
@@ -83,6 +83,21 @@ def test_a_stack_outside_the_workspace_is_held_to_its_rules(workspace):
     assert "require.forbid_tools" in said()
 
 
+def test_a_manifest_that_is_in_no_stack_is_mentioned(workspace):
+    workspace.agent(name="lead", path="lead.yaml")
+    workspace.agent(path="clerk.yaml")
+    team(workspace)
+    workspace.write("config.yaml", "stacks: {dev: {manifest: agent.yaml}, desk: {manifest: mas.yaml}}")
+    for path in ("shadow/agent.yaml", ".cache/agent.yaml", "other/agent.yaml"):
+        workspace.agent(path=path)
+    workspace.write("other/config.yaml", "stacks: {own: {manifest: agent.yaml}}")
+    workspace.write("cluster.yaml", "apiVersion: example.com/v1\nkind: Agent\n")
+    *_, mention, summary = workspace.run("check").stdout.splitlines()
+    assert mention.startswith("shadow/agent.yaml:2:1: warning: this Agent is in no stack")
+    assert summary == "2 stacks: 0 errors, 1 warning."
+    assert [each.problems for each in check_stacks(None, ["dev"])] == [[]]
+
+
 def test_one_stack_can_be_chosen(workspace):
     assert [each.name for each in check_stacks(Path("."), ["prod"])] == ["prod"]
     with pytest.raises(SetupError, match="Did you mean 'prod'"):
@@ -91,6 +106,7 @@ def test_one_stack_can_be_chosen(workspace):
 
 def test_machine_formats_give_paths_from_the_checkout_and_name_the_stacks(workspace, monkeypatch):
     workspace.write("config.yaml", CONFIG.replace("agent.yaml", "my agent.yaml"))
+    (workspace.root / "agent.yaml").unlink()
     workspace.agent('"<a>\\x01[b](c)": 1\nbehavior: {a: b}', path="my agent.yaml")
     monkeypatch.chdir(workspace.root / "overlays")
     verdicts = check_stacks()

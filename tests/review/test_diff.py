@@ -73,7 +73,7 @@ def test_what_other_files_widen_is_marked(repo, name, old, new, widens):
 def test_a_committed_env_file_that_redirects_the_endpoint_widens(repo):
     repo.write(".env", "GW_URL=http://elsewhere\n")
     git(repo, "add", ".env")
-    assert widenings() == {"another endpoint or key variable"}
+    assert widenings() == {"another endpoint or key variable", "any code may read it"}
 
 
 @pytest.mark.parametrize("change", [
@@ -98,6 +98,7 @@ def test_skills_and_prompts_are_followed(repo):
     edit(repo, "skills/style/SKILL.md", "brief", "thorough")
     edit(repo, "skills/tides/table.txt", "Noon", "Dusk")
     repo.write("prompts/react-repeated.md", "Stop repeating.")
+    git(repo, "add", "prompts")
     lines = [line for each in changes() for line in each.lines]
     assert {"- Be brief.", "+ Be thorough.", "+ Dusk", "+ Stop repeating."} <= set(lines) and not widenings()
 

@@ -86,17 +86,12 @@ def test_a_provider_cannot_hide_behind_a_namesake(repo):
     assert widenings()
 
 
-@pytest.mark.parametrize("line, widens", [
-    ("HTTPS_PROXY=http://elsewhere", True),
-    ("ANTHROPIC_API_BASE=http://elsewhere", True),
-    ("OPENAI_BASE_URL=http://elsewhere", True),
-    ("SHOP_NAME=elsewhere", False),
-])  # fmt: skip
-def test_variables_in_a_committed_env_file_show_by_name_only(repo, line, widens):
+@pytest.mark.parametrize("line", ["HTTPS_PROXY=http://elsewhere", "SHOP_NAME=elsewhere"])
+def test_variables_in_a_committed_env_file_widen_and_show_by_name_only(repo, line):
     repo.write(".env", line)
     git(repo, "add", ".env")
     (change,) = changes()
-    assert line.partition("=")[0] in change.subject and bool(change.widens) == widens and "elsewhere" not in str(change)
+    assert line.partition("=")[0] in change.subject and change.widens and "elsewhere" not in str(change)
 
 
 @pytest.mark.parametrize("change, widens", [
@@ -123,7 +118,7 @@ def test_a_flavours_allowed_tools_show(inside):
     assert [each.lines for each in changes(overlays=(), flavour="strict")] == [['- ["note"]', '+ ["*"]']]
 
 
-def test_a_renamed_stack_is_no_new_agent_and_lost_recordings_show(repo):
+def test_a_renamed_stack_is_no_new_agent_and_an_entry_that_matched_no_recording_is_no_loss(repo):
     edit(repo, "config.yaml", "[a.yaml]", "[a.yaml], recordings: [one.jsonl]")
     commit(repo)
     edit(repo, "config.yaml", "main:", "other:")

@@ -1,0 +1,128 @@
+"""The ways to judge a changed setting. Each says how the change widens, or gives "" if it is known to be harmless."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from mas_runtime.review.covering import accepts_no_more
+from mas_runtime.spec.resources import Memory
+
+ENDPOINT = "another endpoint or key variable"
+STORE = "another memory store"
+UNKNOWN = "a change that is not known to be harmless"
+_LESS_AND_LESS_CARE = ("write", "idempotent", "read")
+
+
+class Edit(NamedTuple):
+    """One setting that differs between two revisions."""
+
+    old: Any
+    new: Any
+    before: Any
+    """What holds the old value, for a judgement that depends on the settings beside it."""
+    after: Any
+
+
+Judgement = Callable[[Edit], str]
+
+
+def harmless(edit: Edit) -> str:
+    return ""
+
+
+def always(reason: str) -> Judgement:
+    return lambda edit: reason
+
+
+def unless_off(reason: str) -> Judgement:
+    """Switching it off, or taking it out, is harmless."""
+    return lambda edit: reason if edit.new else ""
+
+
+def loosened(old: float | None, new: float | None, what: str) -> str:
+    return "" if old is None else f"a lost {what}" if new is None else f"a raised {what}" if new > old else ""
+
+
+def limit(edit: Edit) -> str:
+    return loosened(edit.old, edit.new, "limit")
+
+
+def pause(edit: Edit) -> str:
+    return "a shorter pause after failures" if edit.before.failure_threshold and edit.new < edit.old else ""
+
+
+def output_schema(edit: Edit) -> str:
+    return "" if accepts_no_more(edit.new or {}, edit.old or {}) else "a looser output schema"
+
+
+def arguments(edit: Edit) -> str:
+    """With none listed, they come from the code, and may be any."""
+    return "" if edit.old and edit.new and accepts_no_more(edit.new, edit.old) else "other arguments for a tool"
+
+
+def endpoint(edit: Edit) -> str:
+    return "" if edit.after.client == "mock" else ENDPOINT
+
+
+def env_files(edit: Edit) -> str:
+    return "" if set(edit.new) <= set(edit.old) else ENDPOINT
+
+
+def private_addresses(edit: Edit) -> str:
+    fewer_hosts = isinstance(edit.old, list) and isinstance(edit.new, list) and all(h in edit.old for h in edit.new)
+    return "" if not edit.new or edit.old is True or fewer_hosts else "access to private addresses"
+
+
+def effect(edit: Edit) -> str:
+    """With no effect in the manifest, the tool's code or its server says, and may say anything."""
+    stricter = _LESS_AND_LESS_CARE.index(edit.new or "read") <= _LESS_AND_LESS_CARE.index(edit.old or "write")
+    return "" if stricter else "after a crash it may run again with nobody asked"
+
+
+def cache(edit: Edit) -> str:
+    return "results are kept and served again for longer" if (edit.new or 0) > (edit.old or 0) else ""
+
+
+def memory_store(edit: Edit) -> str:
+    return _reaches(edit.after)
+
+
+def new_memory(edit: Edit) -> str:
+    return _reaches(edit.after.memory)
+
+
+def agent_name(edit: Edit) -> str:
+    """A store with no place of its own is named after the agent."""
+    memory = edit.after.memory
+    own_place = memory and (memory.path if memory.type == "semantic-persistent" else memory.collection)
+    return STORE if _reaches(memory) and not own_place else ""
+
+
+def _reaches(memory: Memory | None) -> str:
+    if memory is None or memory.type == "semantic":
+        return ""
+    return ENDPOINT if memory.url or memory.type == "redis" else STORE
+
+
+def events_file(edit: Edit) -> str:
+    if edit.new is None:
+        return "lost telemetry"
+    leaves_the_folder = os.path.normpath(edit.new).startswith(("/", "..", "~"))
+    return "events are written outside the working folder" if leaves_the_folder else ""
+
+
+def otlp(edit: Edit) -> str:
+    if not edit.new:
+        return "lost telemetry"
+    return "lost privacy: prompts and results are exported" if edit.after.trace_content else ""
+
+
+def journal(edit: Edit) -> str:
+    """By default the journal follows `trace_content`, which is judged by itself."""
+    if edit.old == edit.before.trace_content and edit.new == edit.after.trace_content:
+        return ""
+    if not edit.new:
+        return "a lost journal"
+    return "" if edit.after.trace_content else "lost privacy: prompts and results are kept on disk"

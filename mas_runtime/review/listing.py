@@ -1,0 +1,69 @@
+"""Changes to a stack's entry in config.yaml that leave `check` and `diff` covering less."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from mas_runtime.compiler.files import absolute, is_file
+from mas_runtime.review.changes import Change, Verb
+from mas_runtime.review.side import Side
+from mas_runtime.review.stacks import Stack, recordings_matching
+
+
+class Listed(NamedTuple):
+    """A stack in one revision."""
+
+    name: str
+    stack: Stack
+    side: Side
+
+    @property
+    def folder(self) -> Path:
+        return Path(self.stack.entry.place.file).parent
+
+    def files(self) -> dict[str, set[str]]:
+        """The repository's files that the entry names, by its keys."""
+        paths = {
+            "manifest": [Path(self.stack.request.manifest)],
+            "overlays": self.side.overlays,
+            "flavour": [self.side.flavour.path] if self.side.flavour.path else [],
+            "infra_refs": [absolute(each.text, self.folder) for each in self.stack.entry["infra_refs"]],
+        }
+        return {key: {self.side.label(path) for path in each if is_file(path)} for key, each in paths.items()}
+
+    def recordings(self) -> dict[str, bytes]:
+        paths = (path for each in self.stack.entry["recordings"] for path in recordings_matching(each, self.folder))
+        return {self.side.label(path): path.read_bytes() for path in paths}
+
+
+def compare_listing(old: Listed, new: Listed) -> Iterator[Change]:
+    source = new.side.place(new.stack.entry.place)
+    patterns = (json.dumps([each.text for each in listed.stack.entry["recordings"]]) for listed in (old, new))
+    for subject, before, after in (("the stack's name", old.name, new.name), ("recordings", *patterns)):
+        if before != after:
+            quoted = new.side.may_quote(source)
+            yield Change("", subject, "changed", "", source, [f"- {before}", f"+ {after}"] * quoted)
+    kept = new.recordings()
+    moved = set(kept.values())
+    for name, content in old.recordings().items():
+        # Recording again is how a reworded prompt is accepted, so only a loss of turns counts.
+        if content not in moved and (name not in kept or _turns(kept[name]) < _turns(content)):
+            verb: Verb = "changed" if name in kept else "removed"
+            yield Change("", f"recording {name}", verb, "check replays less", source, [])
+    named = new.files()
+    for key, names in old.files().items():
+        for name in sorted(names - named[key]):
+            was, now = (listed.side.tree.top / name for listed in (old, new))
+            # A file that is gone has moved. One that stays may be what is deployed, while a copy is checked.
+            stays = not Path(name).is_absolute() and is_file(now)
+            if stays and (named[key] - names or was.read_bytes() != now.read_bytes()):
+                lines = [f"- {name}", *(f"+ {each}" for each in sorted(named[key] - names))]
+                yield Change("", f"the stack's {key}", "changed", f"check no longer covers {name}", source, lines)
+
+
+def _turns(recording: bytes) -> int:
+    return len(re.findall(rb'^\{\s*"turn"\s*:', recording, re.MULTILINE))
