@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import fcntl
 import json
 import os
 from pathlib import Path
@@ -11,6 +10,7 @@ from pathlib import Path
 from mas_runtime.core.effects import Effect, Executor
 from mas_runtime.core.errors import RunError, SetupError
 from mas_runtime.core.files import replace_file
+from mas_runtime.core.locks import close_locked, open_locked
 from mas_runtime.core.messages import Json, digest, text_of
 from mas_runtime.core.problems import shown_path
 from mas_runtime.core.secrets import Secrets
@@ -87,15 +87,14 @@ class CachingExecutor:
 
     def _store(self, shelf: str, key: str, entry: Json) -> None:
         self._path.parent.mkdir(parents=True, exist_ok=True)
-        folder = os.open(self._path.parent, os.O_RDONLY)
+        folder = open_locked(self._path.parent, os.O_RDONLY, wait=True)
         try:
-            fcntl.flock(folder, fcntl.LOCK_EX)
             self._cache = _read(self._path)
             self._cache[shelf][key] = self._secrets.redact(entry)
             text = json.dumps(self._cache, indent=1, ensure_ascii=False) + "\n"
             replace_file(self._path, text.encode("utf-8", "backslashreplace"))
         finally:
-            os.close(folder)
+            close_locked(folder)
 
 
 def _read(path: Path) -> Json:

@@ -23,8 +23,10 @@ from mas_runtime.adapters.llm.failures import (
     not_json,
     timed_out,
 )
+from mas_runtime.adapters.llm.litellm_size import limited_to
 from mas_runtime.adapters.llm.providers import Destination, variable_stems
 from mas_runtime.adapters.llm.replies import ReplyBuilder
+from mas_runtime.adapters.llm.reply_size import MAX_EMBEDDINGS_BYTES, MAX_REPLY_BYTES, StreamContent
 from mas_runtime.adapters.llm.wire import encode
 from mas_runtime.core.errors import SetupError
 from mas_runtime.core.messages import Json
@@ -144,7 +146,7 @@ class LitellmChannel:
         elif self._responses:
             _as_on_chat_completions(arguments)
         litellm = await self._module()
-        with self._translated():
+        with self._translated(), limited_to(MAX_REPLY_BYTES, streamed=bool(body.get("stream"))):
             async with asyncio.timeout(self._timeout_s):
                 result = await litellm.acompletion(**(arguments | self._arguments | {"model": self._chat_model}))
             if not body.get("stream"):
@@ -165,14 +167,16 @@ class LitellmChannel:
         return litellm
 
     async def _read_stream(self, stream: Any, reply: ReplyBuilder) -> None:
+        content = StreamContent()
         async with contextlib.aclosing(stream), asyncio.timeout(self._timeout_s) as timer:
             async for chunk in stream:
                 timer.reschedule(asyncio.get_running_loop().time() + self._timeout_s)
-                reply.add(_plain(chunk))
+                content.count(plain := _plain(chunk))
+                reply.add(plain)
 
     async def embed(self, texts: list[str]) -> Any:
         litellm = await self._module()
-        with self._translated():
+        with self._translated(), limited_to(MAX_EMBEDDINGS_BYTES):
             async with asyncio.timeout(self._timeout_s):
                 return _plain(await litellm.aembedding(**json.loads(encode({"input": texts})), **self._arguments))
 

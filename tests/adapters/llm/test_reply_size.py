@@ -5,12 +5,13 @@ import json
 import pytest
 
 from mas_runtime.core.errors import RunError
-from tests.adapters.llm.loopback import Caller, Server, chunk, completion, http, stream
+from tests.adapters.llm.loopback import USES_LITELLM, Caller, Server, chunk, completion, http, stream
 
+pytestmark = USES_LITELLM
 MB = 1_000_000
 
 
-@pytest.fixture(params=["direct"])
+@pytest.fixture(params=["direct", "litellm"])
 def client(request):
     return request.param
 
@@ -31,6 +32,15 @@ def test_a_reply_past_the_limit_fails_at_once(client, streamed, reply):
         with pytest.raises(RunError, match="larger than the limit of 10 MB"):
             caller.ask()
         assert len(server.requests) == 1
+
+
+@pytest.mark.parametrize("model", ["anthropic/m", "gemini/m", "groq/m", "ollama/m"])
+@pytest.mark.parametrize("streamed", [False, True])
+def test_the_limit_holds_for_other_providers(model, streamed):
+    with Server(http("a" * 11 * MB)) as server, Caller(server.url, client="litellm", stream=streamed) as caller:
+        with pytest.raises(RunError, match="larger than the limit of 10 MB"):
+            caller.ask(model=model)
+        assert [each.target for each in server.requests].count(server.requests[0].target) == 1
 
 
 def test_what_surrounds_the_tokens_of_a_stream_does_not_count(client):
