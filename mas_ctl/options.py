@@ -7,7 +7,8 @@ from typing import Annotated
 import typer
 
 from mas_ctl.terminal.output import err
-from mas_runtime._facade.compiling import Compiled, Request, compile_manifest
+from mas_runtime.compiler.planning import Compiled, compile_manifest
+from mas_runtime.compiler.request import Request
 
 Manifest = Annotated[Path, typer.Argument(help="An Agent or a MAS, or a folder with agent.yaml or mas.yaml.")]
 SessionName = Annotated[str, typer.Argument(help="The session.")]

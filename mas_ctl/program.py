@@ -51,7 +51,7 @@ def run_program(name: str, package: str, summary: str) -> None:
 
 def _wait_briefly_for_threads(code: int) -> None:
     """Python waits at exit for every thread pool, also for one that a tool left hanging when it timed out."""
-    from mas_runtime._facade.running import CALL_WAS_ABANDONED
+    from mas_runtime.core.threads import CALL_WAS_ABANDONED
 
     if not CALL_WAS_ABANDONED.is_set():
         return
@@ -126,7 +126,7 @@ def _summary(documented: object) -> str:
 
 def report(error: Exception) -> int:
     """Says what went wrong, and gives the exit code."""
-    from mas_runtime._facade.secrets import Secrets
+    from mas_runtime.core.secrets import Secrets
 
     secrets = Secrets([os.environ])
     if switches.debug:

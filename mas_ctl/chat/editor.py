@@ -17,7 +17,7 @@ from prompt_toolkit.patch_stdout import StdoutProxy
 from mas_ctl.chat.keyboard import Keyboard
 from mas_ctl.terminal.markdown import MarkdownStream
 from mas_ctl.terminal.output import err, printing_through
-from mas_runtime._facade.running import user_folder
+from mas_runtime.core.xdg import user_folder
 
 _WORKING: StyleAndTextTuples = [("ansibrightblack", "… ")]
 

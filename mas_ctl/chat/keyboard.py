@@ -13,7 +13,7 @@ from collections.abc import Callable
 
 from mas_ctl.chat.lines import worded
 from mas_ctl.terminal.output import err
-from mas_runtime._facade.running import Answer, Decision, Question, decisions_for
+from mas_runtime.core.effects import Answer, Decision, Question, decisions_for
 
 COMMAND = re.compile(r"/([a-z]+)(?=\s|$)")
 TO_LEAVE = ("quit", "exit", "/quit", "/exit")

@@ -5,7 +5,8 @@ from __future__ import annotations
 import json
 
 from mas_ctl.terminal.output import one_line
-from mas_runtime._facade.running import Event, Question
+from mas_runtime.core.effects import Question
+from mas_runtime.core.events import Event
 
 _WIDTH = 500
 _UNDER_REVIEW = "(under review)"

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING
 from mas_ctl.chat import lines
 from mas_ctl.terminal.output import err, one_line, out, stdout
 from mas_runtime import Result
-from mas_runtime._facade.running import VOIDS_THE_TEXT, Event, Json
+from mas_runtime.core.events import VOIDS_THE_TEXT, Event
+from mas_runtime.core.messages import Json
 
 if TYPE_CHECKING:
     from mas_ctl.terminal.markdown import MarkdownStream

@@ -13,8 +13,11 @@ import typer
 
 from mas_ctl.terminal.output import reserve_stdout, warn
 from mas_runtime import SetupError
-from mas_runtime._facade.compiling import Compiled, Plan, Request
-from mas_runtime._facade.running import Json, Runtime
+from mas_runtime.compiler.planning import Compiled
+from mas_runtime.compiler.request import Request
+from mas_runtime.core.messages import Json
+from mas_runtime.engines.runtime import Runtime
+from mas_runtime.spec.plan import Plan
 
 
 @dataclass(frozen=True)
@@ -40,7 +43,7 @@ class TalkOptions:
     def attachments(self) -> list[Json]:
         if not self.attach:
             return []
-        from mas_runtime._facade.attachments import read_attachment
+        from mas_runtime.adapters.attachments import read_attachment
 
         return [part for path in self.attach for part in read_attachment(path)]
 
@@ -75,7 +78,7 @@ class TalkOptions:
             raise typer.BadParameter("it is empty. Give an id, or leave the option out.", param_hint="--user")
         options: dict[str, Any] = {"user": self.user, "fills_cache": self.cache_write}
         if self.record:
-            from mas_runtime._facade.recordings import Recorder
+            from mas_runtime.engines.replay.recorder import Recorder
 
             options["recorder"] = Recorder(self.record, request, compiled, runtime.secrets)
         return options

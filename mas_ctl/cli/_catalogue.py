@@ -10,7 +10,7 @@ import typer
 
 from mas_ctl.options import StackOptions
 from mas_ctl.terminal.output import err, one_line, out, stdout
-from mas_runtime._facade.catalogue import Entry, Kind, catalogue
+from mas_runtime.compiler.catalogue import Entry, Kind, catalogue
 
 AnyManifest = Annotated[
     Path | None, typer.Argument(help="Look from this manifest's folder, and mark what it uses. By default, from here.")

@@ -15,9 +15,12 @@ from mas_ctl.options import AsJson, Manifest, StackOptions, Trace
 from mas_ctl.program import switches
 from mas_ctl.terminal.output import stdout, warn
 from mas_runtime import SetupError
-from mas_runtime._facade.compiling import Compiled, Request
-from mas_runtime._facade.running import Conversation, Json, Runtime
-from mas_runtime._facade.text import decode
+from mas_runtime.compiler.planning import Compiled
+from mas_runtime.compiler.request import Request
+from mas_runtime.core.messages import Json
+from mas_runtime.core.text import decode
+from mas_runtime.engines.conversation import Conversation
+from mas_runtime.engines.runtime import Runtime
 
 _MAX_PIPED_BYTES = 20_000_000
 

@@ -5,7 +5,7 @@ import typer
 
 from mas_ctl.terminal.output import reserve_stdout
 from mas_ctl.terminal.verdicts import finish
-from mas_runtime._facade.reviewing import check_stacks
+from mas_runtime.review.stacks import check_stacks
 
 
 def command(

@@ -6,7 +6,8 @@ import typer
 from mas_ctl.options import StackOptions
 from mas_ctl.terminal.output import err, harmless, out
 from mas_ctl.terminal.verdicts import as_lines
-from mas_runtime._facade.reviewing import as_json, as_markdown, as_text, diff_manifest, diff_stacks, widens
+from mas_runtime.review.diffing import diff_manifest, diff_stacks
+from mas_runtime.review.summaries import as_json, as_markdown, as_text, widens
 
 
 def command(

@@ -5,7 +5,7 @@ import typer
 
 from mas_ctl.options import Manifest, StackOptions
 from mas_ctl.terminal.output import harmless, one_line, out
-from mas_runtime._facade.authoring import explain
+from mas_runtime.compiler.explanation import explain
 
 
 def command(

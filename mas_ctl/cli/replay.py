@@ -5,7 +5,7 @@ import typer
 
 from mas_ctl.options import StackOptions
 from mas_ctl.terminal.output import err, out, reserve_stdout
-from mas_runtime._facade.recordings import replay_recording
+from mas_runtime.engines.replay import replay_recording
 
 
 def command(

@@ -10,9 +10,10 @@ from mas_ctl.chat.turns import at_a_terminal, take_turn
 from mas_ctl.options import AsJson, SessionName, Trace, Workspace
 from mas_ctl.program import switches
 from mas_ctl.terminal.output import err, stdout, warn
-from mas_runtime._facade.resuming import runtime_to_resume
-from mas_runtime._facade.running import Answer, Conversation, Decision
-from mas_runtime._facade.sessions import StoredSession, find_session
+from mas_runtime.core.effects import Answer, Decision
+from mas_runtime.engines.conversation import Conversation
+from mas_runtime.engines.resuming import runtime_to_resume
+from mas_runtime.engines.sessions import StoredSession, find_session
 
 
 def command(

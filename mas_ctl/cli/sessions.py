@@ -11,7 +11,7 @@ from mas_ctl.chat.screen import resume_command
 from mas_ctl.options import AsJson, SessionName, Workspace
 from mas_ctl.terminal.output import aligned, err, harmless, one_line, out, warn
 from mas_runtime import SetupError
-from mas_runtime._facade.sessions import StoredSession, find_session, fork_session, remove_session, session_paths
+from mas_runtime.engines.sessions import StoredSession, find_session, fork_session, remove_session, session_paths
 
 
 def list_sessions(

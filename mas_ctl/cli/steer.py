@@ -8,7 +8,8 @@ import typer
 from mas_ctl.options import SessionName, Workspace
 from mas_ctl.terminal.output import err
 from mas_runtime import SetupError
-from mas_runtime._facade.sessions import StoredSession, find_session
+from mas_runtime.core.errors import import_extra
+from mas_runtime.engines.sessions import StoredSession, find_session
 
 
 def command(
@@ -25,7 +26,8 @@ def command(
             f"the turns of '{name}' do not run on Temporal, so only their own process can steer them. "
             "Type /steer TEXT there, or give the text to `resume --steer`."
         )
-    from mas_runtime._facade.worker import steer_on_temporal
+    import_extra("temporalio", "temporal", "Running turns on Temporal")
+    from mas_runtime.engines.temporal.steering import steer_on_temporal
 
     with contextlib.suppress(OSError):
         os.chdir(stored.folder() or ".")  # Its `.env` files may name the server.

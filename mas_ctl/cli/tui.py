@@ -14,7 +14,8 @@ from mas_ctl.terminal.output import err
 from mas_ctl.tui.talk import Talk
 from mas_ctl.tui.terminal import Output, has_terminal, terminal_for_the_screen
 from mas_runtime import SetupError
-from mas_runtime._facade.compiling import Compiled, Request
+from mas_runtime.compiler.planning import Compiled
+from mas_runtime.compiler.request import Request
 
 if TYPE_CHECKING:
     from mas_ctl.tui.app import Tui

@@ -5,7 +5,7 @@ import typer
 
 from mas_ctl.options import StackOptions
 from mas_ctl.terminal.verdicts import finish
-from mas_runtime._facade.verdicts import validate_paths
+from mas_runtime.compiler.any_file import validate_paths
 
 
 def command(

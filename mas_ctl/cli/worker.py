@@ -7,7 +7,8 @@ from mas_ctl.chat.setup import run_to_the_end, start_runtime
 from mas_ctl.options import Manifest, StackOptions
 from mas_ctl.program import switches
 from mas_ctl.terminal.output import err, one_line, warn
-from mas_runtime._facade.compiling import Plan
+from mas_runtime.core.errors import import_extra
+from mas_runtime.spec.plan import Plan
 
 
 def command(
@@ -23,7 +24,8 @@ def command(
 
 
 async def _serve(plan: Plan, concurrency: int) -> int:
-    from mas_runtime._facade.worker import serve_turns
+    import_extra("temporalio", "temporal", "Running turns on Temporal")
+    from mas_runtime.engines.temporal.worker import serve_turns
 
     async with contextlib.aclosing(start_runtime(plan)) as runtime:
         await serve_turns(runtime, concurrency=concurrency, announce=err, log=_log)

@@ -8,7 +8,7 @@ import typer
 from mas_ctl.options import Many
 from mas_ctl.reports.conduct import conduct
 from mas_ctl.reports.options import LabStackOptions, RunOptions
-from mas_runtime._facade.evals import load_experiment
+from mas_runtime.evals.experiment import load_experiment
 
 
 def run(

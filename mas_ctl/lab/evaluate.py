@@ -3,7 +3,7 @@ from pathlib import Path
 from mas_ctl.options import Manifest
 from mas_ctl.reports.conduct import conduct
 from mas_ctl.reports.options import LabStackOptions, RunOptions
-from mas_runtime._facade.evals import experiment_of_one
+from mas_runtime.evals.experiment import experiment_of_one
 
 
 def command(options: RunOptions, stack: LabStackOptions, manifest: Manifest = Path()) -> None:

@@ -19,7 +19,8 @@ from mas_ctl.plots.trace import LEVELS, Trace
 from mas_ctl.plots.tracing import trace_of
 from mas_ctl.plots.wording import counted, short
 from mas_ctl.terminal.output import err, out, warn
-from mas_runtime._facade.plots import SetupError, replace_file
+from mas_runtime.core.errors import SetupError
+from mas_runtime.core.files import replace_file
 
 Events = Annotated[Path, typer.Argument(help="A log of events, its folder, or - for stdin.")]
 Format = Literal["mermaid", "svg", "html"]

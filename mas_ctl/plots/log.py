@@ -11,7 +11,8 @@ from typing import TextIO
 from mas_ctl.plots.fields import Event, moment, number, text
 from mas_ctl.plots.records import Records
 from mas_ctl.plots.wording import counted, short
-from mas_runtime._facade.plots import EVENT_FORMAT, SetupError
+from mas_runtime.core.errors import SetupError
+from mas_runtime.core.events import EVENT_FORMAT
 
 _LINES_NAMED = 5
 _BOOKKEEPING = ("session_start", "session_end", "session_reset")

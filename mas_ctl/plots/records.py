@@ -15,7 +15,7 @@ from itertools import islice
 from pathlib import Path
 from typing import IO, Any, TextIO
 
-from mas_runtime._facade.text import marked_encoding
+from mas_runtime.core.text import marked_encoding
 
 Record = tuple[int, Any]
 """A line's number, and a value that starts on it."""

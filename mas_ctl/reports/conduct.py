@@ -17,8 +17,12 @@ from mas_ctl.reports.progress import Progress
 from mas_ctl.reports.table import results_csv
 from mas_ctl.terminal.output import aligned, err, harmless, one_line, out, warn
 from mas_runtime import RunError, SetupError
-from mas_runtime._facade.compiling import shown_path
-from mas_runtime._facade.evals import Benchmark, Experiment, RunStore, Summary, replace_file, summarise
+from mas_runtime.core.files import replace_file
+from mas_runtime.core.problems import shown_path
+from mas_runtime.evals.experiment import Experiment
+from mas_runtime.evals.results import Summary, summarise
+from mas_runtime.evals.runner import Benchmark
+from mas_runtime.evals.store import RunStore
 
 
 def conduct(experiment: Experiment, options: RunOptions, stack: LabStackOptions) -> None:

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from mas_runtime._facade.evals import SCORES, Estimate, Experiment, Summary, is_outage
+from mas_runtime.evals.experiment import Experiment
+from mas_runtime.evals.outages import is_outage
+from mas_runtime.evals.results import SCORES, Summary
+from mas_runtime.evals.statistics import Estimate
 
 NOTHING = "–"
 

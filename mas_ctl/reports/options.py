@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 import typer
 
 from mas_ctl.options import Many, StackOptions
-from mas_runtime._facade.evals import Choices
+from mas_runtime.evals.experiment import Choices
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,8 @@ from mas_ctl.reports import figures
 from mas_ctl.reports.charts import Bar, bar_chart
 from mas_ctl.reports.table import warnings_of
 from mas_ctl.terminal.output import harmless, one_line
-from mas_runtime._facade.evals import Experiment, Scored, Summary
+from mas_runtime.evals.experiment import Experiment
+from mas_runtime.evals.results import Scored, Summary
 
 _LONGEST_ANSWER = 2000
 _SPENDING = '<p class="soft">Tokens, cost and time leave out runs that failed before any token was used.</p>'

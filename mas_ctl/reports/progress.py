@@ -8,7 +8,8 @@ import time
 
 from mas_ctl.program import switches
 from mas_ctl.terminal.output import err, one_line, warn
-from mas_runtime._facade.evals import Run, Trial
+from mas_runtime.evals.runner import Trial
+from mas_runtime.evals.store import Run
 
 _BAR = 20
 _MOST_WARNINGS = 20

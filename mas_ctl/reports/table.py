@@ -7,7 +7,9 @@ import io
 import re
 from collections.abc import Mapping, Sequence
 
-from mas_runtime._facade.evals import DIMENSIONS, SCORES, Experiment, Scored, Summary
+from mas_runtime.evals.experiment import Experiment
+from mas_runtime.evals.judge import DIMENSIONS
+from mas_runtime.evals.results import SCORES, Scored, Summary
 
 _FORMULA = re.compile(r"[\t\r]|[\s\ufeff\u200b]*[=+\-@＝＋－＠]")
 _CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]")

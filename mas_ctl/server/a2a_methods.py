@@ -30,7 +30,8 @@ from mas_ctl.server.refusals import Refusal
 from mas_ctl.server.runs import Run
 from mas_ctl.server.service import Service
 from mas_ctl.server.sessions import read_session
-from mas_runtime._facade.running import Answer, Decision, Json, Message
+from mas_runtime.core.effects import Answer, Decision
+from mas_runtime.core.messages import Json, Message
 
 _KEPT_TASKS, _KEPT_BYTES = 1000, 64_000_000
 _IN_WORDS = {"yes": "approve", "y": "approve", "no": "deny", "n": "deny"}

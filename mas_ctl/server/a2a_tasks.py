@@ -24,7 +24,7 @@ from mas_ctl.server.bodies import encodable
 from mas_ctl.server.outcomes import Ask, Outcome
 from mas_ctl.server.refusals import Refusal
 from mas_ctl.server.runs import Run
-from mas_runtime._facade.running import Json
+from mas_runtime.core.messages import Json
 
 Update = Task | TaskStatusUpdateEvent | TaskArtifactUpdateEvent
 

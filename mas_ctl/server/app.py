@@ -20,8 +20,9 @@ from mas_ctl.server.rest import parties
 from mas_ctl.server.service import Service
 from mas_ctl.server.stores import RedisStore
 from mas_runtime import MasError, __version__
-from mas_runtime._facade.running import Json, in_thread
-from mas_runtime._facade.serving import import_extra
+from mas_runtime.core.errors import import_extra
+from mas_runtime.core.messages import Json
+from mas_runtime.core.threads import in_thread
 
 router = APIRouter(responses=bodies.REFUSALS)
 _NO_KEY: Json = {"security": []}

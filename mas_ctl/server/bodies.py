@@ -10,8 +10,10 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from mas_ctl.server.refusals import invalid
 from mas_runtime import SetupError
-from mas_runtime._facade.running import Decision, Json, Message, checked_history, in_thread
-from mas_runtime._facade.serving import suggest
+from mas_runtime.core.effects import Decision
+from mas_runtime.core.messages import Json, Message, checked_history
+from mas_runtime.core.problems import suggest
+from mas_runtime.core.threads import in_thread
 
 MAX_NAME, MAX_REASON, MAX_FILES = 200, 2000, 20
 _T = TypeVar("_T")
@@ -215,7 +217,7 @@ async def as_parts(files: Sequence[tuple[str, bytes]]) -> list[Json]:
         return []
     if len(files) > MAX_FILES:
         raise invalid(f"{len(files)} files are over the limit of {MAX_FILES}. Send fewer at a time.")
-    from mas_runtime._facade.attachments import read_attachment
+    from mas_runtime.adapters.attachments import read_attachment
 
     try:
         return await in_thread(lambda: [part for each in files for part in read_attachment(each)])

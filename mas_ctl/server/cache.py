@@ -8,8 +8,9 @@ import time
 
 from mas_ctl.server.outcomes import Ask, Outcome
 from mas_ctl.server.stores import LocalStore
-from mas_runtime._facade.running import Event
-from mas_runtime._facade.serving import TurnLog, digest
+from mas_runtime.core.events import Event
+from mas_runtime.core.messages import digest
+from mas_runtime.kernel.session import TurnLog
 
 FORMAT = 1
 _MAX_ENTRY_BYTES = 1_000_000

@@ -14,8 +14,9 @@ from socketserver import ThreadingTCPServer
 from mas_ctl.server.access import host_name
 from mas_ctl.terminal.output import err
 from mas_runtime import SetupError
-from mas_runtime._facade.running import Json, Runtime
-from mas_runtime._facade.serving import is_loopback
+from mas_runtime.core.hosts import is_loopback
+from mas_runtime.core.messages import Json
+from mas_runtime.engines.runtime import Runtime
 
 AGENT_CARD, OASF_RECORD = "/.well-known/agent-card.json", "/.well-known/oasf.json"
 EARLIER_AGENT_CARD = "/.well-known/agent.json"

@@ -16,8 +16,8 @@ from mas_ctl.server.replies import HEARTBEAT, TEXT, EventStream, JsonReply, fram
 from mas_ctl.server.rest import parties
 from mas_ctl.server.runs import Run
 from mas_ctl.server.service import Service
-from mas_runtime._facade.running import Json
-from mas_runtime._facade.serving import Choice, text_of
+from mas_runtime.core.messages import Json, text_of
+from mas_runtime.engines.variants import Choice
 
 router = APIRouter(prefix="/v1", responses=bodies.REFUSALS)
 IGNORED = "x-mas-ignored"

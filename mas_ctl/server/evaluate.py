@@ -9,7 +9,7 @@ from pydantic import Field
 from mas_ctl.server import bodies
 from mas_ctl.server.refusals import Refusal
 from mas_ctl.server.rest import parties
-from mas_runtime._facade.running import Json
+from mas_runtime.core.messages import Json
 
 router = APIRouter(prefix="/v1", responses=bodies.REFUSALS)
 # The text metrics run on the event loop.
@@ -28,7 +28,7 @@ class EvaluateBody(bodies.Strict):
 @router.post("/evaluate")
 async def evaluate(body: EvaluateBody, request: Request) -> Json:
     """`scores` from 0 to 1, and the judge's `feedback`, each by name."""
-    from mas_runtime._facade.evals import evaluate_answer
+    from mas_runtime.evals.judge import evaluate_answer
 
     service, caller = parties(request)
     given: Json = body.model_dump(exclude_none=True)

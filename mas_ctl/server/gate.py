@@ -17,7 +17,8 @@ from mas_ctl.server.refusals import Refusal
 from mas_ctl.server.replies import refused
 from mas_ctl.server.service import Service
 from mas_ctl.server.settings import ServeOptions, origin_of
-from mas_runtime._facade.serving import digest, is_loopback
+from mas_runtime.core.hosts import is_loopback
+from mas_runtime.core.messages import digest
 
 HEALTH = "/v1/health"
 _OPEN = (HEALTH, *CARD_PATHS)

@@ -8,8 +8,8 @@ import logging
 import sys
 import traceback
 
-from mas_runtime._facade.secrets import Secrets
-from mas_runtime._facade.serving import timestamp
+from mas_runtime.core.events import timestamp
+from mas_runtime.core.secrets import Secrets
 
 
 class Log(logging.Handler):

@@ -10,7 +10,7 @@ from mcp.server import ServerRequestContext
 from mas_ctl.chat.lines import worded
 from mas_ctl.server.bodies import encodable
 from mas_ctl.server.outcomes import Outcome
-from mas_runtime._facade.running import Answer, Decision, decisions_for
+from mas_runtime.core.effects import Answer, Decision, decisions_for
 
 _DECISIONS: tuple[Decision, ...] = ("approve", "always", "deny", "retry", "skip")
 

@@ -23,7 +23,8 @@ from mas_ctl.server.runs import Run
 from mas_ctl.server.service import Service
 from mas_ctl.server.sessions import read_session
 from mas_ctl.terminal.output import stdout
-from mas_runtime._facade.running import Answer, in_thread
+from mas_runtime.core.effects import Answer
+from mas_runtime.core.threads import in_thread
 
 _Reply = types.CallToolResult | types.InputRequiredResult
 _FORMS_END_CALLS_FROM = "2026-07-28"

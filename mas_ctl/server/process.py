@@ -22,9 +22,12 @@ from mas_ctl.server.settings import ServeOptions
 from mas_ctl.server.stores import LocalStore, RedisStore
 from mas_ctl.terminal.output import out
 from mas_runtime import SetupError
-from mas_runtime._facade.compiling import Compiled, Request
-from mas_runtime._facade.running import Runtime
-from mas_runtime._facade.serving import Variants, import_extra, is_loopback
+from mas_runtime.compiler.planning import Compiled
+from mas_runtime.compiler.request import Request
+from mas_runtime.core.errors import import_extra
+from mas_runtime.core.hosts import is_loopback
+from mas_runtime.engines.runtime import Runtime
+from mas_runtime.engines.variants import Variants
 
 if TYPE_CHECKING:
     from mas_ctl.server.service import Service

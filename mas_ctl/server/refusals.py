@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from mas_runtime import MasError, RunError, StoppedError
-from mas_runtime._facade.running import Json, SessionBusyError
+from mas_runtime.core.errors import SessionBusyError
+from mas_runtime.core.messages import Json
 
 BUG = "the server failed. Its log has the cause under this request's id."
 

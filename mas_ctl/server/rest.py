@@ -12,9 +12,10 @@ from mas_ctl.server.replies import HEARTBEAT, TEXT, EventStream, JsonReply, fram
 from mas_ctl.server.runs import Run
 from mas_ctl.server.service import Service
 from mas_ctl.server.sessions import read_session
-from mas_runtime._facade.running import Answer, Json
-from mas_runtime._facade.serving import Choice
-from mas_runtime._facade.sessions import remove_session
+from mas_runtime.core.effects import Answer
+from mas_runtime.core.messages import Json
+from mas_runtime.engines.sessions import remove_session
+from mas_runtime.engines.variants import Choice
 
 router = APIRouter(prefix="/v1", responses=bodies.REFUSALS)
 _token = text_frames({"type": "token", "text": TEXT}, "token")

@@ -8,7 +8,8 @@ from collections.abc import AsyncIterator
 
 from mas_ctl.server.outcomes import Outcome
 from mas_ctl.server.refusals import Refusal, refusal_for
-from mas_runtime._facade.running import VOIDS_THE_TEXT, Event, Json
+from mas_runtime.core.events import VOIDS_THE_TEXT, Event
+from mas_runtime.core.messages import Json
 
 _HEARTBEAT_S = 15
 _PREAMBLE_CHARS, _PREAMBLE_S = 200, 1.0

@@ -9,10 +9,14 @@ from mas_ctl.server.access import Caller
 from mas_ctl.server.outcomes import Outcome, outcome_of
 from mas_ctl.server.refusals import Refusal, invalid
 from mas_runtime import SetupError
-from mas_runtime._facade.compiling import Plan
-from mas_runtime._facade.running import Json, Runtime, in_thread
-from mas_runtime._facade.serving import Secrets, SessionState, TurnLog, file_name, text_of
-from mas_runtime._facade.sessions import StoredSession
+from mas_runtime.adapters.session_files import file_name
+from mas_runtime.core.messages import Json, text_of
+from mas_runtime.core.secrets import Secrets
+from mas_runtime.core.threads import in_thread
+from mas_runtime.engines.runtime import Runtime
+from mas_runtime.engines.sessions import StoredSession
+from mas_runtime.kernel.session import SessionState, TurnLog
+from mas_runtime.spec.plan import Plan
 
 
 @dataclass(frozen=True)

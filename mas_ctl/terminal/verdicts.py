@@ -6,8 +6,10 @@ from collections.abc import Sequence
 import typer
 
 from mas_ctl.terminal.output import err, harmless, one_line, out
-from mas_runtime._facade import verdicts as reports
-from mas_runtime._facade.verdicts import Problem, Verdict
+from mas_runtime.compiler.findings import Verdict
+from mas_runtime.core.problems import Problem
+from mas_runtime.review import reports
+from mas_runtime.review.reports import STACK
 
 
 def finish(verdicts: Sequence[Verdict], form: str, noun: str) -> None:
@@ -52,5 +54,5 @@ def _summary(verdicts: Sequence[Verdict], noun: str) -> str:
 
     severities = [problem.severity for problem in {each for verdict in verdicts for each in verdict.problems}]
     errors, warnings = (count(severities.count(each), each) for each in ("error", "warning"))
-    counted = [each for each in verdicts if noun != reports.STACK or each.kind == noun]
+    counted = [each for each in verdicts if noun != STACK or each.kind == noun]
     return f"{count(len(counted), noun)}: {errors}, {warnings}."

@@ -28,9 +28,10 @@ from mas_ctl.tui.terminal import Output
 from mas_ctl.tui.text import as_json, line, plain
 from mas_ctl.tui.transcript import LEFT_OUT, Fold, Transcript
 from mas_runtime import MasError, Result, SetupError
-from mas_runtime._facade.authoring import explain
-from mas_runtime._facade.compiling import Compiled
-from mas_runtime._facade.running import Answer, Event, Question
+from mas_runtime.compiler.explanation import explain
+from mas_runtime.compiler.planning import Compiled
+from mas_runtime.core.effects import Answer, Question
+from mas_runtime.core.events import Event
 
 _COMMANDS = ("help", "steps", "sessions", "manifest", "output", "calls", "new", "resume", "reset", "quit")
 _EVENTS_TO_SHOW = 400

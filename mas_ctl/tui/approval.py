@@ -15,7 +15,7 @@ from textual.widgets import Button, Input, Static, TextArea
 
 from mas_ctl.chat.lines import worded
 from mas_ctl.tui.text import plain, spelt_out
-from mas_runtime._facade.running import Answer, Decision, Question, decisions_for
+from mas_runtime.core.effects import Answer, Decision, Question, decisions_for
 
 # Longer than the delay before a held key repeats.
 QUIET_S = 0.7

@@ -14,7 +14,7 @@ from textual.widgets import Input, OptionList, Static
 from textual.widgets.option_list import Option
 
 from mas_ctl.tui.text import as_json, line, plain
-from mas_runtime._facade.running import Json
+from mas_runtime.core.messages import Json
 
 _SCROLLING = {"up": "up", "down": "down", "pageup": "page_up", "pagedown": "page_down"}
 _HELP = (

@@ -9,7 +9,7 @@ from textual.widget import Widget
 
 from mas_ctl.chat.lines import dollars
 from mas_ctl.tui.text import duration, line
-from mas_runtime._facade.running import Event
+from mas_runtime.core.events import Event
 
 
 class Status(Widget):

@@ -9,7 +9,7 @@ from textual.widgets import Tree
 from textual.widgets.tree import TreeNode
 
 from mas_ctl.tui.text import duration, line, mark
-from mas_runtime._facade.running import Event
+from mas_runtime.core.events import Event
 
 _STARTS = ("llm_call_start", "tool_call_start", "delegation_start")
 _ENDS = ("llm_call_end", "tool_call_end", "delegation_end", "review")

@@ -9,8 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from mas_runtime import MasError, Result, SetupError
-from mas_runtime._facade.running import Answer, Approver, Conversation, Event, Json, Question, Runtime, in_thread
-from mas_runtime._facade.sessions import StoredSession, session_paths
+from mas_runtime.core.effects import Answer, Question
+from mas_runtime.core.events import Event
+from mas_runtime.core.messages import Json
+from mas_runtime.core.threads import in_thread
+from mas_runtime.engines.conversation import Approver, Conversation
+from mas_runtime.engines.runtime import Runtime
+from mas_runtime.engines.sessions import StoredSession, session_paths
 
 _UNNAMED_TO_LIST = 100
 

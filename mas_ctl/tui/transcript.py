@@ -13,7 +13,8 @@ from textual.widgets import Static
 from mas_ctl.chat.lines import dollars, retrying
 from mas_ctl.tui.prose import Prose
 from mas_ctl.tui.text import as_json, duration, line, mark, plain
-from mas_runtime._facade.running import VOIDS_THE_TEXT, Event, Json
+from mas_runtime.core.events import VOIDS_THE_TEXT, Event
+from mas_runtime.core.messages import Json
 
 _ENDINGS = {
     "suspended": "The turn is waiting for you. /resume asks again.",

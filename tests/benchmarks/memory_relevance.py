@@ -12,8 +12,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-from mas_runtime._facade.compiling import Request, compile_manifest
 from mas_runtime.adapters.memory import open_memory
+from mas_runtime.compiler.planning import compile_manifest
+from mas_runtime.compiler.request import Request
 from mas_runtime.core.secrets import Secrets
 
 ASKED_BY = {

@@ -12,8 +12,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-from mas_runtime._facade.compiling import Request, compile_manifest
 from mas_runtime.adapters.tools.discovery import discovery_tool
+from mas_runtime.compiler.planning import compile_manifest
+from mas_runtime.compiler.request import Request
 from mas_runtime.core.tools import ToolContext
 
 AGENT = """\

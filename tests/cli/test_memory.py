@@ -3,7 +3,9 @@ import json
 import pytest
 
 from mas_runtime import ManifestError
-from mas_runtime._facade.memory import MemoryRecord, decode, read_memories
+from mas_runtime.adapters.memory import MemoryRecord
+from mas_runtime.adapters.memory.transfer import read_memories
+from mas_runtime.core.text import decode
 from tests.support.project import REPOSITORY
 
 KEPT = "memory: {type: semantic-persistent, dedup: %s, embedder: {type: none}}\n"

@@ -5,8 +5,8 @@ import threading
 import pytest
 
 from mas_runtime import ManifestError, SetupError
-from mas_runtime._facade.compiling import Request
-from mas_runtime._facade.evals import Choices, experiment_of_one
+from mas_runtime.compiler.request import Request
+from mas_runtime.evals.experiment import Choices, experiment_of_one
 from tests.evals.lab import dataset, doubles, doubling, experiment, load, question, run
 from tests.support.project import system, texts
 from tests.support.provider import call, error, say

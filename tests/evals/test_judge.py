@@ -5,9 +5,10 @@ import json
 import pytest
 
 from mas_runtime import RunError
-from mas_runtime._facade.compiling import Request, compile_manifest
-from mas_runtime._facade.evals import DIMENSIONS, evaluate_answer
-from mas_runtime._facade.running import Runtime
+from mas_runtime.compiler.planning import compile_manifest
+from mas_runtime.compiler.request import Request
+from mas_runtime.engines.runtime import Runtime
+from mas_runtime.evals.judge import DIMENSIONS, evaluate_answer
 from tests.evals.lab import dataset, doubles, doubling, experiment, question, run
 from tests.support.project import KEY, system
 from tests.support.provider import error, say

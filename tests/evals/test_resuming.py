@@ -7,7 +7,7 @@ import threading
 import pytest
 
 from mas_runtime import SetupError
-from mas_runtime._facade.evals import RunStore
+from mas_runtime.evals.store import RunStore
 from tests.evals.lab import bench, doubles, doubling, experiment, question, results, run
 from tests.support.project import REPOSITORY, wait_for
 from tests.support.provider import Provider, error

@@ -9,8 +9,9 @@ from mas_ctl.tui.app import Tui
 from mas_ctl.tui.approval import Approval
 from mas_ctl.tui.talk import Talk
 from mas_ctl.tui.terminal import Output
-from mas_runtime._facade.compiling import Request, compile_manifest
-from mas_runtime._facade.running import Runtime
+from mas_runtime.compiler.planning import compile_manifest
+from mas_runtime.compiler.request import Request
+from mas_runtime.engines.runtime import Runtime
 
 
 class User:

@@ -9,8 +9,9 @@ import socket
 import pytest
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
-from mas_runtime._facade.compiling import Request, compile_manifest
 from mas_runtime.adapters.a2a import remote_tool
+from mas_runtime.compiler.planning import compile_manifest
+from mas_runtime.compiler.request import Request
 from mas_runtime.compiler.variables import variables_for
 from mas_runtime.core.errors import SetupError
 from mas_runtime.core.tools import ToolContext

@@ -7,8 +7,9 @@ import json
 import sys
 from pathlib import Path
 
-from mas_runtime._facade.compiling import Request, compile_manifest
 from mas_runtime.adapters.mcp import ToolServers
+from mas_runtime.compiler.planning import compile_manifest
+from mas_runtime.compiler.request import Request
 from mas_runtime.compiler.variables import variables_for
 from mas_runtime.core.tools import ToolContext
 

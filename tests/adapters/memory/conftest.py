@@ -4,8 +4,10 @@ import uuid
 
 import pytest
 
-from mas_runtime._facade.compiling import Request, compile_manifest
-from mas_runtime._facade.memory import open_memory, variables_for
+from mas_runtime.adapters.memory import open_memory
+from mas_runtime.compiler.planning import compile_manifest
+from mas_runtime.compiler.request import Request
+from mas_runtime.compiler.variables import variables_for
 from tests.support.redis import redis_server
 
 # Each word lights one number, so that tests know every cosine. `pet` and `beagle` mean the same.

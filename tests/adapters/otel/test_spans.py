@@ -9,10 +9,12 @@ import pytest
 from opentelemetry import metrics, trace
 
 from mas_runtime import Agent, MasError
-from mas_runtime._facade.compiling import Request, compile_manifest
-from mas_runtime._facade.running import Conversation, Runtime
-from mas_runtime._facade.serving import Choice, Variants
 from mas_runtime.adapters.otel.operations import Operation
+from mas_runtime.compiler.planning import compile_manifest
+from mas_runtime.compiler.request import Request
+from mas_runtime.engines.conversation import Conversation
+from mas_runtime.engines.runtime import Runtime
+from mas_runtime.engines.variants import Choice, Variants
 from tests.support.project import KEY, NOTE, texts
 from tests.support.provider import call, calls, error, say, tool_call
 

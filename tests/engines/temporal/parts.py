@@ -10,9 +10,10 @@ import time
 from temporalio.client import Client
 
 from mas_runtime import Agent
-from mas_runtime._facade.compiling import Request, compile_manifest
-from mas_runtime._facade.running import Runtime
-from mas_runtime._facade.worker import serve_turns
+from mas_runtime.compiler.planning import compile_manifest
+from mas_runtime.compiler.request import Request
+from mas_runtime.engines.runtime import Runtime
+from mas_runtime.engines.temporal.worker import serve_turns
 
 GATE = '''
     import asyncio, os

@@ -8,9 +8,11 @@ import pytest
 import trustme
 
 from mas_runtime import Agent, RunError, SetupError, StoppedError
-from mas_runtime._facade.compiling import Request, compile_manifest
-from mas_runtime._facade.running import Conversation, Runtime
-from mas_runtime._facade.serving import Choice, Variants
+from mas_runtime.compiler.planning import compile_manifest
+from mas_runtime.compiler.request import Request
+from mas_runtime.engines.conversation import Conversation
+from mas_runtime.engines.runtime import Runtime
+from mas_runtime.engines.variants import Choice, Variants
 from tests.engines.temporal.parts import PAGE, history_of, on_a_loop, served, until, worker, write_gate
 from tests.kernel.test_governance import backdate
 from tests.support.project import KEY, system, texts

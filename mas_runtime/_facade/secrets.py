@@ -1,3 +1,0 @@
-from mas_runtime.core.secrets import Secrets
-
-__all__ = ["Secrets"]
