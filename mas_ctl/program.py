@@ -20,7 +20,7 @@ from typing import Annotated, Any, get_type_hints
 
 import typer
 
-from mas_ctl.shortcut import plain_values
+from mas_ctl.fast_args import plain_values
 from mas_ctl.terminal.output import err, out, use_utf8, warn
 from mas_runtime import ManifestError, MasError, __version__
 

@@ -33,15 +33,15 @@ _MODULES = {
     "Context": "kernel.context",
     "Outcome": "kernel.context",
     "Reply": "kernel.context",
-    "Result": "engines.result",
+    "Result": "runtime.result",
     "assert_replays": "engines.replay",
 }
 
 if TYPE_CHECKING:
     from mas_runtime.api import Agent
     from mas_runtime.engines.replay import assert_replays
-    from mas_runtime.engines.result import Result
     from mas_runtime.kernel.context import Context, Outcome, Reply
+    from mas_runtime.runtime.result import Result
 else:
 
     def __getattr__(name):

@@ -15,7 +15,6 @@ from collections.abc import AsyncGenerator, Callable, Coroutine, Mapping, Sequen
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any, Self, TypeVar, cast, get_args
 
-from mas_runtime.adapters.session_files import file_name
 from mas_runtime.compiler.planning import compile_manifest
 from mas_runtime.compiler.request import Request
 from mas_runtime.core.effects import Answer, Decision, Question
@@ -24,14 +23,15 @@ from mas_runtime.core.events import Event
 from mas_runtime.core.messages import Json, checked_history
 from mas_runtime.core.threads import in_thread
 from mas_runtime.core.tools import same_name
-from mas_runtime.engines.conversation import Conversation
-from mas_runtime.engines.result import Result
-from mas_runtime.engines.runtime import Runtime
+from mas_runtime.runtime.conversation import Conversation
+from mas_runtime.runtime.result import Result
+from mas_runtime.runtime.runtime import Runtime
+from mas_runtime.sessions.paths import file_name
 from mas_runtime.spec.plan import Plan
 
 if TYPE_CHECKING:
-    from mas_runtime.adapters.memory import AgentMemory, MemoryRecord, SavedMemory
-    from mas_runtime.engines.sessions import StoredSession
+    from mas_runtime.memory import AgentMemory, MemoryRecord, SavedMemory
+    from mas_runtime.sessions.stored import StoredSession
 
 _T = TypeVar("_T")
 FilePath = str | os.PathLike[str]
@@ -126,7 +126,7 @@ class Agent:
 
         `decision` answers all that is pending, or with `only` the question with that id.
         """
-        from mas_runtime.engines.resuming import runtime_to_resume
+        from mas_runtime.runtime.resuming import runtime_to_resume
 
         answer = None if decision is None else _as_answer((decision, reason), None)
         name, current = str(session), self._runtime()
@@ -205,7 +205,7 @@ class Agent:
             raise SetupError(f"the query must be text, not {type(query).__name__}. Earlier messages go in history=.")
         parts: list[Json] = []
         if attachments:
-            from mas_runtime.adapters.attachments import read_attachment
+            from mas_runtime.documents.attachments import read_attachment
 
             parts = await in_thread(lambda: [part for each in _listed(attachments) for part in read_attachment(each)])
         earlier = None if history is None else checked_history(history)
@@ -219,7 +219,7 @@ class Agent:
             return await self._steerable(conversation, conversation.run(query, attachments=parts, history=earlier))
 
     async def _stored(self, name: str, runtime: Runtime) -> StoredSession:
-        from mas_runtime.engines.sessions import StoredSession
+        from mas_runtime.sessions.stored import StoredSession
 
         path = runtime.sessions_folder / file_name(name)
         if not path.is_file():

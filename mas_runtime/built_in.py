@@ -12,8 +12,8 @@ _MODULES = {
         )
     },
     **dict.fromkeys(("lead", "pipeline", "remote"), "mas_runtime.patterns.topologies"),
-    "EventLogPlugin": "mas_runtime.adapters.event_printer",
-    "removed_tool": "mas_runtime.engines.resuming",
+    "EventLogPlugin": "mas_runtime.telemetry.event_printer",
+    "removed_tool": "mas_runtime.runtime.resuming",
 }
 
 

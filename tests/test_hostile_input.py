@@ -12,12 +12,12 @@ import pytest
 
 from mas_runtime import Agent, ManifestError, RunError, SetupError
 from mas_runtime.compiler.findings import Findings
-from mas_runtime.compiler.loader import parse_yaml
 from mas_runtime.compiler.merge import Merger
-from mas_runtime.core.arguments import read_arguments
-from mas_runtime.engines.sessions import StoredSession
-from mas_runtime.patterns.reading import UnreadableError, json_list
+from mas_runtime.compiler.yaml_loader import parse_yaml
+from mas_runtime.core.action_input import read_arguments
+from mas_runtime.patterns.parsing import UnreadableError, json_list
 from mas_runtime.patterns.rewoo_plan import read_plan
+from mas_runtime.sessions.stored import StoredSession
 from mas_runtime.spec.conditions import UndecidableError, parse_condition
 from tests.benchmarks import fuzz, fuzz_targets
 from tests.compiler.helpers import patch, refused

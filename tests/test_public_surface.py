@@ -10,10 +10,10 @@ import pytest
 
 import mas_runtime
 from mas_runtime import Agent, ManifestError, ToolContext
-from mas_runtime.adapters.memory import MemoryRecord, SavedMemory
 from mas_runtime.api import Memory
 from mas_runtime.core.effects import Question
 from mas_runtime.core.problems import Place, Problem
+from mas_runtime.memory import MemoryRecord, SavedMemory
 from tests.support.in_process import ask
 from tests.support.project import NOTE, REPOSITORY, offered, system
 from tests.support.provider import call, error, say

@@ -19,10 +19,10 @@ async def scrape_webpage(
     Args:
         url: The page's address, starting with http:// or https://.
     """
-    from mas_runtime.adapters.web.fetch import Fetcher
-    from mas_runtime.adapters.web.guard import Guard
-    from mas_runtime.adapters.web.scrape import scrape
-    from mas_runtime.adapters.web.settings import number, switch
+    from mas_runtime.tools.web.address_guard import Guard
+    from mas_runtime.tools.web.fetch import Fetcher
+    from mas_runtime.tools.web.scrape import scrape
+    from mas_runtime.tools.web.settings import number, switch
 
     fetcher = Fetcher(Guard(allow_private), context.env, int(number("max_bytes", max_bytes, 1, 100_000_000)))
     return await scrape(

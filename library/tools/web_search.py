@@ -18,9 +18,9 @@ async def web_search(
     Args:
         query: The words to search for.
     """
-    from mas_runtime.adapters.web.search import search
-    from mas_runtime.adapters.web.services import Query
-    from mas_runtime.adapters.web.settings import choice, number
+    from mas_runtime.tools.web.search import search
+    from mas_runtime.tools.web.search_services import Query
+    from mas_runtime.tools.web.settings import choice, number
 
     count = int(number("num_results", num_results, 1, 20))
     depth = choice("params.search_depth", search_depth, ("basic", "advanced", "fast", "ultra-fast"))

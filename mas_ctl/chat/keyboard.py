@@ -11,7 +11,7 @@ import threading
 from collections import deque
 from collections.abc import Callable
 
-from mas_ctl.chat.lines import worded
+from mas_ctl.chat.event_text import worded
 from mas_ctl.terminal.output import err
 from mas_runtime.core.effects import Answer, Decision, Question, decisions_for
 

@@ -12,7 +12,7 @@ from mas_ctl.program import report
 from mas_ctl.terminal.output import err
 from mas_runtime import MasError
 from mas_runtime.core.messages import Json
-from mas_runtime.engines.conversation import Conversation
+from mas_runtime.runtime.conversation import Conversation
 
 _HELP = """\
 /steer TEXT   tell the agent this before its next model call, also mid-turn

@@ -6,7 +6,7 @@ import json
 import shlex
 from typing import TYPE_CHECKING
 
-from mas_ctl.chat import lines
+from mas_ctl.chat import event_text
 from mas_ctl.terminal.output import err, one_line, out, stdout
 from mas_runtime import Result
 from mas_runtime.core.events import VOIDS_THE_TEXT, Event
@@ -40,8 +40,8 @@ class Screen:
         elif self.markdown and kind == "llm_call_end":
             self.markdown.flush()
         if kind == "llm_retry":
-            err(one_line(lines.retrying(event)), style="warning")
-        line = "\n".join(lines.about(event, exchanges=self._exchanges, verbose=self._verbose, trace=self._trace))
+            err(one_line(event_text.retrying(event)), style="warning")
+        line = "\n".join(event_text.about(event, exchanges=self._exchanges, verbose=self._verbose, trace=self._trace))
         if line and self.markdown:
             self.markdown.aside(line)
         elif line:
@@ -74,7 +74,7 @@ def waiting(result: Result) -> str:
     """The open questions, and the commands that answer them: one by one if there are several, and all at once."""
     command, said = resume_command(result.session), ["Waiting for a person."]
     for asked in result.pending:
-        said.append(lines.worded(asked))
+        said.append(event_text.worded(asked))
         if len(result.pending) > 1:
             said.append(
                 _commands(f"{command} --only {shlex.quote(asked['id'])}", asked["about"] == "interrupted_write")

@@ -16,7 +16,7 @@ from mas_runtime import SetupError
 from mas_runtime.compiler.planning import Compiled
 from mas_runtime.compiler.request import Request
 from mas_runtime.core.messages import Json
-from mas_runtime.engines.runtime import Runtime
+from mas_runtime.runtime.runtime import Runtime
 from mas_runtime.spec.plan import Plan
 
 
@@ -43,7 +43,7 @@ class TalkOptions:
     def attachments(self) -> list[Json]:
         if not self.attach:
             return []
-        from mas_runtime.adapters.attachments import read_attachment
+        from mas_runtime.documents.attachments import read_attachment
 
         return [part for path in self.attach for part in read_attachment(path)]
 

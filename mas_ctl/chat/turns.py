@@ -7,7 +7,7 @@ from collections.abc import Awaitable
 
 from mas_ctl.chat.screen import Screen
 from mas_runtime import MasError, Result
-from mas_runtime.engines.conversation import Conversation
+from mas_runtime.runtime.conversation import Conversation
 
 WAITING_FOR_A_PERSON = 5
 

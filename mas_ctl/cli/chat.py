@@ -19,8 +19,8 @@ from mas_runtime.compiler.planning import Compiled
 from mas_runtime.compiler.request import Request
 from mas_runtime.core.messages import Json
 from mas_runtime.core.text import decode
-from mas_runtime.engines.conversation import Conversation
-from mas_runtime.engines.runtime import Runtime
+from mas_runtime.runtime.conversation import Conversation
+from mas_runtime.runtime.runtime import Runtime
 
 _MAX_PIPED_BYTES = 20_000_000
 

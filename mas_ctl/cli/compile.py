@@ -5,7 +5,7 @@ import typer
 
 from mas_ctl.options import Manifest, StackOptions
 from mas_ctl.terminal.output import out
-from mas_runtime.compiler.writer import to_yaml
+from mas_runtime.compiler.yaml_writer import to_yaml
 
 
 def command(

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from mas_ctl.terminal.output import harmless, out
-from mas_runtime.compiler.starter import SCHEMA_FOLDER, write_schemas, write_starter
+from mas_runtime.compiler.scaffold import SCHEMA_FOLDER, write_schemas, write_starter
 
 _NEXT = """
 Check it:

@@ -15,12 +15,12 @@ import typer
 from mas_ctl.options import Manifest, Many, StackOptions
 from mas_ctl.terminal.output import err, one_line, out, reserve_stdout, stdout, warn
 from mas_runtime import MasError
-from mas_runtime.adapters.memory import AgentMemory, MemoryRecord, open_memory
-from mas_runtime.adapters.memory.transfer import export_line, read_memories
 from mas_runtime.compiler.variables import variables_for
 from mas_runtime.core.errors import SetupError
 from mas_runtime.core.problems import suggest
 from mas_runtime.core.text import decode
+from mas_runtime.memory import AgentMemory, MemoryRecord, open_memory
+from mas_runtime.memory.import_export import export_line, read_memories
 from mas_runtime.spec.plan import Plan
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object a memory.")]

@@ -11,9 +11,9 @@ from mas_ctl.options import AsJson, SessionName, Trace, Workspace
 from mas_ctl.program import switches
 from mas_ctl.terminal.output import err, stdout, warn
 from mas_runtime.core.effects import Answer, Decision
-from mas_runtime.engines.conversation import Conversation
-from mas_runtime.engines.resuming import runtime_to_resume
-from mas_runtime.engines.sessions import StoredSession, find_session
+from mas_runtime.runtime.conversation import Conversation
+from mas_runtime.runtime.resuming import runtime_to_resume
+from mas_runtime.sessions.stored import StoredSession, find_session
 
 
 def command(

@@ -6,12 +6,12 @@ from typing import Annotated
 
 import typer
 
-from mas_ctl.chat import lines
+from mas_ctl.chat import event_text
 from mas_ctl.chat.screen import resume_command
 from mas_ctl.options import AsJson, SessionName, Workspace
 from mas_ctl.terminal.output import aligned, err, harmless, one_line, out, warn
 from mas_runtime import SetupError
-from mas_runtime.engines.sessions import StoredSession, find_session, fork_session, remove_session, session_paths
+from mas_runtime.sessions.stored import StoredSession, find_session, fork_session, remove_session, session_paths
 
 
 def list_sessions(
@@ -56,7 +56,7 @@ def show(name: SessionName, workspace: Workspace = None, as_json: AsJson = False
         elif kind == "turn_end":
             ending = event["answer"] if event["status"] == "ok" else f"({event['status']}) {event.get('error', '')}"
             out(harmless(f"{event['agent']}: {ending}\n"))
-        elif line := "(reset)" if kind == "session_reset" else lines.exchange(event):
+        elif line := "(reset)" if kind == "session_reset" else event_text.exchange(event):
             out(f"  {line}", style="dim")
     if not as_json:
         _show_state(stored)
@@ -71,7 +71,7 @@ def _show_state(stored: StoredSession) -> None:
             out(one_line(f"Memory of {member.partition('/')[2]}: {entry['kind']}: {entry['text']}"))
     if state.latest and state.latest.status not in ("ok", "stopped"):
         for question in state.latest.pending.values():
-            out(harmless(lines.worded(question)), style="warning")
+            out(harmless(event_text.worded(question)), style="warning")
         out(f"The last turn is unfinished: {resume_command(stored.name)}", style="warning")
 
 

@@ -9,7 +9,7 @@ from mas_ctl.options import SessionName, Workspace
 from mas_ctl.terminal.output import err
 from mas_runtime import SetupError
 from mas_runtime.core.errors import import_extra
-from mas_runtime.engines.sessions import StoredSession, find_session
+from mas_runtime.sessions.stored import StoredSession, find_session
 
 
 def command(

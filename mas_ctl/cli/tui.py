@@ -11,7 +11,7 @@ from mas_ctl.chat.turns import WAITING_FOR_A_PERSON
 from mas_ctl.options import Manifest, StackOptions
 from mas_ctl.program import switches
 from mas_ctl.terminal.output import err
-from mas_ctl.tui.talk import Talk
+from mas_ctl.tui.controller import Talk
 from mas_ctl.tui.terminal import Output, has_terminal, terminal_for_the_screen
 from mas_runtime import SetupError
 from mas_runtime.compiler.planning import Compiled

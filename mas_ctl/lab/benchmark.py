@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 
 from mas_ctl.options import Many
-from mas_ctl.reports.conduct import conduct
 from mas_ctl.reports.options import LabStackOptions, RunOptions
+from mas_ctl.reports.run_experiment import conduct
 from mas_runtime.evals.experiment import load_experiment
 
 

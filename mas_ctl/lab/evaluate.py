@@ -1,8 +1,8 @@
 from pathlib import Path
 
 from mas_ctl.options import Manifest
-from mas_ctl.reports.conduct import conduct
 from mas_ctl.reports.options import LabStackOptions, RunOptions
+from mas_ctl.reports.run_experiment import conduct
 from mas_runtime.evals.experiment import experiment_of_one
 
 

@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator
 from datetime import datetime, timedelta
 from itertools import groupby
 
+from mas_ctl.plots.labels import counted, isolated, joined, short, wrapped
 from mas_ctl.plots.trace import LEVELS, USER, Move, Trace, deepest_level, walk
-from mas_ctl.plots.wording import counted, isolated, joined, short, wrapped
 
 Warn = Callable[[str], None]
 _LIMIT = 50_000

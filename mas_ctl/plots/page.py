@@ -9,8 +9,8 @@ import json
 from functools import cache
 from pathlib import Path
 
+from mas_ctl.plots.labels import duration, short, visible
 from mas_ctl.plots.trace import LEGEND, Span, Trace, deepest_level, lane_name, walk
-from mas_ctl.plots.wording import duration, short, visible
 
 _LONGEST_TEXT = 20_000
 _OPEN_ROWS = 300

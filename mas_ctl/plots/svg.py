@@ -8,8 +8,8 @@ from html import escape
 
 from rich.cells import cell_len
 
+from mas_ctl.plots.labels import duration, isolated, joined, short, wrapped
 from mas_ctl.plots.trace import LEGEND, LEVELS, Move, Span, Trace, deepest_level, lane_name, walk
-from mas_ctl.plots.wording import duration, isolated, joined, short, wrapped
 
 _CELL, _LINE, _MARGIN, _TOP = 7.25, 16, 16, 60
 _LABEL_CELLS = 72

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Literal, get_args
 
-from mas_ctl.plots.wording import amount, counted, duration, isolated, joined, money, short
+from mas_ctl.plots.labels import amount, counted, duration, isolated, joined, money, short
 
 Kind = Literal["turn", "agent", "step", "model", "tool", "approval", "note"]
 Gesture = Literal["divider", "ask", "reply", "own"]

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 
 from mas_ctl.plots.clock import Clock
 from mas_ctl.plots.fields import Event, arguments, facts, mapping, moment, note, number, reply, text
+from mas_ctl.plots.labels import duration, joined
 from mas_ctl.plots.trace import UNFINISHED, USER, Gesture, Kind, Move, Span, Spent, Trace, add_up
-from mas_ctl.plots.wording import duration, joined
 
 _NO_END = "the log has no end for this turn: it was killed, or still runs"
 _HELD = "(held for review)"

@@ -217,7 +217,7 @@ async def as_parts(files: Sequence[tuple[str, bytes]]) -> list[Json]:
         return []
     if len(files) > MAX_FILES:
         raise invalid(f"{len(files)} files are over the limit of {MAX_FILES}. Send fewer at a time.")
-    from mas_runtime.adapters.attachments import read_attachment
+    from mas_runtime.documents.attachments import read_attachment
 
     try:
         return await in_thread(lambda: [part for each in files for part in read_attachment(each)])

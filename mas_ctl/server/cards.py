@@ -16,7 +16,7 @@ from mas_ctl.terminal.output import err
 from mas_runtime import SetupError
 from mas_runtime.core.hosts import is_loopback
 from mas_runtime.core.messages import Json
-from mas_runtime.engines.runtime import Runtime
+from mas_runtime.runtime.runtime import Runtime
 
 AGENT_CARD, OASF_RECORD = "/.well-known/agent-card.json", "/.well-known/oasf.json"
 EARLIER_AGENT_CARD = "/.well-known/agent.json"

@@ -17,7 +17,7 @@ from mas_ctl.server.rest import parties
 from mas_ctl.server.runs import Run
 from mas_ctl.server.service import Service
 from mas_runtime.core.messages import Json, text_of
-from mas_runtime.engines.variants import Choice
+from mas_runtime.runtime.variants import Choice
 
 router = APIRouter(prefix="/v1", responses=bodies.REFUSALS)
 IGNORED = "x-mas-ignored"

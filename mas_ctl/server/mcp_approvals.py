@@ -7,7 +7,7 @@ from typing import Any
 from mcp import types
 from mcp.server import ServerRequestContext
 
-from mas_ctl.chat.lines import worded
+from mas_ctl.chat.event_text import worded
 from mas_ctl.server.bodies import encodable
 from mas_ctl.server.outcomes import Outcome
 from mas_runtime.core.effects import Answer, Decision, decisions_for

@@ -9,9 +9,9 @@ from typing import Any
 from mas_runtime.core.effects import Question, decisions_for
 from mas_runtime.core.messages import Json, Message, digest
 from mas_runtime.core.secrets import Secrets
-from mas_runtime.engines.result import result_of
-from mas_runtime.engines.variants import Choice, main_model
 from mas_runtime.kernel.session import SessionState, TurnLog
+from mas_runtime.runtime.result import result_of
+from mas_runtime.runtime.variants import Choice, main_model
 from mas_runtime.spec.plan import Plan
 
 _FOR_EVERYONE = ("about", "agent", "tool")

@@ -26,8 +26,8 @@ from mas_runtime.compiler.planning import Compiled
 from mas_runtime.compiler.request import Request
 from mas_runtime.core.errors import import_extra
 from mas_runtime.core.hosts import is_loopback
-from mas_runtime.engines.runtime import Runtime
-from mas_runtime.engines.variants import Variants
+from mas_runtime.runtime.runtime import Runtime
+from mas_runtime.runtime.variants import Variants
 
 if TYPE_CHECKING:
     from mas_ctl.server.service import Service

@@ -14,8 +14,8 @@ from mas_ctl.server.service import Service
 from mas_ctl.server.sessions import read_session
 from mas_runtime.core.effects import Answer
 from mas_runtime.core.messages import Json
-from mas_runtime.engines.sessions import remove_session
-from mas_runtime.engines.variants import Choice
+from mas_runtime.runtime.variants import Choice
+from mas_runtime.sessions.stored import remove_session
 
 router = APIRouter(prefix="/v1", responses=bodies.REFUSALS)
 _token = text_frames({"type": "token", "text": TEXT}, "token")

@@ -19,14 +19,14 @@ from mas_ctl.server.sessions import belongs_to, no_such_session, read_session
 from mas_ctl.server.settings import ServeOptions
 from mas_ctl.server.stores import LocalStore
 from mas_runtime import SetupError
-from mas_runtime.adapters.llm.providers import shown_provider
 from mas_runtime.core.effects import Answer, decisions_for
 from mas_runtime.core.events import Event
-from mas_runtime.engines.conversation import Conversation
-from mas_runtime.engines.resuming import runtime_to_resume
-from mas_runtime.engines.runtime import Runtime
-from mas_runtime.engines.variants import Variants, main_model
 from mas_runtime.kernel.session import TurnLog
+from mas_runtime.llm.providers import shown_provider
+from mas_runtime.runtime.conversation import Conversation
+from mas_runtime.runtime.resuming import runtime_to_resume
+from mas_runtime.runtime.runtime import Runtime
+from mas_runtime.runtime.variants import Variants, main_model
 from mas_runtime.spec.plan import AgentPlan
 
 _T = TypeVar("_T")

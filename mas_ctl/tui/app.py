@@ -15,15 +15,15 @@ from textual.containers import Horizontal
 from textual.content import Content
 from textual.widgets import Footer, Static, Tree
 
-from mas_ctl.chat import lines
+from mas_ctl.chat import event_text
 from mas_ctl.chat.keyboard import COMMAND, TO_LEAVE
 from mas_ctl.tui.approval import Approval
+from mas_ctl.tui.controller import Talk
 from mas_ctl.tui.output_pane import OutputPane
 from mas_ctl.tui.pages import ManifestPage, Page, SessionsPage, help_page
 from mas_ctl.tui.prompt import Prompt
 from mas_ctl.tui.status import Status
 from mas_ctl.tui.steps import Step, Steps
-from mas_ctl.tui.talk import Talk
 from mas_ctl.tui.terminal import Output
 from mas_ctl.tui.text import as_json, line, plain
 from mas_ctl.tui.transcript import LEFT_OUT, Fold, Transcript
@@ -310,7 +310,7 @@ class Tui(App[None]):
 
     def _watch(self, event: Event) -> None:
         if event["event"] != "text_delta":
-            for each in lines.about(event, verbose=self._verbose, trace=self._trace):
+            for each in event_text.about(event, verbose=self._verbose, trace=self._trace):
                 self._output.add(each)
         self._later(self._hear, event)
 

@@ -13,7 +13,7 @@ from textual.screen import ModalScreen
 from textual.timer import Timer
 from textual.widgets import Button, Input, Static, TextArea
 
-from mas_ctl.chat.lines import worded
+from mas_ctl.chat.event_text import worded
 from mas_ctl.tui.text import plain, spelt_out
 from mas_runtime.core.effects import Answer, Decision, Question, decisions_for
 

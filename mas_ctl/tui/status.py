@@ -7,7 +7,7 @@ import time
 from textual.content import Content
 from textual.widget import Widget
 
-from mas_ctl.chat.lines import dollars
+from mas_ctl.chat.event_text import dollars
 from mas_ctl.tui.text import duration, line
 from mas_runtime.core.events import Event
 

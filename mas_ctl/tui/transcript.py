@@ -10,7 +10,7 @@ from textual.content import Content
 from textual.widget import Widget
 from textual.widgets import Static
 
-from mas_ctl.chat.lines import dollars, retrying
+from mas_ctl.chat.event_text import dollars, retrying
 from mas_ctl.tui.prose import Prose
 from mas_ctl.tui.text import as_json, duration, line, mark, plain
 from mas_runtime.core.events import VOIDS_THE_TEXT, Event

@@ -8,11 +8,11 @@ from typing import Literal
 
 from mas_runtime.compiler.compilation import Compilation, folder_of
 from mas_runtime.compiler.findings import Findings
+from mas_runtime.compiler.legacy_keys import respell
 from mas_runtime.compiler.merge import Merger
 from mas_runtime.compiler.nodes import Node
 from mas_runtime.compiler.overlays import Overlay, apply_patches, check_patch
 from mas_runtime.compiler.schemas import load_schema
-from mas_runtime.compiler.spellings import respell
 from mas_runtime.core.errors import ManifestError
 from mas_runtime.core.problems import closest, shown_path, suggest
 

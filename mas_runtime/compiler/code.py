@@ -11,9 +11,9 @@ from typing import NamedTuple
 from mas_runtime.compiler.compilation import Site
 from mas_runtime.compiler.files import is_file
 from mas_runtime.compiler.findings import Findings
-from mas_runtime.compiler.keywords import keywords_in
 from mas_runtime.compiler.nodes import Node
 from mas_runtime.compiler.proximity import module_source
+from mas_runtime.compiler.signatures import keywords_in
 from mas_runtime.core.errors import ManifestError
 from mas_runtime.core.problems import Place, shown_path, suggest
 from mas_runtime.core.text import fingerprint, read_bytes

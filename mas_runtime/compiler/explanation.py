@@ -13,7 +13,7 @@ from mas_runtime.core.messages import Json
 from mas_runtime.core.problems import Place, suggest
 from mas_runtime.core.secrets import Secrets
 from mas_runtime.core.tools import same_name
-from mas_runtime.spec.spelling import leaves
+from mas_runtime.spec.normalize import leaves
 
 _MEMBERS = "spec.agency.agents"
 

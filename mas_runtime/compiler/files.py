@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from mas_runtime.compiler.findings import Findings
-from mas_runtime.compiler.loader import parse_yaml
 from mas_runtime.compiler.nodes import Node
 from mas_runtime.compiler.validation import check
+from mas_runtime.compiler.yaml_loader import parse_yaml
 from mas_runtime.core.errors import ManifestError
 from mas_runtime.core.problems import Problem
 from mas_runtime.core.text import read_text

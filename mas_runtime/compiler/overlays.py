@@ -10,10 +10,10 @@ from typing import Literal
 from mas_runtime.compiler.compilation import Compilation, folder_of
 from mas_runtime.compiler.files import is_file
 from mas_runtime.compiler.findings import Findings
+from mas_runtime.compiler.legacy_keys import respell
 from mas_runtime.compiler.merge import Merger
 from mas_runtime.compiler.nodes import Node
 from mas_runtime.compiler.patterns import pattern_name
-from mas_runtime.compiler.spellings import respell
 from mas_runtime.compiler.validation import check
 from mas_runtime.core.problems import suggest
 from mas_runtime.core.tools import same_name

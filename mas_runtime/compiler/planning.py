@@ -18,9 +18,9 @@ from mas_runtime.compiler.infra import Infra, read_remote
 from mas_runtime.compiler.nodes import Node
 from mas_runtime.compiler.origins import record_origins
 from mas_runtime.compiler.overlays import Overlay, find_file, read_overlay
-from mas_runtime.compiler.reach import tools_of
 from mas_runtime.compiler.request import Request, as_node, flag_overlays
 from mas_runtime.compiler.requirements import Planned, cost_limit, enforce, rules_over
+from mas_runtime.compiler.tool_inventory import tools_of
 from mas_runtime.compiler.workflow import wire
 from mas_runtime.compiler.workspace import CONFIG, Workspace, find_workspace
 from mas_runtime.core.errors import ManifestError

@@ -17,8 +17,8 @@ from mas_runtime.compiler.findings import Findings
 from mas_runtime.compiler.governance import check_effect_names, read_governance, tools_named_in
 from mas_runtime.compiler.nodes import Node
 from mas_runtime.compiler.origins import what_changed
-from mas_runtime.compiler.reach import Reach, is_glob, tools_of
 from mas_runtime.compiler.tool_effects import possible_effects
+from mas_runtime.compiler.tool_inventory import Reach, is_glob, tools_of
 from mas_runtime.compiler.tools import other_names, tools_named
 from mas_runtime.compiler.validation import check
 from mas_runtime.compiler.workspace import CONFIG, find_workspace

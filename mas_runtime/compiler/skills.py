@@ -9,8 +9,8 @@ from typing import NamedTuple
 from mas_runtime.compiler.compilation import Site
 from mas_runtime.compiler.files import Files, is_file
 from mas_runtime.compiler.findings import Findings
-from mas_runtime.compiler.loader import NO_BREAK_AFTER_KEY, parse_yaml
 from mas_runtime.compiler.nodes import Node
+from mas_runtime.compiler.yaml_loader import NO_BREAK_AFTER_KEY, parse_yaml
 from mas_runtime.core.errors import ManifestError
 from mas_runtime.core.problems import Place, shown_path
 from mas_runtime.core.text import read_text

@@ -8,8 +8,8 @@ from typing import get_args
 from mas_runtime.compiler.code import parse_python
 from mas_runtime.compiler.compilation import Compilation
 from mas_runtime.compiler.findings import Findings
-from mas_runtime.compiler.keywords import settled_definitions
-from mas_runtime.compiler.reach import Reach
+from mas_runtime.compiler.signatures import settled_definitions
+from mas_runtime.compiler.tool_inventory import Reach
 from mas_runtime.core.tools import ToolEffect
 from mas_runtime.spec.plan import AgentPlan, path_of
 from mas_runtime.spec.resources import Code, ServerTools

@@ -15,7 +15,7 @@ from mas_runtime.compiler.flavour import Flavour
 from mas_runtime.compiler.infra import Infra, keep_out_of_plan
 from mas_runtime.compiler.nodes import Node
 from mas_runtime.compiler.proximity import BUNDLED_TOOL_ALIASES, Found
-from mas_runtime.compiler.reach import is_glob, listed_name
+from mas_runtime.compiler.tool_inventory import is_glob, listed_name
 from mas_runtime.core.bundled import LIBRARY
 from mas_runtime.core.messages import Json
 from mas_runtime.core.problems import Place, suggest

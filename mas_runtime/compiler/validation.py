@@ -8,12 +8,12 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from mas_runtime.compiler.findings import Findings
-from mas_runtime.compiler.loader import NO_BREAK_AFTER_KEY
 from mas_runtime.compiler.nodes import Node
 from mas_runtime.compiler.schemas import conform, json_type, load_schema, takes
-from mas_runtime.core.fits import plainly_fits
+from mas_runtime.compiler.yaml_loader import NO_BREAK_AFTER_KEY
 from mas_runtime.core.messages import Json
 from mas_runtime.core.problems import Problem, closest, suggest
+from mas_runtime.core.schema_precheck import plainly_fits
 
 if TYPE_CHECKING:
     from jsonschema import ValidationError

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from mas_runtime.compiler.findings import Findings
-from mas_runtime.compiler.loader import parse_yaml
 from mas_runtime.compiler.nodes import Node
 from mas_runtime.compiler.workspace import folders_between
+from mas_runtime.compiler.yaml_loader import parse_yaml
 from mas_runtime.core.environment import env_files, layered, read_env_file
 from mas_runtime.core.errors import SetupError
 from mas_runtime.core.problems import Problem, shown_path

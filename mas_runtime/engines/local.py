@@ -8,7 +8,6 @@ import time
 from collections.abc import Callable
 from typing import Any, Protocol, cast
 
-from mas_runtime.adapters.tools.calling import run_tool
 from mas_runtime.core.effects import Answer, CancelledAfterWrite, Effect, Question
 from mas_runtime.core.errors import ContextOverflowError, RunError
 from mas_runtime.core.events import Event
@@ -16,8 +15,9 @@ from mas_runtime.core.messages import Json
 from mas_runtime.core.models import Model, ModelReply, ModelRequest
 from mas_runtime.core.secrets import Secrets
 from mas_runtime.core.tools import ToolContext
-from mas_runtime.engines.resources import Resources
-from mas_runtime.engines.toolbox import output_limit
+from mas_runtime.runtime.resources import Resources
+from mas_runtime.tools.calling import run_tool
+from mas_runtime.tools.loader import output_limit
 
 _MODEL_REQUEST = tuple(ModelRequest.__annotations__)
 
@@ -173,7 +173,7 @@ async def _complete(model: Model, request: ModelRequest, progress: _Progress, te
             if style == "native" or await model.takes_tools(name, progress):
                 raise
         progress.warn("the model has no function calling, so it is given its tools as text. Set tool_calling: text.")
-    from mas_runtime.adapters.llm.text_protocol import complete_in_text
+    from mas_runtime.llm.text_protocol import complete_in_text
 
     return await complete_in_text(model, request, progress, text_prompt)
 

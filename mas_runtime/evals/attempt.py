@@ -9,14 +9,14 @@ import time
 from mas_runtime.core.errors import MasError, SetupError, StoppedError
 from mas_runtime.core.events import Event, trace_view
 from mas_runtime.core.messages import checked_history
-from mas_runtime.engines.conversation import Conversation
-from mas_runtime.engines.result import Result
-from mas_runtime.engines.runtime import Runtime
 from mas_runtime.evals.isolation import own_user
 from mas_runtime.evals.items import Item
 from mas_runtime.evals.judge import Unwatched
 from mas_runtime.evals.store import Run
 from mas_runtime.kernel.session import Spending
+from mas_runtime.runtime.conversation import Conversation
+from mas_runtime.runtime.result import Result
+from mas_runtime.runtime.runtime import Runtime
 
 
 async def attempt(runtime: Runtime, item: Item, key: str, timeout: float, fills_cache: bool) -> tuple[Run, list[Event]]:

@@ -7,7 +7,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from mas_runtime.adapters.code_pages import guess_code_page
 from mas_runtime.compiler.files import Files, absolute, is_file
 from mas_runtime.compiler.findings import Findings
 from mas_runtime.compiler.nodes import Node
@@ -16,6 +15,7 @@ from mas_runtime.core.errors import ManifestError
 from mas_runtime.core.messages import Json
 from mas_runtime.core.problems import Place, shown_path, suggest
 from mas_runtime.core.text import decode, read_text
+from mas_runtime.documents.encodings import guess_code_page
 from mas_runtime.evals.cells import doubts_about, spellings
 from mas_runtime.evals.items import LABELS, Item, item_from
 from mas_runtime.evals.rows import Row, field_names, json_rows, no_question, table_rows

@@ -11,15 +11,15 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from mas_runtime.adapters.llm.providers import api_provider, variable_stems
-from mas_runtime.adapters.web.services import SERVICES
 from mas_runtime.compiler.variables import variables_for
 from mas_runtime.core.messages import digest
 from mas_runtime.core.version import __version__
-from mas_runtime.engines.reply_cache import cache_file
+from mas_runtime.engines.mock import cache_file
+from mas_runtime.llm.providers import api_provider, variable_stems
 from mas_runtime.spec.endpoint import Endpoint, expand, variables_in
 from mas_runtime.spec.plan import AgentPlan, Plan
 from mas_runtime.spec.resources import PythonTool
+from mas_runtime.tools.web.search_services import SERVICES
 
 _Env = Mapping[str, str]
 _Settings = dict[str, str]

@@ -8,17 +8,17 @@ from collections.abc import AsyncIterator, Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from mas_runtime.adapters.llm.routing import open_model
 from mas_runtime.compiler.variables import variables_for
 from mas_runtime.core.models import Model
-from mas_runtime.engines.resources import Resources
-from mas_runtime.engines.runtime import Runtime
 from mas_runtime.evals.items import Item
+from mas_runtime.llm.factory import open_model
+from mas_runtime.runtime.resources import Resources
+from mas_runtime.runtime.runtime import Runtime
 from mas_runtime.spec.endpoint import Endpoint
 from mas_runtime.spec.plan import Plan
 
 if TYPE_CHECKING:
-    from mas_runtime.adapters.memory import AgentMemory
+    from mas_runtime.memory import AgentMemory
 
 ModelPool = list[tuple[tuple[Endpoint, dict[str, str]], Model]]
 

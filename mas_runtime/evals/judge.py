@@ -16,11 +16,11 @@ from mas_runtime.core.errors import MasError, SetupError
 from mas_runtime.core.messages import Json, Message, assistant, digest, text_of, user
 from mas_runtime.core.models import ModelRequest
 from mas_runtime.core.text import read_text
-from mas_runtime.engines.resources import Resources
-from mas_runtime.engines.runtime import Runtime
 from mas_runtime.evals.identity import model_fingerprint
 from mas_runtime.evals.metrics import is_right, text_scores
 from mas_runtime.kernel.session import Spending
+from mas_runtime.runtime.resources import Resources
+from mas_runtime.runtime.runtime import Runtime
 from mas_runtime.spec.plan import Plan
 
 DIMENSIONS = ("factual_accuracy", "completeness", "clarity", "source_usage", "hallucination_risk")

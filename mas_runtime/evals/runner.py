@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 from mas_runtime.core.errors import ManifestError, MasError, SetupError
 from mas_runtime.core.messages import Json, digest
-from mas_runtime.engines.runtime import Runtime
 from mas_runtime.evals.attempt import attempt
 from mas_runtime.evals.experiment import Experiment, Scenario
 from mas_runtime.evals.identity import fingerprint
@@ -21,6 +20,7 @@ from mas_runtime.evals.judge import Judge
 from mas_runtime.evals.outages import is_outage
 from mas_runtime.evals.store import Run, RunStore, file_stem
 from mas_runtime.kernel.session import Spending
+from mas_runtime.runtime.runtime import Runtime
 from mas_runtime.spec.plan import Plan
 
 _TIMER_SLACK = 0.01

@@ -13,9 +13,9 @@ from mas_runtime.core.errors import SetupError, StoppedError
 from mas_runtime.core.messages import Json, Message, ToolCall, system, text_of, tool_result, user
 from mas_runtime.core.models import ModelRequest
 from mas_runtime.core.problems import suggest
-from mas_runtime.kernel import gate, teamwork
+from mas_runtime.kernel import delegation, gate
 from mas_runtime.kernel.approval import approve, question
-from mas_runtime.kernel.briefing import with_provided_context
+from mas_runtime.kernel.prompt_context import with_provided_context
 from mas_runtime.kernel.session import result_text
 from mas_runtime.kernel.task import Task, prompt_of
 from mas_runtime.kernel.toolset import Call
@@ -158,7 +158,7 @@ class Context:
         passed = self._task_again() if task is None else Task(task)
         peer, speaks = self._peer(member), answer and self._speaks
         self._scope.fallback = ""
-        return (await teamwork.delegate(self._scope, self._next_id(), peer, passed, speaks=speaks))["content"]
+        return (await delegation.delegate(self._scope, self._next_id(), peer, passed, speaks=speaks))["content"]
 
     async def ask(self, text: str) -> bool:
         """Put a yes-or-no question to the person. With nobody to ask, the turn suspends until somebody answers."""
@@ -188,15 +188,15 @@ class Context:
 
     async def _call(self, effect_id: str, call: Call, marks: Json) -> Json:
         scope = self._scope
-        ended = await gate.call_tool(scope, effect_id, call, marks, teamwork.own_runner(scope, effect_id, call))
-        if scope.fallback and (call.writes or teamwork.peer_behind(scope, call)):
+        ended = await gate.call_tool(scope, effect_id, call, marks, delegation.own_runner(scope, effect_id, call))
+        if scope.fallback and (call.writes or delegation.peer_behind(scope, call)):
             scope.fallback = ""
         return ended
 
     def _hand_off_if_asked(self, call: Call, ended: Json) -> None:
-        peer = teamwork.peer_behind(self._scope, call)
+        peer = delegation.peer_behind(self._scope, call)
         if peer and peer.takes_over and ended["status"] == "ok":
-            raise teamwork.HandOff(peer, call.arguments["task"])
+            raise delegation.HandOff(peer, call.arguments["task"])
 
     def _peer(self, member: str) -> Peer:
         peers = {peer.id: peer for peer in self._scope.agent.peers}
@@ -260,7 +260,7 @@ async def _all(work: list[Coroutine[Any, Any, _T]], at_once: int) -> list[_T]:
         try:
             async with slots:
                 return await branch
-        except (Exception, Suspension, teamwork.HandOff) as ending:
+        except (Exception, Suspension, delegation.HandOff) as ending:
             return ending
         finally:
             branch.close()  # It has never started, if the turn was cancelled while it waited for a slot.
@@ -272,7 +272,7 @@ async def _all(work: list[Coroutine[Any, Any, _T]], at_once: int) -> list[_T]:
         raise next((each for each in failures if isinstance(each, StoppedError)), failures[0])
     if waiting := [asked for each in outcomes if isinstance(each, Suspension) for asked in each.questions]:
         raise Suspension(waiting)
-    if hand_offs := [each for each in outcomes if isinstance(each, teamwork.HandOff)]:
+    if hand_offs := [each for each in outcomes if isinstance(each, delegation.HandOff)]:
         raise hand_offs[0]
     if others := [each for each in outcomes if isinstance(each, BaseException)]:
         raise others[0]

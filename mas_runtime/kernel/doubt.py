@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from mas_runtime.core.events import Event
 from mas_runtime.core.messages import Json, digest
 from mas_runtime.core.tools import same_name
-from mas_runtime.spec.spelling import canonical, leaves
+from mas_runtime.spec.normalize import canonical, leaves
 
 TIMED_OUT = "timeout"
 

@@ -15,9 +15,9 @@ from mas_runtime.core.tools import ToolResult
 from mas_runtime.kernel import doubt, policy
 from mas_runtime.kernel.approval import approve, question
 from mas_runtime.kernel.budget import admit, check_budget, reserved, take_step, wait_for_room
+from mas_runtime.kernel.context_window import fit
 from mas_runtime.kernel.toolset import Call
 from mas_runtime.kernel.turn import Scope
-from mas_runtime.kernel.window import fit
 
 _OVERFLOW_RETRIES = 3
 _CONSULTED = {"recall": "memory_recall", "remember": "memory_write", "provide": "context_provided"}

@@ -8,12 +8,12 @@ from typing import Any
 from mas_runtime.core.effects import Suspension
 from mas_runtime.core.errors import MasError, RunError, StoppedError
 from mas_runtime.core.messages import Json, Message, assistant, user
-from mas_runtime.kernel.briefing import brief, debrief
 from mas_runtime.kernel.budget import OutOfStepsError, time_limit
 from mas_runtime.kernel.context import Context
+from mas_runtime.kernel.delegation import HandOff, delegate
 from mas_runtime.kernel.output import fitted
+from mas_runtime.kernel.prompt_context import brief, debrief
 from mas_runtime.kernel.task import Task
-from mas_runtime.kernel.teamwork import HandOff, delegate
 from mas_runtime.kernel.turn import Scope, Turn
 
 _OUTPUT_RETRIES = 2

@@ -6,10 +6,10 @@ import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple, NoReturn
 
-from mas_runtime.core.fits import plainly_fits
 from mas_runtime.core.messages import Json
 from mas_runtime.core.nesting import MAX_JSON_DEPTH, nests_too_deep
 from mas_runtime.core.problems import suggest
+from mas_runtime.core.schema_precheck import plainly_fits
 from mas_runtime.core.tools import EFFECT_PREFIX, MAX_OFFERED_TOOLS, ToolSpec, same_name
 from mas_runtime.kernel.schemas import schema_faults, validator_for
 

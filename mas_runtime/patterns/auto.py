@@ -8,9 +8,9 @@ from functools import partial
 
 from mas_runtime.core.messages import Json
 from mas_runtime.kernel.context import Context
-from mas_runtime.patterns.asking import ask_for, posed
 from mas_runtime.patterns.nested import NESTED
-from mas_runtime.patterns.reading import mentions, read_choice
+from mas_runtime.patterns.parsing import mentions, read_choice
+from mas_runtime.patterns.prompting import ask_for, posed
 
 _CHOICES = ("react", "reflexion", "rewoo", "orchestrator", "tree_search")
 _SIMPLE = ("react", "single_pass")

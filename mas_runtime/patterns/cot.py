@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from mas_runtime.kernel.context import Context
-from mas_runtime.patterns.asking import posed
+from mas_runtime.patterns.parsing import split_final
+from mas_runtime.patterns.prompting import posed
 from mas_runtime.patterns.react import act
-from mas_runtime.patterns.reading import split_final
 
 
 async def cot(ctx: Context, task: str, show_reasoning: bool = False) -> str:

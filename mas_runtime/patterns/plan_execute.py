@@ -5,9 +5,9 @@ from __future__ import annotations
 from functools import partial
 
 from mas_runtime.kernel.context import Context
-from mas_runtime.patterns.asking import ask_for, posed, tool_names
+from mas_runtime.patterns.parsing import read_list
+from mas_runtime.patterns.prompting import ask_for, posed, tool_names
 from mas_runtime.patterns.react import act
-from mas_runtime.patterns.reading import read_list
 from mas_runtime.patterns.workers import paired
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from mas_runtime.core.messages import Message, assistant, user
 from mas_runtime.kernel.context import Context, Reply
-from mas_runtime.patterns.asking import tool_results
+from mas_runtime.patterns.prompting import tool_results
 from mas_runtime.patterns.text_guards import TextGuards
 
 

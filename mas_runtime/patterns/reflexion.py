@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from mas_runtime.core.messages import assistant, user
 from mas_runtime.kernel.context import Context
-from mas_runtime.patterns.asking import ask_for_verdict, posed, tool_results
+from mas_runtime.patterns.prompting import ask_for_verdict, posed, tool_results
 from mas_runtime.patterns.react import respond
 
 

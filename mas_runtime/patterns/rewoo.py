@@ -7,7 +7,7 @@ from functools import partial
 
 from mas_runtime.core.messages import Json
 from mas_runtime.kernel.context import Context, Outcome
-from mas_runtime.patterns.asking import ask_for, posed, quoted
+from mas_runtime.patterns.prompting import ask_for, posed, quoted
 from mas_runtime.patterns.rewoo_plan import Step, read_plan, resolved
 
 

@@ -7,10 +7,10 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from mas_runtime.core.arguments import read_arguments, takes_text
+from mas_runtime.core.action_input import read_arguments, takes_text
 from mas_runtime.core.messages import Json
 from mas_runtime.core.tools import same_name
-from mas_runtime.patterns.reading import UnreadableError, json_list
+from mas_runtime.patterns.parsing import UnreadableError, json_list
 
 _REFERENCE = re.compile(r"#E(\d{1,3})\b((?:\.[^\W\d]\w*|\[-?\d{1,9}\]|\[(?:'[^']*'|\"[^\"]*\")\])*)")
 _PATH_STEP = re.compile(r"\.(\w+)|\[(-?\d+)\]|\[['\"](.*?)['\"]\]")

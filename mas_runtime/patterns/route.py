@@ -7,10 +7,10 @@ from functools import partial
 
 from mas_runtime.core.messages import Json
 from mas_runtime.kernel.context import Context
-from mas_runtime.patterns.asking import ask_for, posed
 from mas_runtime.patterns.nested import NESTED
+from mas_runtime.patterns.parsing import mentions, read_choice
+from mas_runtime.patterns.prompting import ask_for, posed
 from mas_runtime.patterns.react import act
-from mas_runtime.patterns.reading import mentions, read_choice
 
 
 async def route(ctx: Context, task: str, routes: Sequence[Json], default: str | None = None) -> str:

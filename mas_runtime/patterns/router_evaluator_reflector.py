@@ -6,9 +6,9 @@ from functools import partial
 
 from mas_runtime.core.messages import Message, assistant, user
 from mas_runtime.kernel.context import Context
-from mas_runtime.patterns.asking import ask_for, ask_for_verdict, numbered, posed, tool_names, tool_results
+from mas_runtime.patterns.parsing import read_list
+from mas_runtime.patterns.prompting import ask_for, ask_for_verdict, numbered, posed, tool_names, tool_results
 from mas_runtime.patterns.react import conclude, next_move
-from mas_runtime.patterns.reading import read_list
 from mas_runtime.patterns.text_guards import TextGuards
 
 _PROMPT = "router-evaluator-reflector-"

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from mas_runtime.core.errors import StoppedError
 from mas_runtime.kernel.context import Context
-from mas_runtime.patterns.reading import list_entries
+from mas_runtime.patterns.parsing import list_entries
 from mas_runtime.patterns.workers import paired, run_workers
 from mas_runtime.spec.placeholders import filled
 

@@ -6,9 +6,9 @@ from functools import partial
 from typing import NamedTuple
 
 from mas_runtime.kernel.context import Context
-from mas_runtime.patterns.asking import ask_for, numbered, posed, sampling
+from mas_runtime.patterns.parsing import read_score, split_final
+from mas_runtime.patterns.prompting import ask_for, numbered, posed, sampling
 from mas_runtime.patterns.react import respond
-from mas_runtime.patterns.reading import read_score, split_final
 
 _Steps = tuple[str, ...]
 

@@ -6,7 +6,7 @@ import re
 from collections import Counter
 
 from mas_runtime.kernel.context import Context
-from mas_runtime.patterns.asking import ask_for_verdict, posed, sampling, tool_results
+from mas_runtime.patterns.prompting import ask_for_verdict, posed, sampling, tool_results
 from mas_runtime.patterns.react import act
 
 _VERDICTS = ("TRUE", "FALSE", "UNCERTAIN")

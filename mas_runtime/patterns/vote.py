@@ -7,9 +7,9 @@ from collections import Counter
 
 from mas_runtime.core.errors import RunError
 from mas_runtime.kernel.context import Context
-from mas_runtime.patterns.asking import posed, sampling
+from mas_runtime.patterns.parsing import split_final
+from mas_runtime.patterns.prompting import posed, sampling
 from mas_runtime.patterns.react import respond
-from mas_runtime.patterns.reading import split_final
 
 _NUMBER = re.compile(r"(?<![\w.,])(\d{1,3}(?:,\d{3})+|\d+)(?:\.(\d*[^\D0])?0*)?(?![\w]|[.,]\d)")
 

@@ -13,7 +13,7 @@ from typing import Any, Literal, NamedTuple, TypeVar
 
 from mas_runtime.review.classification import judgement_of
 from mas_runtime.review.judgements import Edit
-from mas_runtime.review.side import Side
+from mas_runtime.review.snapshot import Side
 from mas_runtime.review.sources import Sources, same_program
 
 _T = TypeVar("_T")

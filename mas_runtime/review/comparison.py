@@ -7,11 +7,11 @@ from collections.abc import Iterable
 from typing import TypeVar
 
 from mas_runtime.core.bundled import LIBRARY
-from mas_runtime.review import memories, models, powers, reasoning, restraints
+from mas_runtime.review import capabilities, guardrails, memories, models, reasoning
+from mas_runtime.review.capabilities import Program
 from mas_runtime.review.changes import Change, Notes, paired
-from mas_runtime.review.covering import covers
-from mas_runtime.review.powers import Program
-from mas_runtime.review.side import Side
+from mas_runtime.review.snapshot import Side
+from mas_runtime.review.subsumption import covers
 from mas_runtime.spec.plan import AgentPlan, Pattern
 from mas_runtime.spec.resources import Code
 
@@ -30,7 +30,7 @@ def compare(base: Side, head: Side) -> list[Change]:
         for side in (base, head)
     )
     lost = "lost telemetry: it no longer hears of events"
-    powers.compare_programs(notes, "plugin", old_plugins, new_plugins, "plugin", if_removed=lost)
+    capabilities.compare_programs(notes, "plugin", old_plugins, new_plugins, "plugin", if_removed=lost)
     notes.settings("", base.plan, head.plan, source=head.label(head.flavour.path) if head.flavour.path else "")
     _compare_allowed_tools(notes)
     for name, was, now in paired(base.variables, head.variables):
@@ -40,7 +40,7 @@ def compare(base: Side, head: Side) -> list[Change]:
             notes.withheld(f"variable {name}", was and was[0], now and now[0], "any code may read it", tracked[0])
     for name in sorted(head.local_files - base.local_files):
         notes.withheld(f"use of {name}", None, name, "it reads a file that nobody reviews", "")
-    restraints.compare_require(notes)
+    guardrails.compare_require(notes)
     return sorted(changes, key=lambda change: not change.widens)
 
 
@@ -69,19 +69,19 @@ def _compare_agent(notes: Notes, key: str, old: AgentPlan | None, new: AgentPlan
         old = dataclasses.replace(blank, models=new.models, is_team=new.is_team, version=new.version)
     _compare_wording(notes, old, new)
     reasoning.compare_pattern(notes, old, new)
-    powers.compare_tools(notes, old, new)
-    powers.compare_delegates(notes, old, new)
+    capabilities.compare_tools(notes, old, new)
+    capabilities.compare_delegates(notes, old, new)
     before, after = (_numbered((each.name, each) for each in agent.context_providers) for agent in (old, new))
     programs = [{name: Program(each.code, each.params) for name, each in side.items()} for side in (before, after)]
-    powers.compare_programs(notes, "context provider", programs[0], programs[1], "provider")
+    capabilities.compare_programs(notes, "context provider", programs[0], programs[1], "provider")
     for name in filter(before.__contains__, after):
         notes.settings(f"context provider {name}", before[name], after[name], f"provider/{name}")
     if not new.is_team:
         models.compare_models(notes, key, old, new)
     memories.compare_seeds(notes, old, new)
     memories.compare_embedder(notes, old, new)
-    restraints.compare_governance(notes, key, old, new)
-    restraints.compare_budget(notes, key, old, new)
+    guardrails.compare_governance(notes, key, old, new)
+    guardrails.compare_budget(notes, key, old, new)
     notes.settings("", old, new)
 
 

@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from mas_runtime.review.covering import accepts_no_more
+from mas_runtime.review.subsumption import accepts_no_more
 from mas_runtime.spec.resources import Memory
 
 ENDPOINT = "another endpoint or key variable"

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from mas_runtime.compiler.files import absolute, is_file
 from mas_runtime.review.changes import Change, Verb
-from mas_runtime.review.side import Side
+from mas_runtime.review.snapshot import Side
 from mas_runtime.review.stacks import Stack, recordings_matching
 
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import dataclasses
 
-from mas_runtime.adapters.llm.prices import price_of
-from mas_runtime.adapters.llm.providers import api_provider
+from mas_runtime.llm.prices import price_of
+from mas_runtime.llm.providers import api_provider
 from mas_runtime.review.changes import Notes, paired
 from mas_runtime.review.judgements import ENDPOINT
 from mas_runtime.spec.endpoint import Endpoint, Price

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from mas_runtime.compiler.reach import tools_of
 from mas_runtime.compiler.schemas import load_schema
+from mas_runtime.compiler.tool_inventory import tools_of
 from mas_runtime.core.messages import Json
+from mas_runtime.review.capabilities import Program, compare_programs
 from mas_runtime.review.changes import Notes
 from mas_runtime.review.judgements import loosened
-from mas_runtime.review.powers import Program, compare_programs
 from mas_runtime.spec.plan import AgentPlan, Pattern
 
 _EVERYWHERE = "*"

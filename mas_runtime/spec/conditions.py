@@ -13,7 +13,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from mas_runtime.core.nesting import nests_too_deep
-from mas_runtime.spec.spelling import canonical, leaves, normal_path, visible
+from mas_runtime.spec.normalize import canonical, leaves, normal_path, visible
 
 MAX_CONDITION_LENGTH = 10_000
 _MATCH_S = 0.5

@@ -9,21 +9,21 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from mas_runtime.adapters.http.sse import EventReader
-from mas_runtime.adapters.llm.direct import _add_events, _read_whole
-from mas_runtime.adapters.llm.failures import AttemptError
-from mas_runtime.adapters.llm.replies import ReplyBuilder
-from mas_runtime.adapters.llm.text_protocol.parse import Action, Answer, parse
-from mas_runtime.adapters.llm.text_protocol.stream import AnswerStream
-from mas_runtime.adapters.llm.wire import encode
 from mas_runtime.compiler.findings import Findings
-from mas_runtime.compiler.loader import parse_yaml
 from mas_runtime.compiler.merge import Merger
+from mas_runtime.compiler.yaml_loader import parse_yaml
 from mas_runtime.core.errors import ManifestError, SetupError
 from mas_runtime.core.secrets import Secrets
 from mas_runtime.engines.replay.recording import read_recording
-from mas_runtime.engines.sessions import StoredSession
-from mas_runtime.patterns import reading, rewoo_plan, text_guards, verify, vote
+from mas_runtime.llm.chat_completions import _add_events, _read_whole
+from mas_runtime.llm.failures import AttemptError
+from mas_runtime.llm.replies import ReplyBuilder
+from mas_runtime.llm.request_body import encode
+from mas_runtime.llm.text_protocol.parse import Action, Answer, parse
+from mas_runtime.llm.text_protocol.stream import AnswerStream
+from mas_runtime.net.sse import EventReader
+from mas_runtime.patterns import parsing, rewoo_plan, text_guards, verify, vote
+from mas_runtime.sessions.stored import StoredSession
 from mas_runtime.spec.conditions import UndecidableError, parse_condition
 
 REPOSITORY = Path(__file__).resolve().parents[2]
@@ -158,13 +158,13 @@ def plan(text):
 def verdict(text):
     """Lists, choices, scores and votes."""
     options = ("pass", "needs-work", "fail")
-    with contextlib.suppress(reading.UnreadableError):
-        assert 1 <= len(reading.read_list(text, 5)) <= 5
-    with contextlib.suppress(reading.UnreadableError):
-        assert reading.read_choice(text, options) in options
-    with contextlib.suppress(reading.UnreadableError):
-        assert 0 <= reading.read_score(text) <= 10
-    vote._comparable(reading.split_final(text)[1] or text)
+    with contextlib.suppress(parsing.UnreadableError):
+        assert 1 <= len(parsing.read_list(text, 5)) <= 5
+    with contextlib.suppress(parsing.UnreadableError):
+        assert parsing.read_choice(text, options) in options
+    with contextlib.suppress(parsing.UnreadableError):
+        assert 0 <= parsing.read_score(text) <= 10
+    vote._comparable(parsing.split_final(text)[1] or text)
     verify._RULING.sub("", text)
 
 
@@ -246,7 +246,7 @@ TARGETS = {
         '```json\n{"action": "calc", "action_input": "2*3"}\n```', "Thought: done.\n**Final Answer:** It is 4.\nThought: so",
         "Now, I will use the calculator.",
     ], ["Thought:", "\nAction: ", "Action Input: ", "Final Answer: ", "calc", "key=", ", I will use", "…", "word "]),
-    "plan": Target(plan, (reading.UnreadableError,), [
+    "plan": Target(plan, (parsing.UnreadableError,), [
         'Plan: add\n#E1 = calc({"expression": "1+1"})\n#E2 = put({"key": "k #E1", "value": #E1.result[1]["a"]})',
         'Tool: calc\nArgs: {"expression": "2"}\n\n**Tool**: put\nInput: key="a", value=#E1',
         '[{"tool": "calc", "args": {"expression": "1"}}, {"name": "put", "input": {"key": "a", "value": ["#E1"]}}]', "NONE",

@@ -12,10 +12,10 @@ import sys
 import tempfile
 from pathlib import Path
 
-from mas_runtime.adapters.memory import open_memory
 from mas_runtime.compiler.planning import compile_manifest
 from mas_runtime.compiler.request import Request
 from mas_runtime.core.secrets import Secrets
+from mas_runtime.memory import open_memory
 
 ASKED_BY = {
     "Has a tabby cat called Miso.": ["What's my pet's name?", "Any tips for keeping my animal calm at the vet?"],

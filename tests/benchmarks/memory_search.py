@@ -20,17 +20,17 @@ from pathlib import Path
 import apsw
 import sqlite_vec
 
-from mas_runtime.adapters.embedding.local import DEFAULT_MODEL, model_from_hub
-from mas_runtime.adapters.embedding.vectors import Vector
-from mas_runtime.adapters.memory import MemoryRecord, open_memory
-from mas_runtime.adapters.memory.ranking import ranked
-from mas_runtime.adapters.memory.records import visible_to
-from mas_runtime.adapters.memory.saving import put
-from mas_runtime.adapters.memory.sqlite_store import SqliteStore
-from mas_runtime.adapters.memory.store import Scope
 from mas_runtime.compiler.planning import compile_manifest
 from mas_runtime.compiler.request import Request
 from mas_runtime.core.secrets import Secrets
+from mas_runtime.memory import MemoryRecord, open_memory
+from mas_runtime.memory.embedding.local import DEFAULT_MODEL, model_from_hub
+from mas_runtime.memory.embedding.vectors import Vector
+from mas_runtime.memory.ranking import ranked
+from mas_runtime.memory.records import visible_to
+from mas_runtime.memory.saving import put
+from mas_runtime.memory.sqlite_store import SqliteStore
+from mas_runtime.memory.store import Scope
 from mas_runtime.spec.resources import Memory
 from tests.benchmarks.memory_corpus import sentences
 

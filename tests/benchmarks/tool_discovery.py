@@ -12,10 +12,10 @@ import sys
 import tempfile
 from pathlib import Path
 
-from mas_runtime.adapters.tools.discovery import discovery_tool
 from mas_runtime.compiler.planning import compile_manifest
 from mas_runtime.compiler.request import Request
 from mas_runtime.core.tools import ToolContext
+from mas_runtime.tools.discovery import discovery_tool
 
 AGENT = """\
 apiVersion: mas/v1

@@ -3,9 +3,9 @@ import json
 import pytest
 
 from mas_runtime import ManifestError
-from mas_runtime.adapters.memory import MemoryRecord
-from mas_runtime.adapters.memory.transfer import read_memories
 from mas_runtime.core.text import decode
+from mas_runtime.memory import MemoryRecord
+from mas_runtime.memory.import_export import read_memories
 from tests.support.project import REPOSITORY
 
 KEPT = "memory: {type: semantic-persistent, dedup: %s, embedder: {type: none}}\n"

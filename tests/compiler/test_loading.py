@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 from mas_runtime import ManifestError
 from mas_runtime.compiler.findings import Findings
-from mas_runtime.compiler.loader import parse_yaml
-from mas_runtime.compiler.writer import to_yaml
+from mas_runtime.compiler.yaml_loader import parse_yaml
+from mas_runtime.compiler.yaml_writer import to_yaml
 from tests.compiler.helpers import compiled, merged, patch, planned, refused, warnings
 
 AWKWARD = ["", "no", "on", "true", "null", "~", "2e-1", "1_000", "007", "0o7", "0x1F", "09:30", "2026-01-02", "1.", "<<", "=", ".inf",

@@ -6,11 +6,11 @@ import csv
 import json
 
 from mas_runtime.compiler.request import Request
-from mas_runtime.engines.runtime import Runtime
 from mas_runtime.evals.experiment import Choices, load_experiment
 from mas_runtime.evals.results import summarise
 from mas_runtime.evals.runner import Benchmark
 from mas_runtime.evals.store import RunStore
+from mas_runtime.runtime.runtime import Runtime
 from tests.support.project import texts
 from tests.support.provider import say
 

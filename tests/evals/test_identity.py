@@ -7,11 +7,11 @@ import pytest
 
 from mas_runtime.core.messages import digest
 from mas_runtime.core.version import __version__
-from mas_runtime.engines.runtime import Runtime
 from mas_runtime.evals.identity import fingerprint
 from mas_runtime.evals.judge import DIMENSIONS
 from mas_runtime.evals.runner import Benchmark
 from mas_runtime.evals.store import RunStore
+from mas_runtime.runtime.runtime import Runtime
 from tests.evals.lab import bench, doubles, experiment, load, results
 from tests.support.provider import Provider, say
 

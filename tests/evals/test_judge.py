@@ -7,8 +7,8 @@ import pytest
 from mas_runtime import RunError
 from mas_runtime.compiler.planning import compile_manifest
 from mas_runtime.compiler.request import Request
-from mas_runtime.engines.runtime import Runtime
 from mas_runtime.evals.judge import DIMENSIONS, evaluate_answer
+from mas_runtime.runtime.runtime import Runtime
 from tests.evals.lab import dataset, doubles, doubling, experiment, question, run
 from tests.support.project import KEY, system
 from tests.support.provider import error, say

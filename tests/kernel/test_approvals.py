@@ -3,11 +3,11 @@
 import pytest
 
 from mas_runtime import Agent, ManifestError, RunError, StoppedError
-from tests.adapters.mcp.scripted import INFRA, scripted, with_servers
 from tests.compiler.helpers import team
 from tests.support.in_process import ask, resume
 from tests.support.project import NOTE, texts
 from tests.support.provider import call, error, say
+from tests.tools.mcp.scripted import INFRA, scripted, with_servers
 
 ASKS = "governance: {hitl_on_tool: [note]}"
 POLICY = "governance: {policies: [{name: ask, trigger: {on: tool_input, tool: note}, action: hitl}]}"

@@ -5,9 +5,9 @@ from pypdf import PdfWriter
 from pypdf.generic import DictionaryObject, NameObject, StreamObject
 
 from mas_runtime import SetupError
-from mas_runtime.adapters import documents
-from tests.adapters.test_attachments import sent
+from mas_runtime.documents import extraction
 from tests.compiler.helpers import refused
+from tests.documents.test_attachments import sent
 from tests.support.in_process import ask
 from tests.support.project import texts
 from tests.support.provider import calls, say, tool_call
@@ -55,6 +55,6 @@ def test_a_small_pdf_that_unpacks_to_a_huge_page_is_refused(inside, in_a_form):
 
 
 def test_a_pdf_is_read_only_for_so_long(inside, monkeypatch):
-    monkeypatch.setattr(documents, "MAX_PDF_SECONDS", -1)
+    monkeypatch.setattr(extraction, "MAX_PDF_SECONDS", -1)
     with pytest.raises(SetupError, match="takes longer"):
         sent(inside, ("a.pdf", pdf("text")))

@@ -9,12 +9,12 @@ import subprocess
 import pytest
 
 from mas_runtime import Agent
-from tests.adapters.mcp.scripted import heard, scripted, with_servers
 from tests.compiler.helpers import team
 from tests.server.served import Served
 from tests.support.in_process import ask, resume
 from tests.support.project import offered, texts, wait_for
 from tests.support.provider import call, calls, say, tool_call
+from tests.tools.mcp.scripted import heard, scripted, with_servers
 
 PAY = """
     import os, time

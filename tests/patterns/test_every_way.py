@@ -9,8 +9,8 @@ import pytest
 from mas_runtime import Agent, assert_replays
 from mas_runtime.compiler.planning import compile_manifest
 from mas_runtime.compiler.request import Request
-from mas_runtime.engines.runtime import Runtime
 from mas_runtime.engines.temporal.worker import serve_turns
+from mas_runtime.runtime.runtime import Runtime
 from tests.patterns.model import PATTERNS, design, reply_to
 from tests.patterns.scripting import LOOKUP, asked
 from tests.support.in_process import resume

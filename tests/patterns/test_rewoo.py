@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mas_runtime.patterns.reading import UnreadableError
+from mas_runtime.patterns.parsing import UnreadableError
 from mas_runtime.patterns.rewoo_plan import Step, read_plan, resolved
 from tests.patterns.scripting import Scripted, asked
 from tests.support.project import offered

@@ -7,11 +7,11 @@ from pathlib import Path
 
 from mas_ctl.tui.app import Tui
 from mas_ctl.tui.approval import Approval
-from mas_ctl.tui.talk import Talk
+from mas_ctl.tui.controller import Talk
 from mas_ctl.tui.terminal import Output
 from mas_runtime.compiler.planning import compile_manifest
 from mas_runtime.compiler.request import Request
-from mas_runtime.engines.runtime import Runtime
+from mas_runtime.runtime.runtime import Runtime
 
 
 class User:

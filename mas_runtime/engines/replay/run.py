@@ -11,7 +11,6 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import cast
 
-from mas_runtime.adapters.tools.calling import cut_again, run_tool
 from mas_runtime.compiler.files import Files, absolute
 from mas_runtime.compiler.planning import compile_manifest
 from mas_runtime.compiler.request import Request
@@ -31,14 +30,15 @@ from mas_runtime.engines.replay.recording import (
     comparable,
     read_recording,
 )
-from mas_runtime.engines.resources import load_patterns
-from mas_runtime.engines.toolbox import SKILL_TOOLS, Toolbox, output_limit
 from mas_runtime.kernel.run import run_turn
 from mas_runtime.kernel.session import SessionState
 from mas_runtime.kernel.toolset import Toolset
 from mas_runtime.kernel.turn import Program, Turn
+from mas_runtime.runtime.resources import load_patterns
 from mas_runtime.spec.plan import Plan
 from mas_runtime.spec.resources import ServerTools
+from mas_runtime.tools.calling import cut_again, run_tool
+from mas_runtime.tools.loader import SKILL_TOOLS, Toolbox, output_limit
 
 _MEMORY_TOOLS = ("memory_search", "memory_get", "memory_store")
 _SETTLING_ROUNDS = 50

@@ -18,11 +18,11 @@ from mas_runtime.core.errors import MasError, RunError
 from mas_runtime.core.events import Event
 from mas_runtime.core.messages import Json
 from mas_runtime.engines.local import LocalExecutor
-from mas_runtime.engines.reply_cache import CachingExecutor
-from mas_runtime.engines.resources import Resources
-from mas_runtime.engines.temporal.handover import state_with_questions
-from mas_runtime.engines.temporal.held import Pieces
-from mas_runtime.engines.temporal.wire import MAX_PAYLOAD, TELL, Wire, as_raw, error_as_json, too_large
+from mas_runtime.engines.mock import CachingExecutor
+from mas_runtime.engines.temporal.claim_check import Pieces
+from mas_runtime.engines.temporal.codec import MAX_PAYLOAD, TELL, Wire, as_raw, error_as_json, too_large
+from mas_runtime.engines.temporal.snapshot import state_with_questions
+from mas_runtime.runtime.resources import Resources
 
 HEARTBEAT_EVERY = timedelta(seconds=2)
 

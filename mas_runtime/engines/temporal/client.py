@@ -24,15 +24,7 @@ from temporalio.service import RPCError, RPCStatusCode
 from mas_runtime.core.errors import RunError, SetupError
 from mas_runtime.core.events import Event
 from mas_runtime.core.secrets import Secrets
-from mas_runtime.engines.conversation import Conversation
-from mas_runtime.engines.temporal.connection import address_of, connect, refused
-from mas_runtime.engines.temporal.handover import hand_over
-from mas_runtime.engines.temporal.identity import Identity, seal_for, workflow_id
-from mas_runtime.engines.temporal.relay import Relay, Run, cancel_run, stop_run
-from mas_runtime.engines.temporal.routing import Route, ask_for_route
-from mas_runtime.engines.temporal.variant import choices_in
-from mas_runtime.engines.temporal.watchdog import QUIET_S, Crew, Watchdog, patience
-from mas_runtime.engines.temporal.wire import (
+from mas_runtime.engines.temporal.codec import (
     HISTORY_FORMAT,
     MAX_PAYLOAD,
     RELEASE,
@@ -42,6 +34,14 @@ from mas_runtime.engines.temporal.wire import (
     error_from_json,
     too_large,
 )
+from mas_runtime.engines.temporal.connection import address_of, connect, refused
+from mas_runtime.engines.temporal.identity import Identity, seal_for, workflow_id
+from mas_runtime.engines.temporal.relay import Relay, Run, cancel_run, stop_run
+from mas_runtime.engines.temporal.routing import Route, ask_for_route
+from mas_runtime.engines.temporal.snapshot import hand_over
+from mas_runtime.engines.temporal.variant import choices_in
+from mas_runtime.engines.temporal.watchdog import QUIET_S, Crew, Watchdog, patience
+from mas_runtime.runtime.conversation import Conversation
 from mas_runtime.spec.resources import PythonTool
 
 _MAX_OPENING = 30_000_000

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from mas_runtime.core.messages import digest
-from mas_runtime.engines.temporal.wire import HISTORY_FORMAT, RELEASE
+from mas_runtime.engines.temporal.codec import HISTORY_FORMAT, RELEASE
 from mas_runtime.spec.endpoint import Endpoint
 from mas_runtime.spec.plan import Plan
 from mas_runtime.spec.resources import Code, Memory, Skill, ToolServer

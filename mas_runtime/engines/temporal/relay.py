@@ -14,10 +14,10 @@ from temporalio.service import RPCError, RPCStatusCode
 from mas_runtime.core.effects import Answer, Question, Suspension
 from mas_runtime.core.events import Event
 from mas_runtime.core.messages import Json
-from mas_runtime.engines.conversation import Conversation
-from mas_runtime.engines.temporal.post import Inbox
+from mas_runtime.engines.temporal.codec import MAX_PAYLOAD, Wire, too_large
+from mas_runtime.engines.temporal.event_transport import Inbox
 from mas_runtime.engines.temporal.watchdog import HopelessError, Watchdog
-from mas_runtime.engines.temporal.wire import MAX_PAYLOAD, Wire, too_large
+from mas_runtime.runtime.conversation import Conversation
 
 Run = WorkflowHandle[object, object]
 _CANCEL = timedelta(seconds=3)

@@ -16,16 +16,16 @@ from datetime import timedelta
 from temporalio import activity, workflow
 from temporalio.client import Client, WorkflowFailureError
 
-from mas_runtime.adapters.session_files import file_name
 from mas_runtime.core.errors import MasError, RunError
 from mas_runtime.core.messages import Json
 from mas_runtime.core.threads import in_thread
-from mas_runtime.engines.resuming import runtime_to_resume
-from mas_runtime.engines.runtime import Runtime
-from mas_runtime.engines.sessions import StoredSession
+from mas_runtime.engines.temporal.codec import ROUTE, error_as_json, error_from_json
 from mas_runtime.engines.temporal.identity import Identity
 from mas_runtime.engines.temporal.variant import CHOSEN, can_run_patterns, patterns_in
-from mas_runtime.engines.temporal.wire import ROUTE, error_as_json, error_from_json
+from mas_runtime.runtime.resuming import runtime_to_resume
+from mas_runtime.runtime.runtime import Runtime
+from mas_runtime.sessions.paths import file_name
+from mas_runtime.sessions.stored import StoredSession
 from mas_runtime.spec.plan import Plan
 
 _START_UP = timedelta(minutes=5)

@@ -6,10 +6,10 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from mas_runtime.compiler.variables import variables_for
 from mas_runtime.core.errors import SetupError
-from mas_runtime.engines.sessions import StoredSession
+from mas_runtime.engines.temporal.codec import MAX_PAYLOAD, Wire, too_large
 from mas_runtime.engines.temporal.connection import connect, refused
 from mas_runtime.engines.temporal.identity import seal_for, workflow_id
-from mas_runtime.engines.temporal.wire import MAX_PAYLOAD, Wire, too_large
+from mas_runtime.sessions.stored import StoredSession
 
 
 async def steer_on_temporal(stored: StoredSession, text: str) -> None:

@@ -8,8 +8,8 @@ from mas_runtime.compiler.code import registered_code
 from mas_runtime.core.entry_points import entry_points
 from mas_runtime.core.errors import SetupError
 from mas_runtime.core.messages import Json
-from mas_runtime.engines.resources import load_patterns
 from mas_runtime.kernel.turn import Program
+from mas_runtime.runtime.resources import load_patterns
 from mas_runtime.spec.plan import ModelChoice, Pattern, Plan
 from mas_runtime.spec.resources import Code
 

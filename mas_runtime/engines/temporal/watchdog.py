@@ -17,9 +17,9 @@ from temporalio.client import Client, WorkflowFailureError, WorkflowHandle
 from temporalio.service import RPCError
 
 from mas_runtime.core.errors import MasError, RunError, SetupError
+from mas_runtime.engines.temporal.codec import ROLL_CALL
 from mas_runtime.engines.temporal.connection import address_of, no_server
 from mas_runtime.engines.temporal.identity import Identity
-from mas_runtime.engines.temporal.wire import ROLL_CALL
 
 _PATIENCE_S = 30.0
 QUIET_S = 4.0

@@ -16,14 +16,14 @@ from temporalio.service import RPCError, RPCStatusCode
 from temporalio.worker import Worker
 
 from mas_runtime.core.errors import RunError
-from mas_runtime.engines.runtime import Runtime
 from mas_runtime.engines.temporal.activities import HEARTBEAT_EVERY, Activities
+from mas_runtime.engines.temporal.codec import ROLL_CALL
 from mas_runtime.engines.temporal.connection import address_of, connect, refused
 from mas_runtime.engines.temporal.identity import Identity
 from mas_runtime.engines.temporal.routing import Router, RouteWorkflow
-from mas_runtime.engines.temporal.wire import ROLL_CALL
 from mas_runtime.engines.temporal.workflow import SERVED, Served, TurnWorkflow
 from mas_runtime.kernel.schemas import schema_faults, validator_for
+from mas_runtime.runtime.runtime import Runtime
 
 _GRACE = timedelta(seconds=25)
 

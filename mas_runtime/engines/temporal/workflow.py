@@ -18,11 +18,11 @@ from mas_runtime.core.errors import MasError, RunError
 from mas_runtime.core.events import Event
 from mas_runtime.core.messages import Json, text_of
 from mas_runtime.core.secrets import Secrets
-from mas_runtime.engines.temporal import held
-from mas_runtime.engines.temporal.handover import is_mocked, questions_only, take_over
-from mas_runtime.engines.temporal.post import Outbox
+from mas_runtime.engines.temporal import claim_check
+from mas_runtime.engines.temporal.codec import MAX_HISTORY, TELL, TURN, Wire, error_as_json, error_from_json, too_large
+from mas_runtime.engines.temporal.event_transport import Outbox
+from mas_runtime.engines.temporal.snapshot import is_mocked, questions_only, take_over
 from mas_runtime.engines.temporal.variant import with_choices
-from mas_runtime.engines.temporal.wire import MAX_HISTORY, TELL, TURN, Wire, error_as_json, error_from_json, too_large
 from mas_runtime.kernel.run import run_turn
 from mas_runtime.kernel.session import SessionState
 from mas_runtime.kernel.turn import Program, Turn
@@ -101,7 +101,7 @@ class TurnWorkflow:
 
     @workflow.query
     def request(self, activity_id: str, known: list[str], offset: int) -> bytes:
-        return held.page(held.parcel(self._held[activity_id], known, self._wire), offset)
+        return claim_check.page(claim_check.parcel(self._held[activity_id], known, self._wire), offset)
 
     def now(self) -> float:
         return workflow.time()
@@ -161,7 +161,7 @@ class TurnWorkflow:
     async def _carry_out(self, effect: Effect) -> tuple[str, Json]:
         request, writes = self._with_session(effect), effect.request.get("writes", False)
         order = {"id": effect.id, "agent": effect.agent, "session": self._given["session"], "user": self._given["user"]}
-        order |= {"request": request} if held.is_small(request, self._wire) else {}
+        order |= {"request": request} if claim_check.is_small(request, self._wire) else {}
         await self._make_room()  # A write's start must be in the history before the write is.
         handle, activity_id, take_back = self._start(effect.kind, effect.id, order, 1 if writes else _ATTEMPTS)
         self._held[activity_id] = request

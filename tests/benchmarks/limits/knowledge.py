@@ -4,9 +4,9 @@ import contextlib
 import json
 import sqlite3
 
-from tests.adapters.llm.loopback import Server, http
 from tests.benchmarks.limits.caps import case, expect, lasting
 from tests.benchmarks.limits.parts import FOR_EVER, chat, sparse, told
+from tests.llm.loopback import Server, http
 from tests.support.project import texts
 from tests.support.provider import say
 from tests.support.redis import redis_server

@@ -3,9 +3,9 @@
 import json
 import os
 
-from tests.adapters.llm.loopback import Server, chunk, completion, events, http, stream
 from tests.benchmarks.limits.caps import case, lasting
 from tests.benchmarks.limits.parts import FOR_EVER, OPEN_HEAD, chat, endless, nested
+from tests.llm.loopback import Server, chunk, completion, events, http, stream
 from tests.support.provider import Reply, error, say
 
 # The limits are the runtime's own, so llama.cpp is replaced by a module that points to the scripted endpoint.

@@ -5,8 +5,8 @@ import json
 import socket
 import time
 
-from tests.adapters.llm.loopback import CLOSE
 from tests.benchmarks.limits.caps import MEMORY, expect, patience
+from tests.llm.loopback import CLOSE
 from tests.support.project import texts, wait_for
 from tests.support.provider import call, say
 

@@ -4,12 +4,12 @@ import gzip
 import json
 import logging
 
-from tests.adapters.llm.loopback import Server, http
-from tests.adapters.mcp.scripted import INFRA, listed, scripted, with_servers
 from tests.benchmarks.limits.caps import case, expect, lasting
 from tests.benchmarks.limits.parts import OPEN_HEAD, TEAM_CHAT, chat, endless, team, told
+from tests.llm.loopback import Server, http
 from tests.support.project import offered, texts
 from tests.support.provider import call, say
+from tests.tools.mcp.scripted import INFRA, listed, scripted, with_servers
 
 
 def oversized():
@@ -87,7 +87,7 @@ def remote_reply(p):
 
 @case(waits=300)
 def remote_time(p):
-    from tests.adapters.a2a.remote import Atlas
+    from tests.tools.a2a.remote import Atlas
 
     logging.disable(logging.WARNING)  # The SDK has remarks on the card.
     with Atlas().served() as atlas, lasting(300):

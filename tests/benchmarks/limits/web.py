@@ -4,9 +4,9 @@ import gzip
 import json
 import shlex
 
-from tests.adapters.llm.loopback import Server
 from tests.benchmarks.limits.caps import case, lasting
 from tests.benchmarks.limits.parts import OPEN_HEAD, endless, silent, told
+from tests.llm.loopback import Server
 from tests.support.programs import need
 from tests.support.web import Site, data, page, redirect, value_of
 

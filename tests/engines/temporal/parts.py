@@ -12,8 +12,8 @@ from temporalio.client import Client
 from mas_runtime import Agent
 from mas_runtime.compiler.planning import compile_manifest
 from mas_runtime.compiler.request import Request
-from mas_runtime.engines.runtime import Runtime
 from mas_runtime.engines.temporal.worker import serve_turns
+from mas_runtime.runtime.runtime import Runtime
 
 GATE = '''
     import asyncio, os

@@ -14,8 +14,8 @@ from temporalio.client import Client, WorkflowHistory
 
 from mas_runtime import Agent, RunError, SetupError
 from mas_runtime.core.secrets import Secrets
-from mas_runtime.engines.temporal.post import Inbox
-from mas_runtime.engines.temporal.wire import HISTORY_FORMAT, Wire
+from mas_runtime.engines.temporal.codec import HISTORY_FORMAT, Wire
+from mas_runtime.engines.temporal.event_transport import Inbox
 from tests.engines.temporal.parts import PAGE, distributed, on_a_loop, run_of, served, until, worker, write_gate
 from tests.support.project import texts, wait_for
 from tests.support.provider import call, calls, say, tool_call

@@ -10,9 +10,9 @@ import trustme
 from mas_runtime import Agent, RunError, SetupError, StoppedError
 from mas_runtime.compiler.planning import compile_manifest
 from mas_runtime.compiler.request import Request
-from mas_runtime.engines.conversation import Conversation
-from mas_runtime.engines.runtime import Runtime
-from mas_runtime.engines.variants import Choice, Variants
+from mas_runtime.runtime.conversation import Conversation
+from mas_runtime.runtime.runtime import Runtime
+from mas_runtime.runtime.variants import Choice, Variants
 from tests.engines.temporal.parts import PAGE, history_of, on_a_loop, served, until, worker, write_gate
 from tests.kernel.test_governance import backdate
 from tests.support.project import KEY, system, texts

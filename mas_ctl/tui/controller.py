@@ -1,0 +1,114 @@
+"""The open conversation and its running turn. Nothing here knows of widgets."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import Any
+
+from mas_runtime import MasError, Result, SetupError
+from mas_runtime.core.effects import Answer, Question
+from mas_runtime.core.events import Event
+from mas_runtime.core.messages import Json
+from mas_runtime.core.threads import in_thread
+from mas_runtime.runtime.conversation import Approver, Conversation
+from mas_runtime.runtime.runtime import Runtime
+from mas_runtime.sessions.stored import StoredSession, session_paths
+
+_UNNAMED_TO_LIST = 100
+
+
+class Talk:
+    """`options` are keywords for `Conversation`. Whoever shows it sets `watch` and `approve`."""
+
+    conversation: Conversation
+
+    def __init__(self, runtime: Runtime, options: dict[str, Any], attachments: list[Json]) -> None:
+        self.runtime, self._options, self._attachments = runtime, options, attachments
+        self.watch: Callable[[Event], None] = lambda _: None
+        self.approve: Approver | None = None
+        self.turn: asyncio.Future[Result] | None = None
+        self.outcomes: dict[tuple[str, int], tuple[Result, MasError | None]] = {}
+        """How each turn that ran here last ended, by session and number."""
+        self.reported = False
+        """Whether the events of the latest attempt tell how it ended."""
+        self._open = contextlib.AsyncExitStack()
+
+    @property
+    def unfinished(self) -> bool:
+        latest = self.conversation.state.latest
+        return latest is not None and latest.status not in ("ok", "stopped")
+
+    async def open(self, name: str | None) -> None:
+        """If it raises MasError, the conversation that was open still is."""
+        opened = contextlib.AsyncExitStack()
+        conversation = Conversation(self.runtime, name, approve=self._ask, watch=self._hear, **self._options)
+        self.conversation = await opened.enter_async_context(conversation)
+        before, self._open = self._open, opened
+        await before.aclose()
+
+    async def aclose(self) -> None:
+        if self.turn:
+            self.turn.cancel()
+            await asyncio.wait([self.turn])
+        await self._open.aclose()
+
+    def refuse_while_recording(self, what: str) -> None:
+        if "recorder" in self._options:
+            raise SetupError(f"a recording holds whole turns of one session, so with --record you cannot {what}.")
+
+    def ask(self, query: str) -> asyncio.Future[Result]:
+        return self._start(lambda: self.conversation.run(query, attachments=self._attachments))
+
+    def resume(self) -> asyncio.Future[Result]:
+        self.refuse_while_recording("resume one")
+        return self._start(self.conversation.resume)
+
+    def history(self) -> list[Event]:
+        ledger = self.conversation.ledger
+        return StoredSession.read(ledger.path).events() if ledger.on_disk else []
+
+    async def other_sessions(self) -> tuple[list[Json], list[str]]:
+        """This user's, newest first, and what was wrong with those that could not be read."""
+        return await in_thread(self._read_sessions)
+
+    def _read_sessions(self) -> tuple[list[Json], list[str]]:
+        overviews, problems, unnamed = [], [], 0
+        for path in session_paths(Path(self.runtime.plan.root)):
+            try:
+                unnamed += (is_unnamed := not StoredSession.is_named(path))
+                if path == self.conversation.ledger.path or (is_unnamed and unnamed > _UNNAMED_TO_LIST):
+                    continue
+                stored = StoredSession.read(path)
+                users = [event.get("user") for event in stored.sealed if event["event"] == "turn_start"]
+                overviews += [stored.overview()] if users and users[-1] == self._options.get("user") else []
+            except (MasError, OSError) as error:
+                problems.append(str(error))
+        return overviews, problems
+
+    def _start(self, turn: Callable[[], Awaitable[Result]]) -> asyncio.Future[Result]:
+        async def run() -> Result:
+            failure = None
+            try:
+                return await turn()
+            except MasError as error:
+                failure = error
+                raise
+            finally:
+                if self.reported:
+                    conversation = self.conversation
+                    self.outcomes[conversation.name, conversation.state.turn_count] = conversation.result(), failure
+
+        self.reported, self.turn = False, asyncio.ensure_future(run())
+        return self.turn
+
+    def _hear(self, event: Event) -> None:
+        if event["event"] == "turn_start":
+            self._attachments = []
+        self.reported |= event["event"] == "turn_end"
+        self.watch(event)
+
+    async def _ask(self, question: Question) -> Answer | None:
+        return await self.approve(question) if self.approve else None

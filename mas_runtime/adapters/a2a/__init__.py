@@ -1,5 +1,0 @@
-"""Team members that are served elsewhere, over A2A."""
-
-from mas_runtime.adapters.a2a.tool import RemoteTool, remote_tool
-
-__all__ = ["RemoteTool", "remote_tool"]

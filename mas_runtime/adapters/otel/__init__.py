@@ -1,5 +1,0 @@
-"""Events as OpenTelemetry spans and metrics, by the GenAI conventions."""
-
-from mas_runtime.adapters.otel.sink import open_otel
-
-__all__ = ["open_otel"]

@@ -1,0 +1,70 @@
+"""The files that `mas-ctl init` writes."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+
+from mas_runtime.compiler.yaml_writer import to_yaml
+from mas_runtime.core.bundled import SCHEMAS
+from mas_runtime.core.errors import SetupError
+from mas_runtime.core.problems import shown_path
+
+SCHEMA_FOLDER = ".mas/schemas"
+_NOT_FOR_EDITORS = ("overlay-envelope.schema.json", "patterns.schema.json")
+_AGENT = """\
+# yaml-language-server: $schema={schemas}/agent.schema.json
+apiVersion: mas/v1
+kind: Agent
+metadata:
+  {name}
+spec:
+  description: Answers questions, and works out sums with a calculator.
+  context:
+    role: |
+      Answer questions clearly and concisely.
+      Use the calculator for any arithmetic.
+  # A function NAME in tools/NAME.py, beside this file, is a tool too.
+  tools:
+    - calculator
+"""
+_GIT_IGNORE = ".env\n.env.local\nlogs/\n"
+
+
+def write_starter(folder: Path) -> list[Path]:
+    """The files that were written. One that is there already is left alone."""
+    manifest = folder / "agent.yaml"
+    name = re.sub(r"[^a-z0-9]+", "-", folder.resolve().name.lower()).strip("-")[:52] or "assistant"
+    if folder.exists() and not folder.is_dir():
+        raise SetupError(f"{shown_path(folder)} is a file. Name a folder for agent.yaml to go in.")
+    if not _create(manifest, _AGENT.format(schemas=SCHEMA_FOLDER, name=to_yaml({"name": name}).strip()).encode()):
+        raise SetupError(
+            f"{shown_path(manifest)} already exists, and was left as it is. "
+            "Name another folder, or add --schemas to write only the schemas for editors."
+        )
+    others = {
+        folder / SCHEMA_FOLDER / "agent.schema.json": (SCHEMAS / "agent.schema.json").read_bytes(),
+        folder / ".gitignore": _GIT_IGNORE.encode(),
+    }
+    return [manifest, *(path for path, content in others.items() if _create(path, content))]
+
+
+def write_schemas(folder: Path) -> list[Path]:
+    """Replaces earlier copies: that is how they follow an upgrade."""
+    written = []
+    for source in sorted(SCHEMAS.glob("*.schema.json")):
+        if source.name not in _NOT_FOR_EDITORS:
+            written.append(target := folder / SCHEMA_FOLDER / source.name)
+            target.unlink(missing_ok=True)
+            _create(target, source.read_bytes())
+    return written
+
+
+def _create(path: Path, content: bytes) -> bool:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        with path.open("xb") as file:
+            file.write(content)
+    except FileExistsError:
+        return False
+    return True

@@ -1,0 +1,1 @@
+"""Turns files that were made for people into text or message parts."""

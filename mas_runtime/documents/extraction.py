@@ -1,0 +1,141 @@
+"""The text of a file that was made for people: in whatever encoding, or as a PDF.
+
+A manifest in an unknown encoding is refused (`core.text`), since a wrong guess would change what it means. A document
+is only read by a model, so here the encoding is guessed, and the guess is reported.
+"""
+
+from __future__ import annotations
+
+import codecs
+import contextlib
+import io
+import logging
+import re
+import time
+from typing import Any, NamedTuple
+
+from mas_runtime.core.errors import import_extra
+from mas_runtime.core.text import marked_encoding
+from mas_runtime.documents.encodings import guess_code_page
+
+MAX_TEXT_CHARACTERS = 10_000_000
+MAX_PAGE_BYTES = 5_000_000
+"""Of a PDF page's drawing instructions, unpacked. Parsing takes about a hundred times that in memory."""
+MAX_PDF_SECONDS = 60
+# Pages that are labelled with the first are, in practice, written in the second.
+_MEANT = {"iso8859-1": "cp1252", "ascii": "cp1252", "gb2312": "gb18030", "shift_jis": "cp932", "euc_kr": "cp949"}
+_CONTROL = re.compile(r"[\x00-\x06\x0e-\x19]")
+
+
+class DocumentError(Exception):
+    """Its message follows the document's name."""
+
+
+class _OverLimit(BaseException):
+    """pypdf goes on past any Exception in a part of a page."""
+
+
+class Text(NamedTuple):
+    text: str
+    guess: str = ""
+    """The encoding, if it had to be guessed."""
+
+
+def decode_text(data: bytes, declared: str = "") -> Text:
+    """Raises DocumentError for binary data."""
+    text, guess = _decoded(data, declared)
+    text = text.lstrip("\ufeff").rstrip("\0\x1a")
+    if len(_CONTROL.findall(text, 0, 100_000)) > min(len(text), 100_000) / 50:
+        raise DocumentError("is not text")
+    return Text(text.replace("\r\n", "\n").replace("\r", "\n").replace("\0", "\ufffd"), guess)
+
+
+def _decoded(data: bytes, declared: str) -> Text:
+    if marked := marked_encoding(data):
+        return Text(data.decode(marked, "replace"))
+    if wide := _unmarked_utf16(data):
+        return Text(wide)
+    as_utf8 = data.decode("utf-8", "replace")
+    broken = as_utf8.count("\ufffd") - data.count("\ufffd".encode())
+    # Other encodings seldom make valid UTF-8 by chance, so this is UTF-8 even with a few bytes damaged or cut off.
+    if not data.isascii() and broken * 3 <= len(as_utf8) - len(as_utf8.encode("ascii", "ignore")):
+        return Text(as_utf8)
+    with contextlib.suppress(LookupError, ValueError):
+        name = codecs.lookup(declared).name
+        if name.startswith(("iso", "cp", "gb", "euc", "big5", "koi8", "mac", "shift", "tis", "ascii")):
+            return Text(data.decode(_MEANT.get(name, name), "replace"))
+    if not broken:
+        return Text(as_utf8)
+    if b"\0" in data.rstrip(b"\0"):
+        raise DocumentError("is not text")
+    guess = guess_code_page(data)
+    return Text(data.decode(guess, "replace"), guess)
+
+
+def _unmarked_utf16(data: bytes) -> str:
+    """Its spaces, digits and line ends have a zero byte, always on the same side."""
+    even, odd = data[:4096:2].count(0), data[1:4096:2].count(0)
+    if max(even, odd) > 4 * min(even, odd) and max(even, odd) * 20 > len(data[:4096]) and data[-2:] != b"\0\0":
+        with contextlib.suppress(UnicodeDecodeError):
+            return data.decode("utf-16-be" if even > odd else "utf-16-le")
+    return ""
+
+
+def is_pdf(data: bytes) -> bool:
+    return data[:1024].lstrip(b"\xef\xbb\xbf \t\r\n\0").startswith(b"%PDF-")
+
+
+def pdf_text(data: bytes) -> str:
+    """Page by page; empty if no page has any. Raises DocumentError."""
+    pypdf = import_extra("pypdf", "pdf", "Reading a PDF")
+    # It logs every flaw that it gets past, which with no handler would land on stderr.
+    if not (log := logging.getLogger("pypdf")).handlers:
+        log.addHandler(logging.NullHandler())
+    pages: list[str] = []
+    size, deadline = 0, time.thread_time() + MAX_PDF_SECONDS
+
+    def check_time(*_: object) -> None:
+        if time.thread_time() > deadline:
+            raise _OverLimit(f"takes longer to read than the limit of {MAX_PDF_SECONDS} seconds")
+
+    try:
+        for number, page in enumerate(pypdf.PdfReader(io.BytesIO(data)).pages, 1):
+            check_time()
+            if _is_too_large(page):
+                raise _OverLimit(f"draws more on page {number} than the limit of {MAX_PAGE_BYTES:,} bytes")
+            pages.append(page.extract_text(visitor_operand_before=check_time).strip())
+            if (size := size + len(pages[-1])) > MAX_TEXT_CHARACTERS:
+                break
+    except _OverLimit as limit:
+        raise DocumentError(str(limit)) from None
+    except pypdf.errors.FileNotDecryptedError:
+        raise DocumentError("is locked with a password") from None
+    except Exception as error:  # A damaged file raises errors of every kind.
+        raise DocumentError(f"is a PDF that cannot be read ({error})") from error
+    if size > MAX_TEXT_CHARACTERS:
+        raise DocumentError(f"holds more than the limit of {MAX_TEXT_CHARACTERS:,} characters")
+    marked = (f"[page {n}]\n{text or '(no text: blank, or a picture)'}" for n, text in enumerate(pages, 1))
+    return "\n\n".join(marked).encode("utf-8", "replace").decode() if size else ""
+
+
+def _is_too_large(page: Any) -> bool:
+    """The page's own instructions, or those of any form that it can draw."""
+    contents = page.get_contents()
+    if contents is not None and len(contents.get_data()) > MAX_PAGE_BYTES:
+        return True
+    pending, seen = [page], set()
+    while pending:
+        for part in _entry(_entry(pending.pop(), "/Resources"), "/XObject").values():
+            form = part.get_object()
+            if id(form) not in seen and hasattr(form, "get_data") and _entry(form, "/Subtype") != "/Image":
+                seen.add(id(form))
+                pending.append(form)
+                with contextlib.suppress(Exception):  # pypdf passes over a damaged form, too.
+                    if len(form.get_data()) > MAX_PAGE_BYTES:
+                        return True
+    return False
+
+
+def _entry(holder: Any, key: str) -> Any:
+    value = holder[key] if key in holder else None  # noqa: SIM401 (only indexing follows a reference)
+    return value if isinstance(value, dict | str) else {}

@@ -1,0 +1,85 @@
+"""How a model or its server wants to be asked, known from the model's name or learnt from a refusal."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Set
+from enum import Enum, auto
+
+from mas_runtime.core.messages import Json
+from mas_runtime.core.models import ModelRequest
+from mas_runtime.llm.failures import AttemptError
+
+
+class Quirk(Enum):
+    MAX_COMPLETION_TOKENS = auto()
+    MAX_TOKENS = auto()
+    NO_STREAM = auto()
+    NO_STREAM_OPTIONS = auto()
+    NO_PROVIDER_FIELDS = auto()
+    REASONING_IN_EVERY_REPLY = auto()
+    ALTERNATING_ROLES = auto()
+    SHORT_CALL_IDS = auto()
+    RESPONSES_API = auto()
+    NO_RESPONSES_API = auto()
+    NO_TOOLS = auto()
+    STARTS_IN_THOUGHT = auto()
+
+
+_UNKNOWN_FIELD = r"unsupported|not supported|not permitted|not allowed|unknown|unrecogni[sz]ed|unexpected|extra.input"
+_PROVIDER_FIELD = r"reasoning_(content|details|items)|extra_content|thinking_blocks|provider_specific_fields"
+# The quirk, a field that the refused request must have had, and all that the refusal must say. The first fit counts.
+_LESSONS: tuple[tuple[Quirk, str, tuple[str, ...]], ...] = (
+    (Quirk.NO_STREAM_OPTIONS, "stream_options", ("stream_options|include_usage",)),
+    (Quirk.NO_STREAM, "stream", (r"verified to stream|in streaming mode|'stream' does not support true",)),
+    (Quirk.MAX_COMPLETION_TOKENS, "max_tokens", ("max_completion_tokens", _UNKNOWN_FIELD + "|instead")),
+    (Quirk.MAX_TOKENS, "max_completion_tokens", ("max_completion_tokens", _UNKNOWN_FIELD + "|instead")),
+    (Quirk.REASONING_IN_EVERY_REPLY, "messages", ("reasoning_content", "passed back|missing")),
+    (Quirk.NO_PROVIDER_FIELDS, "messages", (_PROVIDER_FIELD, _UNKNOWN_FIELD)),
+    (
+        Quirk.ALTERNATING_ROLES,
+        "messages",
+        (r"role 'user' after role 'tool'|(must|should) alternate|successive user|either content or tool_calls",),
+    ),
+    (Quirk.SHORT_CALL_IDS, "messages", (r"tool.call.id|tool_calls\[\d+\]\.id|call_id", "length (of )?9|too long")),
+    (
+        Quirk.NO_TOOLS,
+        "tools",
+        (
+            r"does(n't| not) support (tools|function|tool (use|call))|(tool|function) calling`? is not (supp|enabled)"
+            r"|enable-auto-tool-choice|--jinja|that support tool use",
+        ),
+    ),
+)
+
+
+def quirk_behind(failure: AttemptError, body: Json) -> Quirk | None:
+    """What a refusal teaches about how to ask again."""
+    if failure.status not in (400, 404, 422, 500) or failure.overflow:
+        return None
+    if failure.says(r"/responses\b|responses api|responses endpoint") and failure.status != 500:
+        return Quirk.RESPONSES_API
+    return next((quirk for quirk, field, words in _LESSONS if field in body and all(map(failure.says, words))), None)
+
+
+def counts_reasoning(model: str, quirks: Set[Quirk]) -> bool:
+    """Whether the model knows its length limit as `max_completion_tokens`."""
+    if Quirk.MAX_TOKENS in quirks:
+        return False
+    return Quirk.MAX_COMPLETION_TOKENS in quirks or re.match(r"o[1-9]\b|gpt-[5-9]", model) is not None
+
+
+def needs_responses_api(model: str, request: ModelRequest, quirks: Set[Quirk]) -> bool:
+    """OpenAI's newest models take tools on Chat Completions only while they do not reason, or not at all."""
+    if Quirk.NO_RESPONSES_API in quirks:
+        return False
+    if Quirk.RESPONSES_API in quirks:
+        return True
+    if not model.startswith(("gpt-5", "gpt-6", "gpt-7", "o1-pro", "o3-pro")) or "-chat" in model:
+        return False
+    if "-pro" in model or "-codex" in model:
+        return True
+    version, effort = re.match(r"gpt-(\d)(?:\.(\d+))?", model), request["params"].get("reasoning_effort")
+    if version is None or not request["tools"] or effort == "none":
+        return False
+    return (int(version[1]), int(version[2] or 0)) >= ((5, 4) if effort else (5, 5))

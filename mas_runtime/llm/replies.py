@@ -1,0 +1,212 @@
+"""One reply, put together from a whole completion or from the chunks of a stream."""
+
+from __future__ import annotations
+
+import json
+from typing import Any, cast
+
+from mas_runtime.core.messages import Json, Message, estimate_tokens
+from mas_runtime.core.models import CallObserver, ModelReply, ModelRequest, Tokens
+from mas_runtime.core.nesting import MAX_JSON_DEPTH, nests_too_deep
+from mas_runtime.llm.failures import AttemptError, check_finish, excerpt, from_payload
+from mas_runtime.llm.request_body import whole_characters
+from mas_runtime.llm.thinking import AnswerFilter, split_thought
+from mas_runtime.llm.tool_calls import CallCollector
+
+_BLOCK_LISTS = ("reasoning_details", "thinking_blocks", "reasoning_items")
+_BLOCK_TEXTS = ("text", "summary", "thinking")
+_FINISHES = {
+    **dict.fromkeys(("length", "max_tokens", "model_length", "model_context_window_exceeded"), "length"),
+    **dict.fromkeys(("content_filter", "refusal", "sensitive"), "content_filter"),
+}
+_TOO_DEEP = f"the reply nests past the limit of {MAX_JSON_DEPTH} levels"
+_THINKING_PARTS = ("thinking", "reasoning", "redacted_thinking")
+
+
+class ReplyBuilder:
+    def __init__(self, observer: CallObserver, *, starts_in_thought: bool) -> None:
+        self.finish_reason: str | None = None
+        self.started = False
+        self.closed_a_thought_unopened = False
+        self._observer = observer
+        self._filter = AnswerFilter(expect_closing=starts_in_thought) if observer.streaming else None
+        self._half_character = ""
+        self._text: list[str] = []
+        self._reasoning: list[str] = []
+        self._kept: Json = {}
+        """The provider's fields that must be sent back."""
+        self._calls = CallCollector()
+        self._usage: Json = {}
+
+    @property
+    def blank(self) -> bool:
+        return not (self._text or self._reasoning or self._calls)
+
+    def add(self, payload: Any) -> None:
+        """Take a completion or a chunk."""
+        try:
+            self._add(payload[0] if isinstance(payload, list) and len(payload) == 1 else payload)
+        except (AttributeError, TypeError, KeyError, RecursionError) as error:
+            if nests_too_deep(payload):
+                raise AttemptError(_TOO_DEEP) from None
+            raise AttemptError(f"the reply is not a chat completion: {excerpt(json.dumps(payload))}") from error
+
+    def _add(self, payload: Json) -> None:
+        if payload.get("error") or "error" in (payload.get("object"), payload.get("type")):
+            raise from_payload(payload)
+        if usage := payload.get("usage") or (payload.get("x_groq") or {}).get("usage"):
+            self._usage.update((name, value) for name, value in usage.items() if value)
+        for choice in payload.get("choices") or ():
+            if choice.get("error") or choice.get("finish_reason") == "error":
+                raise from_payload(choice)
+            if choice.get("index") and "message" not in choice:  # With `n` above 1, the first choice is the reply.
+                continue
+            self.started = True
+            self.finish_reason = choice.get("finish_reason") or self.finish_reason
+            if choice.get("delta") is not None and (choice["delta"] or not choice.get("message") or self._text):
+                self._add_message(choice["delta"], whole=False)
+            elif message := choice.get("message"):
+                self._add_message(message, whole=True)
+            break
+
+    def _add_message(self, message: Json, *, whole: bool) -> None:
+        content = message.get("content")
+        if len(message) > 1 or content is None:
+            self._add_reasoning(message)
+            for call in message.get("tool_calls") or ():
+                self._calls.add(call, whole=whole)
+            if message.get("function_call") and not message.get("tool_calls"):
+                self._calls.add({"function": message["function_call"]}, whole=whole)
+        for part in content if isinstance(content, list) else (content or message.get("refusal"),):
+            if isinstance(part, dict) and (part.get("type") in _THINKING_PARTS or part.get("thought")):
+                self._reasoning.append(_text_in(part))
+            elif text := _text_in(part):
+                self._add_text(text)
+
+    def _add_reasoning(self, message: Json) -> None:
+        if isinstance(echoed := message.get("reasoning_content"), str):
+            self._kept["reasoning_content"] = self._kept.get("reasoning_content", "") + echoed
+        if extra := message.get("extra_content"):
+            self._kept["extra_content"] = extra
+        for name in _BLOCK_LISTS:
+            for block in message.get(name) or ():
+                _join_block(self._kept.setdefault(name, []), block)
+        # Servers that use several of these fields say the same in each.
+        forms = (echoed, *map(message.get, ("reasoning", "reasoning_text", "thinking", *_BLOCK_LISTS)))
+        if thought := next(filter(None, map(_text_in, filter(None, forms))), None):
+            self._reasoning.append(thought)
+            if self._filter:
+                self._filter.expect_closing = False
+
+    def _add_text(self, text: str) -> None:
+        text, self._half_character = self._half_character + text, ""
+        if "\ud800" <= text[-1] <= "\udbff":
+            text, self._half_character = text[:-1], text[-1]
+        self._text.append(text := whole_characters(text))
+        if self._filter:
+            shown = self._filter.feed(text)
+            if self._filter.retracted:
+                self._observer.retrying(0, "the text so far was the model's reasoning", 0.0)
+            if shown:
+                self._observer.text(shown)
+
+    def build(self, request: ModelRequest, model: str, *, keep_long_ids: bool = False) -> ModelReply:
+        """`cost_usd` is only what the provider reported."""
+        finish = None if self.finish_reason in ("stop", "tool_calls") else _unusual_finish(self.finish_reason)
+        text = "".join(self._text)
+        thought, answer = split_thought(text)
+        self.closed_a_thought_unopened = bool(thought) and text.lstrip().startswith(thought[:20])
+        if self._filter and (rest := self._filter.rest(answer)):
+            self._observer.text(rest)
+        calls = self._calls.finish(request["messages"], keep_long_ids=keep_long_ids)
+        self._judge(model, finish, empty=not (answer.strip() or calls))
+        message = cast(Message, {"role": "assistant", "content": answer or (None if calls else ""), **self._kept})
+        if calls:
+            message["tool_calls"] = calls
+        if self._kept or any(call.keys() - {"id", "type", "function"} for call in calls):
+            message = _fit_to_send_back(message)
+        reasoning = whole_characters("".join(self._reasoning) + thought)
+        reply: ModelReply = {
+            "message": message,
+            "model": model,
+            "finish": finish or ("tool_calls" if calls else "stop"),
+            "tokens": self._tokens(request, message, reasoning),
+            "cost_usd": _reported_cost(self._usage),
+        }
+        if reasoning:
+            reply["reasoning"] = reasoning
+        return reply
+
+    def _judge(self, model: str, finish: str | None, *, empty: bool) -> None:
+        if finish == "content_filter":
+            if empty:
+                raise AttemptError("the provider's content filter withheld the reply (content_filter)")
+            self._observer.warn(f"the provider's content filter cut the reply of '{model}' short")
+        elif finish == "length":
+            when = "before it gave any answer" if empty else "so its reply is cut short"
+            self._observer.warn(f"'{model}' reached its length limit, {when}. Raise max_tokens or the context window.")
+        elif empty:
+            self._observer.warn(f"'{model}' gave an empty reply")
+
+    def _tokens(self, request: ModelRequest, message: Message, reasoning: str) -> Tokens:
+        usage = self._usage
+        sent = _count(usage, "prompt_tokens") or _count(usage, "input_tokens")
+        made = _count(usage, "completion_tokens") or _count(usage, "output_tokens")
+        if sent:  # Gemini and xAI bill reasoning, but count it only in the total.
+            made = max(made, _count(usage, "total_tokens") - sent)
+        else:
+            sent = sum(map(estimate_tokens, request["messages"])) + len(json.dumps(request["tools"])) // 3
+        tokens: Tokens = {"in": sent, "out": made or estimate_tokens(message) + len(reasoning) // 3}
+        cached = _count(usage.get("prompt_tokens_details"), "cached_tokens")
+        if cached := cached or _count(usage, "prompt_cache_hit_tokens") or _count(usage, "cached_tokens"):
+            tokens["cached"] = min(cached, sent)
+        if thought := _count(usage.get("completion_tokens_details"), "reasoning_tokens"):
+            tokens["reasoning"] = thought
+        return tokens
+
+
+def _unusual_finish(reason: object) -> str | None:
+    check_finish(reason)
+    # Gemini adds the filter's name, after a colon.
+    return _FINISHES.get(str(reason).partition(":")[0].lower())
+
+
+def _reported_cost(usage: Json) -> float | None:
+    costs = [usage.get("cost")]
+    if usage.get("is_byok"):  # With the user's own key at the provider, OpenRouter's `cost` is only its fee.
+        details = usage.get("cost_details")
+        costs = [costs[0] or 0, details.get("upstream_inference_cost") if isinstance(details, dict) else None]
+    known = [cost for cost in costs if isinstance(cost, int | float) and 0 <= cost < 1e9]
+    return float(sum(known)) if len(known) == len(costs) else None
+
+
+def _fit_to_send_back(message: Message) -> Message:
+    """A provider's own fields go into every later request, so one that JSON cannot carry would end the session."""
+    if nests_too_deep(message):
+        raise AttemptError(_TOO_DEEP)
+    return cast(Message, json.loads(json.dumps(message), parse_constant=lambda _: None))
+
+
+def _count(usage: object, name: str) -> int:
+    value = usage.get(name) if isinstance(usage, dict) else None
+    return int(value) if isinstance(value, int | float) and 0 < value < 1e12 else 0
+
+
+def _text_in(part: object) -> str:
+    if isinstance(part, str):
+        return part
+    if isinstance(part, dict):
+        return _text_in([part.get(name) for name in (*_BLOCK_TEXTS, "refusal")])
+    return "".join(map(_text_in, part)) if isinstance(part, list) else ""
+
+
+def _join_block(blocks: list[Json], piece: Json) -> None:
+    """A block's text streams in pieces, and its signature, which covers the whole text, comes last."""
+    last = blocks[-1] if blocks else {}
+    texts = [name for name in _BLOCK_TEXTS if isinstance(piece.get(name), str)]
+    same = last and all(last.get(name) == piece.get(name) for name in ("type", "index"))
+    if not same or last.get("signature") or "data" in piece or not (texts or piece.get("signature")):
+        blocks.append(dict(piece))
+        return
+    joined = {name: (last.get(name) or "") + piece[name] for name in texts}
+    last.update({name: value for name, value in piece.items() if value}, **joined)

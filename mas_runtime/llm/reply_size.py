@@ -1,0 +1,49 @@
+"""How large a model's reply may be. Reading, journalling and showing one takes tens of times its size in memory."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from mas_runtime.llm.failures import AttemptError
+
+# The longest replies, of some 400,000 tokens, have under 2 MB of text.
+MAX_REPLY_BYTES = 10_000_000
+# A batch of 96 vectors with 4,096 numbers each has up to 13 MB.
+MAX_EMBEDDINGS_BYTES = 16_000_000
+_LEAST_FOR_A_VALUE = 4
+_LONGEST_LABEL = 32
+_LABELS = ("role", "type", "format")
+
+
+class ReplyTooLargeError(AttemptError):
+    def __init__(self, limit: int) -> None:
+        super().__init__(f"the reply is larger than the limit of {limit // 1_000_000} MB")
+
+
+class StreamContent:
+    """Counts what a stream's chunks add to the reply. Their bytes would not do: each token has some 300 around it."""
+
+    def __init__(self) -> None:
+        self._size = 0
+
+    def count(self, chunk: Any) -> None:
+        """Raises ReplyTooLargeError."""
+        waiting = [chunk]
+        if isinstance(chunk, dict) and isinstance(choices := chunk.get("choices"), list):
+            waiting = [[each.get("delta"), each.get("message")] for each in choices if isinstance(each, dict)]
+            waiting = [part for parts in waiting for part in parts if part]
+        while waiting and self._size <= MAX_REPLY_BYTES:
+            value = waiting.pop()
+            self._size += max(_LEAST_FOR_A_VALUE, len(value) if isinstance(value, str) else 0)
+            if isinstance(value, list):
+                waiting += value
+            elif isinstance(value, dict):
+                waiting += [each for name, each in value.items() if not _is_label(name, each)]
+                waiting += [name for name in value if len(name) > _LONGEST_LABEL]
+        if self._size > MAX_REPLY_BYTES:
+            raise ReplyTooLargeError(MAX_REPLY_BYTES)
+
+
+def _is_label(name: str, value: object) -> bool:
+    """Some providers repeat these with every token."""
+    return name in _LABELS and isinstance(value, str) and len(value) <= _LONGEST_LABEL

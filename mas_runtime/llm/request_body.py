@@ -1,0 +1,51 @@
+"""The body of a request."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Set
+
+from mas_runtime.core.errors import SetupError
+from mas_runtime.core.messages import Json
+from mas_runtime.core.models import ModelRequest
+from mas_runtime.llm.message_repair import sendable
+from mas_runtime.llm.quirks import Quirk, counts_reasoning
+
+_encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan=False, check_circular=False).encode
+_OWN_FIELDS = ("model", "messages", "tools", "stream", "stream_options")
+_NEED_TOOLS = ("tool_choice", "parallel_tool_calls")
+
+
+def chat_body(request: ModelRequest, model: str, quirks: Set[Quirk], *, stream: bool) -> Json:
+    body: Json = {"model": model, "messages": sendable(request["messages"], quirks)}
+    left_out = _OWN_FIELDS if request["tools"] else _OWN_FIELDS + _NEED_TOOLS
+    body.update((name, value) for name, value in request["params"].items() if name not in left_out)
+    if request["tools"]:
+        body["tools"] = request["tools"]
+    if "max_tokens" in body and counts_reasoning(model, quirks):
+        body.setdefault("max_completion_tokens", body.pop("max_tokens"))
+    if stream and Quirk.NO_STREAM not in quirks:
+        body["stream"] = True
+        if Quirk.NO_STREAM_OPTIONS not in quirks:
+            body["stream_options"] = {"include_usage": True}
+    return body
+
+
+def overruled_params(request: ModelRequest) -> list[str]:
+    return [name for name in request["params"] if name in _OWN_FIELDS]
+
+
+def whole_characters(text: str) -> str:
+    """Joins the halves of surrogate pairs and replaces lone ones, which UTF-8 cannot carry."""
+    return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def encode(body: Json) -> bytes:
+    try:
+        text = _encode(body)
+    except (ValueError, TypeError) as error:
+        raise SetupError(f"the request cannot be written as JSON: {error}. Check the model's params.") from error
+    try:
+        return text.encode()
+    except UnicodeEncodeError:
+        return whole_characters(text).encode()

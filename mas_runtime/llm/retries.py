@@ -1,0 +1,71 @@
+"""The one retry loop, and the errors that end it."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import NamedTuple, TypeVar
+
+from mas_runtime.core.errors import ContextOverflowError, RunError
+from mas_runtime.llm.failures import AttemptError, sentence
+
+_T = TypeVar("_T")
+_LONGEST_WAIT_S = 120.0
+
+
+class Callee(NamedTuple):
+    """Whom a call went to, for messages."""
+
+    model: str
+    place: str
+    key_variable: str | None
+    key: str | None
+
+    def without_key(self, text: str) -> str:
+        return text.replace(self.key, "[redacted]") if self.key and len(self.key) >= 8 else text
+
+
+async def with_retries(
+    attempt: Callable[[], Awaitable[_T]], callee: Callee, max_retries: int, report: Callable[[int, str, float], None]
+) -> _T:
+    causes: list[str] = []
+    while True:
+        try:
+            return await attempt()
+        except AttemptError as failure:
+            causes.append(callee.without_key(str(failure)))
+            wait_s = _backoff(len(causes)) if failure.wait_s is None else failure.wait_s
+            if not failure.passing or len(causes) > max_retries or wait_s > _LONGEST_WAIT_S:
+                raise _final_error(failure, causes, callee) from None
+        report(len(causes), causes[-1], wait_s)
+        await asyncio.sleep(wait_s)
+
+
+def _backoff(failures: int) -> float:
+    import random
+
+    return 0.5 * min(1 << (failures - 1), 16) * random.uniform(0.75, 1)
+
+
+def _final_error(failure: AttemptError, causes: list[str], callee: Callee) -> RunError:
+    attempts = f" after {len(causes)} attempts" if len(causes) > 1 else ""
+    first = f" (at first: {causes[0]})" if causes[0] != causes[-1] else ""
+    cause = sentence(f"the model '{callee.model}' at {callee.place} failed{attempts}: {causes[-1]}{first}")
+    kind = ContextOverflowError if failure.overflow else RunError
+    return kind(f"{cause} {_remedy(failure, callee)}".rstrip())
+
+
+def _remedy(failure: AttemptError, callee: Callee) -> str:
+    if failure.overflow:
+        return "Shorten the conversation or the tools' output, or use a model with a larger context window."
+    if failure.status == 401 or (failure.status == 403 and not callee.key):
+        if callee.key_variable is None:
+            return "No key was sent: name its variable in infra, as spec.proxy.api_key_env."
+        if callee.key is None:
+            return f"No key was sent: set {callee.key_variable}, in the environment or in .env."
+        return f"Check the key in {callee.key_variable}."
+    if failure.status in (404, 405):
+        return "Check the model's name and the endpoint's address, which usually ends in /v1."
+    if failure.passing and (failure.wait_s or 0) > _LONGEST_WAIT_S:
+        return f"The server asks for a pause of {failure.wait_s:.0f} seconds: try again then."
+    return ""

@@ -1,0 +1,80 @@
+"""Function calling for models that have none, by way of Thought/Action/Observation text."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+
+from mas_runtime.core.messages import FunctionCall, Json, Message, ToolCall, assistant, text_of
+from mas_runtime.core.models import CallObserver, Model, ModelReply, ModelRequest
+from mas_runtime.llm.text_protocol.parse import Action, Answer, parse
+from mas_runtime.llm.text_protocol.prompt import Prompt
+from mas_runtime.llm.text_protocol.render import render
+from mas_runtime.llm.text_protocol.stream import AnswerStream
+
+__all__ = ["complete_in_text"]
+
+_STOP = "\nObservation:"
+_NATIVE_ONLY = ("tool_choice", "parallel_tool_calls")
+_CUT_OFF = "Your reply was cut off at the length limit, so keep it shorter."
+
+
+async def complete_in_text(model: Model, request: ModelRequest, observer: CallObserver, prompt: str) -> ModelReply:
+    """Ask `model` with no tools, and reply as if it had taken them. `prompt` is the text of `text-tools.md`."""
+    params = {key: value for key, value in request["params"].items() if key not in _NATIVE_ONLY}
+    offered = [] if request["params"].get("tool_choice") == "none" else request["tools"]
+    tools = {entry["function"]["name"]: entry["function"] for entry in offered}
+    history = request["messages"]
+    if not tools and not any(message.get("tool_calls") for message in history):
+        reply = await model.complete({**request, "tools": [], "params": params}, observer)
+        return {**reply, "text_protocol": True}
+
+    wording, schema = Prompt(prompt), None
+    if tools:
+        stops = params.get("stop") or []
+        params["stop"] = [_STOP, *([stops] if isinstance(stops, str) else stops)]
+        # A server that enforces the format would leave the model no way to write an Action.
+        schema = _schema_of(params.pop("response_format", None))
+    stream = AnswerStream(observer)
+    messages = render(history, tools, wording, schema)
+    reply = await model.complete({**request, "messages": messages, "tools": [], "params": params}, stream)
+    if reply["message"].get("tool_calls"):
+        return reply
+    reply = _read(reply, tools, history, wording)
+    if "malformed" not in reply:
+        stream.finish(text_of(reply["message"]))
+    return reply
+
+
+def _schema_of(response_format: Json | None) -> Json | None:
+    if not response_format or response_format.get("type") == "text":
+        return None
+    return response_format.get("json_schema", {}).get("schema") or {"type": "object"}
+
+
+def _read(raw: ModelReply, tools: dict[str, Json], history: Sequence[Message], wording: Prompt) -> ModelReply:
+    thought, step = parse(text_of(raw["message"]), tools)
+    reply: ModelReply = {**raw, "text_protocol": True}
+    if reasoning := "\n".join(filter(None, (raw.get("reasoning"), thought))):
+        reply["reasoning"] = reasoning
+    if isinstance(step, Answer):
+        reply["message"] = assistant(step.text)
+    elif isinstance(step, Action) and raw["finish"] != "length":
+        function: FunctionCall = {"name": step.tool, "arguments": json.dumps(step.arguments, ensure_ascii=False)}
+        call: ToolCall = {"id": _fresh_id(history), "type": "function", "function": function}
+        reply["message"] = {"role": "assistant", "content": None, "tool_calls": [call]}
+        reply["finish"] = "tool_calls"
+    else:
+        cause = _CUT_OFF if isinstance(step, Action) or raw["finish"] == "length" else step.cause
+        reply["malformed"] = wording.fill(
+            "unreadable" if tools else "no tools", cause=cause, tool_names=", ".join(tools)
+        )
+    return reply
+
+
+def _fresh_id(history: Sequence[Message]) -> str:
+    taken = [call["id"] for message in history for call in message.get("tool_calls", ())]
+    # Counting on from the highest keeps ids apart after the window has dropped the earliest calls.
+    numbers = [int(name[4:]) for name in taken if name.startswith("text") and name[4:].isdecimal()]
+    # Nine letters and digits: the only form that every provider takes, should the conversation move to another.
+    return f"text{max(numbers, default=0) + 1:05d}"

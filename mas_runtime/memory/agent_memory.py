@@ -1,0 +1,162 @@
+"""One agent's long-term memory."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from mas_runtime.core.errors import SetupError
+from mas_runtime.core.messages import Json
+from mas_runtime.core.secrets import Secrets
+from mas_runtime.core.tools import Tool
+from mas_runtime.memory.embedding.vectors import Vector
+from mas_runtime.memory.index import BATCH, Index, Progress
+from mas_runtime.memory.ranking import ranked
+from mas_runtime.memory.records import MemoryRecord, SavedMemory, owner_named, owner_of, visible_to
+from mas_runtime.memory.saving import check_category, cleaned, encodable, id_for, is_stored, put
+from mas_runtime.memory.store import Scope, Store
+from mas_runtime.spec.resources import Memory
+
+
+class _Bar(NamedTuple):
+    score: float
+    share_of_best: float
+
+
+_RELEVANT, _WORTH_A_LOOK = _Bar(0.25, 0.5), _Bar(0.12, 0)
+_MAX_RECALLED_CHARACTERS = 4000
+
+
+class AgentMemory:
+    def __init__(self, settings: Memory, index: Index, secrets: Secrets) -> None:
+        self.settings, self._index, self._secrets = settings, index, secrets
+
+    async def save(
+        self,
+        content: str,
+        *,
+        user: str | None = None,
+        source: str = "",
+        category: str = "",
+        metadata: Json | None = None,
+    ) -> SavedMemory:
+        """Remember `content` for `user`, unless `memory.dedup` finds it there already."""
+        record = MemoryRecord(content, user=user, source=source or "", category=category or "", metadata=metadata or {})
+        return (await self.save_all([self.checked(record)]))[0]
+
+    async def search(
+        self, query: str, *, user: str | None = None, top_k: int | None = None, category: str | None = None
+    ) -> list[MemoryRecord]:
+        """The closest of the memories that `user` may see, best first."""
+        return await self._find(query, user, self.settings.top_k if top_k is None else top_k, category, _WORTH_A_LOOK)
+
+    async def recall(self, query: str, user: str | None) -> list[str]:
+        """Nobody asked for these, so the bar is higher than for a search."""
+        records = await self._find(query, user, self.settings.top_k, None, _RELEVANT)
+        return list(dict.fromkeys(_shortened(record) for record in records))
+
+    async def get(self, doc_id: str, *, user: str | None = None) -> MemoryRecord | None:
+        def get(store: Store) -> MemoryRecord | None:
+            return next(filter(None, (store.get(owner, encodable(doc_id)) for owner in visible_to(user))), None)
+
+        return await self._index.run(get)
+
+    def tools(self) -> list[Tool]:
+        from mas_runtime.memory.tools import memory_tools
+
+        return memory_tools(self)
+
+    async def aclose(self) -> None:
+        await self._index.aclose()
+
+    def checked(self, record: MemoryRecord) -> MemoryRecord:
+        return cleaned(record, self.settings, self._secrets)
+
+    def redacted(self, record: MemoryRecord) -> MemoryRecord:
+        """What was stored may have become a secret since."""
+        redact = self._secrets.redact
+        return dataclasses.replace(
+            record, content=redact(record.content), source=redact(record.source), metadata=redact(record.metadata)
+        )
+
+    async def save_all(self, checked: Sequence[MemoryRecord], progress: Progress = lambda _: None) -> list[SavedMemory]:
+        saved = []
+        for start in range(0, len(checked), BATCH):
+            batch = checked[start : start + BATCH]
+            vectors = await self._index.vectors([record.content for record in batch])
+            work = functools.partial(self._put_all, records=batch, vectors=vectors)
+            saved += await self._index.run(work, write=True, using=vectors[0] if vectors else None)
+            progress(len(batch))
+        return saved
+
+    async def load_seeds(self) -> None:
+        """They are embedded by the first search, so that a run which never searches loads no model."""
+        seeds = {(owner_of(seed), seed.doc_id): seed for seed in self.seeds()}.values()
+        if new := await self._index.run(lambda store: [seed for seed in seeds if not is_stored(store, seed)]):
+            await self._index.run(lambda store: self._put_all(store, new, None), write=True)
+
+    def seeds(self) -> list[MemoryRecord]:
+        records = [
+            self.checked(
+                MemoryRecord(seed.content, seed.id, seed.user, not seed.user, seed.source, seed.category, seed.metadata)
+            )
+            for seed in self.settings.seeds
+        ]
+        return [dataclasses.replace(record, doc_id=record.doc_id or id_for(record)) for record in records]
+
+    async def records(self, user: str | None, category: str | None = None) -> list[MemoryRecord]:
+        """For whoever runs the store: one user's own memories or, with None, everyone's. Oldest first."""
+        check_category(category, self.settings)
+
+        def read(store: Store) -> list[MemoryRecord]:
+            found = store.records(None if user is None else owner_named(user))
+            wanted = (record for record in found if category in (None, record.category))
+            return sorted(wanted, key=lambda record: (record.created, record.doc_id))
+
+        return await self._index.run(read)
+
+    async def count(self) -> int:
+        return await self._index.run(lambda store: store.count())
+
+    async def forget(self, records: Collection[MemoryRecord]) -> None:
+        await self._index.run(lambda store: store.delete(list(records)), write=True)
+
+    async def reembed(self, progress: Progress) -> None:
+        await self._index.reembed(progress)
+
+    def _put_all(
+        self, store: Store, records: Sequence[MemoryRecord], vectors: Sequence[Vector] | None
+    ) -> list[SavedMemory]:
+        return [
+            put(store, record, vectors[at] if vectors else None, self.settings) for at, record in enumerate(records)
+        ]
+
+    async def _find(
+        self, query: str, user: str | None, top_k: int, category: str | None, bar: _Bar
+    ) -> list[MemoryRecord]:
+        if not isinstance(query, str) or not isinstance(user, str | None):
+            raise SetupError("a search's query and user must be text.")
+        if not isinstance(top_k, int) or top_k < 1:
+            raise SetupError(f"top_k must be a whole number from 1 up, not {top_k!r}.")
+        check_category(category, self.settings)
+        query, scope = self._secrets.redact(query), Scope(visible_to(user), encodable(category) if category else None)
+        if not query.strip() or await self._index.run(lambda store: store.is_empty(scope.owners)):
+            return []
+        vector = next(iter(await self._index.vectors([query]) or ()), None)
+        found = await self._index.run(
+            lambda store: ranked(store, query, vector, scope, min(top_k, 2**30)), using=vector
+        )
+        least = self.settings.min_score
+        if least is None:
+            baseline = await self._index.embedder.baseline() if vector else 0
+            best = (found[0].score or 0) - baseline if found else 0
+            least = baseline + max(bar.score * (1 - baseline) if vector else 0, bar.share_of_best * best)
+        return [record for record in found if (record.score or 0) >= least]
+
+
+def _shortened(record: MemoryRecord) -> str:
+    if len(record.content) <= _MAX_RECALLED_CHARACTERS:
+        return record.content
+    return f"{record.content[:_MAX_RECALLED_CHARACTERS]} [cut here; the whole has doc_id {record.doc_id}]"

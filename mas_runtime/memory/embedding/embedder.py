@@ -1,0 +1,131 @@
+"""The embedder that an agent's manifest chose."""
+
+from __future__ import annotations
+
+import asyncio
+import inspect
+import itertools
+import statistics
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from mas_runtime.core.errors import MasError, RunError
+from mas_runtime.core.threads import in_thread
+from mas_runtime.memory.embedding.local import DEFAULT_MODEL, LocalModel, model_from_hub, model_in
+from mas_runtime.memory.embedding.serial import Serial
+from mas_runtime.memory.embedding.vectors import Vector, cosine, normalised
+from mas_runtime.spec.plan import Plan
+
+_MAX_CHARACTERS = 6000
+_REST_S = 120
+_UNRELATED = (
+    "The ferry leaves the harbour at dawn.",
+    "How do I reset my router?",
+    "Prefers oat milk in coffee.",
+    "Quarterly revenue fell by four percent.",
+    "Who composed that violin concerto?",
+    "Basalt forms when lava cools quickly.",
+)
+
+
+class TextEmbedder:
+    def __init__(
+        self, plan: Plan, key: str, env: Mapping[str, str], warn: Callable[[str], None], *, feature: str
+    ) -> None:
+        """`feature` names the feature in warnings."""
+        self._plan, self._agent, self._env, self._warn, self._feature = plan, plan.agents[key], env, warn, feature
+        self._choice = self._agent.embedder
+        self._serial = Serial()
+        self._local: LocalModel | None = None
+        self._function: Any = None
+        self._resting_until = 0.0
+        self._said: set[str] = set()
+        self._baseline = 0.0 if self._choice.type == "local" and self._choice.model in ("", DEFAULT_MODEL) else None
+
+    async def embed(self, texts: Sequence[str]) -> list[Vector] | None:
+        """None when there is no embedder to be had, which is said once. A fault in the user's function is raised."""
+        if self._choice.type == "none" or time.monotonic() < self._resting_until:
+            return None
+        cut = [text[:_MAX_CHARACTERS].encode(errors="replace").decode() for text in texts]
+        if self._choice.type == "python":
+            identity, vectors = await self._by_function(cut)
+        else:
+            try:
+                identity, vectors = await (self._locally if self._choice.type == "local" else self._by_provider)(cut)
+            except MasError as error:
+                self._resting_until = time.monotonic() + _REST_S
+                self._say(f"{self._feature} searches by keyword only: {error}")
+                return None
+        return [Vector(f"{identity}:{len(data) // 4}", data) for data in vectors]
+
+    async def baseline(self) -> float:
+        """The cosine of unrelated texts: about 0 with the default model, but 0.7 or more with some others."""
+        if self._baseline is None:
+            try:
+                vectors = [vector.numbers for vector in await self.embed(_UNRELATED) or ()]
+            except RunError:
+                vectors = []
+            cosines = [cosine(*pair) for pair in itertools.combinations(vectors, 2)]
+            usual = statistics.median(cosines or [0.0])
+            # An embedder that cannot tell these texts apart knows only its own subject, and shows nothing here.
+            self._baseline = max(usual, 0.0) if usual < 0.95 else 0.0
+        return self._baseline
+
+    def _say(self, text: str) -> None:
+        if text not in self._said:
+            self._said.add(text)
+            self._warn(text)
+
+    async def _locally(self, texts: list[str]) -> tuple[str, list[bytes]]:
+        loop = asyncio.get_running_loop()
+
+        def say(text: str) -> None:
+            loop.call_soon_threadsafe(self._say, text)
+
+        def work() -> tuple[str, list[bytes]]:
+            name = self._choice.model or DEFAULT_MODEL
+            if self._local is None:
+                in_folder = name.startswith("./")
+                self._local = model_in(self._plan.path(name)) if in_folder else model_from_hub(name, self._env, say)
+            return self._local.identity, self._local.embed(texts)
+
+        return await self._serial.run(work)
+
+    async def _by_provider(self, texts: list[str]) -> tuple[str, list[bytes]]:
+        from mas_runtime.llm.factory import embed
+
+        endpoint = self._agent.endpoint
+        rows = await embed(endpoint, self._env, self._choice.model, texts)
+        name = endpoint.wire_name(self._choice.model or endpoint.default_embedder or "")
+        return f"provider:{name}", await in_thread(lambda: _checked(rows, len(texts), name))
+
+    async def _by_function(self, texts: list[str]) -> tuple[str, list[bytes]]:
+        from mas_runtime.user_code.loader import load_code
+
+        code = self._choice.code
+        assert code is not None
+        name = f"{code.file or code.module}:{code.attribute}"
+        if self._function is None:
+            self._function = await self._serial.run(lambda: load_code(self._plan, code))
+        try:
+            rows = await self._serial.run(lambda: self._function(list(texts)))
+            if inspect.isawaitable(rows):
+                rows = await rows
+        except Exception as error:
+            raise RunError(f"the embedder {name} raised {type(error).__name__}: {error}") from error
+        identity = f"python:{code.sha256[:16] or code.module}:{code.attribute}"
+        return identity, await in_thread(lambda: _checked(rows, len(texts), name))
+
+
+def _checked(rows: Any, count: int, name: str) -> list[bytes]:
+    try:
+        vectors = [normalised([float(number) for number in row]) for row in rows]
+        if len(vectors) != count:
+            raise ValueError(f"{len(vectors)} vectors for {count} texts")
+        if len(set(map(len, vectors))) > 1:
+            raise ValueError("vectors of different sizes")
+    except (TypeError, ValueError, OverflowError) as error:
+        remedy = "It must give a list of numbers for each text, all of one length."
+        raise RunError(f"the embedder {name} gave an unusable result ({error}). {remedy}") from error
+    return vectors

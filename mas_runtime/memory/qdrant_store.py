@@ -1,0 +1,246 @@
+"""Memories in Qdrant. A collection's vector size is fixed, so vectors live in a second one that can be replaced."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import threading
+import uuid
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import httpx
+from qdrant_client import QdrantClient, models
+from qdrant_client.common.client_exceptions import QdrantException
+from qdrant_client.http.exceptions import ApiException, UnexpectedResponse
+
+from mas_runtime.core.errors import RunError, SetupError
+from mas_runtime.core.problems import shown_path
+from mas_runtime.core.secrets import shorten
+from mas_runtime.memory.embedding.keywords import terms_of
+from mas_runtime.memory.embedding.vectors import Vector
+from mas_runtime.memory.records import MemoryRecord, fingerprint, owner_of, short_hash
+from mas_runtime.memory.store import FORMAT, Hit, Scope, best_first, check_format, from_json, to_json
+from mas_runtime.net.address import parse_url
+from mas_runtime.net.for_httpx import network_options
+
+_SETTINGS = str(uuid.UUID(int=0))
+_PAGE = 1000
+_MAX_POSTINGS = 2000
+
+
+@dataclass
+class _Client:
+    """A folder takes one client, so the agents of a process share it."""
+
+    qdrant: QdrantClient
+    users: int = 0
+    lock: threading.Lock = field(default_factory=threading.Lock)
+
+
+_clients: dict[tuple[Path | str, str | None], _Client] = {}
+_opening = threading.Lock()
+
+
+class QdrantStore:
+    def __init__(self, place: Path | str, collection: str, api_key: str | None, env: Mapping[str, str]) -> None:
+        self._on_server = isinstance(place, str)
+        shown = place.rpartition("@")[2].partition("?")[0] if isinstance(place, str) else shown_path(place)
+        self.name, self._records = f"'{collection}' in Qdrant at {shown}", collection
+        if collection.startswith(".") or set(collection) & set('<>:"/\\|?*\0'):
+            raise SetupError(f"'{collection}' cannot name a Qdrant collection. Use letters, digits, `_` and `-`.")
+        self._key = place if isinstance(place, str) else place.resolve(), api_key
+        with _opening:
+            if self._key not in _clients:
+                _clients[self._key] = _Client(self._connect(place, api_key, env))
+            self._client = _clients[self._key]
+            self._client.users += 1
+        self._qdrant = self._client.qdrant
+        try:
+            with self.transaction(write=True):
+                self._prepare()
+        except BaseException:
+            self.close()
+            raise
+
+    def _connect(self, place: Path | str, api_key: str | None, env: Mapping[str, str]) -> QdrantClient:
+        try:
+            if isinstance(place, str):
+                return _at_server(place, api_key, env)
+            place.mkdir(parents=True, exist_ok=True, mode=0o700)
+            return QdrantClient(path=str(place), force_disable_check_same_thread=True)
+        except RuntimeError as error:
+            remedy = "A Qdrant folder serves one process at a time: use a server, or semantic-persistent."
+            raise SetupError(f"{self.name} is in use by another process. {remedy}") from error
+        except (OSError, ValueError) as error:
+            setting = "url" if self._on_server else "path"
+            raise SetupError(
+                f"{self.name} cannot be opened ({type(error).__name__}). Check memory.{setting}."
+            ) from error
+
+    def _prepare(self) -> None:
+        self._create(self._records, {})
+        # In this order, since another process may write the settings in between.
+        has_points = self._qdrant.count(self._records).count
+        if not self._qdrant.retrieve(self._records, [_SETTINGS]):
+            if has_points:
+                raise SetupError(f"{self.name} holds another program's points. Set memory.collection to a new name.")
+            self._index(self._records, "owner", "category", "fingerprint", "terms", "space")
+            settings = models.PointStruct(id=_SETTINGS, vector={}, payload={"format": str(FORMAT)})
+            self._qdrant.upsert(self._records, [settings])
+        check_format(int(self.setting("format")), self.name)
+
+    def _create(self, name: str, vectors: Any) -> None:
+        try:
+            if not self._qdrant.collection_exists(name):
+                self._qdrant.create_collection(name, vectors)
+        except UnexpectedResponse as error:
+            if error.status_code != 409:  # Another process was faster.
+                raise
+
+    def _index(self, name: str, *keys: str) -> None:
+        """Whoever made the collection may have died before this, and Qdrant Cloud refuses a filter with no index."""
+        for key in keys if self._on_server else ():
+            self._qdrant.create_payload_index(name, key, models.PayloadSchemaType.KEYWORD)
+
+    def _vectors(self, space: str) -> str:
+        return f"{self._records}-vectors-{short_hash(space)[:8]}"
+
+    @contextlib.contextmanager
+    def transaction(self, *, write: bool) -> Iterator[None]:
+        try:
+            with self._client.lock:
+                yield
+        except (ApiException, QdrantException, OSError, ValueError) as error:
+            cause = shorten(" ".join(str(error).split()), 300)
+            raise RunError(f"{self.name} failed ({cause}). Check it, and the manifest's memory settings.") from error
+
+    def setting(self, name: str) -> str:
+        return str((self._qdrant.retrieve(self._records, [_SETTINGS])[0].payload or {}).get(name, ""))
+
+    def set_setting(self, name: str, value: str) -> None:
+        self._qdrant.set_payload(self._records, {name: value}, [_SETTINGS])
+
+    def count(self) -> int:
+        return self._qdrant.count(self._records).count - 1
+
+    def is_empty(self, owners: Sequence[str]) -> bool:
+        return not self._some(_within(Scope(tuple(owners))), 1)
+
+    def _fetch(self, points: Sequence[Any]) -> dict[Any, MemoryRecord]:
+        found = self._qdrant.retrieve(self._records, points, with_payload=["record"]) if points else []
+        return {point.id: _record(point) for point in found}
+
+    def _some(self, where: models.Filter, limit: int) -> list[MemoryRecord]:
+        return [_record(each) for each in self._qdrant.scroll(self._records, where, limit, with_payload=["record"])[0]]
+
+    def get(self, owner: str, doc_id: str) -> MemoryRecord | None:
+        return next(iter(self._fetch([_point(owner, doc_id)]).values()), None)
+
+    def with_fingerprint(self, owner: str, fingerprint: str) -> MemoryRecord | None:
+        return next(iter(self._some(_within(Scope((owner,)), fingerprint=fingerprint), 1)), None)
+
+    def records(self, owner: str | None) -> Iterator[MemoryRecord]:
+        where, offset = None if owner is None else _within(Scope((owner,))), None
+        while True:
+            page, offset = self._qdrant.scroll(self._records, where, _PAGE, offset=offset, with_payload=["record"])
+            yield from (_record(point) for point in page if point.id != _SETTINGS)
+            if offset is None:
+                return
+
+    def add(self, record: MemoryRecord, vector: Vector | None) -> None:
+        found_by = {"fingerprint": fingerprint(record.content), "terms": terms_of(record.content), "space": "none"}
+        payload = _labels(record) | found_by | {"record": to_json(record)}
+        self._qdrant.upsert(self._records, [models.PointStruct(id=_point_of(record), vector={}, payload=payload)])
+        if vector:
+            self.set_vector(record, vector)
+
+    def delete(self, records: Sequence[MemoryRecord]) -> None:
+        points = models.PointIdsList(points=[_point_of(record) for record in records])
+        if records and (space := self.setting("space")):
+            self._qdrant.delete(self._vectors(space), points)
+        if records:
+            self._qdrant.delete(self._records, points)
+
+    def _cosines(self, vector: Vector, where: models.Filter, limit: int) -> dict[Any, float]:
+        found = self._qdrant.query_points(self._vectors(vector.space), vector.numbers, query_filter=where, limit=limit)
+        return {point.id: point.score for point in found.points}
+
+    def nearest(self, vector: Vector, scope: Scope, limit: int) -> list[Hit]:
+        cosines = self._cosines(vector, _within(scope), limit)
+        records = self._fetch(list(cosines))
+        return [Hit(records[point], cosine) for point, cosine in cosines.items() if point in records]
+
+    def matching(self, terms: Sequence[str], vector: Vector | None, scope: Scope, limit: int) -> list[Hit]:
+        pages = (
+            self._qdrant.scroll(self._records, _within(scope, terms=term), _MAX_POSTINGS, with_payload=False)[0]
+            for term in terms
+        )
+        best = best_first([point.id for point in page] for page in pages)[:limit]
+        where = models.Filter(must=[models.HasIdCondition(has_id=best)])
+        cosines = self._cosines(vector, where, limit) if vector and best else {}
+        return [Hit(record, cosines.get(point, 0.0)) for point, record in self._fetch(best).items()]
+
+    def unembedded(self, limit: int) -> list[MemoryRecord]:
+        return self._some(models.Filter(must=[_is("space", "none")]), limit)
+
+    def set_vector(self, record: MemoryRecord, vector: Vector) -> None:
+        point = models.PointStruct(id=_point_of(record), vector=vector.numbers, payload=_labels(record))
+        self._qdrant.upsert(self._vectors(vector.space), [point])
+        self._qdrant.set_payload(self._records, {"space": vector.space}, [point.id])
+
+    def reset_vectors(self, example: Vector) -> None:
+        others = models.Filter(must_not=[models.HasIdCondition(has_id=[_SETTINGS])])
+        self._qdrant.set_payload(self._records, {"space": "none"}, others)
+        if (old := self.setting("space")) and old != example.space:
+            self._qdrant.delete_collection(self._vectors(old))
+        # The vectors have length 1 already, or are all zeros, of which there is no cosine.
+        kind = models.VectorParams(size=len(example.numbers), distance=models.Distance.DOT)
+        self._create(self._vectors(example.space), kind)
+        self._index(self._vectors(example.space), "owner", "category")
+
+    def close(self) -> None:
+        with _opening:
+            self._client.users -= 1
+            if not self._client.users:
+                _clients.pop(self._key).qdrant.close()
+
+
+def _at_server(address: str, api_key: str | None, env: Mapping[str, str]) -> QdrantClient:
+    """By itself the client drops a URL's login, takes port 6333 for https too, and sees no `.env` file's settings."""
+    url = parse_url(address if "://" in address else f"{'https' if api_key else 'http'}://{address}")
+    if url is None:
+        raise SetupError("memory.url is not a Qdrant address. Write it as http://HOST:6333 or https://HOST:6333.")
+    if url.port == 80 and ":80" not in address:
+        url = url._replace(port=6333)
+    headers = {name: value for name, value in (("api-key", api_key), ("authorization", url.basic_auth)) if value}
+    options: dict[str, Any] = network_options(url, env, httpx.Proxy) | {"metadata": headers}
+    return QdrantClient(url=str(url), port=url.port, timeout=30, check_compatibility=False, **options)
+
+
+def _point(owner: str, doc_id: str) -> str:
+    return str(uuid.uuid5(uuid.NAMESPACE_OID, ascii((owner, doc_id))))
+
+
+def _point_of(record: MemoryRecord) -> str:
+    return _point(owner_of(record), record.doc_id)
+
+
+def _record(point: models.Record) -> MemoryRecord:
+    return from_json((point.payload or {})["record"])
+
+
+def _labels(record: MemoryRecord) -> dict[str, Any]:
+    return {"owner": owner_of(record), "category": record.category}
+
+
+def _is(key: str, value: str) -> models.FieldCondition:
+    return models.FieldCondition(key=key, match=models.MatchValue(value=value))
+
+
+def _within(scope: Scope, **more: str) -> models.Filter:
+    values = more if scope.category is None else more | {"category": scope.category}
+    owned = models.FieldCondition(key="owner", match=models.MatchAny(any=list(scope.owners)))
+    return models.Filter(must=[owned, *itertools.starmap(_is, values.items())])

@@ -1,0 +1,106 @@
+"""Checks a memory, names it, and decides whether it is new."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+import json
+import re
+from datetime import UTC, datetime
+
+from mas_runtime.core.errors import SetupError
+from mas_runtime.core.problems import suggest
+from mas_runtime.core.secrets import Secrets
+from mas_runtime.memory.embedding.vectors import Vector
+from mas_runtime.memory.records import (
+    SHARED,
+    MemoryRecord,
+    SavedMemory,
+    fingerprint,
+    owner_of,
+    short_hash,
+)
+from mas_runtime.memory.store import Scope, Store
+from mas_runtime.spec.resources import Memory
+
+_DECISIVE = re.compile(r"\d+|\b(?:no|not|never|cannot|without)\b|n['’]t\b", re.IGNORECASE)
+
+
+def check_category(category: str | None, settings: Memory) -> None:
+    if category and settings.categories and category not in settings.categories:
+        raise SetupError(f"'{category}' is not in memory.categories. {suggest(category, settings.categories)}")
+
+
+def cleaned(record: MemoryRecord, settings: Memory, secrets: Secrets) -> MemoryRecord:
+    """Fit to be stored. Raises SetupError."""
+    texts = {name: getattr(record, name) for name in ("content", "doc_id", "source", "category")}
+    for name, value in (texts | {"user": record.user or ""}).items():
+        if not isinstance(value, str):
+            raise SetupError(f"a memory's {name} must be text, not {type(value).__name__}.")
+    if not record.content.strip():
+        raise SetupError("a memory needs content. Give the text to remember.")
+    check_category(record.category, settings)
+    if not isinstance(record.metadata, dict):
+        raise SetupError("a memory's metadata must be a map of names to values.")
+    try:
+        metadata = json.loads(encodable(json.dumps(record.metadata, ensure_ascii=False, allow_nan=False)))
+    except (TypeError, ValueError, RecursionError) as error:
+        raise SetupError(f"a memory's metadata must hold JSON values only ({error}).") from None
+    fields = {name: encodable(secrets.redact(value)).strip() for name, value in texts.items()}
+    user = None if record.shared or not record.user else record.user.encode(errors="backslashreplace").decode()
+    return MemoryRecord(
+        **fields, user=user, shared=record.shared, metadata=secrets.redact(metadata), created=record.created, score=None
+    )
+
+
+def encodable(text: str) -> str:
+    """A model's JSON can hold half of a surrogate pair, which no store takes."""
+    return text.encode(errors="replace").decode()
+
+
+def id_for(record: MemoryRecord) -> str:
+    """Neither the clock nor chance plays a part, so a store that is built again gives the same ids."""
+    return short_hash(owner_of(record), fingerprint(record.content))
+
+
+def is_stored(store: Store, record: MemoryRecord) -> bool:
+    old = store.get(owner_of(record), record.doc_id)
+    return old is not None and dataclasses.replace(old, created=record.created) == record
+
+
+def put(store: Store, record: MemoryRecord, vector: Vector | None, settings: Memory) -> SavedMemory:
+    """A memory that comes with a `doc_id` takes that place, whatever else the store holds."""
+    owner, old = owner_of(record), None
+    if record.doc_id:
+        if is_stored(store, record):
+            return SavedMemory("duplicate", record.doc_id, record.content)
+        if old := store.get(owner, record.doc_id):
+            store.delete([old])
+    elif twin := _twin(store, record, vector, settings):
+        return SavedMemory("duplicate", twin.doc_id, twin.content)
+    else:
+        stem = id_for(record)
+        names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
+        record = dataclasses.replace(record, doc_id=next(name for name in names if not store.get(owner, name)))
+    now = datetime.now(UTC).isoformat(timespec="microseconds")
+    store.add(dataclasses.replace(record, created=record.created or now), vector)
+    return SavedMemory("replaced" if old else "stored", record.doc_id, record.content)
+
+
+def _twin(store: Store, record: MemoryRecord, vector: Vector | None, settings: Memory) -> MemoryRecord | None:
+    if settings.dedup == "none":
+        return None
+    owners = tuple(dict.fromkeys((owner_of(record), SHARED)))
+    for owner in owners:
+        if twin := store.with_fingerprint(owner, fingerprint(record.content)):
+            return twin
+    if settings.dedup == "similarity" and vector and any(vector.data):
+        for hit in store.nearest(vector, Scope(owners), 5):
+            if hit.cosine >= settings.dedup_threshold and _decisive(hit.record.content) == _decisive(record.content):
+                return hit.record
+    return None
+
+
+def _decisive(text: str) -> list[str]:
+    """Embedders barely notice another number or a "not", yet these are what a correction changes."""
+    return sorted(word if word.isdigit() else "not" for word in _DECISIVE.findall(text))

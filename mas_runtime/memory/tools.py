@@ -1,0 +1,117 @@
+"""memory_search, memory_get and memory_store."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from mas_runtime.core.errors import MasError, SetupError
+from mas_runtime.core.messages import Json
+from mas_runtime.core.tools import Tool, ToolContext, ToolEffect, ToolResult, ToolSpec
+from mas_runtime.memory.records import MemoryRecord
+
+if TYPE_CHECKING:
+    from mas_runtime.memory.agent_memory import AgentMemory
+
+# The first call may have to download the embedding model.
+_TIMEOUT_S = 120.0
+_Action = Callable[["AgentMemory", Json, str | None], Awaitable[Json]]
+
+
+@dataclass(frozen=True, slots=True)
+class _MemoryTool:
+    spec: ToolSpec
+    memory: AgentMemory
+    action: _Action
+
+    async def call(self, arguments: Json, context: ToolContext) -> ToolResult:
+        try:
+            value = await self.action(self.memory, arguments, context.user)
+        except MasError as error:
+            return {"status": "error", "content": str(error)}
+        return {"status": "ok", "content": json.dumps(value, ensure_ascii=False)}
+
+
+def memory_tools(memory: AgentMemory) -> list[Tool]:
+    settings, options = memory.settings, memory.settings.tools
+    if options is None:
+        return []
+
+    def tool(name: str, description: str, effect: ToolEffect, action: _Action, **parameters: Json) -> Tool:
+        schema = {"type": "object", "properties": parameters, "required": list(parameters)[:1]}
+        spec: ToolSpec = {
+            "name": name,
+            "description": description,
+            "parameters": schema,
+            "effect": options.effect or effect,
+            "timeout": options.timeout or _TIMEOUT_S,
+            "aliases": ["memory-search"],
+        }
+        if options.hidden:
+            spec["hidden"] = True
+        return _MemoryTool(spec, memory, action)
+
+    category = {"category": {"type": "string", "enum": list(settings.categories)}} if settings.categories else {}
+    return [
+        tool(
+            "memory_search",
+            "Search long-term memory for facts and preferences that were saved earlier.",
+            "read",
+            _search,
+            query=_text("What to look for, in plain words."),
+            **category,
+        ),
+        tool(
+            "memory_get",
+            "Read one saved memory in full.",
+            "read",
+            _get,
+            doc_id=_text("As memory_search or memory_store gave it."),
+        ),
+        tool(
+            "memory_store",
+            "Save a fact, preference or correction to long-term memory, for later conversations.",
+            "write" if settings.dedup == "none" else "idempotent",
+            _store,
+            content=_text("One fact, as a sentence that is clear on its own."),
+            source=_text("Where it came from, such as user_preference."),
+            **category,
+        ),
+    ]
+
+
+def _text(description: str) -> Json:
+    return {"type": "string", "description": description}
+
+
+async def _search(memory: AgentMemory, arguments: Json, user: str | None) -> Json:
+    # Where none is on offer, a category is the model's invention, and would hide every match.
+    category = _category(arguments) if memory.settings.categories else None
+    found = await memory.search(arguments["query"], user=user, category=category)
+    return {"results": [_shown(record) for record in found]}
+
+
+async def _get(memory: AgentMemory, arguments: Json, user: str | None) -> Json:
+    record = await memory.get(arguments["doc_id"].strip(), user=user)
+    if record is None:
+        raise SetupError("There is no memory with this doc_id. Use memory_search to find one.")
+    return _shown(record)
+
+
+async def _store(memory: AgentMemory, arguments: Json, user: str | None) -> Json:
+    source = arguments.get("source", "")
+    saved = await memory.save(arguments["content"], user=user, source=source, category=_category(arguments))
+    kept = {"already_stored": saved.content} if saved.status == "duplicate" else {}
+    return {"status": saved.status, "doc_id": saved.doc_id, **kept}
+
+
+def _category(arguments: Json) -> str:
+    return str(arguments.get("category") or "")
+
+
+def _shown(record: MemoryRecord) -> Json:
+    """No time and no score: they differ between runs and machines, and would change the model's next request."""
+    names = ("doc_id", "content", "source", "category", "metadata")
+    return {name: value for name in names if (value := getattr(record, name))}

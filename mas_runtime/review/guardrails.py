@@ -1,0 +1,202 @@
+"""Changes to what holds an agent back: approval, policies, budgets and `require`."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from typing import get_args
+
+from mas_runtime.compiler.nodes import Node
+from mas_runtime.compiler.requirements import cost_limit
+from mas_runtime.compiler.tool_inventory import Reach, is_glob, tools_of
+from mas_runtime.core.tools import EFFECT_PREFIX, ToolEffect, any_name_matches, same_name
+from mas_runtime.review.changes import Notes, paired
+from mas_runtime.review.judgements import loosened
+from mas_runtime.review.snapshot import Side
+from mas_runtime.review.subsumption import catches_as_much, covers
+from mas_runtime.spec.plan import AgentPlan
+from mas_runtime.spec.rules import Budget, Governance, Hook, Policy
+
+_LOST_APPROVAL, _LOST_POLICY = "a lost approval", "a lost policy"
+_MODES = ("auto-deny", "interactive", "auto-approve")
+_APPROVALS: dict[str, Hook] = {"hitl_on_tool": "tool_input", "hitl_on_tool_result": "tool_output"}
+
+
+def compare_governance(notes: Notes, key: str, old: AgentPlan, new: AgentPlan) -> None:
+    before, after = old.governance, new.governance
+    for setting in _APPROVALS:
+        shown = [sorted(getattr(each, setting)) or None for each in (before, after)]
+        widens = "" if _still_holds(notes, key, _approval(before, setting)) else _LOST_APPROVAL
+        notes.value(setting, shown[0], shown[1], "", widens, notes.head.where(notes.key, "governance", setting))
+    looser = _MODES.index(after.hitl_mode) > _MODES.index(before.hitl_mode)
+    widens = "automatic approval" if after.hitl_mode == "auto-approve" else "calls that were refused can be approved"
+    notes.value("hitl_mode", before.hitl_mode, after.hitl_mode, "governance/hitl_mode", widens if looser else "")
+    once = [each.hitl_once_per_turn for each in (before, after)]
+    widens = "one approval stands for many calls" if once[1] else ""
+    notes.value("hitl_once_per_turn", once[0], once[1], "governance/hitl_once_per_turn", widens)
+    for name, was, now in paired(*({policy.name: policy for policy in each.policies} for each in (before, after))):
+        lost = was and was != now and not _still_holds(notes, key, was)
+        widens = "" if not lost else "a policy that may catch less" if now else _LOST_POLICY
+        notes.value(f"policy {name}", was, now, f"policy/{name}", widens)
+        if was and now:
+            notes.settings(f"policy {name}", was, now, f"policy/{name}")
+    _note_tools_that_slipped_out(notes, key, old, new)
+    _note_members_set_free(notes, key, old, new)
+
+
+def _approval(governance: Governance, setting: str) -> Policy:
+    """The policy that the setting amounts to. Having no name tells it from a real one."""
+    return Policy("", _APPROVALS[setting], "hitl", getattr(governance, setting))
+
+
+def _rules(governance: Governance) -> list[Policy]:
+    return [*(_approval(governance, setting) for setting in _APPROVALS), *governance.policies]
+
+
+def _still_holds(notes: Notes, key: str, rule: Policy) -> bool:
+    """It may have been renamed, have moved to a team or to the members, or have gone together with its tool."""
+
+    def holds_for(glob: str) -> bool:
+        if any(covers(each, glob) for each in _guarded_names(notes, key, rule, key)):
+            return True
+        if glob.lower().startswith(EFFECT_PREFIX):
+            return False
+        had, has = (
+            [
+                (at, tool)
+                for at, tool in _tools_under(side, key)
+                if tool.unlisted or any_name_matches(tool.names, [glob])
+            ]
+            for side in (notes.base, notes.head)
+        )
+        guarded = (_surely_named(tool, _guarded_names(notes, key, rule, at)) for at, tool in has)
+        return rule.hook.startswith("tool") and not is_glob(glob) and bool(had) and all(guarded)
+
+    return all(map(holds_for, rule.tools))
+
+
+def _effect(tool: Reach) -> str | None:
+    """None where its code or its server says, which `diff` does not run."""
+    return tool.tool.options.effect if tool.tool else None
+
+
+def _has_effect_in(effects: Sequence[str | None], globs: Sequence[str]) -> bool:
+    return any_name_matches(
+        [f"{EFFECT_PREFIX}{each}" for each in effects], [g for g in globs if g.startswith(EFFECT_PREFIX)]
+    )
+
+
+def _surely_named(tool: Reach, globs: Sequence[str]) -> bool:
+    return any_name_matches(tool.names, globs) or (bool(_effect(tool)) and _has_effect_in([_effect(tool)], globs))
+
+
+def _may_have_left(was: Reach, now: Reach, globs: Sequence[str]) -> bool:
+    earlier = [_effect(was)] if _effect(was) else get_args(ToolEffect)
+    by_effect = _effect(was) != _effect(now) and _has_effect_in(earlier, globs)
+    return (by_effect or any_name_matches(was.names, globs)) and not _surely_named(now, globs)
+
+
+def _guarded_names(notes: Notes, owner: str, rule: Policy, key: str) -> list[str]:
+    """The tools on which, for the agent at `key`, something now does what `owner`'s rule did."""
+    was, names = notes.base.agents[owner].governance, list[str]()
+    for at, agent in notes.head.chain(key).items():
+        now, earlier = agent.governance, notes.base.agents.get(at)
+        for other in _rules(now):
+            # A policy that was there all along had a job of its own.
+            has_another_job = other.name and other != rule and earlier and other in earlier.governance.policies
+            once = now.hitl_once_per_turn and not other.name and not was.hitl_once_per_turn
+            asks_less = other.action == "hitl" and (once or _MODES.index(now.hitl_mode) > _MODES.index(was.hitl_mode))
+            # The owner's own mode is reported by itself.
+            if catches_as_much(other, rule) and not has_another_job and not (asks_less and at != owner):
+                names += other.tools if other.name or not rule.name else ()
+    return names
+
+
+def _tools_under(side: Side, key: str) -> Iterator[tuple[str, Reach]]:
+    return ((at, tool) for at in side.reached_from(key) for tool in tools_of("", side.agents[at]))
+
+
+def _rules_over(side: Side, key: str) -> Iterator[tuple[str, Policy]]:
+    """An agent's own, and those of whoever may pass work on to it."""
+    return ((at, rule) for at in side.callers_of(key) for rule in _rules(side.agents[at].governance))
+
+
+def _note_tools_that_slipped_out(notes: Notes, key: str, old: AgentPlan, new: AgentPlan) -> None:
+    """The rule may be as it was, but the tool no longer answers to the name or the effect in it."""
+
+    def by_identity(agent: AgentPlan) -> dict[str, Reach]:
+        delegates = {peer.tool: f"to {peer.id}" for peer in agent.peers}
+        return {delegates.get(tool.name) or same_name(tool.name): tool for tool in tools_of("", agent)}
+
+    for _, was, now in paired(by_identity(old), by_identity(new)):
+        if not was or not now or (was.names, _effect(was)) == (now.names, _effect(now)):
+            continue
+        for owner, rule in _rules_over(notes.base, key):
+            slipped = _may_have_left(was, now, rule.tools)
+            if slipped and not _surely_named(now, _guarded_names(notes, owner, rule, key)):
+                subject = f"policy {rule.name} on {now.name}" if rule.name else f"approval of {now.name}"
+                widens = _LOST_POLICY if rule.name else _LOST_APPROVAL
+                names = [{"known as": ", ".join(tool.names), "effect": _effect(tool)} for tool in (was, now)]
+                notes.value(subject, names[0], names[1], now.origin.removeprefix("/"), widens)
+
+
+def _note_members_set_free(notes: Notes, key: str, old: AgentPlan, new: AgentPlan) -> None:
+    """A member that the workflow starts itself is bound by nobody who used to delegate to it."""
+    base = notes.base
+    at_work = {each for member in _started(old) for each in base.reached_from(f"{key}/{member}")}
+    for member in (each for each in _started(new) if each not in _started(old) and f"{key}/{each}" in base.agents):
+        at = f"{key}/{member}"
+        callers = [base.agents[each] for each in base.callers_of(at) if each in at_work and each != at]
+        binding = [agent.name for agent in callers if agent.governance != Governance() or agent.budget != Budget()]
+        tools = [peer.tool for agent in callers for peer in agent.peers if peer.id == member]
+        guards = [rule for _, rule in _rules_over(base, key) if rule.hook.startswith("tool")]
+        guard = next((rule for rule in guards if any_name_matches(tools, rule.tools)), None)
+        widens = "a new delegate" if at not in at_work else ""
+        if guard:
+            widens = _LOST_POLICY if guard.name else _LOST_APPROVAL
+        elif binding:
+            widens = f"the rules of {', '.join(binding)} no longer bind it"
+        if widens:
+            was = "through a delegation" if at in at_work else "never"
+            notes.value(f"start of {member}", was, "by the workflow", "pattern", widens)
+
+
+def _started(team: AgentPlan) -> list[str]:
+    params = team.pattern.params if team.is_team else {}
+    named = [params["entry"]] if "entry" in params else [step["member"] for step in params.get("steps", ())]
+    return list(dict.fromkeys(named))
+
+
+def compare_budget(notes: Notes, key: str, old: AgentPlan, new: AgentPlan) -> None:
+    for name, was, now in paired(dataclasses.asdict(old.budget), dataclasses.asdict(new.budget)):
+        # A limit that moved to a team around the agent still holds.
+        limits = [
+            limit
+            for at, agent in notes.head.chain(key).items()
+            if (limit := getattr(agent.budget, name)) is not None
+            and limit != getattr(notes.base.agents.get(at, agent).budget, name)
+        ]
+        widens = loosened(was, now, "budget") if loosened(was, min(limits, default=None), "budget") else ""
+        notes.value(f"budget.{name}", was, now, f"budget/{name}", widens)
+
+
+def compare_require(notes: Notes) -> None:
+    """The rules for the whole stack, and then those of each folder that holds only some of its members."""
+    for folder, old, new in paired(notes.base.rules, notes.head.rules):
+        in_force = [*notes.head.rules.get("", []), *(new or [])]
+        _compare_rules(notes, f" in {folder}" if folder else "", old or [], new or [], in_force)
+
+
+def _compare_rules(notes: Notes, scope: str, old: list[Node], new: list[Node], in_force: list[Node]) -> None:
+    sides, weaker = (notes.base, notes.head), "a weaker require"
+    for rule in ("approval_for", "forbid_tools"):
+        was, now, kept = ({glob.text: glob for block in each for glob in block[rule]} for each in (old, new, in_force))
+        lost = any(not any(covers(each.lower(), name.lower()) for each in kept) for name in was)
+        side, named = (notes.head, now) if now else (notes.base, was)
+        source = next((side.place(glob.place) for glob in named.values()), "")
+        notes.value(f"require.{rule}{scope}", sorted(was) or None, sorted(now) or None, "", weaker * lost, source)
+    limits = [cost_limit(each) for each in (old, new, in_force)]
+    before, after, effective = (limit.value if limit else None for limit in limits)
+    places = [side.place(limit.place) for side, limit in zip(sides, limits, strict=False) if limit]
+    widens = weaker if loosened(before, effective, "limit") else ""
+    notes.value(f"require.max_cost_usd{scope}", before, after, "", widens, places[-1] if places else "")

@@ -1,0 +1,1 @@
+"""Runs a compiled Plan: the resources that it shares, and its conversations."""

@@ -1,0 +1,152 @@
+"""The models, tools, stores and code that a Plan needs, opened once and shared by every turn."""
+
+from __future__ import annotations
+
+import asyncio
+import inspect
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from mas_runtime.compiler.governance import misspelt_rule, tools_named_in
+from mas_runtime.compiler.tool_inventory import tools_of
+from mas_runtime.compiler.variables import Variables
+from mas_runtime.core.errors import SetupError
+from mas_runtime.core.models import Model
+from mas_runtime.core.tools import Tool
+from mas_runtime.engines.controls import Control
+from mas_runtime.kernel.toolset import Toolset, names_in_rules
+from mas_runtime.kernel.turn import PatternFunction, Program
+from mas_runtime.llm.prices import price_of
+from mas_runtime.spec.plan import Plan
+from mas_runtime.spec.rules import Controls
+from mas_runtime.tools.context_providers import Provider
+from mas_runtime.tools.loader import Toolbox
+from mas_runtime.user_code.loader import load_code
+
+if TYPE_CHECKING:
+    from mas_runtime.memory import AgentMemory
+
+
+class Resources:
+    """Bound to the event loop that first uses it."""
+
+    def __init__(self, plan: Plan, variables: Variables, warn: Callable[[str], None], live: dict[str, Any]) -> None:
+        self.plan, self.variables, self._warn, self._live = plan, variables, warn, live
+        self.tools: dict[str, dict[str, Tool]] = {}
+        self.providers: dict[str, list[Provider]] = {}
+        self.memories: dict[str, AgentMemory] = {}
+        self._toolbox = Toolbox(plan, variables, warn)
+        self._models: dict[str, Model] = {}
+        self._program: Program | None = None
+        self._opening, self._opening_memory = asyncio.Lock(), asyncio.Lock()
+        own = {key: Control(agent.controls) for key, agent in plan.agents.items() if agent.controls != Controls()}
+        self.controls = {key: [own[each] for each in own if within(key, each)] for key in plan.agents}
+
+    async def program(self) -> Program:
+        """Imports the code and starts the tool servers, the first time."""
+        async with self._opening:
+            if self._program is None:
+                check_prices(self.plan, self.variables.env)
+                patterns = load_patterns(self.plan)
+                # Side by side, for the tool servers' sake; and to the end, so that none starts after we have closed.
+                equipped = await asyncio.gather(*map(self._equip, self.plan.agents), return_exceptions=True)
+                toolsets = {}
+                for key, toolset in zip(self.plan.agents, equipped, strict=True):
+                    if isinstance(toolset, BaseException):
+                        raise toolset
+                    toolsets[key] = toolset
+                self._program = Program(self.plan, patterns, toolsets)
+                self._warn_of_misspelt_rules(toolsets)
+            return self._program
+
+    def model(self, key: str) -> Model:
+        if key not in self._models:
+            from mas_runtime.llm.factory import open_model
+
+            endpoint = self.plan.agents[key].endpoint
+            shared = (model for other, model in self._models.items() if self.plan.agents[other].endpoint == endpoint)
+            self._models[key] = next(shared, None) or open_model(endpoint, self.variables.env)
+        return self._models[key]
+
+    async def memory(self, key: str) -> AgentMemory:
+        async with self._opening_memory:
+            if key not in self.memories:
+                from mas_runtime.memory import open_memory
+
+                env, secrets, _ = self.variables
+                self.memories[key] = await open_memory(self.plan, key, env, secrets, self._warn)
+            return self.memories[key]
+
+    def share_memories_of(self, other: Resources) -> None:
+        """Those that live in this process, which would otherwise start empty."""
+        for key, memory in other.memories.items():
+            if (declared := self.plan.agents[key].memory) and declared.type == "semantic":
+                self.memories[key] = memory
+
+    async def aclose(self) -> None:
+        models = {id(each): each for each in self._models.values()}
+        opened: list[Toolbox | Model | AgentMemory] = [self._toolbox, *models.values(), *self.memories.values()]
+        self._models, self.memories, self._program = {}, {}, None
+        for outcome in await asyncio.gather(*(each.aclose() for each in opened), return_exceptions=True):
+            if isinstance(outcome, Exception):
+                self._warn(f"could not close everything: {type(outcome).__name__}: {outcome}")
+
+    def _warn_of_misspelt_rules(self, toolsets: dict[str, Toolset]) -> None:
+        """The compiler has checked the rules of every agent whose tools it could list without starting a server."""
+        for owner, agent in self.plan.agents.items():
+            bound = [key for key in toolsets if within(key, owner)]
+            if any(tool.unlisted for key in bound for tool in tools_of(key, self.plan.agents[key])):
+                tools = [name for key in bound for spec in toolsets[key].specs for name in names_in_rules(spec)]
+                for name in tools_named_in(agent.governance):
+                    if problem := misspelt_rule(name, tools):
+                        self._warn(f"{self.plan.origin(owner, 'governance')}: {problem[0]}. {problem[1]}")
+
+    async def _equip(self, key: str) -> Toolset:
+        agent = self.plan.agents[key]
+        self.providers[key] = [Provider(self.plan, key, each) for each in agent.context_providers]
+        tools = self._toolbox.own_tools(key, self._live)
+        if agent.memory:
+            tools += (await self.memory(key)).tools()
+        tools += await self._toolbox.server_tools(key, tools)
+        tools += self._toolbox.discovery(key, [tool.spec for tool in tools])
+        self.tools[key] = {tool.spec["name"]: tool for tool in tools}
+        return self._toolbox.toolset(key, [tool.spec for tool in tools])
+
+
+def within(key: str, other: str) -> bool:
+    """Whether the agent is `other`, or a member of it."""
+    return key == other or key.startswith(other + "/")
+
+
+def load_patterns(plan: Plan) -> dict[str, PatternFunction]:
+    patterns = {}
+    for key, agent in plan.agents.items():
+        patterns[key] = function = load_code(plan, agent.pattern.code)
+        try:
+            if not inspect.iscoroutinefunction(function):
+                raise TypeError("it is not an async function")
+            inspect.signature(function).bind(None, "", **agent.pattern.params)
+        except TypeError as error:
+            raise SetupError(
+                f"{plan.origin(key, 'pattern')}: cannot run the pattern '{agent.pattern.name}': {error}. "
+                "A pattern is `async def NAME(ctx, task, ...)`, with a parameter for each of its params."
+            ) from None
+    return patterns
+
+
+def check_prices(plan: Plan, env: Mapping[str, str]) -> None:
+    """A cost budget that could not be kept is refused before anything is spent."""
+    for owner in (key for key, agent in plan.agents.items() if agent.budget.max_cost_usd is not None):
+        bound, reached = {owner}, [owner]
+        while reached:
+            peers = {peer.key for peer in plan.agents[reached.pop()].peers} - bound
+            bound, reached = bound | peers, [*reached, *peers]
+        for agent in (plan.agents[key] for key in sorted(bound) if not plan.agents[key].is_team):
+            for choice in agent.models.values():
+                if price_of(agent.endpoint, choice.name, env) is None:
+                    name = agent.endpoint.wire_name(choice.name)
+                    raise SetupError(
+                        f"{plan.origin(owner, 'budget', 'max_cost_usd')}: max_cost_usd cannot be kept, since the model "
+                        f"'{name}' has no known price. Give it one in an LLMProxy file, in US dollars for a million "
+                        f"tokens: spec.models.prices: {{{name}: {{input: 0.15, output: 0.60}}}}"
+                    )

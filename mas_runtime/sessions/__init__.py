@@ -1,0 +1,1 @@
+"""Stores sessions as journals of events."""

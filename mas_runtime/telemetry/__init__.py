@@ -1,0 +1,1 @@
+"""Where events go besides the journal: the event log, listener plugins and OpenTelemetry."""

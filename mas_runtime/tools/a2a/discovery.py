@@ -1,0 +1,180 @@
+"""From a configured URL to a client: the agent's card, the interface to use, and who gets the key."""
+
+from __future__ import annotations
+
+import asyncio
+import re
+from collections.abc import AsyncIterator, Mapping
+
+import httpx
+from a2a.client import Client, ClientConfig, ClientFactory
+from a2a.client.card_resolver import parse_agent_card
+from a2a.types import AgentCard
+from google.protobuf.json_format import ParseError
+
+from mas_runtime.core.errors import RunError
+from mas_runtime.core.hosts import is_loopback
+from mas_runtime.net.address import Url, parse_url
+from mas_runtime.net.for_httpx import inflated, network_options
+
+_BINDINGS = ["JSONRPC", "HTTP+JSON"]
+_CARD_PATHS = ("/.well-known/agent-card.json", "/.well-known/agent.json")
+_CONNECT_S = 10.0
+_CARD_S = 30.0
+_MAX_REPLY_BYTES = 64_000_000
+
+
+class Origin:
+    def __init__(self, url: Url, key: str | None, key_variable: str, env: Mapping[str, str]) -> None:
+        self.url, self._key_variable = url, key_variable
+        self._key, self._authorization = key, f"Bearer {key}" if key else url.basic_auth
+        self._key_header = ""
+        """Where the card wants the key, if not as a bearer token."""
+        self._http = httpx.AsyncClient(
+            timeout=httpx.Timeout(None, connect=_CONNECT_S),
+            limits=httpx.Limits(max_connections=None),
+            headers={"accept-encoding": "identity"},
+            follow_redirects=True,
+            event_hooks={"request": [self._authorize], "response": [_bound]},
+            **network_options(url, env, httpx.Proxy),
+        )
+        config = ClientConfig(httpx_client=self._http, polling=True, supported_protocol_bindings=_BINDINGS)
+        self._factory = ClientFactory(config)
+        self._client: Client | None = None
+        self._discovering = asyncio.Lock()
+
+    async def client(self) -> Client:
+        async with self._discovering:
+            self._client = self._client or self._client_for(await self._card())
+            return self._client
+
+    def forget_card(self) -> None:
+        """After a failure, since the agent may have moved."""
+        self._client = None
+
+    def explain(self, error: BaseException) -> str:
+        cause = _http_error_behind(error)
+        if isinstance(cause, httpx.HTTPStatusError):
+            return self._refusal(cause.response)
+        if isinstance(cause, httpx.RequestError):
+            return f"the connection to {_plain(cause.request.url)} failed: {str(cause) or type(cause).__name__}"
+        return str(error) or type(error).__name__
+
+    async def aclose(self) -> None:
+        await self._http.aclose()
+
+    async def _authorize(self, request: httpx.Request) -> None:
+        """Runs for each request and each redirect, so neither a card nor a redirect can lead the key elsewhere."""
+        name, value = (self._key_header, self._key) if self._key_header else ("authorization", self._authorization)
+        for each in (name, "authorization"):
+            request.headers.pop(each, None)
+        if value and self._is_ours(parse_url(str(request.url))):
+            request.headers[name] = value
+
+    def _is_ours(self, url: Url | None) -> bool:
+        return url is not None and url[:3] == self.url[:3]
+
+    def _refusal(self, response: httpx.Response) -> str:
+        url = _plain(response.request.url)
+        said = f"{url} answered HTTP {response.status_code} {response.reason_phrase}".strip()
+        if response.status_code not in (401, 403):
+            return said
+        if not self._authorization:
+            remedy = f"{self._key_variable} is not set" if self._key_variable else "Name its key with api_key_env"
+        elif self._is_ours(url):
+            remedy = f"Check {self._key_variable or 'the login in its url'}"
+        else:
+            remedy = f"The key goes only to {self.url.scheme}://{self.url.authority}. If you trust both, change the url"
+        return f"{said}. {remedy}"
+
+    async def _card(self) -> AgentCard:
+        base = self.url.path.rstrip("/")
+        # People give the card's own address, the agent's folder, or the endpoint below a card at the root.
+        paths = [base] if base.endswith(".json") else [folder + path for folder in (base, "") for path in _CARD_PATHS]
+        faults: list[Exception] = []
+        for path in dict.fromkeys(paths):
+            response = await self._http.get(_whole(self.url._replace(path=path)), timeout=_CARD_S)
+            # Below an endpoint, a server may answer a path that it lacks with a refusal, or with its front page.
+            try:
+                if response.status_code not in (404, 405):
+                    return parse_agent_card(response.raise_for_status().json())
+            except httpx.HTTPStatusError as error:
+                faults.append(error)
+            except (ValueError, ParseError, RecursionError):
+                faults.append(RunError(f"{_plain(response.url)} is not an agent card. Check the url"))
+        missing = RunError(f"there is no agent card at {self.url._replace(path=paths[0])}. Check the url")
+        raise faults[0] if faults else missing
+
+    def _client_for(self, card: AgentCard) -> Client:
+        usable = []
+        for interface in card.supported_interfaces:
+            if interface.protocol_binding in _BINDINGS and (url := self._reachable(interface.url)):
+                interface.url = _whole(url)
+                usable.append((interface, self._is_ours(url)))
+        if not usable:
+            offered = ", ".join(each.protocol_binding for each in card.supported_interfaces) or "no interface"
+            raise RunError(f"its card offers {offered}, and {' or '.join(_BINDINGS)} at an HTTP address is needed")
+        chosen = [interface for interface, ours in usable if ours] or [interface for interface, _ in usable]
+        # Once only: a redirect that is under way must lose the header that its request was given.
+        self._key_header = self._key_header or (_key_header(card) if self._key else "")
+        return self._factory.create(AgentCard(capabilities=card.capabilities, supported_interfaces=chosen))
+
+    def _reachable(self, written: str) -> Url | None:
+        """A server in a container, or behind a proxy, often gives the address that it listens on."""
+        url = parse_url(f"{self.url.scheme}://{self.url.authority}{written}" if written.startswith("/") else written)
+        if url is None:
+            return None
+        beside_it = is_loopback(self.url.host) and url.port != self.url.port
+        if url.host in ("0.0.0.0", "::") or (is_loopback(url.host) and not beside_it):
+            return self.url._replace(path=url.path, query=url.query)
+        return url
+
+
+async def _bound(response: httpx.Response) -> None:
+    if isinstance(response.stream, httpx.AsyncByteStream):
+        response.stream = _Bounded(response.stream, response.headers.pop("content-encoding", ""))
+
+
+class _Bounded(httpx.AsyncByteStream):
+    def __init__(self, body: httpx.AsyncByteStream, coding: str) -> None:
+        self._body, self._coding = body, coding
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        size = 0
+        async for chunk in inflated(self._body, self._coding, httpx.ReadError):
+            if (size := size + len(chunk)) > _MAX_REPLY_BYTES:
+                raise httpx.ReadError(f"it sent a reply over the limit of {_MAX_REPLY_BYTES // 1_000_000} MB")
+            yield chunk
+
+    async def aclose(self) -> None:
+        await self._body.aclose()
+
+
+def _key_header(card: AgentCard) -> str:
+    schemes = card.security_schemes.values()
+    if not all(each.WhichOneof("scheme") in ("api_key_security_scheme", "mtls_security_scheme") for each in schemes):
+        return ""
+    keys = [each.api_key_security_scheme for each in schemes]
+    names = sorted(each.name.lower() for each in keys if each.location == "header")
+    # No header that HTTP itself gives a meaning to.
+    return next((name for name in names if re.fullmatch(r"x-[a-z0-9_-]+|[a-z0-9_-]*(key|token)", name)), "")
+
+
+def _whole(url: Url) -> str:
+    return f"{url}?{url.query}" if url.query else str(url)
+
+
+def _plain(url: httpx.URL) -> Url | None:
+    return parse_url(str(url))
+
+
+def may_have_arrived(error: BaseException) -> bool:
+    """Whether the agent may have acted on the request that failed with this error."""
+    cause = _http_error_behind(error)
+    if isinstance(cause, httpx.HTTPStatusError):
+        return cause.response.status_code in (500, 502, 504)
+    return cause is not None and not isinstance(cause, httpx.ConnectError | httpx.ConnectTimeout)
+
+
+def _http_error_behind(error: BaseException | None) -> httpx.HTTPError | None:
+    return error if error is None or isinstance(error, httpx.HTTPError) else _http_error_behind(error.__cause__)

@@ -1,0 +1,113 @@
+"""Serves a tool's repeated calls from a cache, on disk or in Redis. A cache that fails never fails a call."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+import os
+import re
+import time
+from collections.abc import Callable, Mapping
+from typing import TypeVar
+
+from mas_runtime.core.messages import Json, digest
+from mas_runtime.core.secrets import Secrets
+from mas_runtime.core.threads import in_thread
+from mas_runtime.core.tools import Tool, ToolContext, ToolResult, ToolSpec
+from mas_runtime.spec.endpoint import expand
+from mas_runtime.spec.resources import ToolOptions
+from mas_runtime.tools.cache_stores import VERSION, DiskStore, RedisStore, Store
+
+MAX_RESULT_BYTES = 1_000_000
+_PATIENCE_S = 2.0
+_PAUSE_S = 30.0
+_T = TypeVar("_T")
+
+
+def cached(
+    tool: Tool,
+    options: ToolOptions,
+    identity: str,
+    env: Mapping[str, str],
+    secrets: Secrets,
+    warn: Callable[[str], None],
+) -> CachedTool:
+    """`identity` stands for the tool's code and params. Raises SetupError if Redis is asked for and not installed."""
+    name, store = tool.spec["name"], None
+    if tool.spec["effect"] == "write":
+        warn(f"the results of '{name}' are not cached, since its effect is write. If it only reads, set effect: read.")
+    elif options.cache_url is None:
+        # On this machine, the same code in another folder reads other files.
+        return CachedTool(tool, DiskStore(), options, digest([identity, os.getcwd()]), secrets, warn)
+    else:
+        try:
+            store = RedisStore(expand(options.cache_url, env))
+        except ValueError:
+            variable = f" ({options.cache_url.partition('|')[0]})" if re.match(r"env:\w", options.cache_url) else ""
+            warn(
+                f"the results of '{name}' are not cached, since cache.redis_url{variable} is not set to a Redis URL. "
+                "Write one like redis://localhost:6379/0."
+            )
+    return CachedTool(tool, store, options, identity, secrets, warn)
+
+
+class CachedTool:
+    def __init__(
+        self,
+        tool: Tool,
+        store: Store | None,
+        options: ToolOptions,
+        identity: str,
+        secrets: Secrets,
+        warn: Callable[[str], None],
+    ) -> None:
+        self._tool, self._store, self._identity, self._secrets, self._warn = tool, store, identity, secrets, warn
+        self._ttl = options.cache_ttl or 0.0
+        self._paused_until = 0.0
+
+    @property
+    def spec(self) -> ToolSpec:
+        return self._tool.spec
+
+    async def call(self, arguments: Json, context: ToolContext) -> ToolResult:
+        key = digest([self._identity, self.spec["name"], context.agent, context.user, arguments])
+        if hit := await self._attempt(lambda store: self._fresh(store.get(key))):
+            return hit
+        result = await self._tool.call(arguments, context)
+        if result["status"] == "ok" and self._secrets.redact(result) == result:
+            entry = json.dumps({"v": VERSION, "at": time.time(), "result": result}).encode()
+            if len(entry) <= MAX_RESULT_BYTES:
+                await self._attempt(lambda store: store.put(key, entry, self._ttl))
+        return result
+
+    async def aclose(self) -> None:
+        if self._store:
+            await in_thread(self._store.close)
+
+    def _fresh(self, stored: bytes | None) -> ToolResult | None:
+        """Today's TTL decides, so that lowering it takes effect at once. A damaged entry is a miss."""
+        try:
+            entry = json.loads(stored or b"")
+            result: ToolResult = entry["result"]
+            usable = entry["v"] == VERSION and result["status"] == "ok" and isinstance(result["content"], str)
+            return {**result, "cached": True} if usable and abs(time.time() - entry["at"]) < self._ttl else None
+        except (ValueError, TypeError, KeyError):
+            return None
+
+    async def _attempt(self, work: Callable[[Store], _T]) -> _T | None:
+        store = self._store
+        if store is None or time.monotonic() < self._paused_until:
+            return None
+        try:
+            # The wait counts against the tool's own time-out.
+            outcome = await asyncio.wait_for(in_thread(lambda: work(store)), min(_PATIENCE_S, self.spec["timeout"] / 4))
+        except Exception as error:
+            if not self._paused_until:
+                cause = self._secrets.redact(str(error)).rstrip(".") or "it did not answer in time"
+                self._warn(
+                    f"the cache at {store.place} cannot be used: {cause}. '{self.spec['name']}' runs without it."
+                )
+            self._paused_until = time.monotonic() + _PAUSE_S
+            return None
+        self._paused_until = 0.0
+        return outcome

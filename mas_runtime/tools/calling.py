@@ -1,0 +1,62 @@
+"""Runs one tool call. Whatever the tool does, the model gets a result of bounded size."""
+
+from __future__ import annotations
+
+import asyncio
+import copy
+import itertools
+import re
+
+from mas_runtime.core.messages import Json
+from mas_runtime.core.secrets import shorten
+from mas_runtime.core.tools import Tool, ToolContext, ToolResult
+from mas_runtime.tools.abandoned_calls import wait_for_overruns
+
+_WORD = re.compile(r"\S+")
+_CUT_NOTE = "\n[Output cut: "
+
+
+async def run_tool(tool: Tool, arguments: Json, context: ToolContext, max_words: int) -> ToolResult:
+    if tool.spec["effect"] == "write" and (earlier := await wait_for_overruns(context.session, tool.spec["timeout"])):
+        cause = f"an earlier call of {earlier} is still running, and writes run one at a time"
+        return {"status": "error", "content": f"Error: this call was not run: {cause}."}
+    timer = asyncio.timeout(tool.spec["timeout"])
+    result: ToolResult
+    try:
+        async with timer:
+            # A copy, since the events that hold the arguments must stay as they were.
+            result = await tool.call(copy.deepcopy(arguments), context)
+    except asyncio.CancelledError:
+        task = asyncio.current_task()
+        if task and task.cancelling():
+            raise
+        result = {"status": "error", "content": "Error: the tool cancelled itself.", "no_reply": True}
+    except (Exception, SystemExit) as error:
+        if timer.expired():
+            return _timed_out(tool)
+        result = {"status": "error", "content": f"Error: {type(error).__name__}: {error}"}
+    return result | {"content": cut(result["content"], max_words)}
+
+
+def cut(text: str, max_words: int) -> str:
+    if len(text) > max_words:
+        head = text[: max_words * 10]
+        one_too_many = next(itertools.islice(_WORD.finditer(head), max_words, None), None)
+        kept = shorten(text, len(head[: one_too_many.start()].rstrip() if one_too_many else head))
+        if len(kept) < len(text.rstrip()):
+            text = f"{kept}{_CUT_NOTE}these are the first {len(kept):,} of {len(text):,} characters.]"
+    # Half a surrogate pair, as in an undecodable file name, makes providers refuse the whole request.
+    return text if text.isascii() else text.encode("utf-8", "replace").decode()
+
+
+def cut_again(text: str, max_words: int) -> str:
+    """For a result that may have been cut before. It changes only if the limit is lower now."""
+    kept = text.rpartition(_CUT_NOTE)[0] or text
+    return text if (shorter := cut(kept, max_words)) == kept else shorter
+
+
+def _timed_out(tool: Tool) -> ToolResult:
+    doubt = " It may still take effect, so do not assume that it failed." if tool.spec["effect"] == "write" else ""
+    seconds = "1 second" if tool.spec["timeout"] == 1 else f"{tool.spec['timeout']:g} seconds"
+    content = f"Error: {tool.spec['name']} timed out after {seconds}.{doubt}"
+    return {"status": "error", "content": content, "timed_out": True}

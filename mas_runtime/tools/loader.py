@@ -1,0 +1,127 @@
+"""Turns the tools that a Plan names into ones that can be called."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import sys
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from mas_runtime.compiler.variables import Variables
+from mas_runtime.core.errors import SetupError
+from mas_runtime.core.messages import Json, digest
+from mas_runtime.core.problems import shown_path
+from mas_runtime.core.tools import Tool, ToolSpec, same_name
+from mas_runtime.kernel.delegation import team_tools
+from mas_runtime.kernel.toolset import Toolset
+from mas_runtime.spec.plan import AgentPlan, Plan
+from mas_runtime.spec.resources import PythonTool, ServerTools, ToolOptions
+from mas_runtime.tools.python import FunctionTool
+from mas_runtime.user_code.loader import has_changed, load_code
+
+if TYPE_CHECKING:
+    from mas_runtime.tools.mcp import ToolServers
+
+
+_T = TypeVar("_T")
+SKILL_TOOLS = ("activate_skill", "read_skill_file")
+
+
+def output_limit(agent: AgentPlan, tool: str) -> int:
+    """In words. A skill is whole when it is always loaded, and so it is on demand."""
+    return sys.maxsize if agent.skills and tool == "activate_skill" else agent.max_tool_output_words
+
+
+class Toolbox:
+    """Most adapters are imported only by an agent that needs them."""
+
+    def __init__(self, plan: Plan, variables: Variables, warn: Callable[[str], None]) -> None:
+        self._plan, self._warn = plan, warn
+        self._env, self._secrets = variables.env, variables.secrets
+        self._servers: ToolServers | None = None
+        self._converters: dict[str, dict[str, Callable[[Json], Json]]] = {key: {} for key in plan.agents}
+        self._closing = contextlib.AsyncExitStack()
+
+    def own_tools(self, key: str, live: dict[str, Any]) -> list[Tool]:
+        """Those that need no server and no store. `live` has, by name, the ones that came as Python objects."""
+        agent = self._plan.agents[key]
+        tools = [self._python_tool(key, each, live) for each in agent.tools if isinstance(each, PythonTool)]
+        if agent.skills:
+            from mas_runtime.tools.skills import skill_tools
+
+            tools += skill_tools(self._plan, key)
+        if agent.remote:
+            from mas_runtime.tools.a2a import remote_tool
+
+            tools.append(self._closed_later(remote_tool(agent, self._env)))
+        return tools
+
+    async def server_tools(self, key: str, others: Sequence[Tool]) -> list[Tool]:
+        agent = self._plan.agents[key]
+        wanted = [each for each in agent.tools if isinstance(each, ServerTools)]
+        if not wanted:
+            return []
+        if self._servers is None:
+            from mas_runtime.tools.mcp import ToolServers
+
+            self._servers = self._closed_later(ToolServers(self._plan, self._env, self._secrets, self._warn))
+        taken = [spec["name"] for spec in (*(each.spec for each in others), *team_tools(agent))]
+        taken += ["discover_tools"] if any(each.options.hidden for each in agent.tools) else []
+        servers = [dataclasses.asdict(each.server) for each in wanted]
+        offered = await self._servers.tools(wanted, taken)
+        return [self._cached(tool, options, [self._plan.root, servers, tool.spec]) for tool, options in offered]
+
+    def discovery(self, key: str, specs: Sequence[ToolSpec]) -> list[Tool]:
+        hidden = [spec for spec in specs if spec.get("hidden")]
+        if not hidden:
+            return []
+        from mas_runtime.tools.discovery import discovery_tool
+
+        return [self._closed_later(discovery_tool(hidden, self._plan, key, self._env, self._warn))]
+
+    def toolset(self, key: str, specs: Sequence[ToolSpec]) -> Toolset:
+        """With the kernel's own tools added. Raises SetupError if two have one name."""
+        everything = [*specs, *team_tools(self._plan.agents[key])]
+        seen: set[str] = set()
+        for spec in everything:
+            if spec["name"] in seen:
+                raise SetupError(
+                    f"{self._plan.origin(key, 'tool', spec['name'])}: the runtime has a tool named "
+                    f"'{spec['name']}' for this agent, too. Rename yours."
+                )
+            seen.add(spec["name"])
+        return Toolset(everything, self._converters[key])
+
+    async def aclose(self) -> None:
+        self._servers = None
+        await self._closing.aclose()
+
+    def _python_tool(self, key: str, declared: PythonTool, live: dict[str, Any]) -> Tool:
+        plan = self._plan
+        place = plan.origin(key, "tool", declared.name)
+        if declared.code.file or declared.code.module:
+            target = load_code(plan, declared.code)
+        elif (target := live.get(same_name(declared.name))) is None:
+            raise SetupError(f"the tool '{declared.name}' came from Agent.load(tools=...). Pass it there again.")
+        if has_changed(plan, declared.code):
+            self._warn(f"{shown_path(plan.path(declared.code.file))} has changed since this turn began.")
+        try:
+            tool = FunctionTool(declared, target)
+        except Exception as error:
+            cause = str(error).partition("\n")[0].rstrip(".")
+            raise SetupError(f"{place}: '{declared.name}' cannot be a tool: {cause}. See docs/tools.md.") from error
+        self._converters[key][declared.name] = tool.as_received
+        return self._cached(tool, declared.options, [plan.root, dataclasses.asdict(declared)])
+
+    def _cached(self, tool: Tool, options: ToolOptions, identity: object) -> Tool:
+        if not options.cache_ttl:
+            return tool
+        from mas_runtime.tools.cache import cached
+
+        return self._closed_later(cached(tool, options, digest(identity), self._env, self._secrets, self._warn))
+
+    def _closed_later(self, resource: _T) -> _T:
+        if close := getattr(resource, "aclose", None):
+            self._closing.push_async_callback(close)
+        return resource

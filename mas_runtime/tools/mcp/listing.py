@@ -1,0 +1,70 @@
+"""What a server says of its tools, and the names that a model knows them by."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from mas_runtime.core.messages import Json, digest
+from mas_runtime.core.tools import same_name
+from mas_runtime.tools.mcp.schemas import portable
+
+_LONGEST_NAME = 64
+_ILLEGAL = re.compile(r"[^A-Za-z0-9_-]+")
+
+
+class Listed(NamedTuple):
+    name: str
+    description: str
+    parameters: Json
+    read_only: bool
+    needs_task: bool
+
+
+def read_tool(entry: object) -> Listed | None:
+    """None for an entry that has no name to call."""
+    if not isinstance(entry, dict) or not isinstance(entry.get("name"), str) or not entry["name"]:
+        return None
+    hints, execution = _as_map(entry.get("annotations")), _as_map(entry.get("execution"))
+    texts = (entry.get("description"), entry.get("title"), hints.get("title"))
+    return Listed(
+        entry["name"],
+        next((text for text in texts if text and isinstance(text, str)), ""),
+        portable(entry.get("inputSchema")),
+        hints.get("readOnlyHint") is True and hints.get("destructiveHint") is not True,
+        execution.get("taskSupport") == "required",
+    )
+
+
+def _as_map(value: object) -> Json:
+    return value if isinstance(value, dict) else {}
+
+
+def names_for_model(tools: Sequence[tuple[str, str]], taken: Collection[str]) -> list[str]:
+    """A legal and distinct name for each server and tool. Own names go first, so that a made-up one never takes one."""
+    others = {same_name(name) for name in taken}
+    names: dict[tuple[str, str], str] = {}
+    given: set[str] = set()
+    for server, tool in tools:
+        legal = len(tool) <= _LONGEST_NAME and not _ILLEGAL.search(tool)
+        if legal and tool not in given and same_name(tool) not in others:
+            names[server, tool] = tool
+            given.add(tool)
+    used = others | {same_name(name) for name in given}
+    for server, tool in tools:
+        if (server, tool) not in names:
+            names[server, tool] = _made_up(server, tool, used)
+            used.add(same_name(names[server, tool]))
+    return [names[each] for each in tools]
+
+
+def _made_up(server: str, tool: str, used: Collection[str]) -> str:
+    plain, qualified = _ILLEGAL.sub("_", tool), _ILLEGAL.sub("_", f"{server}_{tool}")
+    for name in (plain, qualified):
+        if name.strip("_") and len(name) <= _LONGEST_NAME and same_name(name) not in used:
+            return name
+    name = qualified
+    while len(name) > _LONGEST_NAME or same_name(name) in used or not name.strip("_"):
+        name = f"{qualified[: _LONGEST_NAME - 9]}_{digest([server, tool, name])[:8]}"
+    return name

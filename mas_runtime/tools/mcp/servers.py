@@ -1,0 +1,160 @@
+"""The MCP servers of a process, and the tools that each agent takes from them."""
+
+from __future__ import annotations
+
+import asyncio
+import dataclasses
+from collections.abc import Callable, Collection, Mapping, Sequence
+
+from mas_runtime.core.errors import RunError, SetupError
+from mas_runtime.core.messages import Json, digest
+from mas_runtime.core.problems import suggest
+from mas_runtime.core.secrets import Secrets
+from mas_runtime.core.tools import MAX_OFFERED_TOOLS, Tool, ToolContext, ToolResult, ToolSpec, any_name_matches
+from mas_runtime.spec.plan import Plan
+from mas_runtime.spec.resources import ServerTools, ToolOptions, ToolServer
+from mas_runtime.tools.mcp.connection import Connection, SessionLostError
+from mas_runtime.tools.mcp.listing import Listed, names_for_model
+from mas_runtime.tools.mcp.settings import resolve
+
+
+class ToolServers:
+    """Shared by all agents and turns. A server starts when it is first needed, and again after it has died."""
+
+    def __init__(self, plan: Plan, env: Mapping[str, str], secrets: Secrets, warn: Callable[[str], None]) -> None:
+        self._plan, self._env, self._secrets, self._report = plan, env, secrets, warn
+        self._current: dict[str, Connection] = {}
+        self._alive: set[Connection] = set()
+        self._warned: set[str] = set()
+        self._closed = False
+
+    async def tools(self, wanted: Sequence[ServerTools], taken: Collection[str]) -> list[tuple[Tool, ToolOptions]]:
+        """One agent's tools, under names other than `taken`.
+
+        Raises RunError for a server that does not start, and SetupError for a tool that its server does not have.
+        """
+        self._closed = False
+        connections = [self._connection(each.server) for each in wanted]
+        sessions = await asyncio.gather(*(connection.started() for connection in connections))
+        chosen: dict[tuple[str, str], tuple[Listed, list[ServerTools]]] = {}
+        for entry, session in zip(wanted, sessions, strict=True):
+            for name in self._selected(entry, session.tools):
+                chosen.setdefault((entry.server.id, name), (session.tools[name], []))[1].append(entry)
+        names = names_for_model(list(chosen), taken)
+        tools = [self._tool(name, *found) for name, found in zip(names, chosen.values(), strict=True)]
+        if (count := sum(not options.hidden for _, options in tools)) > MAX_OFFERED_TOOLS:
+            self._warn(
+                f"the tool servers put {count} tools in the prompt, and some providers refuse more than "
+                f"{MAX_OFFERED_TOOLS}. List the servers under tool_registry, or name single tools as mcp:SERVER/TOOL."
+            )
+        return tools
+
+    async def aclose(self) -> None:
+        self._closed = True
+        for connection in self._alive:
+            connection.stop()
+        if self._alive:
+            await asyncio.wait([connection.task for connection in self._alive])
+
+    async def _call(self, server: ToolServer, name: str, arguments: Json) -> ToolResult:
+        try:
+            try:
+                return await self._connection(server).call(name, arguments)
+            except SessionLostError:
+                return await self._connection(server).call(name, arguments)
+        except RunError as error:
+            return {"status": "error", "content": f"Error: {error}"}
+
+    def _connection(self, server: ToolServer) -> Connection:
+        if self._closed:
+            raise RunError(f"the tool server '{server.id}' has been stopped.")
+        # Members of a team have their own infra, so one id may stand for two servers.
+        key = digest(dataclasses.asdict(server))
+        before = self._current.get(key)
+        if before and before.usable:
+            return before
+        if before and before.lost_state:
+            self._warn(
+                f"the tool server '{server.id}' has ended, and is started again. What it held in memory is lost."
+            )
+        target = resolve(server, self._plan, self._env, self._warn)
+        connection = self._current[key] = Connection(server, target, self._env, self._secrets)
+        self._alive.add(connection)
+        connection.task.add_done_callback(lambda _: self._alive.discard(connection))
+        return connection
+
+    def _selected(self, entry: ServerTools, offered: Collection[str]) -> list[str]:
+        server = entry.server
+        allowed = list(offered)
+        if server.tools is not None:
+            declared = {name for each in server.tools for name in _matching(offered, each)}
+            allowed = [name for name in offered if name in declared]
+        found = _matching(allowed, entry.select)
+        if not _is_glob(entry.select) and not found:
+            raise SetupError(self._place(entry) + _no_such_tool(server, entry.select, offered))
+        missing = [name for name in _matching(server.tools or (), entry.select) if not _matching(offered, name)]
+        for name in missing or ([] if found else [entry.select]):
+            self._warn(_no_such_tool(server, name, offered))
+        return found
+
+    def _place(self, entry: ServerTools) -> str:
+        ending = f"/tool/mcp:{entry.server.id}/{entry.select}"
+        return next((f"{place}: " for key, place in self._plan.origins.items() if key.endswith(ending)), "")
+
+    def _tool(self, name: str, listed: Listed, entries: list[ServerTools]) -> tuple[Tool, ToolOptions]:
+        server, options = entries[0].server, _merged(entries)
+        spec: ToolSpec = {
+            "name": name,
+            "description": listed.description,
+            "parameters": listed.parameters,
+            # Not `idempotentHint`: such calls would run side by side, and two writes to one file have an order.
+            "effect": options.effect or ("read" if listed.read_only else "write"),
+            "timeout": options.timeout or server.timeout,
+            "aliases": [listed.name, f"mcp:{server.id}", f"mcp:{server.id}/{listed.name}"],
+        }
+        if options.hidden:
+            spec["hidden"] = True
+        return _ServedTool(spec, self, server, listed.name), options
+
+    def _warn(self, message: str) -> None:
+        if message not in self._warned:
+            self._warned.add(message)
+            self._report(self._secrets.redact(message))
+
+
+@dataclasses.dataclass(frozen=True)
+class _ServedTool:
+    spec: ToolSpec
+    servers: ToolServers
+    server: ToolServer
+    own_name: str
+
+    async def call(self, arguments: Json, context: ToolContext) -> ToolResult:
+        return await self.servers._call(self.server, self.own_name, arguments)
+
+
+def _is_glob(select: str) -> bool:
+    return any(sign in select for sign in "*?[")
+
+
+def _matching(names: Collection[str], select: str) -> list[str]:
+    """A server may have both `a-b` and `a_b`, and then each means itself."""
+    if select in names and select != "*":
+        return [select]
+    return [name for name in names if any_name_matches([name], [select])]
+
+
+def _no_such_tool(server: ToolServer, select: str, offered: Collection[str]) -> str:
+    if select == "*":
+        return f"the tool server '{server.id}' offers no tools that agents may use."
+    remedy = suggest(select, ("".join(filter(str.isprintable, name)) for name in offered), label="It has")
+    return f"the tool server '{server.id}' has no tool '{select}'. {remedy}".rstrip()
+
+
+def _merged(entries: list[ServerTools]) -> ToolOptions:
+    """Of the entries that name one tool, the more exact wins for each option. One under `tools` puts it on offer."""
+    options = ToolOptions()
+    for entry in sorted(entries, key=lambda each: (each.select != "*", not _is_glob(each.select))):
+        given = {key: value for key, value in dataclasses.asdict(entry.options).items() if value is not None}
+        options = dataclasses.replace(options, **given)
+    return dataclasses.replace(options, hidden=all(entry.options.hidden for entry in entries))

@@ -1,0 +1,137 @@
+"""The protocol, through the official SDK. Importing it takes about a second, so only a connection does."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import dataclasses
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import Any
+
+from mcp import Client, types
+from mcp.shared.exceptions import MCPError
+from pydantic import TypeAdapter
+
+from mas_runtime.core.errors import SetupError
+from mas_runtime.core.messages import Json
+from mas_runtime.core.tools import ToolResult
+from mas_runtime.core.version import __version__
+from mas_runtime.tools.mcp.listing import Listed, read_tool
+from mas_runtime.tools.mcp.results import render
+from mas_runtime.tools.mcp.transports import Link, Transport
+
+_ANY_RESULT: TypeAdapter[Any] = TypeAdapter(Json)
+_CANCEL_S = 2.0
+_MAX_TOOLS = 10_000
+
+# With no handler at all, Python prints the SDK's tracebacks on the user's terminal.
+for _name in ("mcp", "client"):
+    logging.getLogger(_name).addHandler(logging.NullHandler())
+
+
+class ConnectError(Exception):
+    """Says why, in words for the user."""
+
+
+class Session:
+    def __init__(self, link: Link, transport: Transport, mode: str) -> None:
+        self.link = link
+        self.tools: dict[str, Listed] = {}
+        self._client = Client(
+            transport,
+            mode=mode,
+            client_info=types.Implementation(name="mas-ctl", version=__version__),
+            middleware=[self._tidy],
+            # The call has happened by then, and the model can use a result that strays from its schema.
+            validate_tool_results=False,
+        )
+
+    async def call(self, name: str, arguments: Json) -> ToolResult:
+        result = await self._client.call_tool(name, arguments)
+        text = "".join(block.text for block in result.content if isinstance(block, types.TextContent))
+        return {"status": "error" if result.is_error else "ok", "content": text}
+
+    async def _list_tools(self) -> None:
+        cursor: str | None = None
+        followed = set()
+        while True:
+            known = len(self.tools)
+            try:
+                page = await self._client.list_tools(cursor=cursor)
+            except MCPError as error:
+                # An empty cursor is legal, but some servers mean "no more" by it.
+                if cursor == "" or (error.code == types.METHOD_NOT_FOUND and not self.tools):
+                    return
+                raise
+            if len(self.tools) > _MAX_TOOLS:
+                raise MCPError(types.INTERNAL_ERROR, f"it lists more than the limit of {_MAX_TOOLS:,} tools")
+            cursor = page.next_cursor
+            if cursor is None or (cursor in followed and len(self.tools) == known):
+                return
+            followed.add(cursor)
+
+    async def _tidy(self, message: Any, call_next: Callable[[Any], Awaitable[Json]]) -> Json:
+        """Sees results ahead of the SDK, which refuses a whole page, or a whole result, for one odd entry."""
+        if message.method == "tools/list":
+            page = await call_next(message)
+            tools = [tool for tool in map(read_tool, page.get("tools") or ()) if tool]
+            for tool in tools:
+                self.tools.setdefault(tool.name, tool)
+            return page | {"tools": [{"name": tool.name, "inputSchema": tool.parameters} for tool in tools]}
+        if message.method != "tools/call":
+            return await call_next(message)
+        listed = self.tools.get(message.params["name"])
+        if listed and listed.needs_task:
+            result = await self._finish_task(
+                await call_next(dataclasses.replace(message, params={**message.params, "task": {}}))
+            )
+        else:
+            result = await call_next(message)
+        if result.get("resultType") == "input_required":
+            return result
+        content = [{"type": "text", "text": render(result)}]
+        return {"resultType": "complete", "content": content, "isError": bool(result.get("isError"))}
+
+    async def _finish_task(self, started: Json) -> Json:
+        """Protocol 2025-11-25 lets a tool insist on being run as a task, which the SDK does not do."""
+        if "task" not in started:
+            return started
+
+        async def ask(method: str) -> Json:
+            request = types.Request[Json, str](method=method, params={"taskId": started["task"]["taskId"]})
+            return dict(await self._client.session.send_request(request, _ANY_RESULT))
+
+        try:
+            return await ask("tasks/result")
+        except asyncio.CancelledError:
+            with contextlib.suppress(MCPError, TimeoutError, RuntimeError):
+                await asyncio.wait_for(ask("tasks/cancel"), _CANCEL_S)
+            raise
+
+
+@contextlib.asynccontextmanager
+async def connected(link: Link) -> AsyncIterator[Session]:
+    """A session whose tools are listed. Raises ConnectError."""
+    failures: list[BaseException] = []
+    first_cause = ""
+    for transport, mode in link.attempts(failures):
+        session, listed = Session(link, transport, mode), False
+        try:
+            async with session._client:
+                await session._list_tools()
+                listed = True
+                yield session
+            return
+        except Exception as error:
+            failures.append(_innermost(error))
+            if isinstance(failures[-1], SetupError):
+                raise failures[-1] from None
+            first_cause = first_cause or link.explain(failures[-1])
+            if listed:
+                break
+    raise ConnectError(first_cause) from failures[0]
+
+
+def _innermost(error: BaseException) -> BaseException:
+    return _innermost(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error

@@ -1,0 +1,112 @@
+"""A server's settings with their references followed: the program to start, or the address to reach."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from mas_runtime.core.errors import SetupError
+from mas_runtime.net.address import Url, parse_url
+from mas_runtime.spec.endpoint import expand, referenced_variable
+from mas_runtime.spec.plan import Plan
+from mas_runtime.spec.resources import ToolServer
+
+# What a launcher such as npx, uvx or docker needs to work at all.
+_INHERITED = re.compile(
+    r"HOME|LOGNAME|USER|PATH|SHELL|TERM|TZ|TMPDIR|LANG|LANGUAGE|LC_[A-Z]+|LD_LIBRARY_PATH"
+    r"|XDG_(CACHE|CONFIG|DATA|STATE)_HOME|XDG_RUNTIME_DIR|(?i:(https?|all|no)_proxy)"
+    r"|SSL_CERT_(FILE|DIR)|(REQUESTS|CURL)_CA_BUNDLE|NODE_EXTRA_CA_CERTS"
+)
+_WITHOUT_FALLBACK = re.compile(r"\$\{(?:env:)?(\w+|input:[^}]*)\}")
+_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+
+
+class Program(NamedTuple):
+    arguments: list[str]
+    env: dict[str, str]
+    folder: Path
+
+
+class Address(NamedTuple):
+    url: Url
+    headers: dict[str, str]
+
+
+def resolve(server: ToolServer, plan: Plan, env: Mapping[str, str], warn: Callable[[str], None]) -> Program | Address:
+    """Raises SetupError."""
+    # Editors define these two for their `mcp.json` files.
+    settings = _Settings(server, {"workspaceFolder": plan.root, "userHome": os.path.expanduser("~"), **env}, warn)
+    return settings.program(plan) if server.transport == "stdio" else settings.address()
+
+
+class _Settings:
+    def __init__(self, server: ToolServer, env: Mapping[str, str], warn: Callable[[str], None]) -> None:
+        self._server, self._env, self._warn = server, env, warn
+        self._owner = f"the tool server '{server.id}'"
+
+    def program(self, plan: Plan) -> Program:
+        command = os.path.expanduser(self._needed(self._server.command, "the command"))
+        arguments = [self._needed(each, "an argument") for each in self._server.args]
+        inherited = {
+            name: value
+            for name, value in self._env.items()
+            if _INHERITED.fullmatch(name) and name not in plan.credentials and not _has_login(name, value)
+        }
+        return Program(
+            [command, *arguments], inherited | self._those_set(self._server.env, "variable"), self._cwd(plan)
+        )
+
+    def address(self) -> Address:
+        url = parse_url(self._needed(self._server.url, "the url"))
+        if url is None:
+            # The value stays out of the message: a key pasted into the wrong variable is a common cause.
+            raise SetupError(f"the url of {self._owner} is not one such as https://example.com/mcp. Correct it.")
+        headers = {"authorization": url.basic_auth} if url.basic_auth else {}
+        for name, written in self._those_set(self._server.headers, "header").items():
+            value = written.strip()
+            if not (_HEADER_NAME.fullmatch(name) and value.isascii() and value.isprintable()):
+                raise SetupError(
+                    f"the header {name!r} of {self._owner} cannot be sent. Its name must be one word, and its value "
+                    "one line of ASCII."
+                )
+            headers[name.lower()] = value
+        return Address(url, headers)
+
+    def _cwd(self, plan: Plan) -> Path:
+        """The compiler put the file's folder in front of the value; a variable that holds a whole path replaces it."""
+        folder, *rest = re.split(r"(?:^|/)(?=\$\{|env:|~(?:/|$))", self._server.cwd, maxsplit=1)
+        return Path(plan.path(folder), *(os.path.expanduser(self._needed(each, "the cwd")) for each in rest))
+
+    def _needed(self, written: str, what: str) -> str:
+        if variable := self._unset_variable(written):
+            remedy = self._remedy(variable)
+            raise SetupError(f"{what} of {self._owner} comes from {variable}, which is not set. {remedy}")
+        return expand(written, self._env)
+
+    def _those_set(self, values: Mapping[str, str], what: str) -> dict[str, str]:
+        found = {}
+        for name, written in values.items():
+            if variable := self._unset_variable(written):
+                remedy = self._remedy(variable)
+                self._warn(f"{variable} is not set, so {self._owner} gets no {what} {name}. {remedy}")
+            else:
+                found[name] = expand(written, self._env)
+        return found
+
+    def _unset_variable(self, written: str) -> str | None:
+        whole = referenced_variable(written)
+        names = _WITHOUT_FALLBACK.findall(written) if whole is None else [] if "|" in written else [whole]
+        return next((name for name in names if not self._env.get(name)), None)
+
+    @staticmethod
+    def _remedy(variable: str) -> str:
+        if variable.startswith("input:"):
+            return "Only an editor can ask for an input: write ${VAR} in its place."
+        return "Set it in the environment or in .env."
+
+
+def _has_login(name: str, value: str) -> bool:
+    return name.lower().endswith("_proxy") and "@" in value

@@ -1,0 +1,229 @@
+"""The ways to reach a server, as transports for the SDK."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextvars import ContextVar
+from typing import Any, Protocol
+
+import anyio
+import httpx2
+from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStream
+from mcp import types
+from mcp.client.sse import sse_client
+from mcp.client.streamable_http import streamable_http_client
+from mcp.shared.exceptions import ConnectionClosedError, MCPError
+from mcp.shared.message import SessionMessage
+
+from mas_runtime.core.messages import Json
+from mas_runtime.net.for_httpx import inflated, network_options
+from mas_runtime.tools.mcp.process import MAX_MESSAGE_BYTES, TOO_LONG, ServerProcess
+from mas_runtime.tools.mcp.sanitize import mended
+from mas_runtime.tools.mcp.settings import Address
+
+Transport = contextlib.AbstractAsyncContextManager[Any]
+_Incoming = SessionMessage | Exception
+# A call's first and last HTTP responses: the SDK's errors leave the status out. It sends in the caller's context.
+_RESPONSES: ContextVar[list[httpx2.Response]] = ContextVar("mcp_responses")
+
+
+class Link(Protocol):
+    ended: asyncio.Event
+    """Set when the connection is of no more use."""
+
+    def attempts(self, failures: list[BaseException]) -> Iterator[tuple[Transport, str]]:
+        """Transports to try, with the SDK's `mode`. The caller adds each failure before it asks for the next."""
+
+    def begin_call(self) -> None:
+        """From here on, the two methods below speak of what the current task sends."""
+
+    def explain(self, error: BaseException) -> str: ...
+
+    def may_have_acted(self, error: BaseException) -> bool:
+        """Whether the call may have reached the tool, although no answer from the server says how it ended."""
+
+    def lost_session(self) -> bool:
+        """Whether the server has forgotten us, and so refused the call without acting on it."""
+
+
+class StdioLink:
+    def __init__(self, process: ServerProcess) -> None:
+        self._process, self.ended = process, process.ended
+
+    def attempts(self, failures: list[BaseException]) -> Iterator[tuple[Transport, str]]:
+        # The handshake goes first: some older servers exit, or never answer, when anything else does.
+        yield self._streams(), "legacy"
+        if isinstance(failures[0], MCPError) and not self.ended.is_set():
+            yield self._streams(), "auto"
+
+    def begin_call(self) -> None:
+        pass
+
+    def explain(self, error: BaseException) -> str:
+        return (isinstance(error, ConnectionClosedError) and self._process.ending) or _in_words(error)
+
+    def may_have_acted(self, error: BaseException) -> bool:
+        return not _is_an_answer(error)
+
+    def lost_session(self) -> bool:
+        return False
+
+    @contextlib.asynccontextmanager
+    async def _streams(self) -> AsyncIterator[Any]:
+        deliver, incoming = anyio.create_memory_object_stream[_Incoming](float("inf"))
+        outgoing, collect = anyio.create_memory_object_stream[SessionMessage](float("inf"))
+        async with deliver, incoming, outgoing, collect, anyio.create_task_group() as tasks:
+            tasks.start_soon(self._write, collect)
+            tasks.start_soon(self._read, deliver)
+            yield incoming, outgoing
+            tasks.cancel_scope.cancel()
+
+    async def _write(self, collect: MemoryObjectReceiveStream[SessionMessage]) -> None:
+        async for each in collect:
+            self._process.send(each.message.model_dump_json(by_alias=True, exclude_unset=True).encode())
+
+    async def _read(self, deliver: MemoryObjectSendStream[_Incoming]) -> None:
+        with deliver, contextlib.suppress(anyio.BrokenResourceError):
+            while message := await self._process.messages.get():
+                deliver.send_nowait(_typed(message))
+
+
+def _typed(message: Json) -> _Incoming:
+    try:
+        return SessionMessage(types.jsonrpc_message_adapter.validate_python(message, by_name=False))
+    except ValueError as error:
+        if "method" in message or type(message["id"]) not in (int, str):
+            return error
+    # Without an answer the call would wait for its time-out.
+    fault = types.ErrorData(code=types.PARSE_ERROR, message=f"its reply is malformed: {str(message)[:500]}")
+    return SessionMessage(types.JSONRPCError(jsonrpc="2.0", id=message["id"], error=fault))
+
+
+class HttpLink:
+    def __init__(self, address: Address, env: Mapping[str, str], sse: bool) -> None:
+        self._address, self._env, self._sse = address, env, sse
+        self._url = f"{address.url.scheme}://{address.url.authority}{address.url.target}"
+        self.ended = asyncio.Event()
+
+    def attempts(self, failures: list[BaseException]) -> Iterator[tuple[Transport, str]]:
+        self.begin_call()
+        if not self._sse:
+            yield self._streamable(), "auto"
+        # Files often give only a url, and this is how a server with the older transport answers a POST to it.
+        if self._sse or self._status in (400, 404, 405):
+            self._sse = True
+            yield self._event_stream(), "legacy"
+
+    def begin_call(self) -> None:
+        _RESPONSES.set([])
+
+    def lost_session(self) -> bool:
+        # The protocol asks for 404, but servers made after the TypeScript SDK's examples answer 400.
+        first = _RESPONSES.get()[:1]
+        return any(each.status_code in (400, 404) and "mcp-session-id" in each.request.headers for each in first)
+
+    @property
+    def _status(self) -> int:
+        return next((response.status_code for response in reversed(_RESPONSES.get())), 200)
+
+    def explain(self, error: BaseException) -> str:
+        status = error.response.status_code if isinstance(error, httpx2.HTTPStatusError) else self._status
+        network = error if isinstance(error, httpx2.RequestError) else error.__cause__
+        if isinstance(network, httpx2.RequestError):
+            return f"the connection to {self._address.url} failed: {_in_words(network)}"
+        if status < 400:
+            moved = isinstance(error, httpx2.HTTPStatusError)
+            return f"{self._address.url} answered HTTP {status}. Check its url" if moved else _in_words(error)
+        said = f"{self._address.url} answered HTTP {status} {httpx2.codes.get_reason_phrase(status)}".strip()
+        if type(error) is MCPError and error.message not in ("Not Found", "Server returned an error response"):
+            said += f": {error.message}"
+        return said + {401: ". Check its headers", 403: ". Check its headers", 404: ". Check its url"}.get(status, "")
+
+    def may_have_acted(self, error: BaseException) -> bool:
+        network = error if isinstance(error, httpx2.RequestError) else error.__cause__
+        if isinstance(network, httpx2.RequestError):
+            # After a first response, a refused connection is only the SDK's attempt to take a cut stream up again.
+            return bool(_RESPONSES.get()) or not isinstance(network, httpx2.ConnectError)
+        return self._status >= 500 or (self._status < 400 and not _is_an_answer(error))
+
+    def _client(self, *_: object, **__: object) -> httpx2.AsyncClient:
+        return httpx2.AsyncClient(
+            headers={"accept-encoding": "identity", **self._address.headers},
+            timeout=None,  # The start and each call have their own.
+            limits=httpx2.Limits(max_connections=None),
+            event_hooks={"response": [self._note, _mend]},
+            **network_options(self._address.url, self._env, httpx2.Proxy),
+        )
+
+    async def _note(self, response: httpx2.Response) -> None:
+        if response.request.method != "POST" or response.has_redirect_location:
+            return
+        _RESPONSES.get()[1:] = [response]
+        if self._sse and response.is_error:
+            self.ended.set()  # The SDK would leave the call waiting.
+
+    @contextlib.asynccontextmanager
+    async def _streamable(self) -> AsyncIterator[Any]:
+        async with (
+            self._client() as client,
+            streamable_http_client(
+                self._url, http_client=client, max_sse_event_size=MAX_MESSAGE_BYTES, keep_open_on_network_error=True
+            ) as streams,
+        ):
+            yield streams
+
+    @contextlib.asynccontextmanager
+    async def _event_stream(self) -> AsyncIterator[Any]:
+        opening = sse_client(self._url, httpx_client_factory=self._client, max_sse_event_size=MAX_MESSAGE_BYTES)
+        deliver, incoming = anyio.create_memory_object_stream[_Incoming](0)
+
+        async def relay(source: AsyncIterator[_Incoming]) -> None:
+            with deliver, contextlib.suppress(anyio.BrokenResourceError):
+                async for each in source:
+                    await deliver.send(each)
+                self.ended.set()
+
+        async with deliver, incoming, opening as (source, outgoing), anyio.create_task_group() as tasks:
+            tasks.start_soon(relay, source)
+            yield incoming, outgoing
+            tasks.cancel_scope.cancel()
+
+
+async def _mend(response: httpx2.Response) -> None:
+    if isinstance(response.stream, httpx2.AsyncByteStream):
+        response.stream = _Mended(response.stream, response.headers)
+
+
+class _Mended(httpx2.AsyncByteStream):
+    def __init__(self, body: httpx2.AsyncByteStream, headers: httpx2.Headers) -> None:
+        self._body, self._coding = body, headers.pop("content-encoding", "")
+        self._is_one_message = not headers.get("content-type", "").lower().startswith("text/event-stream")
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        held, size = bytearray(), 0
+        async for chunk in inflated(self._body, self._coding, httpx2.ReadError):
+            # Neither a character nor an escape spans a line end.
+            if end := max(chunk.rfind(b"\n"), chunk.rfind(b"\r")) + 1:
+                yield mended(held + chunk[:end]).encode()
+                held.clear()
+            held += chunk[end:]
+            size = size + len(chunk) if self._is_one_message else len(held)  # The SDK bounds a stream's events.
+            if size > MAX_MESSAGE_BYTES:
+                raise httpx2.ReadError(TOO_LONG)
+        yield mended(held).encode()
+
+    async def aclose(self) -> None:
+        await self._body.aclose()
+
+
+def _is_an_answer(error: BaseException) -> bool:
+    """A JSON-RPC error that the server sent."""
+    return isinstance(error, MCPError) and not isinstance(error, ConnectionClosedError)
+
+
+def _in_words(error: BaseException) -> str:
+    if isinstance(error, MCPError) and error.error.data not in (None, ""):
+        return f"{error.message} ({str(error.error.data)[:1000]})"
+    return str(error) or type(error).__name__

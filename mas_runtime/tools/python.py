@@ -1,0 +1,206 @@
+"""Tools that are Python functions, classes with an `execute` method, or LangChain tool objects."""
+
+from __future__ import annotations
+
+import asyncio
+import copy
+import dataclasses
+import enum
+import functools
+import inspect
+import json
+import threading
+import typing
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from mas_runtime.core.errors import SetupError
+from mas_runtime.core.messages import Json
+from mas_runtime.core.threads import CALL_WAS_ABANDONED, in_thread
+from mas_runtime.core.tools import DEFAULT_TIMEOUT_S, Cited, ToolContext, ToolResult, ToolSpec
+from mas_runtime.spec.resources import PythonTool
+from mas_runtime.tools.abandoned_calls import note_overrun
+from mas_runtime.tools.signature import Signature, read_docstring, read_signature, with_integers
+from mas_runtime.user_code.output_capture import prints_to_stderr
+from mas_runtime.user_code.tool_loop import SIDE_LOOP
+
+
+class FunctionTool:
+    """Raises SetupError for code that cannot be a tool."""
+
+    def __init__(self, declared: PythonTool, target: Any) -> None:
+        marks = getattr(target, "__mas_tool__", {})
+        self._fixed, self._context_names = dict(declared.params), list[str]()
+        self._is_bundled = declared.code.file.startswith("@")
+        self._positional: list[inspect.Parameter] = []
+        if inspect.isclass(target):
+            with prints_to_stderr():
+                target, self._fixed = target(**declared.params), {}
+        if _is_langchain_tool(target):
+            self._function, description, signature = _from_langchain(target, self._fixed)
+        else:
+            self._function = getattr(target, "execute", target)
+            if not callable(self._function):
+                raise SetupError("it is neither a function nor a class with an execute method")
+            description, notes = read_docstring(inspect.getdoc(self._function) or inspect.getdoc(target) or "")
+            signature = self._read_function(declared, notes)
+        marks = getattr(self._function, "__mas_tool__", marks)
+        self._convert = signature.convert
+        self.spec: ToolSpec = {
+            "name": declared.name,
+            "description": declared.description or description,
+            "parameters": signature.schema,
+            "effect": declared.options.effect or marks.get("effect", "write"),
+            "timeout": declared.options.timeout or marks.get("timeout", DEFAULT_TIMEOUT_S),
+            "aliases": list(declared.aliases),
+        }
+        if declared.options.hidden:
+            self.spec["hidden"] = True
+
+    async def call(self, arguments: Json, context: ToolContext) -> ToolResult:
+        values = self._convert(arguments) | self._fixed | dict.fromkeys(self._context_names, context)
+        ordered = [values.pop(each.name, each.default) for each in self._positional]
+        function, busy = functools.partial(self._function, *ordered, **values), threading.Lock()
+        try:
+            value = await call_function(function, busy, is_ours=self._is_bundled)
+        except asyncio.CancelledError:
+            if self.spec["effect"] == "write":
+                note_overrun(context.session, self.spec["name"], busy)
+            raise
+        if isinstance(value, Cited):
+            return {"status": "ok", "content": as_text(value.value), "sources": list(value.sources)}
+        return {"status": "ok", "content": as_text(value)}
+
+    def as_received(self, arguments: Json) -> Json:
+        """What `call` would pass to the function, as JSON, for policies to judge."""
+        try:
+            return dict(json.loads(json.dumps(self._convert(copy.deepcopy(arguments)), default=_as_received)))
+        except Exception:  # Users' validators run here. If they refuse the arguments, so will the call.
+            return arguments
+
+    def _read_function(self, declared: PythonTool, notes: dict[str, str]) -> Signature:
+        parameters = _parameters_of(self._function, needs_hints=declared.parameters is None)
+        takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters)
+        named = {each.name: each for each in parameters if each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL)}
+        given = [*self._fixed, *(declared.parameters or {}).get("properties", ())]
+        if not takes_any and (unknown := [name for name in given if name not in named]):
+            raise SetupError(f"it has no parameter '{unknown[0]}'; it has: {', '.join(named) or 'none'}")
+        self._positional = [each for each in parameters if each.kind is each.POSITIONAL_ONLY]
+        self._context_names = [name for name, each in named.items() if _is_context(each.annotation)]
+        if declared.parameters is not None:
+            schema = declared.parameters
+            defaults = {name: each["default"] for name, each in schema["properties"].items() if "default" in each}
+            return Signature(schema, lambda arguments: defaults | with_integers(arguments, schema))
+        # A bundled tool's keyword-only parameters are its settings, such as `allow_private`: never the model's to set.
+        bundled = self._is_bundled
+        for_model = [
+            each
+            for name, each in named.items()
+            if name not in (*self._fixed, *self._context_names) and not (bundled and each.kind is each.KEYWORD_ONLY)
+        ]
+        return read_signature(for_model, notes, takes_any=takes_any and not bundled)
+
+
+def _is_langchain_tool(target: object) -> bool:
+    return all(hasattr(target, name) for name in ("name", "ainvoke", "tool_call_schema"))
+
+
+async def call_function(function: Callable[[], Any], busy: threading.Lock, *, is_ours: bool = False) -> Any:
+    """Sync or async. A generator gives the list of what it yields. `busy` is held while any of its code runs."""
+
+    def blocking() -> Any:
+        try:
+            value = function()
+            return list(value) if isinstance(value, Iterator) else value
+        finally:
+            busy.release()
+
+    async def awaiting() -> Any:
+        with busy:
+            value = function() if is_async else given
+            return [each async for each in value] if inspect.isasyncgen(value) else await value
+
+    try:
+        with prints_to_stderr():
+            if not (is_async := inspect.iscoroutinefunction(function)):
+                busy.acquire()  # Here, since the thread may be slow to start and cannot be called off.
+                given = await in_thread(blocking)
+                if not (inspect.isawaitable(given) or inspect.isasyncgen(given)):
+                    return given
+            return await (awaiting() if is_ours else SIDE_LOOP.run(awaiting))
+    except asyncio.CancelledError:
+        CALL_WAS_ABANDONED.set()
+        raise
+
+
+def as_text(value: object) -> str:
+    if isinstance(value, str):
+        return value
+    if isinstance(value, bytes):
+        return value.decode("utf-8", "replace")
+    try:
+        return "(no output)" if value is None else json.dumps(value, ensure_ascii=False, default=_as_json)
+    except (TypeError, ValueError):  # Keys that are not text, or a value that holds itself.
+        return str(value)
+
+
+def _as_json(value: Any) -> object:
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return dataclasses.asdict(value)
+    if hasattr(value, "model_dump"):
+        return value.model_dump(mode="json")
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    if isinstance(value, set | frozenset):
+        return sorted(value, key=str)
+    return value.decode("utf-8", "replace") if isinstance(value, bytes) else str(value)
+
+
+def _as_received(value: Any) -> object:
+    return value.value if isinstance(value, enum.Enum) else _as_json(value)
+
+
+def context_parameters(function: Callable[..., Any]) -> list[str]:
+    return [each.name for each in _parameters_of(function, needs_hints=False) if _is_context(each.annotation)]
+
+
+def _is_context(hint: Any) -> bool:
+    return hint is ToolContext or ToolContext in typing.get_args(hint) or hint == "ToolContext"
+
+
+def _parameters_of(function: Callable[..., Any], *, needs_hints: bool) -> list[inspect.Parameter]:
+    """Hints are evaluated one by one: that of the result may name what only a type checker imports."""
+    namespace = getattr(inspect.unwrap(getattr(function, "func", function)), "__globals__", {})
+    parameters = []
+    for each in inspect.signature(function).parameters.values():
+        hint = each.annotation
+        try:
+            for _ in range(2):  # A quoted hint is quoted once more by `from __future__ import annotations`.
+                hint = eval(hint, namespace) if isinstance(hint, str) else hint
+        except NameError as error:
+            if needs_hints and not _is_context(hint):
+                raise SetupError(f"the type of '{each.name}' cannot be read ({error}); import it at run time") from None
+        parameters.append(each.replace(annotation=hint))
+    return parameters
+
+
+def _from_langchain(target: Any, fixed: Json) -> tuple[Callable[..., Any], str, Signature]:
+    async def invoke(**arguments: Any) -> Any:
+        return await target.ainvoke(arguments)
+
+    def invoke_here(**arguments: Any) -> Any:
+        return target.invoke(arguments)
+
+    # For a sync function, `ainvoke` has a thread pool of its own, which would block our exit.
+    is_sync = getattr(target, "coroutine", None) is None and getattr(target, "func", None)
+
+    declared = target.tool_call_schema
+    schema = dict(declared if isinstance(declared, dict) else declared.model_json_schema())
+    # A tool that takes one string has a schema of its own only under `args`.
+    properties = target.args
+    schema = {key: value for key, value in schema.items() if key not in ("title", "description")} | {
+        "type": "object",
+        "properties": {name: each for name, each in properties.items() if name not in fixed},
+        "required": [name for name in schema.get("required", ()) if name in properties and name not in fixed],
+    }
+    return invoke_here if is_sync else invoke, target.description, Signature(schema, dict)

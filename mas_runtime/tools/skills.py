@@ -1,0 +1,139 @@
+"""The tools with which a model loads a skill, and the files in its folder, when it needs them."""
+
+from __future__ import annotations
+
+import itertools
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from mas_runtime.core.messages import Json
+from mas_runtime.core.problems import suggest
+from mas_runtime.core.text import MAX_FILE_BYTES
+from mas_runtime.core.threads import in_thread
+from mas_runtime.core.tools import DEFAULT_TIMEOUT_S, Tool, ToolContext, ToolResult, ToolSpec, same_name
+from mas_runtime.documents.extraction import DocumentError, decode_text, is_pdf, pdf_text
+from mas_runtime.spec.plan import Plan
+from mas_runtime.spec.resources import Skill
+
+MAX_LISTED_FILES = 100
+_NOT_LISTED = ("__pycache__", "node_modules")
+
+
+class _SkillError(Exception):
+    pass
+
+
+def skill_tools(plan: Plan, key: str) -> list[Tool]:
+    """`activate_skill` and `read_skill_file`; none for an agent that has no skill on demand."""
+    if not (skills := plan.agents[key].skills):
+        return []
+    shelf = _Shelf(plan, skills)
+    name = {"name": f"The skill's name: {', '.join(skill.name for skill in skills)}."}
+    path = {"path": "The file's path inside the skill's folder, such as references/guide.md."}
+    return [
+        _SkillTool(
+            _spec("activate_skill", "Load a skill's instructions. Do so before a task that it fits.", name),
+            shelf.activate,
+        ),
+        _SkillTool(_spec("read_skill_file", "Read a file that comes with a skill.", name | path), shelf.read),
+    ]
+
+
+def _spec(name: str, description: str, parameters: dict[str, str]) -> ToolSpec:
+    schema = {
+        "type": "object",
+        "properties": {key: {"type": "string", "description": text} for key, text in parameters.items()},
+        "required": list(parameters),
+        "additionalProperties": False,
+    }
+    return ToolSpec(
+        name=name, description=description, parameters=schema, effect="read", timeout=DEFAULT_TIMEOUT_S, aliases=[]
+    )
+
+
+@dataclass(frozen=True, slots=True)
+class _SkillTool:
+    spec: ToolSpec
+    work: Callable[..., str]
+
+    async def call(self, arguments: Json, context: ToolContext) -> ToolResult:
+        try:
+            return {"status": "ok", "content": await in_thread(lambda: self.work(**arguments))}
+        except _SkillError as error:
+            return {"status": "error", "content": str(error)}
+
+
+class _Shelf:
+    def __init__(self, plan: Plan, skills: tuple[Skill, ...]) -> None:
+        self._plan, self._skills = plan, {same_name(skill.name): skill for skill in skills}
+
+    def activate(self, name: str) -> str:
+        skill = self._skill(name)
+        files = self._files(skill)
+        if not files:
+            return skill.body
+        listed = [*files[:MAX_LISTED_FILES], *(["(and more)"] if len(files) > MAX_LISTED_FILES else [])]
+        return f"{skill.body}\n\nThis skill's files, for read_skill_file:\n" + "\n".join(listed)
+
+    def read(self, name: str, path: str) -> str:
+        skill = self._skill(name)
+        if not skill.folder:
+            raise _SkillError(f"The skill '{skill.name}' has no files. activate_skill gives all of it.")
+        folder = self._folder(skill)
+        file = _inside(folder, path.replace("\\", "/"))
+        if file is None:
+            rule = "Give a path inside the skill's folder; hidden files and links that lead out are not read."
+            raise _SkillError(f"'{path}' is not part of the skill '{skill.name}'. {rule}")
+        if not os.path.isfile(file):
+            hint = suggest(path, self._files(skill), label="Its files are") or "It has none."
+            raise _SkillError(f"The skill '{skill.name}' has no file '{path}'. {hint}")
+        try:
+            return _text_of(file) or "(This file has no text.)"
+        except DocumentError as error:
+            raise _SkillError(f"'{path}' {error}.") from error
+        except OSError as error:
+            raise _SkillError(f"'{path}' cannot be read ({error.strerror}).") from error
+
+    def _skill(self, name: str) -> Skill:
+        if skill := self._skills.get(same_name(name.strip())):
+            return skill
+        hint = suggest(name, [skill.name for skill in self._skills.values()], label="The skills are")
+        raise _SkillError(f"There is no skill '{name}' to load. {hint}")
+
+    def _folder(self, skill: Skill) -> Path:
+        return Path(os.path.realpath(self._plan.path(skill.folder)))
+
+    def _files(self, skill: Skill) -> list[str]:
+        return list(itertools.islice(_walk(self._folder(skill)), MAX_LISTED_FILES + 1)) if skill.folder else []
+
+
+def _inside(folder: Path, path: str) -> Path | None:
+    """Where the path leads once links are followed, unless that is outside the folder or hidden, as `.env` is."""
+    try:
+        file = Path(os.path.realpath(folder / path))
+        # After a loop of links, realpath leaves the rest of the path unresolved.
+        if file != Path(os.path.realpath(file)):
+            return None
+        parts = file.relative_to(folder).parts
+    except ValueError:
+        return None
+    return None if os.path.isabs(path) or any(part.startswith(".") for part in parts) else file
+
+
+def _walk(folder: Path) -> Iterator[str]:
+    for parent, folders, names in os.walk(folder):
+        folders[:] = sorted(name for name in folders if not name.startswith(".") and name not in _NOT_LISTED)
+        for name in sorted(names):
+            path = Path(parent, name).relative_to(folder).as_posix()
+            if path.lower() != "skill.md" and (file := _inside(folder, path)) and os.path.isfile(file):
+                yield path
+
+
+def _text_of(file: Path) -> str:
+    with file.open("rb") as opened:
+        data = opened.read(MAX_FILE_BYTES + 1)
+    if len(data) > MAX_FILE_BYTES:
+        raise DocumentError(f"is over the limit of {MAX_FILE_BYTES // 10**6} MB")
+    return pdf_text(data) if is_pdf(data) else decode_text(data).text

@@ -1,0 +1,140 @@
+"""Runs a page's scripts in Chromium.
+
+The browser has no network of its own. Each request that it makes is answered through the guarded fetcher, and
+whatever cannot be answered that way (WebSockets, WebRTC, prefetching) goes nowhere.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import os
+import shutil
+from collections.abc import Mapping
+from html import escape
+from typing import TYPE_CHECKING
+
+from mas_runtime.core.errors import SetupError, import_extra
+from mas_runtime.core.secrets import shorten
+from mas_runtime.tools.web.address_guard import WebError
+from mas_runtime.tools.web.fetch import USER_AGENT, Fetcher, Reply, spelled, web_url
+
+if TYPE_CHECKING:
+    from playwright.async_api import Browser, Playwright, Route
+
+MAX_REQUESTS = 200
+_NO_NETWORK = (
+    "--host-resolver-rules=MAP * ~NOTFOUND",
+    "--proxy-server=http://no-network.invalid",
+    "--proxy-bypass-list=<-loopback>",
+    "--force-webrtc-ip-handling-policy=disable_non_proxied_udp",
+    "--webrtc-ip-handling-policy=disable_non_proxied_udp",
+)
+_PROGRAMS = ("chromium", "chromium-browser", "google-chrome")
+_INHERITED = ("PATH", "HOME", "LANG", "TMPDIR", "TZ", "LD_LIBRARY_PATH")
+_ABOUT_THE_TRANSFER = ("content-encoding", "content-length", "transfer-encoding", "connection")
+
+
+async def render(first: Reply, fetcher: Fetcher, wait_s: float) -> tuple[str, str]:
+    """The URL that the page ended at, and its HTML once its scripts have run."""
+    playwright = import_extra("playwright.async_api", "browser", "Running a page's scripts")
+    relay = _Relay(first, fetcher)
+    async with playwright.async_playwright() as driver:
+        browser = await _launch(driver, fetcher.env)
+        try:
+            context = await browser.new_context(service_workers="block", accept_downloads=False, user_agent=USER_AGENT)
+            await context.route("**/*", relay.answer)
+            page = await context.new_page()
+            await page.goto(spelled(first.url), wait_until="domcontentloaded", timeout=0)
+            with contextlib.suppress(playwright.TimeoutError):  # A page that polls is never idle.
+                await page.wait_for_load_state("networkidle", timeout=wait_s * 1000)
+            if not page.url.startswith(("http://", "https://")):
+                raise relay.failed_navigation or WebError(f"{first.url} went on to something other than a web page")
+            return spelled(web_url(page.url)), shorten(await page.content(), fetcher.max_bytes)
+        except playwright.Error as error:
+            cause = f"the browser could not show {first.url}: {error.message.splitlines()[0]}"
+            raise relay.failed_navigation or WebError(cause) from error
+        finally:
+            await relay.stop()
+            await browser.close()
+
+
+async def _launch(driver: Playwright, env: Mapping[str, str]) -> Browser:
+    from playwright.async_api import Error
+
+    own = driver.chromium.executable_path
+    program = env.get("MAS_BROWSER") or (own if os.path.exists(own) else next(filter(shutil.which, _PROGRAMS), ""))
+    remedy = "Install Chromium, run `playwright install chromium`, or set MAS_BROWSER to a Chromium's path."
+    if not (path := shutil.which(program)):
+        raise SetupError(f"there is no browser{f' at {program}' if program else ''}. {remedy}")
+    bare = {name: os.environ[name] for name in _INHERITED if name in os.environ}
+    # Chromium's sandbox starts neither as root nor in most containers.
+    for sandbox in (True, False) if os.geteuid() else (False,):
+        try:
+            return await driver.chromium.launch(
+                executable_path=path, args=_NO_NETWORK, env={**bare}, chromium_sandbox=sandbox, handle_sigint=False
+            )
+        except Error as error:
+            cause = error.message.splitlines()[0]
+    raise SetupError(f"{path} did not start ({cause}). {remedy}")
+
+
+class _Relay:
+    def __init__(self, first: Reply, fetcher: Fetcher) -> None:
+        self._fetcher = fetcher
+        self._fetched: Reply | None = first
+        """The first document, until the browser has asked for it."""
+        self._left = MAX_REQUESTS
+        self._slots = asyncio.Semaphore(8)
+        self._running: set[asyncio.Task[None]] = set()
+        self.failed_navigation: WebError | None = None
+
+    def answer(self, route: Route) -> None:
+        task = asyncio.create_task(self._answer(route))
+        self._running.add(task)
+        task.add_done_callback(self._running.discard)
+
+    async def stop(self) -> None:
+        self._left = 0
+        for task in self._running:
+            task.cancel()
+        await asyncio.gather(*self._running, return_exceptions=True)
+
+    async def _answer(self, route: Route) -> None:
+        from playwright.async_api import Error
+
+        with contextlib.suppress(Error):  # The page has moved on.
+            try:
+                await self._fulfil(route)
+            except Exception as error:
+                if isinstance(error, WebError) and route.request.is_navigation_request():
+                    self.failed_navigation = error
+                await route.abort()
+
+    async def _fulfil(self, route: Route) -> None:
+        request = route.request
+        self._left -= 1
+        if self._left < 0 or request.resource_type in ("image", "media", "font"):
+            return await route.abort()
+        url, navigates = web_url(request.url), request.is_navigation_request()
+        if navigates and self._fetched:
+            reply, self._fetched = self._fetched, None
+            if reply.url[:3] == url[:3]:
+                return await _hand_over(route, reply)
+        headers = [each for each in (await request.all_headers()).items() if not each[0].startswith(":")]
+        async with self._slots:
+            reply = await self._fetcher.fetch(url, request.method, headers, request.post_data_buffer or b"")
+        if navigates and spelled(reply.url) != spelled(url):
+            # Playwright is not asked about the target of a redirect, but it is about that of a refresh.
+            refresh = f'<meta http-equiv="refresh" content="0;url={escape(spelled(reply.url))}">'
+            return await route.fulfill(content_type="text/html", body=refresh)
+        return await _hand_over(route, reply)
+
+
+async def _hand_over(route: Route, reply: Reply) -> None:
+    headers: dict[str, str] = {}
+    for name, value in reply.headers:
+        if name not in _ABOUT_THE_TRANSFER:
+            joint = "\n" if name == "set-cookie" else ", "
+            headers[name] = headers[name] + joint + value if name in headers else value
+    await route.fulfill(status=reply.status, headers=headers, body=reply.body)

@@ -1,0 +1,40 @@
+"""From a URL to the text that the model reads."""
+
+from __future__ import annotations
+
+from http import HTTPStatus
+
+from mas_runtime.core.errors import SetupError
+from mas_runtime.core.messages import Json
+from mas_runtime.core.threads import in_thread
+from mas_runtime.core.tools import Cited
+from mas_runtime.tools.web.address_guard import WebError
+from mas_runtime.tools.web.fetch import Fetcher, spelled, web_url
+from mas_runtime.tools.web.page import is_html, read_html, read_page
+from mas_runtime.tools.web.settings import tell_author
+
+_PHRASES = {status.value: f" ({status.phrase})" for status in HTTPStatus}
+
+
+async def scrape(address: str, fetcher: Fetcher, *, extract_links: bool, browser: bool, wait_s: float) -> Cited:
+    reply = await fetcher.fetch(web_url(address))
+    if reply.status >= 300:
+        raise WebError(f"{reply.url} answered with HTTP {reply.status}{_PHRASES.get(reply.status, '')}")
+    try:
+        if browser and is_html(reply):
+            from mas_runtime.tools.web.browser import render
+
+            url, html = await render(reply, fetcher, wait_s)
+            page = await in_thread(lambda: read_html(html, url))
+        else:
+            url, page = spelled(reply.url), await in_thread(lambda: read_page(reply))
+    except SetupError as error:
+        tell_author(str(error))
+        raise
+    if not page.text and not (extract_links and page.links):
+        scripted = not browser and b"<script" in reply.body.lower()
+        hint = ". It may need scripts, which the agent's author can turn on with params.browser" if scripted else ""
+        raise WebError(f"{reply.url} has no text{hint}")
+    # The text comes last, since it is the end of a long result that is cut.
+    value: Json = {"url": url, "title": page.title, **({"links": page.links} if extract_links else {})}
+    return Cited(value | {"text": page.text}, [{"title": page.title or url, "url": url}])

@@ -1,0 +1,1 @@
+"""Imports and runs users' Python code: tools, patterns, context providers and plugins."""
