@@ -22,7 +22,7 @@ from mas_runtime.core.errors import SetupError
 from mas_runtime.core.events import Event
 from mas_runtime.core.messages import Json, checked_history
 from mas_runtime.core.threads import in_thread
-from mas_runtime.core.tools import same_name
+from mas_runtime.core.tools import normalize_name
 from mas_runtime.runtime.conversation import Conversation
 from mas_runtime.runtime.result import Result
 from mas_runtime.runtime.runtime import Runtime
@@ -74,7 +74,7 @@ class Agent:
         compiled = compile_manifest(dataclasses.replace(request, tools=names, live_tools=tuple(live)))
         for warning in compiled.warnings:
             logging.getLogger("mas_runtime").warning("%s", warning)
-        return cls(compiled.plan, {same_name(name): each for name, each in live.items()}, approve)
+        return cls(compiled.plan, {normalize_name(name): each for name, each in live.items()}, approve)
 
     @property
     def name(self) -> str:

@@ -77,7 +77,7 @@ def _in_full(event: Event) -> str:
     return one_line(f"{event['timestamp'][11:-1]} [{event['agent']}] {event.get('id', '-')} {event['event']} {fields}")
 
 
-def worded(question: Question) -> str:
+def question_text(question: Question) -> str:
     """Nothing is cut: a person must see all that they approve."""
     agent = question["agent"]
     call = f"{question.get('tool')} {json.dumps(question.get('args'), ensure_ascii=False)}"

@@ -11,7 +11,7 @@ import threading
 from collections import deque
 from collections.abc import Callable
 
-from mas_ctl.chat.event_text import worded
+from mas_ctl.chat.event_text import question_text
 from mas_ctl.terminal.output import err
 from mas_runtime.core.effects import Answer, Decision, Question, decisions_for
 
@@ -65,7 +65,7 @@ class Keyboard:
         return line
 
     async def approve(self, question: Question) -> Answer | None:
-        err(worded(question), style="bold")
+        err(question_text(question), style="bold")
         allowed = decisions_for(question)
         label = "Run it again? [r]etry, [s]kip: " if "retry" in allowed else "Allow? [y]es, [n]o [REASON], [a]lways: "
         while (line := await self.read(label, fresh=True)) is not None:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from mas_ctl.chat import event_text
 from mas_ctl.terminal.output import err, one_line, out, stdout
 from mas_runtime import Result
-from mas_runtime.core.events import VOIDS_THE_TEXT, Event
+from mas_runtime.core.events import RESETS_STREAMED_TEXT, Event
 from mas_runtime.core.messages import Json
 
 if TYPE_CHECKING:
@@ -35,7 +35,7 @@ class Screen:
             if self.markdown:
                 self.markdown.add(event["text"])
             return
-        if self.markdown and (kind in VOIDS_THE_TEXT or (kind == "turn_end" and event["status"] != "ok")):
+        if self.markdown and (kind in RESETS_STREAMED_TEXT or (kind == "turn_end" and event["status"] != "ok")):
             self.markdown.abandon()
         elif self.markdown and kind == "llm_call_end":
             self.markdown.flush()
@@ -74,7 +74,7 @@ def waiting(result: Result) -> str:
     """The open questions, and the commands that answer them: one by one if there are several, and all at once."""
     command, said = resume_command(result.session), ["Waiting for a person."]
     for asked in result.pending:
-        said.append(event_text.worded(asked))
+        said.append(event_text.question_text(asked))
         if len(result.pending) > 1:
             said.append(
                 _commands(f"{command} --only {shlex.quote(asked['id'])}", asked["about"] == "interrupted_write")

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 import typer
 
 from mas_ctl.options import StackOptions
-from mas_ctl.terminal.output import err, harmless, out
+from mas_ctl.terminal.output import err, out, strip_control
 from mas_ctl.terminal.verdicts import as_lines
 from mas_runtime.review.diffing import diff_manifest, diff_stacks
 from mas_runtime.review.summaries import as_json, as_markdown, as_text, widens
@@ -31,7 +31,7 @@ def command(
     differences = diff_stacks(base) if manifest is None else diff_manifest(request, base)
     for warning in dict.fromkeys(each for difference in differences for each in difference.warnings):
         err(as_lines(warning), style="warning")
-    out(harmless({"text": as_text, "markdown": as_markdown, "json": as_json}[form](differences, base)))
+    out(strip_control({"text": as_text, "markdown": as_markdown, "json": as_json}[form](differences, base)))
     changed = any(difference.changes for difference in differences)
     if (fail_on == "change" and changed) or (fail_on == "widen" and widens(differences)):
         raise typer.Exit(1)

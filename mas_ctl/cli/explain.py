@@ -4,7 +4,7 @@ from typing import Annotated, Any
 import typer
 
 from mas_ctl.options import Manifest, StackOptions
-from mas_ctl.terminal.output import harmless, one_line, out
+from mas_ctl.terminal.output import one_line, out, strip_control
 from mas_runtime.compiler.explanation import explain
 
 
@@ -22,9 +22,9 @@ def command(
     limit = 0 if field else 100
     for entry in report["values"]:
         out(f"{one_line(entry['field'])} = {_shown(entry['value'], limit)}", style="bold")
-        out(f"    {'deleted' if entry.get('deleted') else 'set'} by {harmless(entry['source'])}")
+        out(f"    {'deleted' if entry.get('deleted') else 'set'} by {strip_control(entry['source'])}")
         for earlier in entry["overrode"]:
-            out(f"    overrode {_shown(earlier['value'], limit)} from {harmless(earlier['source'])}", style="dim")
+            out(f"    overrode {_shown(earlier['value'], limit)} from {strip_control(earlier['source'])}", style="dim")
     several = len({binding["agent"] for binding in report["bindings"]}) > 1
     if report["bindings"]:
         out("\nBound names:", style="bold")
@@ -37,5 +37,5 @@ def command(
 def _shown(value: Any, limit: int) -> str:
     if value is None:
         return "(nothing)"
-    text = harmless(json.dumps(value, ensure_ascii=False))
+    text = strip_control(json.dumps(value, ensure_ascii=False))
     return text[: limit - 1] + "…" if limit and len(text) > limit else text

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from mas_ctl.terminal.output import harmless, out
+from mas_ctl.terminal.output import out, strip_control
 from mas_runtime.compiler.scaffold import SCHEMA_FOLDER, write_schemas, write_starter
 
 _NEXT = """
@@ -25,6 +25,6 @@ def command(
 ) -> None:
     """Write a starter agent.yaml, wired for completion in editors."""
     for path in write_schemas(folder) if schemas else write_starter(folder):
-        out(harmless(f"Wrote {path}"))
+        out(strip_control(f"Wrote {path}"))
     if not schemas:
-        out(harmless(_NEXT.format(manifest=shlex.quote(str(folder / "agent.yaml")), env=folder / ".env")))
+        out(strip_control(_NEXT.format(manifest=shlex.quote(str(folder / "agent.yaml")), env=folder / ".env")))

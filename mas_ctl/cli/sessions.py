@@ -9,7 +9,7 @@ import typer
 from mas_ctl.chat import event_text
 from mas_ctl.chat.screen import resume_command
 from mas_ctl.options import AsJson, SessionName, Workspace
-from mas_ctl.terminal.output import aligned, err, harmless, one_line, out, warn
+from mas_ctl.terminal.output import aligned, err, one_line, out, strip_control, warn
 from mas_runtime import SetupError
 from mas_runtime.sessions.stored import StoredSession, find_session, fork_session, remove_session, session_paths
 
@@ -52,10 +52,10 @@ def show(name: SessionName, workspace: Workspace = None, as_json: AsJson = False
         if as_json:
             out(json.dumps(event, ensure_ascii=False))
         elif kind == "turn_start":
-            out(harmless(f"Turn {event['turn']}. You: {event['query']}"), style="bold")
+            out(strip_control(f"Turn {event['turn']}. You: {event['query']}"), style="bold")
         elif kind == "turn_end":
             ending = event["answer"] if event["status"] == "ok" else f"({event['status']}) {event.get('error', '')}"
-            out(harmless(f"{event['agent']}: {ending}\n"))
+            out(strip_control(f"{event['agent']}: {ending}\n"))
         elif line := "(reset)" if kind == "session_reset" else event_text.exchange(event):
             out(f"  {line}", style="dim")
     if not as_json:
@@ -71,7 +71,7 @@ def _show_state(stored: StoredSession) -> None:
             out(one_line(f"Memory of {member.partition('/')[2]}: {entry['kind']}: {entry['text']}"))
     if state.latest and state.latest.status not in ("ok", "stopped"):
         for question in state.latest.pending.values():
-            out(harmless(event_text.worded(question)), style="warning")
+            out(strip_control(event_text.question_text(question)), style="warning")
         out(f"The last turn is unfinished: {resume_command(stored.name)}", style="warning")
 
 

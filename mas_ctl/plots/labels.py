@@ -6,7 +6,7 @@ import re
 
 from rich.cells import cell_len, get_character_cell_size
 
-from mas_ctl.terminal.output import harmless
+from mas_ctl.terminal.output import strip_control
 
 _NOT_IN_XML = re.compile(r"[\ud800-\udfff\ufffe\uffff]")
 _RIGHT_TO_LEFT = re.compile(r"[\u0590-\u08ff\ufb1d-\ufdff\ufe70-\ufefc\U00010800-\U00010fff\U0001e800-\U0001efff]")
@@ -15,7 +15,7 @@ _CHARACTERS_IN_A_CELL = 8
 
 def visible(text: str) -> str:
     """What XML cannot hold, and what would reorder its neighbours, becomes an escape such as `\\x1b`."""
-    return _NOT_IN_XML.sub(lambda found: ascii(found[0])[1:-1], harmless(text))
+    return _NOT_IN_XML.sub(lambda found: ascii(found[0])[1:-1], strip_control(text))
 
 
 def short(text: str, cells: int) -> str:

@@ -9,7 +9,7 @@ from pathlib import Path
 from mas_ctl.reports import figures
 from mas_ctl.reports.charts import Bar, bar_chart
 from mas_ctl.reports.table import warnings_of
-from mas_ctl.terminal.output import harmless, one_line
+from mas_ctl.terminal.output import one_line, strip_control
 from mas_runtime.evals.experiment import Experiment
 from mas_runtime.evals.results import Scored, Summary
 
@@ -50,7 +50,7 @@ def report_page(experiment: Experiment, summaries: Sequence[Summary], links: Map
 
 
 def _text(text: str) -> str:
-    return html.escape(harmless(text))
+    return html.escape(strip_control(text))
 
 
 def _table(heading: Iterable[str], rows: Iterable[Iterable[str]], kind: str = "") -> str:

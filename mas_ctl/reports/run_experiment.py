@@ -15,10 +15,10 @@ from mas_ctl.reports.options import LabStackOptions, RunOptions
 from mas_ctl.reports.page import report_page
 from mas_ctl.reports.progress import Progress
 from mas_ctl.reports.table import results_csv
-from mas_ctl.terminal.output import aligned, err, harmless, one_line, out, warn
+from mas_ctl.terminal.output import aligned, err, one_line, out, strip_control, warn
 from mas_runtime import RunError, SetupError
 from mas_runtime.core.files import replace_file
-from mas_runtime.core.problems import shown_path
+from mas_runtime.core.problems import display_path
 from mas_runtime.evals.experiment import Experiment
 from mas_runtime.evals.results import Summary, summarise
 from mas_runtime.evals.runner import Benchmark
@@ -45,7 +45,7 @@ def conduct(experiment: Experiment, options: RunOptions, stack: LabStackOptions)
 def _describe(experiment: Experiment, stack: LabStackOptions) -> None:
     out(f"{one_line(experiment.name)}: {figures.size(experiment)} = {experiment.size:,}, {experiment.parallel} at once")
     for scenario in experiment.scenarios:
-        overlays = ", ".join(map(shown_path, scenario.overlays)) or "no overlay"
+        overlays = ", ".join(map(display_path, scenario.overlays)) or "no overlay"
         out(one_line(f"{scenario.name}: {overlays}; flavour {scenario.plan.flavour}"))
     for line in _workers(experiment, stack):
         out(line)
@@ -60,9 +60,9 @@ def _workers(experiment: Experiment, stack: LabStackOptions) -> list[str]:
     lines = []
     for scenario in (each for each in experiment.scenarios if each.plan.engine == "temporal"):
         plan = scenario.plan
-        overlays = [part for path in scenario.overlays for part in ("-o", shown_path(path))]
-        words = ["mas-ctl", "worker", shown_path(plan.path(plan.manifest)), *overlays, "--flavour", scenario.flavour]
-        lines.append("  " + scenario.secrets.redact(harmless(shlex.join([*words, *shared]))))
+        overlays = [part for path in scenario.overlays for part in ("-o", display_path(path))]
+        words = ["mas-ctl", "worker", display_path(plan.path(plan.manifest)), *overlays, "--flavour", scenario.flavour]
+        lines.append("  " + scenario.secrets.redact(strip_control(shlex.join([*words, *shared]))))
     return ["These workers must be running:", *dict.fromkeys(lines)] if lines else []
 
 
@@ -73,7 +73,9 @@ async def _run(experiment: Experiment, options: RunOptions, stack: LabStackOptio
         start, afresh = functools.partial(start_runtime, on_warning=progress.warn), options.force or options.cache_write
         benchmark = Benchmark(experiment, store, start, afresh=afresh, fills_cache=options.cache_write)
         if kept := experiment.size - len(benchmark.to_do):
-            err(f"{shown_path(folder)} has {kept:,} of the {experiment.size:,} runs already. --force makes them again.")
+            err(
+                f"{display_path(folder)} has {kept:,} of the {experiment.size:,} runs already. --force makes them again."
+            )
         if options.fail_under and not benchmark.to_do:
             warn("--fail-under judges those alone, and would miss a change in the model or in what a tool reads.")
         for line in _workers(experiment, stack) if benchmark.to_do else ():
@@ -84,7 +86,7 @@ async def _run(experiment: Experiment, options: RunOptions, stack: LabStackOptio
         finally:
             progress.clear()
             if 0 < progress.done < progress.total:
-                kept_so_far = f"{progress.done:,} of {progress.total:,} runs are kept in {shown_path(folder)}."
+                kept_so_far = f"{progress.done:,} of {progress.total:,} runs are kept in {display_path(folder)}."
                 err(f"{kept_so_far} {_how_to_go_on(options)}")
         summaries = summarise(experiment, benchmark.trials, benchmark.runs)
         _write(experiment, summaries, store)
@@ -123,7 +125,7 @@ def _print(experiment: Experiment, summaries: Sequence[Summary], folder: Path) -
         out("")
     for remark in figures.remarks(experiment, summaries):
         out(one_line(remark))
-    out(f"Wrote {shown_path(folder / 'report.html')} and {shown_path(folder / 'results.csv')}.")
+    out(f"Wrote {display_path(folder / 'report.html')} and {display_path(folder / 'results.csv')}.")
 
 
 def _print_table(table: Sequence[Sequence[str]]) -> None:

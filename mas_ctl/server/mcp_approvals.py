@@ -7,7 +7,7 @@ from typing import Any
 from mcp import types
 from mcp.server import ServerRequestContext
 
-from mas_ctl.chat.event_text import worded
+from mas_ctl.chat.event_text import question_text
 from mas_ctl.server.bodies import encodable
 from mas_ctl.server.outcomes import Outcome
 from mas_runtime.core.effects import Answer, Decision, decisions_for
@@ -29,7 +29,7 @@ def form_for(outcome: Outcome) -> types.ElicitRequestFormParams:
         "reason": {"type": "string", "title": "Reason"},
     }
     return types.ElicitRequestFormParams(
-        message=encodable("\n".join(map(worded, outcome.pending))),
+        message=encodable("\n".join(map(question_text, outcome.pending))),
         requested_schema={"type": "object", "properties": fields, "required": ["decision"]},
     )
 

@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator
 
 from mas_ctl.server.outcomes import Outcome
 from mas_ctl.server.refusals import Refusal, refusal_for
-from mas_runtime.core.events import VOIDS_THE_TEXT, Event
+from mas_runtime.core.events import RESETS_STREAMED_TEXT, Event
 from mas_runtime.core.messages import Json
 
 _HEARTBEAT_S = 15
@@ -49,7 +49,7 @@ class Run:
         elif kind == "text_delta":
             self._hear(event["text"])
         else:
-            if kind in VOIDS_THE_TEXT:
+            if kind in RESETS_STREAMED_TEXT:
                 self._void()
             if kind == "tool_call_start" and "effect" in event:
                 self._add(type="tool", agent=event["agent"], tool=event["tool"], status="started")

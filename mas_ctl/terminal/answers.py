@@ -10,7 +10,7 @@ from rich.markdown import Markdown, MarkdownElement, TableElement
 from rich.syntax import Syntax
 from rich.table import Table
 
-from mas_ctl.terminal.output import showable
+from mas_ctl.terminal.output import printable
 
 # Rich drops HTML, and with it whatever looks like a tag, such as `List<int>`. Of an image it drops the address.
 _PARSER = MarkdownIt("commonmark", {"html": False}).enable(["strikethrough", "table"]).disable("image")
@@ -18,7 +18,7 @@ _THEME = "ansi_dark"
 
 
 def drawable(text: str, *, is_json: bool) -> Syntax | Markdown:
-    text = showable(text)
+    text = printable(text)
     return Syntax(text, "json", theme=_THEME, word_wrap=True) if is_json else _Markdown(text)
 
 
@@ -39,5 +39,5 @@ class _Markdown(Markdown):
         super().__init__("", hyperlinks=False, code_theme=_THEME)
         self.parsed = _PARSER.parse(source)
         for token in (inner for outer in self.parsed for inner in outer.children or ()):
-            token.content = showable(token.content)  # An entity can spell a control character.
+            token.content = printable(token.content)  # An entity can spell a control character.
             token.type = "hardbreak" if token.type == "softbreak" else token.type

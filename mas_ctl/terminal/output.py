@@ -16,14 +16,14 @@ Style = Literal["dim", "error", "warning", "good", "bold"]
 _reserved: TextIO | None = None
 
 
-def harmless(text: str) -> str:
+def strip_control(text: str) -> str:
     """Control characters and direction overrides become visible escapes. Tabs and line feeds stay."""
     return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
 
 
-def showable(text: str) -> str:
+def printable(text: str) -> str:
     """Harmless, and without half of a surrogate pair, which could not be encoded."""
-    return harmless(text).encode("utf-8", "backslashreplace").decode()
+    return strip_control(text).encode("utf-8", "backslashreplace").decode()
 
 
 def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
@@ -32,7 +32,7 @@ def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
 
 
 def one_line(text: str, limit: int = 0) -> str:
-    line = harmless(" ".join(text.split()))
+    line = strip_control(" ".join(text.split()))
     return line[: limit - 1] + "…" if limit and len(line) > limit else line
 
 
@@ -65,11 +65,11 @@ def printing_through(stream: Any) -> Iterator[None]:
 def out(text: str, *, style: Style | None = None, end: str = "\n") -> None:
     """A result. A program that reads it from a pipe gets it unchanged."""
     stream = stdout()
-    _write(stream, harmless(text) if stream.isatty() else text, style, end)
+    _write(stream, strip_control(text) if stream.isatty() else text, style, end)
 
 
 def err(text: str, *, style: Style | None = None, end: str = "\n") -> None:
-    _write(sys.stderr, harmless(text), style, end)
+    _write(sys.stderr, strip_control(text), style, end)
 
 
 def warn(text: str) -> None:

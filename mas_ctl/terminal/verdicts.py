@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import typer
 
-from mas_ctl.terminal.output import err, harmless, one_line, out
+from mas_ctl.terminal.output import err, one_line, out, strip_control
 from mas_runtime.compiler.findings import Verdict
 from mas_runtime.core.problems import Problem
 from mas_runtime.review import reports
@@ -24,7 +24,7 @@ def finish(verdicts: Sequence[Verdict], form: str, noun: str) -> None:
             "junit": reports.as_junit,
         }[form]
         if report := render(verdicts):
-            out(harmless(report))
+            out(strip_control(report))
         err(_summary(verdicts, noun))
     if not all(verdict.ok for verdict in verdicts):
         raise typer.Exit(1)
@@ -32,7 +32,7 @@ def finish(verdicts: Sequence[Verdict], form: str, noun: str) -> None:
 
 def as_lines(problem: Problem) -> str:
     """Only indented lines go on with a message: any other could pass for a verdict, or for a command to a CI runner."""
-    return re.sub(r"\n(?! +[^\s:])", r"\\n", harmless(str(problem)))
+    return re.sub(r"\n(?! +[^\s:])", r"\\n", strip_control(str(problem)))
 
 
 def _print_text(verdicts: Sequence[Verdict]) -> None:

@@ -13,7 +13,7 @@ from textual.screen import ModalScreen
 from textual.timer import Timer
 from textual.widgets import Button, Input, Static, TextArea
 
-from mas_ctl.chat.event_text import worded
+from mas_ctl.chat.event_text import question_text
 from mas_ctl.tui.text import plain, spelt_out
 from mas_runtime.core.effects import Answer, Decision, Question, decisions_for
 
@@ -47,7 +47,7 @@ class Approval(ModalScreen[None]):
         with Vertical(classes="dialog") as dialog:
             dialog.border_title = "Your decision"
             with VerticalScroll(id="question"):
-                yield Static(plain(spelt_out(worded(self._question))))
+                yield Static(plain(spelt_out(question_text(self._question))))
             yield Static("", id="hint", classes="note")
             yield Input(placeholder="The model is told this. Enter sends it.", id="reason", compact=True)
             with Horizontal(id="choices"):

@@ -8,7 +8,7 @@ from textual.containers import Vertical
 from textual.content import Content
 from textual.widgets import Log, Static
 
-from mas_ctl.terminal.output import showable
+from mas_ctl.terminal.output import printable
 from mas_ctl.tui.terminal import MAX_LINES
 from mas_ctl.tui.text import line
 
@@ -31,7 +31,7 @@ class OutputPane(Vertical):
     def add(self, lines: list[str]) -> None:
         if lines:
             width = max(20, self.app.size.width - 1)
-            rows = (row for each in lines for row in showable(each[:_MAX_LINE]).expandtabs().split("\n"))
+            rows = (row for each in lines for row in printable(each[:_MAX_LINE]).expandtabs().split("\n"))
             self.log_view.write_lines([part or " " for row in rows for part in chop_cells(row, width) or [""]])
             self._latest.update(Content.styled("F5 ", "bold") + line(lines[-1]))
             self.add_class("used")

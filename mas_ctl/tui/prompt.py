@@ -10,7 +10,7 @@ from textual.binding import Binding, BindingType
 from textual.message import Message
 from textual.widgets import TextArea
 
-from mas_ctl.terminal.output import showable
+from mas_ctl.terminal.output import printable
 
 _NEW_LINE = ("ctrl+j", "alt+enter", "shift+enter")
 
@@ -33,7 +33,7 @@ class Prompt(TextArea):
 
     def give_back(self, text: str) -> None:
         """Ahead of whatever has been typed since."""
-        self._show("\n".join(filter(None, (showable(text), self.text))))
+        self._show("\n".join(filter(None, (printable(text), self.text))))
 
     def on_key(self, event: events.Key) -> None:
         recalled = self._history[-self._back] if self._back else ""
@@ -52,7 +52,7 @@ class Prompt(TextArea):
         event.prevent_default()
 
     def on_paste(self, event: events.Paste) -> None:
-        event.text = showable(event.text.replace("\r\n", "\n").replace("\r", "\n"))
+        event.text = printable(event.text.replace("\r\n", "\n").replace("\r", "\n"))
 
     def on_text_area_changed(self) -> None:
         self._back = self._back if self.text else 0

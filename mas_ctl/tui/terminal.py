@@ -11,7 +11,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from typing import BinaryIO, TextIO
 
-from mas_ctl.terminal.output import harmless, reserve_stdout, stdout, warn
+from mas_ctl.terminal.output import reserve_stdout, stdout, strip_control, warn
 
 MAX_LINES = 2000
 _MAX_LINE_BYTES = 65_536
@@ -29,14 +29,14 @@ class Output:
         self._redact = redact
 
     def add(self, text: str) -> None:
-        safe = harmless(self._redact(text))
+        safe = strip_control(self._redact(text))
         self.lines.append(safe)
         self._echo(safe)
 
     def warn(self, message: str) -> None:
         self.warnings.append(f"warning: {message}")
         if self.stderr:
-            self._echo(harmless(f"warning: {message}"))
+            self._echo(strip_control(f"warning: {message}"))
         elif not self.on_screen:
             warn(message)
 

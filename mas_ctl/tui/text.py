@@ -6,11 +6,11 @@ import json
 
 from textual.content import Content
 
-from mas_ctl.terminal.output import one_line, showable
+from mas_ctl.terminal.output import one_line, printable
 
 
 def plain(text: str, style: str = "") -> Content:
-    return Content.styled(showable(text), style) if style else Content(showable(text))
+    return Content.styled(printable(text), style) if style else Content(printable(text))
 
 
 def line(text: str, style: str = "") -> Content:

@@ -13,7 +13,7 @@ from textual.widgets import Static
 from mas_ctl.chat.event_text import dollars, retrying
 from mas_ctl.tui.prose import Prose
 from mas_ctl.tui.text import as_json, duration, line, mark, plain
-from mas_runtime.core.events import VOIDS_THE_TEXT, Event
+from mas_runtime.core.events import RESETS_STREAMED_TEXT, Event
 from mas_runtime.core.messages import Json
 
 _ENDINGS = {
@@ -102,7 +102,7 @@ class Transcript(VerticalScroll, can_focus=False):
         if kind == "llm_retry" and self._draft:  # The same reply starts again, so its first part is no remark to keep.
             self._draft.remove()
             self._draft = None
-        elif kind in VOIDS_THE_TEXT:
+        elif kind in RESETS_STREAMED_TEXT:
             self._put_draft_aside()
         if kind == "text_delta":
             if self._draft is None:

@@ -6,7 +6,7 @@ import re
 from pathlib import Path, PurePosixPath
 
 from mas_runtime.compiler.code import check_params, code_at, code_named, describe, registered_code
-from mas_runtime.compiler.compilation import Site
+from mas_runtime.compiler.compilation import AgentContext
 from mas_runtime.compiler.files import is_file
 from mas_runtime.compiler.flavour import Flavour
 from mas_runtime.compiler.governance import read_budget, read_controls, read_governance
@@ -19,7 +19,7 @@ from mas_runtime.compiler.skills import bind_skills
 from mas_runtime.compiler.tools import MemoryTools, bind_tools
 from mas_runtime.core.entry_points import entry_points
 from mas_runtime.core.messages import Json
-from mas_runtime.core.problems import Place, shown_path, suggest
+from mas_runtime.core.problems import Place, display_path, suggest
 from mas_runtime.spec.plan import AgentPlan, ModelChoice, Window
 from mas_runtime.spec.resources import ContextProvider, Listener
 
@@ -29,7 +29,9 @@ _SET_BY_THE_RUNTIME = ("model", "messages", "tools", "stream", "api_key", "api_b
 _LISTENER_ALIASES = {"mas.runtime.plugins.event_log_plugin:EventLogPlugin": "event-log"}
 
 
-def plan_agent(site: Site, name: str, document: Node, team_models: Node, flavour: Flavour, infra: Infra) -> AgentPlan:
+def plan_agent(
+    site: AgentContext, name: str, document: Node, team_models: Node, flavour: Flavour, infra: Infra
+) -> AgentPlan:
     spec = document["spec"]
     pattern, prompts = bind_pattern(site, spec["design_pattern"])
     if pattern.code.module.startswith("mas_runtime."):
@@ -61,7 +63,7 @@ def plan_agent(site: Site, name: str, document: Node, team_models: Node, flavour
     )
 
 
-def _instructions(site: Site, context: Node) -> dict[str, str]:
+def _instructions(site: AgentContext, context: Node) -> dict[str, str]:
     instructions = {}
     for key, value in context.items():
         fragments = []
@@ -73,7 +75,7 @@ def _instructions(site: Site, context: Node) -> dict[str, str]:
                     remedy = f"To give it the file's text, write `{{ref: {fragment.text}}}`."
                     site.findings.warn(fragment, "the model gets this path as it is", remedy)
             elif path := _prompt_file(site, fragment["ref"]):
-                site.bound("prompt", fragment["ref"].text, shown_path(path), fragment)
+                site.bound("prompt", fragment["ref"].text, display_path(path), fragment)
                 fragments.append(site.compilation.files.text(path, site.findings) or "")
                 if not value.is_list:
                     site.came_from(Node(None, Place(str(path), 1, 1)), "instructions", key)
@@ -81,7 +83,7 @@ def _instructions(site: Site, context: Node) -> dict[str, str]:
     return instructions
 
 
-def _prompt_file(site: Site, reference: Node) -> Path | None:
+def _prompt_file(site: AgentContext, reference: Node) -> Path | None:
     """A path, or else a name to find by proximity."""
     if re.fullmatch(r"[\w-]+", reference.text) and not is_file(site.folder / reference.text):
         if found := site.search.find("prompts", reference.text):
@@ -93,7 +95,7 @@ def _prompt_file(site: Site, reference: Node) -> Path | None:
     return site.file(reference)
 
 
-def _main_model(site: Site, spec: Node, by_id: dict[str, Node], team_models: Node) -> Node:
+def _main_model(site: AgentContext, spec: Node, by_id: dict[str, Node], team_models: Node) -> Node:
     first = next(iter(by_id.values()), Node({}, spec.place))
     main = by_id.get("main", first)
     if first.place.file != main.place.file:
@@ -111,7 +113,7 @@ def _main_model(site: Site, spec: Node, by_id: dict[str, Node], team_models: Nod
     return main.having("model", next((name for name in names if name.text not in ("", "any")), names[-1]))
 
 
-def _models(site: Site, spec: Node, team_models: Node) -> dict[str, ModelChoice]:
+def _models(site: AgentContext, spec: Node, team_models: Node) -> dict[str, ModelChoice]:
     by_id: dict[str, Node] = {}
     for entry in spec["models"] or team_models:
         if by_id.setdefault(entry.get("id", "main"), entry) is not entry:
@@ -133,7 +135,7 @@ def _models(site: Site, spec: Node, team_models: Node) -> dict[str, ModelChoice]
     return choices
 
 
-def _window(site: Site, block: Node) -> Window:
+def _window(site: AgentContext, block: Node) -> Window:
     default = site.compilation.workspace.setting("defaults", "context_manager").text or "sliding-window"
     kind = block.text or block.get("type", default)
     params = one_spelling(site, block, "params", "config")
@@ -150,7 +152,7 @@ def _window(site: Site, block: Node) -> Window:
     return Window(max_turns, token_budget=one_spelling(site, params, "token_budget", "max_tokens").value, **fields)
 
 
-def _provider(site: Site, entry: Node) -> ContextProvider | None:
+def _provider(site: AgentContext, entry: Node) -> ContextProvider | None:
     code = code_named(site, entry["ref"] or entry)
     if code is None:
         return None
@@ -162,7 +164,7 @@ def _provider(site: Site, entry: Node) -> ContextProvider | None:
     return ContextProvider(name, code, phases, entry.get("timeout_seconds", 10.0), entry.get("params", {}))
 
 
-def _output_schema(site: Site, block: Node) -> Json | None:
+def _output_schema(site: AgentContext, block: Node) -> Json | None:
     if not block:
         return None
     from jsonschema import Draft202012Validator, SchemaError
@@ -180,7 +182,7 @@ def _output_schema(site: Site, block: Node) -> Json | None:
     return schema
 
 
-def _check_references(site: Site, block: Node, schema: Json) -> None:
+def _check_references(site: AgentContext, block: Node, schema: Json) -> None:
     """With a `$ref` that leads nowhere, no answer could be checked."""
     from referencing import Registry
     from referencing.exceptions import Unresolvable
@@ -199,7 +201,7 @@ def _check_references(site: Site, block: Node, schema: Json) -> None:
                 site.findings.error(block, f"output_schema refers to '{target}', which is not in it", remedy)
 
 
-def bind_listeners(site: Site, entries: list[Node]) -> tuple[Listener, ...]:
+def bind_listeners(site: AgentContext, entries: list[Node]) -> tuple[Listener, ...]:
     registered = entry_points("listeners")
     listeners: list[Listener] = []
     for entry in sorted(entries, key=lambda each: each.get("priority", 100)):

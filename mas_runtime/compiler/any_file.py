@@ -10,7 +10,7 @@ from pathlib import Path
 
 from mas_runtime.compiler.assembly import check_alone
 from mas_runtime.compiler.code import code_in_file
-from mas_runtime.compiler.compilation import Compilation, Site
+from mas_runtime.compiler.compilation import AgentContext, Compilation
 from mas_runtime.compiler.files import Files, absolute, is_file, is_folder, loose_text
 from mas_runtime.compiler.findings import Findings, Verdict
 from mas_runtime.compiler.flavour import read_telemetry
@@ -28,8 +28,8 @@ from mas_runtime.compiler.tools import tool_from_manifest
 from mas_runtime.compiler.workspace import CONFIG, find_workspace, is_mas_config
 from mas_runtime.core.environment import read_env_file
 from mas_runtime.core.errors import ManifestError, SetupError
-from mas_runtime.core.problems import Place, Problem, closest, shown_path, suggest
-from mas_runtime.core.tools import same_name
+from mas_runtime.core.problems import Place, Problem, closest, display_path, suggest
+from mas_runtime.core.tools import normalize_name
 
 _SHAPE_ONLY = {"Deployment": "deployment", "Dataset": "dataset", "Experiment": "experiment", "Config": "config"}
 _KINDS = ("Agent", "MAS", "Overlay", "Tool", "Flavour", "Deployment", "Dataset", *INFRA_SCHEMAS)
@@ -55,7 +55,7 @@ def validate_paths(paths: Sequence[Path], request: Request) -> list[Verdict]:
     verdicts = [judged.get(path) or _as_member(path, judged[team_of[path]], files) for path in every]
     for folder in (path for path, those in found.items() if not those):
         problem = Problem(Place(str(folder)), "this folder holds no manifest", "`mas-ctl init` writes one.")
-        verdicts.append(Verdict(shown_path(folder), "", problem.place, [problem]))
+        verdicts.append(Verdict(display_path(folder), "", problem.place, [problem]))
     return verdicts
 
 
@@ -100,7 +100,7 @@ def _as_member(path: Path, team: Verdict, files: Files) -> Verdict:
     document = files.yaml(path, Findings())
     problems = [problem for problem in team.problems if problem.place.file == str(path)]
     kind = document["kind"].text if document else ""
-    return Verdict(shown_path(path), kind, Place(str(path)), problems, f"as a member of {team.name}")
+    return Verdict(display_path(path), kind, Place(str(path)), problems, f"as a member of {team.name}")
 
 
 def _validate_file(path: Path, request: Request, files: Files) -> Verdict:
@@ -116,7 +116,10 @@ def _validate_file(path: Path, request: Request, files: Files) -> Verdict:
         elif path.suffix == ".py":
             kind = "Tool"
             code_in_file(
-                Site(compilation, "", path.parent), path, same_name(path.stem), Node(None, Place(str(path), 1, 1))
+                AgentContext(compilation, "", path.parent),
+                path,
+                normalize_name(path.stem),
+                Node(None, Place(str(path), 1, 1)),
             )
         elif path.name.startswith(".env") or path.suffix == ".env":
             kind = "Variables"
@@ -131,7 +134,7 @@ def _validate_file(path: Path, request: Request, files: Files) -> Verdict:
             _validate_part(compilation, document, kind)
     except ManifestError as error:
         findings.extend(error.problems)
-    return Verdict(shown_path(path), kind, Place(str(path)), compilation.problems())
+    return Verdict(display_path(path), kind, Place(str(path)), compilation.problems())
 
 
 def _kind_of(document: Node, path: Path, files: Files) -> str:
@@ -163,7 +166,7 @@ def _validate_part(compilation: Compilation, document: Node, kind: str) -> None:
     if kind == "Overlay":
         _validate_overlay(compilation)
     elif kind == "Tool":
-        tool_from_manifest(Site(compilation, "", path.parent), path)
+        tool_from_manifest(AgentContext(compilation, "", path.parent), path)
     elif kind == "Flavour":
         read_telemetry((compilation.files.checked(path, "flavour", findings) or document)["spec"], findings)
     elif kind in _SHAPE_ONLY:
@@ -177,7 +180,7 @@ def _validate_part(compilation: Compilation, document: Node, kind: str) -> None:
 def _validate_overlay(compilation: Compilation) -> None:
     findings, overlay = compilation.findings, read_overlay(compilation, compilation.manifest)
     folder = compilation.manifest.parent
-    site = Site(compilation, "", folder.parent if folder.name == "overlays" else folder)
+    site = AgentContext(compilation, "", folder.parent if folder.name == "overlays" else folder)
     shelves: tuple[Shelf, ...] = ("tools", "skills")
     for spec in check_alone(compilation, overlay) if overlay else ():
         for policy in spec["governance"]["policies"]:

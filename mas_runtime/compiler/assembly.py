@@ -14,7 +14,7 @@ from mas_runtime.compiler.nodes import Node
 from mas_runtime.compiler.overlays import Overlay, apply_patches, check_patch
 from mas_runtime.compiler.schemas import load_schema
 from mas_runtime.core.errors import ManifestError
-from mas_runtime.core.problems import closest, shown_path, suggest
+from mas_runtime.core.problems import closest, display_path, suggest
 
 MAX_TEAM_NESTING = 8
 MAX_MEMBERS = 1000
@@ -62,7 +62,7 @@ def assemble(
     findings = compilation.findings
     if path in chain or len(chain) > MAX_TEAM_NESTING:
         cause = "a team contains itself" if path in chain else f"teams nest past the limit of {MAX_TEAM_NESTING}"
-        findings.error(listing, f"{cause}: {' -> '.join(map(shown_path, (*chain, path)))}", "Remove one reference.")
+        findings.error(listing, f"{cause}: {' -> '.join(map(display_path, (*chain, path)))}", "Remove one reference.")
         return None
     document = compilation.files.yaml(path, findings)
     if document is None:

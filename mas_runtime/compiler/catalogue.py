@@ -19,8 +19,8 @@ from mas_runtime.compiler.skills import read_skill
 from mas_runtime.compiler.workspace import find_workspace
 from mas_runtime.core.bundled import LIBRARY
 from mas_runtime.core.errors import ManifestError
-from mas_runtime.core.problems import Problem, shown_path
-from mas_runtime.core.tools import any_name_matches, same_name
+from mas_runtime.core.problems import Problem, display_path
+from mas_runtime.core.tools import any_name_matches, normalize_name
 from mas_runtime.core.xdg import user_folder
 from mas_runtime.spec.resources import PythonTool, ServerTools, ToolServer
 
@@ -61,8 +61,8 @@ def catalogue(kind: Kind, request: Request | None) -> tuple[list[Entry], list[Pr
     nearest: dict[str, str] = {}
     for found in Search(folder, workspace, files).everything(kind):
         entry, is_helper = _entry(kind, found, own_folders, files)
-        winner = nearest.get(same_name(found.name))
-        nearest.setdefault(same_name(found.name), entry.location)
+        winner = nearest.get(normalize_name(found.name))
+        nearest.setdefault(normalize_name(found.name), entry.location)
         if not is_helper:
             entries.append((found, dataclasses.replace(entry, shadowed_by=winner)))
     if compiled is None:
@@ -84,7 +84,7 @@ def _with_uses(kind: Kind, entries: list[tuple[Found, Entry]], compiled: Compile
 
 def _is_bound_to(binding: Binding, found: Found, entry: Entry, compiled: Compiled) -> bool:
     if binding.kind == "skill":
-        return binding.target == shown_path(found.path or "")
+        return binding.target == display_path(found.path or "")
     plan = compiled.plan
     tool = next(
         (t for t in plan.agents[binding.agent].tools if isinstance(t, PythonTool) and t.name == binding.name), None
@@ -92,7 +92,7 @@ def _is_bound_to(binding: Binding, found: Found, entry: Entry, compiled: Compile
     if found.path and found.path.suffix == ".py":
         return tool is not None and plan.path(tool.code.file) == found.path
     names = (binding.name, *(tool.aliases if tool else ()))
-    return not entry.shadowed_by and same_name(found.name) in map(same_name, names)
+    return not entry.shadowed_by and normalize_name(found.name) in map(normalize_name, names)
 
 
 def _served(compiled: Compiled) -> list[Entry]:
@@ -128,7 +128,7 @@ def _entry(kind: Kind, found: Found, own_folders: list[Path], files: Files) -> t
         description = (document["spec"]["description"] or document["metadata"]["description"]).text if document else ""
     errors = (f"{each.place.short}: {each.cause}" for each in findings.problems if each.severity == "error")
     summary = " ".join((description or "").strip().partition("\n\n")[0].split())
-    entry = Entry(found.name, "plugin", shown_path(path), summary, problem=next(errors, None))
+    entry = Entry(found.name, "plugin", display_path(path), summary, problem=next(errors, None))
     if path.is_relative_to(LIBRARY):
         entry = dataclasses.replace(entry, origin="bundled", location=path.relative_to(LIBRARY).as_posix())
     elif any(path.is_relative_to(each) for each in own_folders):
@@ -140,7 +140,7 @@ def _entry(kind: Kind, found: Found, own_folders: list[Path], files: Files) -> t
 
 def _docstring(path: Path, findings: Findings) -> str | None:
     """None if the module has nothing of its own name."""
-    name = same_name(path.stem)
+    name = normalize_name(path.stem)
     if (parsed := parse_python(path, findings)) is None:
         return ""
     module = parsed[1]

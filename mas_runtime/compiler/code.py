@@ -8,14 +8,14 @@ import warnings
 from pathlib import Path
 from typing import NamedTuple
 
-from mas_runtime.compiler.compilation import Site
+from mas_runtime.compiler.compilation import AgentContext
 from mas_runtime.compiler.files import is_file
 from mas_runtime.compiler.findings import Findings
 from mas_runtime.compiler.nodes import Node
 from mas_runtime.compiler.proximity import module_source
 from mas_runtime.compiler.signatures import keywords_in
 from mas_runtime.core.errors import ManifestError
-from mas_runtime.core.problems import Place, shown_path, suggest
+from mas_runtime.core.problems import Place, display_path, suggest
 from mas_runtime.core.text import fingerprint, read_bytes
 from mas_runtime.spec.earlier_releases import built_in_at
 from mas_runtime.spec.plan import path_of
@@ -39,12 +39,12 @@ class _Outline(NamedTuple):
     """The lines of classes written for MAS-Lab's own API, and under "" that of an import of it."""
 
 
-def code_in_file(site: Site, path: Path, attribute: str, named_at: Node) -> Code | None:
+def code_in_file(site: AgentContext, path: Path, attribute: str, named_at: Node) -> Code | None:
     outline = _checked_outline(site, path, attribute, named_at)
     return outline and Code(attribute, file=site.compilation.stored(path), sha256=outline.sha256)
 
 
-def code_at(site: Site, location: Node, attribute: str, *, agent_first: bool = False) -> Code | None:
+def code_at(site: AgentContext, location: Node, attribute: str, *, agent_first: bool = False) -> Code | None:
     """`location` is a file or a dotted module."""
     if built_in := built_in_at(location.text, attribute):
         return built_in
@@ -69,7 +69,7 @@ def code_at(site: Site, location: Node, attribute: str, *, agent_first: bool = F
     return None
 
 
-def code_named(site: Site, reference: Node) -> Code | None:
+def code_named(site: AgentContext, reference: Node) -> Code | None:
     """`reference` is `FILE.py:NAME` or `MODULE:NAME`."""
     location, _, attribute = reference.text.rpartition(":")
     if not location or not attribute.isidentifier():
@@ -79,7 +79,7 @@ def code_named(site: Site, reference: Node) -> Code | None:
     return code_at(site, reference.holding(location), attribute)
 
 
-def check_params(site: Site, code: Code, params: Node) -> None:
+def check_params(site: AgentContext, code: Code, params: Node) -> None:
     """Each is passed by name, so one that the code does not take would fail at the start of a run."""
     if not params.items() or not code.file:
         return
@@ -101,18 +101,18 @@ def registered_code(target: str) -> Code:
     return Code(attribute, module=BUILT_IN if module.startswith("mas_runtime.") else module)
 
 
-def describe(site: Site, code: Code) -> str:
+def describe(site: AgentContext, code: Code) -> str:
     if code.file.startswith("@"):
         return f"the bundled {code.file.partition('/library/')[2]}"
     if code.module == BUILT_IN:
         return f"the built-in {code.attribute}"
     if code == Code():
         return "an object that the caller gives"
-    where = code.module or shown_path(site.compilation.workspace.root / code.file)
+    where = code.module or display_path(site.compilation.workspace.root / code.file)
     return f"{where}:{code.attribute}" if code.attribute else where
 
 
-def _checked_outline(site: Site, path: Path, attribute: str, named_at: Node) -> _Outline | None:
+def _checked_outline(site: AgentContext, path: Path, attribute: str, named_at: Node) -> _Outline | None:
     outline = site.compilation.files.once("outline", path, site.findings, lambda own: _outline(path, own))
     if outline is None:
         return None
@@ -124,7 +124,7 @@ def _checked_outline(site: Site, path: Path, attribute: str, named_at: Node) -> 
         return None
     if attribute and outline.names.isdisjoint((attribute.partition(".")[0], "*")):
         remedy = suggest(attribute, outline.definitions, label="It defines") or f"Write `def {attribute}(...)` there."
-        site.findings.error(named_at, f"{shown_path(path)} does not define '{attribute}'", remedy)
+        site.findings.error(named_at, f"{display_path(path)} does not define '{attribute}'", remedy)
         return None
     return outline
 

@@ -99,7 +99,7 @@ class Compilation:
 
 
 @dataclass(frozen=True, slots=True)
-class Site:
+class AgentContext:
     """One agent of a compilation."""
 
     compilation: Compilation

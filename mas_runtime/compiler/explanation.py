@@ -12,7 +12,7 @@ from mas_runtime.core.errors import SetupError
 from mas_runtime.core.messages import Json
 from mas_runtime.core.problems import Place, suggest
 from mas_runtime.core.secrets import Secrets
-from mas_runtime.core.tools import same_name
+from mas_runtime.core.tools import normalize_name
 from mas_runtime.spec.normalize import leaves
 
 _MEMBERS = "spec.agency.agents"
@@ -48,10 +48,10 @@ def _descend(document: Node, field: str) -> tuple[Node, str, list[str]]:
         children = _children(node)
         # A key may itself hold dots, so the longest match goes first.
         keys = [".".join(steps[:size]) for size in range(len(steps), 0, -1)]
-        key = next((key for key in keys if key in children or (node.is_list and same_name(key) in children)), None)
+        key = next((key for key in keys if key in children or (node.is_list and normalize_name(key) in children)), None)
         if key is None:
             break
-        child = children[key if key in children else same_name(key)]
+        child = children[key if key in children else normalize_name(key)]
         node, name, steps = child, _joined(name, key, node), steps[key.count(".") + 1 :]
     # What lay under a deleted key was deleted with it.
     return node, name, steps if node else []
@@ -63,7 +63,7 @@ def _children(node: Node) -> dict[str, Node]:
     named = {label: entry for entry in node if (label := entry.first("id", "name").text or entry.text)}
     unnamed = [entry for entry in node if entry.is_map and not entry.first("id", "name", "ref")]
     named |= {"main": unnamed[0]} if unnamed and "main" not in named else {}
-    loosely = {same_name(label): entry for label, entry in named.items()}
+    loosely = {normalize_name(label): entry for label, entry in named.items()}
     return dict(node.removed) | loosely | named | {str(at): entry for at, entry in enumerate(node)}
 
 

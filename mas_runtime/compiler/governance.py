@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable
 from typing import get_args
 
-from mas_runtime.compiler.compilation import Site
+from mas_runtime.compiler.compilation import AgentContext
 from mas_runtime.compiler.findings import Findings
 from mas_runtime.compiler.nodes import Node
 from mas_runtime.core.problems import closest, suggest
@@ -30,7 +30,7 @@ _EFFECTS = get_args(ToolEffect)
 _SYNTAX = 'Write a path, one of > < >= <= == != in, not in, contains, matches, and a value: "arguments.eur > 50".'
 
 
-def read_governance(site: Site, block: Node) -> Governance:
+def read_governance(site: AgentContext, block: Node) -> Governance:
     def names(key: str) -> tuple[str, ...]:
         return tuple(block.get(key)) if block[key].is_list else ("*",) * block.get(key, False)
 
@@ -48,7 +48,7 @@ def read_governance(site: Site, block: Node) -> Governance:
     )
 
 
-def _read_policy(site: Site, policy: Node) -> Policy:
+def _read_policy(site: AgentContext, policy: Node) -> Policy:
     trigger, action = policy["trigger"], policy.get("action")
     site.came_from(policy, "policy", policy["name"].text)
     check_condition(trigger, site.findings)
@@ -76,7 +76,7 @@ def _read_policy(site: Site, policy: Node) -> Policy:
     )
 
 
-def _warn_of_exceptions(site: Site, policies: list[tuple[Policy, Node]]) -> None:
+def _warn_of_exceptions(site: AgentContext, policies: list[tuple[Policy, Node]]) -> None:
     """In MAS-Lab the first match wins, so a file may put a mild rule ahead of a wide refusal to make an exception."""
     for (mild, mild_at), (strict, strict_at) in itertools.combinations(policies, 2):
         if (
@@ -120,7 +120,7 @@ def check_effect_names(names: Iterable[Node], findings: Findings) -> None:
             findings.error(name, f"'{name.text}' names no effect", f"Write one of: {', '.join(known)}.")
 
 
-def warn_of_rules_without_a_tool(site: Site, block: Node, tools: list[str]) -> None:
+def warn_of_rules_without_a_tool(site: AgentContext, block: Node, tools: list[str]) -> None:
     on_tools = [each["trigger"] for each in block["policies"] if each["trigger"]["on"].text.startswith("tool")]
     names = [*block["hitl_on_tool"], *block["hitl_on_tool_result"], *(n for each in on_tools for n in each["tool"])]
     for name in names:
@@ -141,7 +141,7 @@ def misspelt_rule(name: str, tools: list[str]) -> tuple[str, str] | None:
     return (f"this rule names '{name}', which is no tool here", f"Did you mean '{match}'?") if match else None
 
 
-def read_budget(site: Site, spec: Node) -> Budget:
+def read_budget(site: AgentContext, spec: Node) -> Budget:
     limits = {}
     for name in (each.name for each in dataclasses.fields(Budget)):
         if given := [each for each in (spec["budget"][name], spec["control"]["budget"][name]) if each]:

@@ -14,7 +14,7 @@ from mas_runtime.compiler.overlays import Overlay, patch_document
 from mas_runtime.compiler.schemas import load_schema
 from mas_runtime.compiler.validation import check
 from mas_runtime.core.bundled import LIBRARY
-from mas_runtime.core.problems import Place, closest, shown_path, suggest
+from mas_runtime.core.problems import Place, closest, display_path, suggest
 from mas_runtime.core.secrets import MIN_SECRET_LENGTH, credentials_in_url, names_a_secret
 from mas_runtime.spec.endpoint import Embedded, Endpoint, Price, expand, referenced_variable, variables_in
 from mas_runtime.spec.resources import ToolServer
@@ -54,7 +54,7 @@ class Infra:
             if _URL.match(reference.text):
                 self._add_url(reference)
             elif (path := self._locate(reference)) in chain:
-                loop = " -> ".join(shown_path(each) for each in (*chain, path) if each)
+                loop = " -> ".join(display_path(each) for each in (*chain, path) if each)
                 self._findings.error(reference, f"infra includes itself: {loop}", "Remove one of the references.")
             elif path:
                 before = self.endpoint

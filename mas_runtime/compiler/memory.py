@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from mas_runtime.compiler.code import code_named
-from mas_runtime.compiler.compilation import Site, folder_of
+from mas_runtime.compiler.compilation import AgentContext, folder_of
 from mas_runtime.compiler.files import absolute, is_folder
 from mas_runtime.compiler.infra import keep_out_of_plan
 from mas_runtime.compiler.nodes import Node
@@ -21,7 +21,7 @@ _ONLY_FOR = {
 }
 
 
-def read_memory(site: Site, spec: Node, tools: ToolOptions | None) -> tuple[Memory | None, Embedder]:
+def read_memory(site: AgentContext, spec: Node, tools: ToolOptions | None) -> tuple[Memory | None, Embedder]:
     """Seeds or memory tools without a `memory` get one that lasts as long as the process."""
     blocks = list(spec["memory"])
     for extra in blocks[:-1]:
@@ -51,7 +51,7 @@ def read_memory(site: Site, spec: Node, tools: ToolOptions | None) -> tuple[Memo
     return Memory(kind, categories=categories, seeds=tuple(seeds), tools=tools, **fields), embedder
 
 
-def _read_seed(site: Site, entry: Node, categories: tuple[str, ...]) -> MemorySeed | None:
+def _read_seed(site: AgentContext, entry: Node, categories: tuple[str, ...]) -> MemorySeed | None:
     content = (entry.text or one_spelling(site, entry, "content", "text").text).strip()
     if not content:
         site.findings.error(entry, "a memory seed needs 'content'", "Add `content:` with the text to remember.")
@@ -62,7 +62,7 @@ def _read_seed(site: Site, entry: Node, categories: tuple[str, ...]) -> MemorySe
     return MemorySeed(content, entry.first("id", "key").text, **entry.pick("source", "user", "category", "metadata"))
 
 
-def _read_embedder(site: Site, block: Node) -> Embedder:
+def _read_embedder(site: AgentContext, block: Node) -> Embedder:
     kind = block.get("type", "python" if block["ref"] else "local")
     for key, kinds in (("ref", ("python",)), ("model", ("local", "provider"))):
         if block[key] and kind not in kinds:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from mas_runtime.compiler.findings import Findings
 from mas_runtime.compiler.nodes import Node
 from mas_runtime.core.problems import suggest
-from mas_runtime.core.tools import same_name
+from mas_runtime.core.tools import normalize_name
 
 Keys = tuple[str, ...]
 
@@ -35,7 +35,7 @@ _OPERATIONS = ("clear", "replace", "remove", "add", "merge")
 class Merger:
     """`pattern_name` gives the one name of a pattern that has several."""
 
-    def __init__(self, findings: Findings, pattern_name: Callable[[str], str] = same_name) -> None:
+    def __init__(self, findings: Findings, pattern_name: Callable[[str], str] = normalize_name) -> None:
         self._findings, self._pattern_name = findings, pattern_name
 
     def merge(self, base: Node, patch: Node, path: Keys = ()) -> Node:
@@ -188,7 +188,7 @@ def _identity(entry: Node, path: Keys) -> str:
         return entry["id"].text or "main"
     name = entry.first("id", "name").text if entry.is_map else entry.text
     if name:
-        return same_name(name) if field in _LISTS_OF_NAMES else name
+        return normalize_name(name) if field in _LISTS_OF_NAMES else name
     return posixpath.normpath(entry["ref"].text) if entry["ref"].text else repr(_sorted(entry.plain()))
 
 
@@ -201,4 +201,4 @@ def _sorted(value: object) -> object:
 def _stem(entry: Node) -> str | None:
     """Lets `remove: [calc]` find `{ref: tools/calc.tool.yaml}`."""
     reference = entry.first("ref", "function", "class_name").text
-    return same_name(posixpath.basename(reference).partition(".")[0]) if reference else None
+    return normalize_name(posixpath.basename(reference).partition(".")[0]) if reference else None

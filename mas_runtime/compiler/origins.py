@@ -6,11 +6,11 @@ import itertools
 import posixpath
 from collections.abc import Iterator
 
-from mas_runtime.compiler.compilation import Site
+from mas_runtime.compiler.compilation import AgentContext
 from mas_runtime.compiler.nodes import Node
 from mas_runtime.compiler.proximity import BUNDLED_TOOL_ALIASES
 from mas_runtime.core.problems import Place
-from mas_runtime.core.tools import same_name
+from mas_runtime.core.tools import normalize_name
 
 _SETTINGS = {
     "tools": ("tools",),
@@ -32,7 +32,7 @@ _COLLECTIONS = (
 )
 
 
-def record_origins(site: Site, layers: list[Node]) -> None:
+def record_origins(site: AgentContext, layers: list[Node]) -> None:
     """`layers` holds a spec as it was at first, and after each patch."""
     origins = site.compilation.origins
     for name, path in _SETTINGS.items() if layers else ():
@@ -49,7 +49,7 @@ def record_origins(site: Site, layers: list[Node]) -> None:
             now = _by_name(new)
             for name, entry in _by_name(old).items() if old.value is not new.value else ():
                 if name not in now:
-                    gone = new.removed.get(name, new.removed.get(same_name(name)))
+                    gone = new.removed.get(name, new.removed.get(normalize_name(name)))
                     origins[f"{site.key}/removed/{prefix}{name}"] = (
                         what_changed(old, new) if gone is None else gone.place
                     )
@@ -84,4 +84,4 @@ def _by_name(node: Node) -> dict[str, Node]:
         entry["name"].text or entry.text or posixpath.basename(entry["ref"].text).partition(".")[0]: entry
         for entry in node
     }
-    return written | {same_name(BUNDLED_TOOL_ALIASES.get(name, name)): entry for name, entry in written.items()}
+    return written | {normalize_name(BUNDLED_TOOL_ALIASES.get(name, name)): entry for name, entry in written.items()}

@@ -16,7 +16,7 @@ from mas_runtime.compiler.nodes import Node
 from mas_runtime.compiler.patterns import pattern_name
 from mas_runtime.compiler.validation import check
 from mas_runtime.core.problems import suggest
-from mas_runtime.core.tools import same_name
+from mas_runtime.core.tools import normalize_name
 
 
 @dataclass(slots=True)
@@ -35,7 +35,7 @@ class Overlay:
         """With no kind of its own, an overlay is for agents and teams."""
         if self.kind != kind and not (self.kind == "any" and kind in ("Agent", "MAS")):
             return False
-        if self.target["name"] and same_name(self.target["name"].text) not in map(same_name, names):
+        if self.target["name"] and normalize_name(self.target["name"].text) not in map(normalize_name, names):
             self.passed_over += filter(None, names)
             return False
         self.landed = True

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from mas_runtime.compiler.compilation import Site
+from mas_runtime.compiler.compilation import AgentContext
 from mas_runtime.compiler.nodes import Node
 from mas_runtime.compiler.schemas import load_schema
 from mas_runtime.core.messages import Json
@@ -32,7 +32,7 @@ _MOST_CALLS: dict[str, Callable[[Json], int]] = {
 }
 
 
-def refine_params(site: Site, name: str, params: Node) -> Node:
+def refine_params(site: AgentContext, name: str, params: Node) -> Node:
     """Params that have passed their schema, in one spelling, with their files read and `max_steps` to fit."""
     fields = load_schema(f"patterns#{name}")["properties"]
     for key, value in params.items():
@@ -53,7 +53,7 @@ def refine_params(site: Site, name: str, params: Node) -> Node:
     return params
 
 
-def warn_of_unused_settings(site: Site, name: str, params: Json, spec: Node) -> None:
+def warn_of_unused_settings(site: AgentContext, name: str, params: Json, spec: Node) -> None:
     """Models and context providers for phases that the pattern lacks, and tools that it never calls."""
     phases = _phases(name, params)
     if phases is None:
@@ -72,7 +72,7 @@ def warn_of_unused_settings(site: Site, name: str, params: Json, spec: Node) -> 
         site.findings.warn(tools, f"the pattern {name} calls no tools", remedy)
 
 
-def _warn_of_phase(site: Site, phase: Node, name: str, phases: list[str]) -> None:
+def _warn_of_phase(site: AgentContext, phase: Node, name: str, phases: list[str]) -> None:
     remedy = suggest(phase.text, phases, label="Its phases are")
     site.findings.warn(phase, f"'{phase.text}' has no effect: the pattern {name} has no such phase", remedy)
 
@@ -99,7 +99,7 @@ def _how_to_use_tools(name: str, params: Json) -> str:
     return ""
 
 
-def _chain(site: Site, params: Node) -> Node:
+def _chain(site: AgentContext, params: Node) -> Node:
     _refuse_twins(site, params["steps"], "step")
     known, steps = list(TASK_NAMES), []
     every_name = [step["name"].text for step in params["steps"]]
@@ -113,7 +113,7 @@ def _chain(site: Site, params: Node) -> Node:
     return params.having("steps", params["steps"].holding(steps)) if steps else params
 
 
-def _route(site: Site, params: Node) -> Node:
+def _route(site: AgentContext, params: Node) -> Node:
     _refuse_twins(site, params["routes"], "route")
     names = [route["name"].text for route in params["routes"]]
     default = params["default"]
@@ -123,7 +123,7 @@ def _route(site: Site, params: Node) -> Node:
     return params.having("routes", params["routes"].holding(routes)) if routes else params
 
 
-def _sections(site: Site, params: Node) -> Node:
+def _sections(site: AgentContext, params: Node) -> Node:
     for key, needed in (("prompt", "item"), ("combine", "results")):
         params = _with_prompt(site, params, key, [*TASK_NAMES, needed])
         if params[key].text and needed not in names_in(params[key].text):
@@ -134,7 +134,7 @@ def _sections(site: Site, params: Node) -> Node:
 _REFINERS = {"chain": _chain, "route": _route, "sections": _sections}
 
 
-def _refuse_twins(site: Site, entries: Node, what: str) -> None:
+def _refuse_twins(site: AgentContext, entries: Node, what: str) -> None:
     seen = set()
     for entry in entries:
         if entry["name"].text.lower() in seen:
@@ -142,7 +142,7 @@ def _refuse_twins(site: Site, entries: Node, what: str) -> None:
         seen.add(entry["name"].text.lower())
 
 
-def _with_text(site: Site, block: Node, key: str) -> Node:
+def _with_text(site: AgentContext, block: Node, key: str) -> Node:
     if not block[key].is_map:
         return block
     path = site.file(block[key]["ref"])
@@ -150,7 +150,7 @@ def _with_text(site: Site, block: Node, key: str) -> Node:
     return block.having(key, Node((text or "").strip(), block[key].place))
 
 
-def _with_prompt(site: Site, block: Node, key: str, known: list[str], later: Sequence[str] = ()) -> Node:
+def _with_prompt(site: AgentContext, block: Node, key: str, known: list[str], later: Sequence[str] = ()) -> Node:
     block = _with_text(site, block, key)
     for name in names_in(block[key].text):
         if name in later and name not in known:

@@ -6,7 +6,7 @@ import fnmatch
 import functools
 
 from mas_runtime.compiler.code import check_params, code_named, describe, registered_code
-from mas_runtime.compiler.compilation import Site
+from mas_runtime.compiler.compilation import AgentContext
 from mas_runtime.compiler.nodes import Node
 from mas_runtime.compiler.pattern_params import refine_params
 from mas_runtime.compiler.schemas import load_schema
@@ -15,7 +15,7 @@ from mas_runtime.core.bundled import LIBRARY
 from mas_runtime.core.entry_points import entry_points
 from mas_runtime.core.messages import Json
 from mas_runtime.core.problems import Place, suggest
-from mas_runtime.core.tools import same_name
+from mas_runtime.core.tools import normalize_name
 from mas_runtime.spec.plan import Pattern
 from mas_runtime.spec.resources import BUILT_IN, Code
 
@@ -29,11 +29,11 @@ def _built_in() -> dict[str, Json]:
 
 
 def pattern_name(written: str) -> str:
-    name = same_name(written.removesuffix("@v1"))
+    name = normalize_name(written.removesuffix("@v1"))
     return next((own for own, schema in _built_in().items() if name in schema["x-aliases"]), name)
 
 
-def bind_pattern(site: Site, block: Node) -> tuple[Pattern, dict[str, str]]:
+def bind_pattern(site: AgentContext, block: Node) -> tuple[Pattern, dict[str, str]]:
     """The pattern, and the text of each prompt that it may use."""
     default = site.compilation.workspace.setting("defaults", "design_pattern") or Node("react", block.place)
     chosen = block if block.text else block.first("ref", "type") or default
@@ -61,12 +61,12 @@ def bind_pattern(site: Site, block: Node) -> tuple[Pattern, dict[str, str]]:
 
 def with_new_prompts(pattern: Pattern, stored: dict[str, str]) -> dict[str, str]:
     """The prompts of a stored Plan, and the bundled ones that the release which compiled it did not have yet."""
-    bundled = {same_name(path.stem): path for path in sorted((LIBRARY / "prompts").glob("*.md"))}
+    bundled = {normalize_name(path.stem): path for path in sorted((LIBRARY / "prompts").glob("*.md"))}
     missing = [name for name in bundled if name not in stored and _may_use(pattern, name)]
     return stored | {name: bundled[name].read_text(encoding="utf-8").strip() for name in missing}
 
 
-def check_pattern_alone(site: Site, chosen: Node, block: Node) -> None:
+def check_pattern_alone(site: AgentContext, chosen: Node, block: Node) -> None:
     """For an overlay on its own, which may leave a required parameter to the manifest."""
     name, code = _find(site, chosen)
     params = block.first("params", "config")
@@ -74,14 +74,14 @@ def check_pattern_alone(site: Site, chosen: Node, block: Node) -> None:
         check(params, f"patterns#{name}", site.findings, name=f"the params of {name}", partial=True)
 
 
-def one_spelling(site: Site, block: Node, key: str, synonym: str) -> Node:
+def one_spelling(site: AgentContext, block: Node, key: str, synonym: str) -> Node:
     if block[key] and block[synonym]:
         site.findings.error(block[synonym], f"'{synonym}' and '{key}' are the same setting", "Keep one of them.")
     return block.first(key, synonym)
 
 
-def _find(site: Site, chosen: Node) -> tuple[str, Code]:
-    registered = {same_name(name): target for name, target in entry_points("patterns").items()}
+def _find(site: AgentContext, chosen: Node) -> tuple[str, Code]:
+    registered = {normalize_name(name): target for name, target in entry_points("patterns").items()}
     name = pattern_name(chosen.text)
     if name in registered:
         return name, registered_code(registered[name])
@@ -101,13 +101,13 @@ def _schema_of(name: str, code: Code) -> Json | None:
 def _may_use(pattern: Pattern, prompt: str) -> bool:
     schema = _schema_of(pattern.name, pattern.code)
     globs = (f"{pattern.name}*", *_FOR_EVERY_PATTERN, *(schema["x-prompts"] if schema else ()))
-    return any(fnmatch.fnmatchcase(prompt, same_name(glob)) for glob in globs)
+    return any(fnmatch.fnmatchcase(prompt, normalize_name(glob)) for glob in globs)
 
 
-def _prompts(site: Site, pattern: Pattern) -> dict[str, str]:
+def _prompts(site: AgentContext, pattern: Pattern) -> dict[str, str]:
     prompts = {}
     for found in site.search.visible("prompts"):
-        name = same_name(found.name)
+        name = normalize_name(found.name)
         if found.path and _may_use(pattern, name):
             prompts[name] = (site.compilation.files.text(found.path, site.findings) or "").strip()
             site.came_from(Node(None, Place(str(found.path), 1, 1)), "prompt", name)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from mas_runtime.compiler.agents import bind_listeners, plan_agent
 from mas_runtime.compiler.assembly import Assembled, assemble, check_alone
-from mas_runtime.compiler.compilation import Binding, Compilation, Site
+from mas_runtime.compiler.compilation import AgentContext, Binding, Compilation
 from mas_runtime.compiler.files import Files, absolute, is_file, is_folder
 from mas_runtime.compiler.findings import Findings
 from mas_runtime.compiler.flavour import Flavour, read_flavour
@@ -24,7 +24,7 @@ from mas_runtime.compiler.tool_inventory import tools_of
 from mas_runtime.compiler.workflow import wire
 from mas_runtime.compiler.workspace import CONFIG, Workspace, find_workspace
 from mas_runtime.core.errors import ManifestError
-from mas_runtime.core.problems import Place, Problem, shown_path
+from mas_runtime.core.problems import Place, Problem, display_path
 from mas_runtime.core.secrets import Secrets
 from mas_runtime.spec.endpoint import Endpoint
 from mas_runtime.spec.plan import AgentPlan, Pattern, Plan
@@ -103,7 +103,7 @@ class _Planner:
             flavour=self._flavour.name,
             engine=self._flavour.engine,
             telemetry=self._flavour.telemetry,
-            listeners=bind_listeners(Site(compilation, top.id, top.folder), self._plugins),
+            listeners=bind_listeners(AgentContext(compilation, top.id, top.folder), self._plugins),
             env_files=tuple(map(compilation.stored, compilation.named_env_files)),
             credentials=tuple(sorted(compilation.credentials)),
             origins=compilation.origins,
@@ -118,7 +118,9 @@ class _Planner:
             tools = [reach for each in within for reach in tools_of(each.key, each.agent)]
             if not any(reach.unlisted for reach in tools):
                 names = [name for reach in tools for name in reach.names]
-                warn_of_rules_without_a_tool(Site(compilation, key, unit.folder), unit.spec["governance"], names)
+                warn_of_rules_without_a_tool(
+                    AgentContext(compilation, key, unit.folder), unit.spec["governance"], names
+                )
             manifests = [Path(each.unit.document.place.file) for each in chain]
             rules = rules_over(compilation, [*manifests, *([listed_in / CONFIG] if listed_in else [])])
             compilation.rules |= {block.place: block for block in rules}
@@ -138,11 +140,11 @@ class _Planner:
             or Node("local", Place("the default"))
         )
         flavour = read_flavour(self._compilation, chosen, self._overlays)
-        site = Site(self._compilation, self._top.id, self._top.folder)
-        site.bound("flavour", flavour.name, shown_path(flavour.path or ""), chosen)
+        site = AgentContext(self._compilation, self._top.id, self._top.folder)
+        site.bound("flavour", flavour.name, display_path(flavour.path or ""), chosen)
         return flavour
 
-    def _infra(self, site: Site, specs: list[Node]) -> Infra:
+    def _infra(self, site: AgentContext, specs: list[Node]) -> Infra:
         """`specs` are those of the teams around an agent, outermost first, and then its own."""
         workspace, named = self._compilation.workspace, os.environ.get("MAS_INFRA_REFS", "")
         infra = Infra(self._compilation, self._overlays)
@@ -164,7 +166,7 @@ class _Planner:
         return infra
 
     def _add(self, unit: Assembled, key: str, teams: list[Assembled]) -> None:
-        site = Site(self._compilation, key, unit.folder)
+        site = AgentContext(self._compilation, key, unit.folder)
         infra = self._infra(site, [*(team.spec for team in teams), unit.spec])
         remote = infra.remotes.get(unit.id) if teams and self._flavour.remote_agents else None
         self._plugins += unit.spec["plugins"]
@@ -183,14 +185,14 @@ class _Planner:
                 target = f"{infra.endpoint.shown_name(choice.name)} at {infra.endpoint.name}"
                 site.bound("model", model_id, target, Node(None, infra.endpoint_place))
 
-    def _add_remote(self, site: Site, unit: Assembled, remote: Remote, infra: Infra) -> None:
+    def _add_remote(self, site: AgentContext, unit: Assembled, remote: Remote, infra: Infra) -> None:
         site.came_from(unit.listing, "remote")
         site.bound("member", unit.id, remote.url, unit.listing)
         description = unit.listing["description"].text or unit.spec["description"].text
         plan = AgentPlan(unit.id, description, _topology("remote", {}), infra.endpoint, remote=remote, is_team=True)
         self._agents[site.key] = _with_rules(plan, site, unit.spec)
 
-    def _add_team(self, site: Site, team: Assembled, around: list[Assembled], infra: Infra) -> None:
+    def _add_team(self, site: AgentContext, team: Assembled, around: list[Assembled], infra: Infra) -> None:
         spec, wiring = team.spec, wire(team, site.findings)
         description = spec["description"] or spec["intent"]["summary"] or team.document["intent"]["summary"]
         description = description or team.document["metadata"]["description"]
@@ -232,7 +234,7 @@ def _topology(name: str, params: dict[str, object]) -> Pattern:
     return Pattern(name, Code(name, module=BUILT_IN), params)
 
 
-def _with_rules(plan: AgentPlan, site: Site, spec: Node) -> AgentPlan:
+def _with_rules(plan: AgentPlan, site: AgentContext, spec: Node) -> AgentPlan:
     return dataclasses.replace(
         plan,
         governance=read_governance(site, spec["governance"]),

@@ -13,8 +13,8 @@ from mas_runtime.compiler.findings import Findings
 from mas_runtime.compiler.workspace import Workspace
 from mas_runtime.core.bundled import BUNDLED, LIBRARY
 from mas_runtime.core.entry_points import entry_points
-from mas_runtime.core.problems import closest, shown_path
-from mas_runtime.core.tools import same_name
+from mas_runtime.core.problems import closest, display_path
+from mas_runtime.core.tools import normalize_name
 from mas_runtime.core.xdg import user_folder
 
 Shelf = Literal["tools", "skills", "prompts", "overlays", "flavours"]
@@ -41,11 +41,11 @@ class Search:
         self.folder, self._workspace, self._files = folder, workspace, files
 
     def find(self, shelf: Shelf, name: str) -> Found | None:
-        wanted = same_name(name)
+        wanted = normalize_name(name)
         return next((source[wanted] for source in self.sources(shelf) if wanted in source), None)
 
     def bundled_tool(self, name: str) -> Found | None:
-        return self._bundled("tools").get(same_name(name))
+        return self._bundled("tools").get(normalize_name(name))
 
     def bundled_tools(self) -> list[str]:
         return [found.name for found in self._bundled("tools").values()]
@@ -63,13 +63,13 @@ class Search:
 
     def remedy(self, shelf: Shelf, name: str, more_names: tuple[str, ...] = ()) -> str:
         match = closest(name, [*(found.name for found in self.visible(shelf)), *more_names])
-        places = ", ".join(shown_path(folder) + "/" for folder in self._own_folders(shelf))
+        places = ", ".join(display_path(folder) + "/" for folder in self._own_folders(shelf))
         opening = f"Did you mean '{match}'?" if match else f"Write {shelf}/{name}{_example_ending(shelf)}."
         remedy = f"{opening} Searched {places}, installed plugins and the bundled library."
         own = self._workspace.folders_from(self.folder)
         for parent in (each for each in self.folder.parents if each not in own):
-            if same_name(name) in self._in(parent / shelf, shelf):
-                outside = f"{shown_path(parent / shelf)}/ has it, but is outside the workspace"
+            if normalize_name(name) in self._in(parent / shelf, shelf):
+                outside = f"{display_path(parent / shelf)}/ has it, but is outside the workspace"
                 return f"{remedy} {outside}, whose root is the nearest folder with .git or a config.yaml."
         return remedy
 
@@ -93,8 +93,8 @@ class Search:
         alike = [name for name in self._files.listing(path.parent) if path.suffix != ".py" or name.endswith(".py")]
         match = closest(path.name, alike)
         if is_folder(path):
-            return f"{shown_path(path)} is a folder", "Name a file in it."
-        return f"there is no file {shown_path(path)}", f"Did you mean '{match}'?" if match else "Check the path."
+            return f"{display_path(path)} is a folder", "Name a file in it."
+        return f"there is no file {display_path(path)}", f"Did you mean '{match}'?" if match else "Check the path."
 
     def _own_folders(self, shelf: Shelf) -> list[Path]:
         return [folder / shelf for folder in (*self._workspace.folders_from(self.folder), user_folder("config"))]
@@ -103,7 +103,7 @@ class Search:
         for folder in self._own_folders(shelf):
             yield self._in(folder, shelf)
         if shelf == "tools":
-            yield {same_name(name): Found(name, None, target) for name, target in entry_points("tools").items()}
+            yield {normalize_name(name): Found(name, None, target) for name, target in entry_points("tools").items()}
         for package in entry_points("libraries").values():
             if library := _package_folder(package.partition(":")[0]):
                 yield self._in(library / shelf, shelf)
@@ -128,7 +128,7 @@ class Search:
                 hits += [Found(name.removesuffix(ending), folder / name) for name in names if name.endswith(ending)]
         index: dict[str, Found] = {}
         for found in hits:
-            index.setdefault(same_name(found.name), found)
+            index.setdefault(normalize_name(found.name), found)
         return index
 
 

@@ -11,14 +11,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from mas_runtime.compiler.assembly import Assembled
-from mas_runtime.compiler.compilation import Compilation, Site
+from mas_runtime.compiler.compilation import AgentContext, Compilation
 from mas_runtime.compiler.files import Files, is_file, is_folder, loose_text
 from mas_runtime.compiler.findings import Findings
 from mas_runtime.compiler.governance import check_effect_names, read_governance, tools_named_in
 from mas_runtime.compiler.nodes import Node
 from mas_runtime.compiler.origins import what_changed
 from mas_runtime.compiler.tool_effects import possible_effects
-from mas_runtime.compiler.tool_inventory import Reach, is_glob, tools_of
+from mas_runtime.compiler.tool_inventory import ToolEntry, is_glob, tools_of
 from mas_runtime.compiler.tools import other_names, tools_named
 from mas_runtime.compiler.validation import check
 from mas_runtime.compiler.workspace import CONFIG, find_workspace
@@ -27,7 +27,7 @@ from mas_runtime.core.problems import Place, Problem, closest
 from mas_runtime.core.tools import EFFECT_PREFIX, any_name_matches
 from mas_runtime.spec.plan import AgentPlan, Plan
 from mas_runtime.spec.resources import PythonTool
-from mas_runtime.spec.rules import Required, needs_a_person
+from mas_runtime.spec.rules import Required, needs_approval
 
 _RULES = ("approval_for", "forbid_tools", "max_cost_usd")
 _APPROVAL_KEYS = ("hitl_mode", "hitl_once_per_turn", "hitl_on_tool", "policies")
@@ -76,7 +76,7 @@ def _has_rules(path: Path, files: Files) -> bool:
 def enforce(compilation: Compilation, chain: list[Planned], rules: list[Node]) -> None:
     """`chain` holds the teams around an agent, outermost first, and then the agent."""
     key, unit, agent = chain[-1]
-    site = Site(compilation, key, unit.folder)
+    site = AgentContext(compilation, key, unit.folder)
     forbidden, approved = (
         [glob for block in rules for glob in block[name]] for name in ("forbid_tools", "approval_for")
     )
@@ -116,7 +116,7 @@ def required_today(plan: Plan) -> dict[str, Required]:
     for key, agent in plan.agents.items():
         chain = [each for each in plan.agents if key == each or key.startswith(each + "/")]
         manifests = [manifest, *(_manifest_of(plan, each) for each in chain)]
-        rules, site = rules_over(compilation, manifests), Site(compilation, key, manifests[-1].parent)
+        rules, site = rules_over(compilation, manifests), AgentContext(compilation, key, manifests[-1].parent)
         if not rules or agent.remote:
             continue
         names = {}
@@ -148,14 +148,16 @@ def _texts(globs: list[Node]) -> list[str]:
     return [glob.text for glob in globs]
 
 
-def _all_names(reach: Reach, named: list[PythonTool]) -> tuple[str, ...]:
+def _all_names(reach: ToolEntry, named: list[PythonTool]) -> tuple[str, ...]:
     if isinstance(reach.tool, PythonTool):
         return reach.names + other_names(reach.tool, named)
     # As the model knows a server's tool.
     return reach.names if reach.unlisted else (*reach.names, re.sub(r"[^A-Za-z0-9_-]+", "_", reach.name))
 
 
-def _enforce_on_providers(site: Site, agent: AgentPlan, named: list[PythonTool], rule: str, globs: list[Node]) -> None:
+def _enforce_on_providers(
+    site: AgentContext, agent: AgentPlan, named: list[PythonTool], rule: str, globs: list[Node]
+) -> None:
     """A context provider is called with the user's words, and nobody is asked."""
     for provider, tool, glob in itertools.product(agent.context_providers, named, globs):
         is_the_tool = (provider.code.sha256, provider.code.attribute) == (tool.code.sha256, tool.code.attribute)
@@ -170,7 +172,7 @@ def cost_limit(rules: list[Node]) -> Node | None:
 
 
 class _Subject(NamedTuple):
-    reach: Reach
+    reach: ToolEntry
     names: tuple[str, ...]
     """With those that it had before somebody renamed it."""
     place: Place
@@ -199,11 +201,11 @@ class _Subject(NamedTuple):
 
 
 def _enforce_on_tool(
-    site: Site, chain: list[Planned], tool: _Subject, forbidden: list[Node], approved: list[Node]
+    site: AgentContext, chain: list[Planned], tool: _Subject, forbidden: list[Node], approved: list[Node]
 ) -> bool:
     """Whether it keeps the rules."""
     who, reach = chain[-1].agent.name, tool.reach
-    guarded = any(needs_a_person(each.agent.governance, reach.names) for each in chain)
+    guarded = any(needs_approval(each.agent.governance, reach.names) for each in chain)
     if glob := tool.named_by(forbidden):
         cause = f"require.forbid_tools: {who} may not have the tool {tool.shown(glob)}"
         site.findings.error(tool.place, cause, f"Remove it; '{glob.text}' is forbidden at {glob.place.short}.")
@@ -224,12 +226,12 @@ def _enforce_on_tool(
     return not glob
 
 
-def _where_approval_was_lost(site: Site, chain: list[Planned], names: tuple[str, ...]) -> Place | None:
+def _where_approval_was_lost(site: AgentContext, chain: list[Planned], names: tuple[str, ...]) -> Place | None:
     quiet = dataclasses.replace(site, compilation=site.compilation.quietly())
 
     def holds(block: Node) -> bool:
         valid = check(block, "agent#Governance", Findings()) if block.is_map else block.holding({})
-        return needs_a_person(read_governance(quiet, valid), names)
+        return needs_approval(read_governance(quiet, valid), names)
 
     for _, unit, _ in reversed(chain):
         if step := _breaking_step(unit, lambda spec: holds(spec["governance"])):
@@ -244,7 +246,7 @@ def _where_approval_was_lost(site: Site, chain: list[Planned], names: tuple[str,
     return None
 
 
-def _enforce_cost(site: Site, chain: list[Planned], limit: Node) -> None:
+def _enforce_cost(site: AgentContext, chain: list[Planned], limit: Node) -> None:
     key, unit, agent = chain[-1]
     remedy = f"Set budget.max_cost_usd to {limit.text} or less, as {limit.place.short} requires."
     if (own := agent.budget.max_cost_usd) is not None and own > limit.value:

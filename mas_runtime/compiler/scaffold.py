@@ -8,7 +8,7 @@ from pathlib import Path
 from mas_runtime.compiler.yaml_writer import to_yaml
 from mas_runtime.core.bundled import SCHEMAS
 from mas_runtime.core.errors import SetupError
-from mas_runtime.core.problems import shown_path
+from mas_runtime.core.problems import display_path
 
 SCHEMA_FOLDER = ".mas/schemas"
 _NOT_FOR_EDITORS = ("overlay-envelope.schema.json", "patterns.schema.json")
@@ -36,10 +36,10 @@ def write_starter(folder: Path) -> list[Path]:
     manifest = folder / "agent.yaml"
     name = re.sub(r"[^a-z0-9]+", "-", folder.resolve().name.lower()).strip("-")[:52] or "assistant"
     if folder.exists() and not folder.is_dir():
-        raise SetupError(f"{shown_path(folder)} is a file. Name a folder for agent.yaml to go in.")
+        raise SetupError(f"{display_path(folder)} is a file. Name a folder for agent.yaml to go in.")
     if not _create(manifest, _AGENT.format(schemas=SCHEMA_FOLDER, name=to_yaml({"name": name}).strip()).encode()):
         raise SetupError(
-            f"{shown_path(manifest)} already exists, and was left as it is. "
+            f"{display_path(manifest)} already exists, and was left as it is. "
             "Name another folder, or add --schemas to write only the schemas for editors."
         )
     others = {

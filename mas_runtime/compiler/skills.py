@@ -6,15 +6,15 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from mas_runtime.compiler.compilation import Site
+from mas_runtime.compiler.compilation import AgentContext
 from mas_runtime.compiler.files import Files, is_file
 from mas_runtime.compiler.findings import Findings
 from mas_runtime.compiler.nodes import Node
 from mas_runtime.compiler.yaml_loader import NO_BREAK_AFTER_KEY, parse_yaml
 from mas_runtime.core.errors import ManifestError
-from mas_runtime.core.problems import Place, shown_path
+from mas_runtime.core.problems import Place, display_path
 from mas_runtime.core.text import read_text
-from mas_runtime.core.tools import same_name
+from mas_runtime.core.tools import normalize_name
 from mas_runtime.spec.resources import Skill
 
 # A licence comment may come first.
@@ -30,11 +30,11 @@ class SkillFile(NamedTuple):
     body: str
 
 
-def bind_skills(site: Site, spec: Node) -> tuple[dict[str, str], list[Skill]]:
+def bind_skills(site: AgentContext, spec: Node) -> tuple[dict[str, str], list[Skill]]:
     """The instructions of those that always apply, by label, and those that load on demand."""
     entries: dict[str, Node] = {}
     for entry in (*spec["skills"], *spec["context_manager"]["skills"]):
-        name = same_name((entry["name"] or entry).text)
+        name = normalize_name((entry["name"] or entry).text)
         entries[name] = entry if entry.is_map or name not in entries else entries[name]
     instructions, on_demand = {}, []
     for entry in entries.values():
@@ -43,7 +43,7 @@ def bind_skills(site: Site, spec: Node) -> tuple[dict[str, str], list[Skill]]:
         skill = path and read_skill(path, site.compilation.files, site.findings)
         if not path or not skill:
             continue
-        site.bound("skill", named.text, shown_path(path), entry)
+        site.bound("skill", named.text, display_path(path), entry)
         site.came_from(Node(None, Place(str(path), 1, 1)), "instructions", f"skill:{named.text}")
         if entry.get("load") == "on-demand":
             folder = site.compilation.stored(path.parent) if path.name.lower() == "skill.md" else ""
@@ -54,7 +54,7 @@ def bind_skills(site: Site, spec: Node) -> tuple[dict[str, str], list[Skill]]:
     return instructions, on_demand
 
 
-def _locate(site: Site, name: Node) -> Path | None:
+def _locate(site: AgentContext, name: Node) -> Path | None:
     if found := site.search.find("skills", name.text):
         return found.path
     for candidate in (f"{name.text}/SKILL.md", name.text):
@@ -78,7 +78,7 @@ def _parse(text: str, path: Path, findings: Findings) -> SkillFile:
     elif re.match(r"\s*---[ \t]*\n[\w-]+:", text):
         findings.warn(fields, "the front matter is never closed, so it is read as text", "End it with a `---` line.")
     name, body = fields["name"], text.strip()
-    if name and path.name.lower() == "skill.md" and same_name(name.text) != same_name(path.parent.name):
+    if name and path.name.lower() == "skill.md" and normalize_name(name.text) != normalize_name(path.parent.name):
         findings.warn(name, f"the skill is found as '{path.parent.name}', not '{name.text}'", "Make the two agree.")
     if fields["allowed-tools"]:
         findings.warn(fields["allowed-tools"], "allowed-tools has no effect", "The manifest decides on tools.")

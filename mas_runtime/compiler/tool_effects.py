@@ -9,7 +9,7 @@ from mas_runtime.compiler.code import parse_python
 from mas_runtime.compiler.compilation import Compilation
 from mas_runtime.compiler.findings import Findings
 from mas_runtime.compiler.signatures import settled_definitions
-from mas_runtime.compiler.tool_inventory import Reach
+from mas_runtime.compiler.tool_inventory import ToolEntry
 from mas_runtime.core.tools import ToolEffect
 from mas_runtime.spec.plan import AgentPlan, path_of
 from mas_runtime.spec.resources import Code, ServerTools
@@ -17,7 +17,7 @@ from mas_runtime.spec.resources import Code, ServerTools
 EFFECTS: tuple[ToolEffect, ...] = get_args(ToolEffect)
 
 
-def possible_effects(compilation: Compilation, agent: AgentPlan, reach: Reach) -> tuple[ToolEffect, ...]:
+def possible_effects(compilation: Compilation, agent: AgentPlan, reach: ToolEntry) -> tuple[ToolEffect, ...]:
     """One effect where the files settle it. Otherwise every effect that the tool could turn out to have."""
     tool = reach.tool
     if tool is None:

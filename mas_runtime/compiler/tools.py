@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from mas_runtime.compiler.code import check_params, code_at, code_in_file, describe, registered_code
-from mas_runtime.compiler.compilation import Site
+from mas_runtime.compiler.compilation import AgentContext
 from mas_runtime.compiler.files import loose_text
 from mas_runtime.compiler.findings import Findings
 from mas_runtime.compiler.flavour import Flavour
@@ -19,7 +19,7 @@ from mas_runtime.compiler.tool_inventory import is_glob, listed_name
 from mas_runtime.core.bundled import LIBRARY
 from mas_runtime.core.messages import Json
 from mas_runtime.core.problems import Place, suggest
-from mas_runtime.core.tools import any_name_matches, same_name
+from mas_runtime.core.tools import any_name_matches, normalize_name
 from mas_runtime.spec.resources import Code, PythonTool, ServerTools, ToolOptions
 
 _BUNDLED_REFERENCE = re.compile(r"(?:samples|standard):tools/([\w-]+)\.tool\.ya?ml")
@@ -34,7 +34,7 @@ class MemoryTools(NamedTuple):
 Bound = PythonTool | ServerTools | MemoryTools
 
 
-def bind_tools(site: Site, spec: Node, flavour: Flavour, infra: Infra) -> list[Bound]:
+def bind_tools(site: AgentContext, spec: Node, flavour: Flavour, infra: Infra) -> list[Bound]:
     """A tool that is listed twice is bound once; one that is in both lists is on offer from the start."""
     binder = _Binder(site, flavour, infra)
     taken: dict[str, tuple[Bound, Node]] = {}
@@ -42,7 +42,7 @@ def bind_tools(site: Site, spec: Node, flavour: Flavour, infra: Infra) -> list[B
         for entry in entries:
             for tool in binder.bind(entry, hidden):
                 name = name_of(tool)
-                first, listed_at = taken.setdefault(same_name(name), (tool, entry))
+                first, listed_at = taken.setdefault(normalize_name(name), (tool, entry))
                 if first is tool:
                     chosen_at = entry.first("ref", "function", "class_name", "module_path") or entry
                     site.came_from(chosen_at, *(("memory tools",) if isinstance(tool, MemoryTools) else ("tool", name)))
@@ -52,7 +52,7 @@ def bind_tools(site: Site, spec: Node, flavour: Flavour, infra: Infra) -> list[B
                     remedy = f"The other is listed at {listed_at.place.short}. Rename or remove one."
                     site.findings.error(entry, f"two different tools are named '{name}'", remedy)
                 elif entry.without("name", "ref").items() and not hidden:
-                    taken[same_name(name)] = tool, entry
+                    taken[normalize_name(name)] = tool, entry
     site.came_from(spec["tool_registry"], "tool_registry")
     return [tool for tool, _ in taken.values()]
 
@@ -61,7 +61,7 @@ def name_of(tool: Bound) -> str:
     return tool.name if isinstance(tool, MemoryTools) else listed_name(tool)
 
 
-def tools_named(site: Site, globs: list[str]) -> list[PythonTool]:
+def tools_named(site: AgentContext, globs: list[str]) -> list[PythonTool]:
     """The Python tools within reach that match, whether or not the agent lists them."""
 
     def work(_: Findings) -> list[PythonTool]:
@@ -96,13 +96,13 @@ def _snake_case(name: str) -> str:
     return re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", name).lower()
 
 
-def _target(site: Site, tool: Bound) -> str:
+def _target(site: AgentContext, tool: Bound) -> str:
     if isinstance(tool, ServerTools):
         return f"the MCP server {tool.server.id}"
     return describe(site, tool.code) if isinstance(tool, PythonTool) else "the agent's memory"
 
 
-def _check_allowed(site: Site, flavour: Flavour, tool: Bound, entry: Node) -> None:
+def _check_allowed(site: AgentContext, flavour: Flavour, tool: Bound, entry: Node) -> None:
     if not flavour.allowed:
         return
     allowed = [each.text for each in flavour.allowed]
@@ -119,7 +119,7 @@ def _check_allowed(site: Site, flavour: Flavour, tool: Bound, entry: Node) -> No
 
 
 class _Binder:
-    def __init__(self, site: Site, flavour: Flavour, infra: Infra) -> None:
+    def __init__(self, site: AgentContext, flavour: Flavour, infra: Infra) -> None:
         self._site, self._flavour, self._servers, self._disabled = site, flavour, infra.servers, infra.disabled
 
     def bind(self, entry: Node, hidden: bool) -> list[Bound]:
@@ -162,9 +162,9 @@ class _Binder:
 
     def _from_name(self, name: Node, hidden: bool) -> list[Bound | None]:
         search = self._site.search
-        live = {same_name(each): each for each in self._site.compilation.live_tools}
-        if same_name(name.text) in live:
-            return [PythonTool(live[same_name(name.text)], Code())]
+        live = {normalize_name(each): each for each in self._site.compilation.live_tools}
+        if normalize_name(name.text) in live:
+            return [PythonTool(live[normalize_name(name.text)], Code())]
         if name.text.startswith("mcp:"):
             return [self._from_server(name)]
         if name.text.endswith((".py", ".yaml", ".yml")):
@@ -190,7 +190,7 @@ class _Binder:
         """A glob passes over the helper modules that lie among tools."""
         if found.path is None or found.path.suffix != ".py":
             return True
-        name = re.escape(same_name(found.path.stem))
+        name = re.escape(normalize_name(found.path.stem))
         return bool(re.search(rf"^\ufeff?((async\s+)?def\s+{name}\b|{name}\s*[=:])", loose_text(found.path), re.M))
 
     def _from_server(self, name: Node) -> Bound | None:
@@ -235,12 +235,12 @@ def _declares(server: Node, name: str) -> bool:
     return any_name_matches([each.text for each in server["tools"]], [name])
 
 
-def _from_found(site: Site, found: Found, named_at: Node) -> Bound | None:
+def _from_found(site: AgentContext, found: Found, named_at: Node) -> Bound | None:
     tool: Bound | None
     if found.path is None:
         return PythonTool(found.name, registered_code(found.entry_point))
     if found.path.suffix == ".py":
-        function = same_name(found.path.stem)
+        function = normalize_name(found.path.stem)
         code = code_in_file(site, found.path, function, named_at)
         tool = PythonTool(function, code) if code else None
     else:
@@ -250,10 +250,12 @@ def _from_found(site: Site, found: Found, named_at: Node) -> Bound | None:
     names = {found.name}
     if found.path.is_relative_to(LIBRARY):
         names |= {alias for alias, name in BUNDLED_TOOL_ALIASES.items() if name == tool.name}
-    return dataclasses.replace(tool, aliases=tuple(sorted(n for n in names if same_name(n) != same_name(tool.name))))
+    return dataclasses.replace(
+        tool, aliases=tuple(sorted(n for n in names if normalize_name(n) != normalize_name(tool.name)))
+    )
 
 
-def tool_from_manifest(site: Site, path: Path) -> Bound | None:
+def tool_from_manifest(site: AgentContext, path: Path) -> Bound | None:
     document = site.compilation.files.checked(path, "tool", site.findings)
     if document is None or not document["spec"]["impl"] or not document["metadata"]["name"]:
         return None
@@ -280,7 +282,7 @@ def tool_from_manifest(site: Site, path: Path) -> Bound | None:
     return PythonTool(name, code, (), impl.get("params", {}), description.strip() or None, parameters, options)
 
 
-def _parameters_schema(site: Site, parameters: Node) -> Json:
+def _parameters_schema(site: AgentContext, parameters: Node) -> Json:
     properties: Json = {}
     for parameter in parameters:
         name, kind = parameter["name"].text, parameter.get("type", "string")

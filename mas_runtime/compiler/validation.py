@@ -13,7 +13,7 @@ from mas_runtime.compiler.schemas import conform, json_type, load_schema, takes
 from mas_runtime.compiler.yaml_loader import NO_BREAK_AFTER_KEY
 from mas_runtime.core.messages import Json
 from mas_runtime.core.problems import Problem, closest, suggest
-from mas_runtime.core.schema_precheck import plainly_fits
+from mas_runtime.core.schema_precheck import surely_valid
 
 if TYPE_CHECKING:
     from jsonschema import ValidationError
@@ -41,7 +41,7 @@ def check(node: Node, schema: str, findings: Findings, *, name: str = "", partia
     A `partial` document is one layer of several, and need not have what is required.
     """
     node = conform(node, load_schema(schema), findings, name)
-    if plainly_fits(load_schema(schema), node.plain(), partial=partial):
+    if surely_valid(load_schema(schema), node.plain(), partial=partial):
         return node
     reporting = True
     while True:

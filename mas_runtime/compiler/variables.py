@@ -12,7 +12,7 @@ from mas_runtime.compiler.workspace import folders_between
 from mas_runtime.compiler.yaml_loader import parse_yaml
 from mas_runtime.core.environment import env_files, layered, read_env_file
 from mas_runtime.core.errors import SetupError
-from mas_runtime.core.problems import Problem, shown_path
+from mas_runtime.core.problems import Problem, display_path
 from mas_runtime.core.secrets import Secrets
 from mas_runtime.core.text import read_text
 from mas_runtime.spec.endpoint import expand
@@ -42,7 +42,7 @@ def _written_value(plan: Plan, reference: str) -> str:
     for node in _scalars(parse_yaml(read_text(path), str(path), Findings())):
         if f"{node.place.line}:{node.place.column}" == position:
             return node.text
-    raise SetupError(f"{shown_path(path)}:{position} no longer holds the credential that it held. Start a new turn.")
+    raise SetupError(f"{display_path(path)}:{position} no longer holds the credential that it held. Start a new turn.")
 
 
 def _scalars(node: Node) -> Iterator[Node]:

@@ -13,7 +13,7 @@ from mas_runtime.core.messages import Json
 EVENT_FORMAT = 1
 Event = Json
 # After one of these, the text that was streamed so far is no part of the answer.
-VOIDS_THE_TEXT = ("llm_call_start", "llm_retry", "tool_call_start", "approval_request")
+RESETS_STREAMED_TEXT = ("llm_call_start", "llm_retry", "tool_call_start", "approval_request")
 
 # Needed to resume, and too bulky or too private for a trace, or of no use to anyone else.
 _JOURNAL_ONLY = frozenset(

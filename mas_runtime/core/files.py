@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 
 from mas_runtime.core.errors import SetupError
-from mas_runtime.core.problems import shown_path
+from mas_runtime.core.problems import display_path
 
 
 def replace_file(path: Path, data: bytes) -> None:
@@ -23,4 +23,4 @@ def replace_file(path: Path, data: bytes) -> None:
         finally:
             partial.unlink(missing_ok=True)
     except OSError as error:
-        raise SetupError(f"cannot write {shown_path(path)}: {error.strerror}. Check the path and the disk.") from None
+        raise SetupError(f"cannot write {display_path(path)}: {error.strerror}. Check the path and the disk.") from None

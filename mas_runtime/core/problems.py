@@ -16,7 +16,7 @@ class Place(NamedTuple):
 
     @property
     def shown_file(self) -> str:
-        return shown_path(self.file)
+        return display_path(self.file)
 
     @property
     def short(self) -> str:
@@ -40,7 +40,7 @@ class Problem(NamedTuple):
         return f"{self.place}: {self.severity}: {self.message}"
 
 
-def shown_path(path: str | os.PathLike[str]) -> str:
+def display_path(path: str | os.PathLike[str]) -> str:
     """The shorter of a file's absolute path and its path from the working folder."""
     text = os.fspath(path)
     return min(os.path.relpath(text), text, key=len) if os.path.isabs(text) else text

@@ -21,7 +21,7 @@ _OF_OBJECTS = frozenset({"properties", "patternProperties", "additionalPropertie
 _DIALECT = "https://json-schema.org/draft/2020-12/schema"
 
 
-def plainly_fits(schema: Any, value: Any, *, partial: bool = False) -> bool:
+def surely_valid(schema: Any, value: Any, *, partial: bool = False) -> bool:
     """True only if it fits. False says nothing: a keyword that is not known here gives False too.
 
     A `partial` value need not have what is required.

@@ -103,7 +103,7 @@ def tool(
     return mark if function is None else mark(function)
 
 
-def same_name(name: str) -> str:
+def normalize_name(name: str) -> str:
     """The form in which names are compared: `-` equals `_`."""
     return name.replace("-", "_")
 
@@ -111,7 +111,7 @@ def same_name(name: str) -> str:
 def any_name_matches(names: Iterable[str], globs: Sequence[str]) -> bool:
     """A name such as `effect:write` matches only a glob that starts with `effect:`, so `*write*` does not."""
     return any(
-        _compiled(glob).match(same_name(name))
+        _compiled(glob).match(normalize_name(name))
         for name in names
         for glob in globs
         if glob.startswith(EFFECT_PREFIX) or not name.startswith(EFFECT_PREFIX)
@@ -122,6 +122,6 @@ def any_name_matches(names: Iterable[str], globs: Sequence[str]) -> bool:
 def _compiled(glob: str) -> re.Pattern[str]:
     """A `-` in a range such as `[0-9]` is no part of a name."""
     parts = re.split(r"(\[[^\[\]]+\])", glob)
-    parts[::2] = map(same_name, parts[::2])
+    parts[::2] = map(normalize_name, parts[::2])
     parts[1::2] = [re.sub(r"(?<=[\[!])-|-(?=\])", "_", each) for each in parts[1::2]]
     return re.compile(fnmatch.translate("".join(parts)))

@@ -12,11 +12,11 @@ from mas_runtime.core.errors import RunError, SetupError
 from mas_runtime.core.files import replace_file
 from mas_runtime.core.locks import close_locked, open_locked
 from mas_runtime.core.messages import Json, digest, text_of
-from mas_runtime.core.problems import shown_path
+from mas_runtime.core.problems import display_path
 from mas_runtime.core.secrets import Secrets
 from mas_runtime.core.text import decode
 from mas_runtime.kernel.session import SessionState
-from mas_runtime.kernel.turn import Program
+from mas_runtime.kernel.turn import LoadedPlan
 from mas_runtime.spec.plan import Plan
 
 CACHE_FORMAT = 1
@@ -30,7 +30,9 @@ def cache_file(plan: Plan) -> Path:
 class CachingExecutor:
     """A mocked agent's replies come from the cache. With `fills`, every other agent's go into it."""
 
-    def __init__(self, inner: Executor, program: Program, session: SessionState, secrets: Secrets, fills: bool) -> None:
+    def __init__(
+        self, inner: Executor, program: LoadedPlan, session: SessionState, secrets: Secrets, fills: bool
+    ) -> None:
         self._inner, self._program, self._session, self._secrets, self._fills = inner, program, session, secrets, fills
         self._path = cache_file(program.plan)
         self._cache = _read(self._path)
@@ -79,7 +81,7 @@ class CachingExecutor:
         held = list(dict.fromkeys(entry["question"] for entry in self._cache["replies"].values()))
         listed = "".join(f"\n  - {' '.join(question.split())[:200]}" for question in held[:_LISTED])
         listed += f"\n  ... and {len(held) - _LISTED} more" if len(held) > _LISTED else ""
-        cause = f"{shown_path(self._path)} holds no reply to this request, and the mock model invents none."
+        cause = f"{display_path(self._path)} holds no reply to this request, and the mock model invents none."
         if self._questions()[-1] in held:
             cause += " It has the question, but with another prompt, model, set of tools or earlier turns."
         remedy = "To add it, ask a live model with --cache-write."
@@ -102,18 +104,18 @@ def _read(path: Path) -> Json:
     try:
         cache = json.loads(text.strip() or "{}")
     except json.JSONDecodeError as error:
-        place = f"{shown_path(path)}:{error.lineno}:{error.colno}"
+        place = f"{display_path(path)}:{error.lineno}:{error.colno}"
         raise SetupError(f"{place}: this is not valid JSON ({error.msg}). Restore the file, or delete it.") from None
     if cache == {}:
         return {"llm_cache": CACHE_FORMAT, "replies": {}, "results": {}}
     version = cache.get("llm_cache") if isinstance(cache, dict) else None
     if isinstance(version, int) and version > CACHE_FORMAT:
         raise SetupError(
-            f"{shown_path(path)} has cache format {version}, and this mas-ctl reads up to {CACHE_FORMAT}. Upgrade it."
+            f"{display_path(path)} has cache format {version}, and this mas-ctl reads up to {CACHE_FORMAT}. Upgrade it."
         )
     if version != CACHE_FORMAT or not all(_is_shelf(cache.get(name)) for name in ("replies", "results")):
         raise SetupError(
-            f"{shown_path(path)} is not a cache that mas-ctl wrote. Move it away; --cache-write fills a new one."
+            f"{display_path(path)} is not a cache that mas-ctl wrote. Move it away; --cache-write fills a new one."
         )
     return dict(cache)
 

@@ -13,7 +13,7 @@ from mas_runtime.evals.isolation import own_user
 from mas_runtime.evals.items import Item
 from mas_runtime.evals.judge import Unwatched
 from mas_runtime.evals.store import Run
-from mas_runtime.kernel.session import Spending
+from mas_runtime.kernel.session import Usage
 from mas_runtime.runtime.conversation import Conversation
 from mas_runtime.runtime.result import Result
 from mas_runtime.runtime.runtime import Runtime
@@ -47,7 +47,7 @@ async def attempt(runtime: Runtime, item: Item, key: str, timeout: float, fills_
             f"no answer within {timeout:g} second{'' if timeout == 1 else 's'}. Raise execution.timeout, or --timeout."
         )
         status, cause = ("timeout", late) if timer.expired() else ("failed", f"{type(error).__name__}: {error}")
-    spending = Spending()
+    spending = Usage()
     for event in events:
         spending.count(event)
     run = Run(

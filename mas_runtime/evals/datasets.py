@@ -13,7 +13,7 @@ from mas_runtime.compiler.nodes import Node
 from mas_runtime.compiler.validation import check
 from mas_runtime.core.errors import ManifestError
 from mas_runtime.core.messages import Json
-from mas_runtime.core.problems import Place, shown_path, suggest
+from mas_runtime.core.problems import Place, display_path, suggest
 from mas_runtime.core.text import decode, read_text
 from mas_runtime.documents.encodings import guess_code_page
 from mas_runtime.evals.cells import doubts_about, spellings
@@ -56,7 +56,7 @@ def _read(path: Path, columns: Node, findings: Findings) -> list[Item]:
             findings.warn(columns, "dataset.columns has no effect", "It is for CSV and JSONL files.")
         return items
     if not is_file(named := absolute(spec["path"].text.replace("\\", "/"), path.parent)):
-        findings.error(spec["path"], f"there is no file {shown_path(named)}", "Check the path.")
+        findings.error(spec["path"], f"there is no file {display_path(named)}", "Check the path.")
         return items
     return items + _read_rows(named, columns, findings)
 
@@ -70,7 +70,7 @@ def _read_rows(path: Path, columns: Node, findings: Findings) -> list[Item]:
     names = list(dict.fromkeys(name for row in rows for name in row.values))
     found = field_names(names, chosen)
     for field in (each for each in chosen if rows and each not in found):
-        cause = f"{shown_path(path)} has no '{chosen[field]}'"
+        cause = f"{display_path(path)} has no '{chosen[field]}'"
         findings.error(columns[field], cause, suggest(chosen[field], filter(None, names)))
         return []
     if delimiter and "ground_truth" in found:

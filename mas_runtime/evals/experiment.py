@@ -16,9 +16,9 @@ from mas_runtime.compiler.request import Request
 from mas_runtime.compiler.workspace import find_workspace
 from mas_runtime.core.bundled import BUNDLED, LIBRARY
 from mas_runtime.core.errors import ManifestError
-from mas_runtime.core.problems import Place, Problem, shown_path, suggest
+from mas_runtime.core.problems import Place, Problem, display_path, suggest
 from mas_runtime.core.secrets import Secrets
-from mas_runtime.core.tools import same_name
+from mas_runtime.core.tools import normalize_name
 from mas_runtime.evals.datasets import read_dataset
 from mas_runtime.evals.items import LABELS, Item
 from mas_runtime.evals.metrics import last_number
@@ -106,7 +106,7 @@ def experiment_of_one(request: Request, choices: Choices) -> Experiment:
     flavour = request.flavour or reader.workspace_setting("flavour")
     scenarios = reader.compile("", dataclasses.replace(request, flavour=flavour or None), Node(None, Place("")))
     name = scenarios[0].name if scenarios else ""
-    about = f"On {shown_path(dataset)}." if choices.dataset else "On the built-in suite."
+    about = f"On {display_path(dataset)}." if choices.dataset else "On the built-in suite."
     spec = Node.of({"name": name, "description": about, "run": {"n_runs": 1}}, Place("mas-lab evaluate"))
     return reader.experiment(spec, scenarios, [])
 
@@ -208,20 +208,22 @@ class _Reader:
         """A name is looked for in `configs_dir`, and then by proximity."""
         folder = absolute(subject["configs_dir"].text or "overlays", self._path.parent)
         if subject["configs_dir"] and not is_folder(folder):
-            self.findings.warn(subject["configs_dir"], f"there is no folder {shown_path(folder)}", "Check the path.")
+            self.findings.warn(subject["configs_dir"], f"there is no folder {display_path(folder)}", "Check the path.")
         files = [folder / name for name in self._files.listing(folder) if name.endswith((".yaml", ".yml"))]
-        by_name = {same_name(path.stem): path for path in files} | {same_name(path.name): path for path in files}
+        by_name = {normalize_name(path.stem): path for path in files} | {
+            normalize_name(path.name): path for path in files
+        }
         name, given = entry["id"], entry["overlays"]
-        own = by_name.get(same_name(name.text))
+        own = by_name.get(normalize_name(name.text))
         if not given:
             references = [name] if own or name.text != base else []
         else:
             groups = [given[key] for key in ("logic", "control", "infra")] if given.is_map else [given]
             references = [each["ref"] or each for group in groups for each in group]
             if own and not references:
-                cause = f"{shown_path(own)} is not applied, since this scenario's overlays are empty"
+                cause = f"{display_path(own)} is not applied, since this scenario's overlays are empty"
                 self.findings.warn(given, cause, "Remove `overlays` to apply it.")
-        return [each.holding(str(by_name.get(same_name(each.text), each.text))) for each in references]
+        return [each.holding(str(by_name.get(normalize_name(each.text), each.text))) for each in references]
 
     def _method(self, judging: Node) -> str:
         method: str = judging.get("method", "metrics")

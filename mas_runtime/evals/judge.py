@@ -18,7 +18,7 @@ from mas_runtime.core.models import ModelRequest
 from mas_runtime.core.text import read_text
 from mas_runtime.evals.identity import model_fingerprint
 from mas_runtime.evals.metrics import is_right, text_scores
-from mas_runtime.kernel.session import Spending
+from mas_runtime.kernel.session import Usage
 from mas_runtime.runtime.resources import Resources
 from mas_runtime.runtime.runtime import Runtime
 from mas_runtime.spec.plan import Plan
@@ -72,7 +72,7 @@ class Judge:
         self.model = agent.endpoint.shown_name(self._model)
 
     async def score(
-        self, query: str, answer: str, sources: Sequence[Json], truths: Sequence[str], spending: Spending
+        self, query: str, answer: str, sources: Sequence[Json], truths: Sequence[str], spending: Usage
     ) -> Json:
         """`scores`, `feedback`, `model`, `usage`, and a `problem` if some are missing.
 
@@ -133,7 +133,7 @@ async def evaluate_answer(
     )
     if not judge:
         return {"scores": scores, "feedback": {}}
-    judgement = await Judge(runtime.plan, runtime.resources).score(query, answer, sources, truths, Spending())
+    judgement = await Judge(runtime.plan, runtime.resources).score(query, answer, sources, truths, Usage())
     opinions, feedback = judgement.pop("scores"), judgement.pop("feedback")
     overall = {} if "problem" in judgement else {"overall_score": round(sum(opinions.values()) / len(opinions), 3)}
     return {"scores": opinions | scores, "feedback": feedback, **overall, "judge": judgement}

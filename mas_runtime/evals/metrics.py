@@ -9,7 +9,7 @@ from decimal import Decimal
 
 from mas_runtime.compiler.proximity import BUNDLED_TOOL_ALIASES
 from mas_runtime.core.messages import Json
-from mas_runtime.core.tools import same_name
+from mas_runtime.core.tools import normalize_name
 
 TEXT_METRICS = ("citation_coverage", "length_score", "structure_score", "has_sources_section")
 
@@ -82,7 +82,7 @@ def text_scores(answer: str, sources: Sequence[Json]) -> dict[str, float]:
 
 def tools_score(expected: Collection[str], used: Collection[str]) -> float:
     def names(tools: Collection[str]) -> set[str]:
-        return {same_name(BUNDLED_TOOL_ALIASES.get(name, name)) for name in tools}
+        return {normalize_name(BUNDLED_TOOL_ALIASES.get(name, name)) for name in tools}
 
     return round(len(names(expected) & names(used)) / len(names(expected)), 3)
 

@@ -19,7 +19,7 @@ from mas_runtime.evals.items import Item
 from mas_runtime.evals.judge import Judge
 from mas_runtime.evals.outages import is_outage
 from mas_runtime.evals.store import Run, RunStore, file_stem
-from mas_runtime.kernel.session import Spending
+from mas_runtime.kernel.session import Usage
 from mas_runtime.runtime.runtime import Runtime
 from mas_runtime.spec.plan import Plan
 
@@ -127,7 +127,7 @@ class Benchmark:
 
     async def _have_judged(self, judge: Judge, item: Item, run: Run) -> None:
         """A judge that fails costs the scores, and never the run. It is asked again next time."""
-        spending = Spending()
+        spending = Usage()
         try:
             async with asyncio.timeout(self._experiment.timeout):
                 judgement = await judge.score(item.question, run.answer, run.citations, item.truths, spending)

@@ -18,8 +18,8 @@ from mas_runtime.core.events import Event, as_line
 from mas_runtime.core.files import replace_file
 from mas_runtime.core.locks import close_locked, open_locked
 from mas_runtime.core.messages import Json
-from mas_runtime.core.problems import shown_path
-from mas_runtime.kernel.session import Spending
+from mas_runtime.core.problems import display_path
+from mas_runtime.kernel.session import Usage
 
 if TYPE_CHECKING:
     from pydantic import TypeAdapter
@@ -73,15 +73,17 @@ class RunStore:
             (folder / "runs").mkdir(parents=True, exist_ok=True)
             self._lock = open_locked(folder / "runs" / ".lock", os.O_RDWR | os.O_CREAT)
         except BlockingIOError:
-            raise SetupError(f"another benchmark is writing to {shown_path(folder)}. Name another with -o.") from None
+            raise SetupError(f"another benchmark is writing to {display_path(folder)}. Name another with -o.") from None
         except OSError as error:
-            raise SetupError(f"cannot write in {shown_path(folder)}: {error.strerror}. Name another with -o.") from None
+            raise SetupError(
+                f"cannot write in {display_path(folder)}: {error.strerror}. Name another with -o."
+            ) from None
         # All of them: another release gives its runs other names, so `find` would never meet one.
         for path in sorted((folder / "runs").glob("*.json")):
             if (version := _format_of(path)) > RUN_FORMAT:
                 self.close()
                 raise SetupError(
-                    f"{shown_path(path)} has format {version}, and this mas-lab reads up to {RUN_FORMAT}. "
+                    f"{display_path(path)} has format {version}, and this mas-lab reads up to {RUN_FORMAT}. "
                     "Upgrade mas-ctl, or name another folder with -o."
                 )
 
@@ -92,13 +94,13 @@ class RunStore:
         path = self.path(key, ".json")
         try:
             run = _reader().validate_python(json.loads(path.read_bytes()))
-            if run.usage.keys() >= Spending().as_usage().keys():
+            if run.usage.keys() >= Usage().as_usage().keys():
                 return run
         except FileNotFoundError:
             return None
         except (OSError, ValueError):
             pass
-        self._warn(f"{shown_path(path)} is damaged, so that run is made again.")
+        self._warn(f"{display_path(path)} is damaged, so that run is made again.")
         return None
 
     def save(self, run: Run, events: Sequence[Event] | None = None) -> None:

@@ -10,7 +10,7 @@ from typing import Literal
 from mas_runtime.core.errors import StoppedError
 from mas_runtime.core.messages import Json, estimate_tokens
 from mas_runtime.core.models import ModelRequest
-from mas_runtime.kernel.session import Spending
+from mas_runtime.kernel.session import Usage
 from mas_runtime.kernel.turn import Scope
 
 _REMEDY = "Raise it in the manifest if the task needs more."
@@ -78,13 +78,13 @@ def reserved(scope: Scope, request: ModelRequest) -> Iterator[Callable[[Json], N
         turn.model_call_ended.set()
 
 
-def _expected(owner: Scope, request: ModelRequest) -> Spending:
+def _expected(owner: Scope, request: ModelRequest) -> Usage:
     turn = owner.turn
     sent = sum(map(estimate_tokens, request["messages"])) + len(str(request["tools"])) // 3
     reply = request["params"].get("max_tokens") or max(_ASSUMED_REPLY_TOKENS, turn.longest_reply)
     price = turn.cost_per_token.get(request["model"])
     cost = (_cost_limit(owner) or 0.0) / _CALLS_AT_AN_UNKNOWN_PRICE if price is None else price * (sent + reply)
-    return Spending(tokens_in=sent, tokens_out=reply, cost_usd=cost)
+    return Usage(tokens_in=sent, tokens_out=reply, cost_usd=cost)
 
 
 def _is_crowded(owner: Scope, kind: Literal["llm", "tool"]) -> bool:

@@ -55,9 +55,9 @@ class Outcome:
 class Context:
     """Given to a pattern as its first argument. Make one call at a time on it; `gather` gives each branch its own."""
 
-    def __init__(self, scope: Scope, task: Task, path: str, *, speaks: bool) -> None:
+    def __init__(self, scope: Scope, task: Task, path: str, *, streams_answer: bool) -> None:
         self._scope, self._task, self._path = scope, task, path
-        self._speaks = speaks
+        self._speaks = streams_answer
         self._count = 0
         self._iteration = 0
         self._keeps_results = False
@@ -99,7 +99,7 @@ class Context:
         models = self._scope.agent.models
         choice = models.get(phase) or models["main"]
         offers = self._offers() if tools else []
-        self._keeps_results = speaks = answer and self._speaks
+        self._keeps_results = streams_answer = answer and self._speaks
         while True:
             effect_id = self._next_id()
             self._iteration += 1
@@ -112,10 +112,15 @@ class Context:
                 "tool_calling": choice.tool_calling,
                 "token_limit": self._token_limit(choice, offers),
             }
-            marks = self._marks(phase, kept=speaks)
+            event_fields = self._marks(phase, kept=streams_answer)
             opening = self._task.opening_in(messages)
             ended = await gate.call_model(
-                self._scope, effect_id, cast(ModelRequest, request), opening, marks, speaks=speaks
+                self._scope,
+                effect_id,
+                cast(ModelRequest, request),
+                opening,
+                event_fields,
+                streams_answer=streams_answer,
             )
             if "rejected" not in ended:
                 break
@@ -134,14 +139,16 @@ class Context:
         """Run a reply's calls side by side, but its writes one at a time and in order. Results come in call order."""
         toolset = self._scope.turn.program.toolsets[self._scope.key]
         calls = [toolset.read_call(each["function"]["name"], each["function"]["arguments"]) for each in reply.calls]
-        step, marks = self._next_id(), self._marks("act", kept=self._keeps_results)
+        step, event_fields = self._next_id(), self._marks("act", kept=self._keeps_results)
         ends: dict[int, Json] = {}
 
         async def run_in_order(positions: list[int]) -> None:
             fault = ""
             for at in positions:
                 call = calls[at]._replace(fault=fault) if fault else calls[at]
-                ends[at] = await self._call(f"{step}.{at + 1}/1", call, marks | {"call_id": reply.calls[at]["id"]})
+                ends[at] = await self._call(
+                    f"{step}.{at + 1}/1", call, event_fields | {"call_id": reply.calls[at]["id"]}
+                )
                 if "doubt" in ends[at]:
                     cause = "timed out" if ends[at].get("timed_out") else "gave no reply"
                     fault = f"This call was not run: it had to follow {call.name}, which {cause} and may not be done."
@@ -156,9 +163,11 @@ class Context:
     async def delegate(self, member: str, task: str | None = None, *, answer: bool = False) -> str:
         """Give a member of the team `task`, or with none this agent's own. `answer` is as for `llm`."""
         passed = self._task_again() if task is None else Task(task)
-        peer, speaks = self._peer(member), answer and self._speaks
+        peer, streams_answer = self._peer(member), answer and self._speaks
         self._scope.fallback = ""
-        return (await delegation.delegate(self._scope, self._next_id(), peer, passed, speaks=speaks))["content"]
+        return (await delegation.delegate(self._scope, self._next_id(), peer, passed, streams_answer=streams_answer))[
+            "content"
+        ]
 
     async def ask(self, text: str) -> bool:
         """Put a yes-or-no question to the person. With nobody to ask, the turn suspends until somebody answers."""
@@ -170,7 +179,7 @@ class Context:
         step = self._next_id()
 
         async def run(number: int, branch: Callable[[Context], Awaitable[_T]]) -> _T:
-            return await branch(Context(self._scope, self._task, f"{step}.{number}", speaks=False))
+            return await branch(Context(self._scope, self._task, f"{step}.{number}", streams_answer=False))
 
         return await _all([run(number, branch) for number, branch in enumerate(branches, 1)], limit or len(branches))
 
@@ -186,9 +195,11 @@ class Context:
         """Write a `pattern_note` event, such as a choice that the pattern made. `details` must be JSON."""
         self._scope.emit_once("pattern_note", self._next_id(), details=details, **self._marks(phase))
 
-    async def _call(self, effect_id: str, call: Call, marks: Json) -> Json:
+    async def _call(self, effect_id: str, call: Call, event_fields: Json) -> Json:
         scope = self._scope
-        ended = await gate.call_tool(scope, effect_id, call, marks, delegation.own_runner(scope, effect_id, call))
+        ended = await gate.call_tool(
+            scope, effect_id, call, event_fields, delegation.own_runner(scope, effect_id, call)
+        )
         if scope.fallback and (call.writes or delegation.peer_behind(scope, call)):
             scope.fallback = ""
         return ended
@@ -247,7 +258,7 @@ async def represent(ctx: Context, member: str) -> str:
     from mas_runtime.kernel.run import run_agent  # Agents and their patterns call each other.
 
     inner = Scope(ctx._scope.turn, ctx._peer(member).key, ctx._next_id(), ctx._scope)
-    return await run_agent(inner, ctx._task_again(), speaks=ctx._speaks)
+    return await run_agent(inner, ctx._task_again(), streams_answer=ctx._speaks)
 
 
 async def _all(work: list[Coroutine[Any, Any, _T]], at_once: int) -> list[_T]:

@@ -52,7 +52,7 @@ def peer_behind(scope: Scope, call: Call) -> Peer | None:
     return next((peer for peer in scope.agent.peers if peer.tool and peer.tool == call.name), None)
 
 
-async def delegate(scope: Scope, effect_id: str, peer: Peer, task: Task, *, speaks: bool) -> ToolResult:
+async def delegate(scope: Scope, effect_id: str, peer: Peer, task: Task, *, streams_answer: bool) -> ToolResult:
     """The peer's answer, as governance leaves it."""
     from mas_runtime.kernel.run import run_agent  # Agents and delegation call each other.
 
@@ -67,7 +67,7 @@ async def delegate(scope: Scope, effect_id: str, peer: Peer, task: Task, *, spea
     scope.emit_once("delegation_start", effect_id, member=peer.id, task=task.text)
     inner = Scope(turn, peer.key, effect_id, scope)
     inner.quiet |= policy.watches(scope, "delegation_output", names)
-    answer = await run_agent(inner, task, speaks=speaks)
+    answer = await run_agent(inner, task, streams_answer=streams_answer)
     shown = {"tool": peer.tool or names[1], "args": {"task": task.text}, "text": answer}
     refused = await policy.enforce(scope, effect_id, ("delegation_output",), names, shown)
     result: ToolResult = (
@@ -84,7 +84,7 @@ async def _call_peer(scope: Scope, effect_id: str, peer: Peer, call: Call) -> To
     if peer.takes_over:
         return {"status": "ok", "content": f"{peer.id} takes over."}
     try:
-        return await delegate(scope, effect_id, peer, Task(call.arguments["task"]), speaks=False)
+        return await delegate(scope, effect_id, peer, Task(call.arguments["task"]), streams_answer=False)
     except MemberError as error:
         scope.emit("delegation_end", effect_id, member=peer.id, status="error", result=f"Error: {error}")
         return {"status": "error", "content": f"Error: {error}"}

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 
 from mas_runtime.core.events import Event
 from mas_runtime.core.messages import Json, digest
-from mas_runtime.core.tools import same_name
+from mas_runtime.core.tools import normalize_name
 from mas_runtime.spec.normalize import canonical, leaves
 
 TIMED_OUT = "timeout"
@@ -24,7 +24,7 @@ def question_id(effect_id: str, attempts: int) -> str:
 def fingerprint(start: Event, *, timed_out: bool = False) -> str:
     """Of the call that began with this `tool_call_start`. Its cause is a time-out, or else the effect that it had."""
     cause = TIMED_OUT if timed_out else start["effect"]
-    return f"{cause}:{same_name(start['tool'])}:{','.join(sorted(_values(start['args'])))}"
+    return f"{cause}:{normalize_name(start['tool'])}:{','.join(sorted(_values(start['args'])))}"
 
 
 def repeated(fingerprints: Iterable[str], tool: str, arguments: Json, *, writes: bool) -> list[str]:
@@ -33,7 +33,7 @@ def repeated(fingerprints: Iterable[str], tool: str, arguments: Json, *, writes:
     for each in sorted(fingerprints):
         cause, _, rest = each.partition(":")
         name, _, hashes = rest.rpartition(":")
-        if name == same_name(tool) and (writes or cause in (TIMED_OUT, "write")):
+        if name == normalize_name(tool) and (writes or cause in (TIMED_OUT, "write")):
             then, now = set(filter(None, hashes.split(","))), _values(arguments)
             found += [each] if then <= now or now <= then else []
         elif not rest and each == digest([tool, arguments]):  # As version 1 of recordings holds a timed-out write.

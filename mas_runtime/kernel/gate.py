@@ -25,13 +25,19 @@ _SKIPPED = "This call was interrupted, and a person chose not to run it again. I
 
 
 async def call_model(
-    scope: Scope, effect_id: str, request: ModelRequest, task: Message | None, marks: Json, *, speaks: bool
+    scope: Scope,
+    effect_id: str,
+    request: ModelRequest,
+    task: Message | None,
+    event_fields: Json,
+    *,
+    streams_answer: bool,
 ) -> Event:
     """The `llm_call_end` event, as governance leaves it: with `rejected` when the reply may not be used."""
     take_step(scope, effect_id)
     ended = scope.turn.recorded("llm_call_end", effect_id)
     if ended is None or ended["status"] != "ok":
-        ended = await _ask_model(scope, effect_id, request, task, marks, speaks)
+        ended = await _ask_model(scope, effect_id, request, task, event_fields, streams_answer)
     if not ended.get("held"):
         return ended
     review = scope.turn.recorded("review", effect_id)
@@ -45,7 +51,7 @@ async def call_model(
 
 
 async def _ask_model(
-    scope: Scope, effect_id: str, request: ModelRequest, task: Message | None, marks: Json, speaks: bool
+    scope: Scope, effect_id: str, request: ModelRequest, task: Message | None, event_fields: Json, streams_answer: bool
 ) -> Event:
     await wait_for_room(scope, "llm")
     check_budget(scope, effect_id, "llm")
@@ -54,17 +60,19 @@ async def _ask_model(
     admit(scope, effect_id, "llm")
     held = policy.watches(scope, "llm_output")
     model = scope.agent.endpoint.shown_name(request["model"])
-    scope.emit("llm_call_start", effect_id, model=model, messages=len(request["messages"]), dp_state=marks["dp_state"])
+    scope.emit(
+        "llm_call_start", effect_id, model=model, messages=len(request["messages"]), dp_state=event_fields["dp_state"]
+    )
     started = scope.turn.executor.now()
     try:
         with reserved(scope, request) as book:
-            streams = speaks and not (held or scope.quiet)
+            streams = streams_answer and not (held or scope.quiet)
             book(reply := await _fit_and_send(scope, effect_id, {**request, "speaks": streams}, task))
     except MasError as error:
         failure = {"status": "error", "error": str(error), "tokens": {"in": 0, "out": 0}}
         scope.emit("llm_call_end", effect_id, model=model, duration_ms=scope.milliseconds_since(started), **failure)
         raise
-    fields = reply | marks | ({"held": True} if held else {})
+    fields = reply | event_fields | ({"held": True} if held else {})
     return scope.emit("llm_call_end", effect_id, status="ok", duration_ms=scope.milliseconds_since(started), **fields)
 
 
@@ -84,10 +92,12 @@ async def _fit_and_send(scope: Scope, effect_id: str, request: Json, task: Messa
 
 
 async def call_tool(
-    scope: Scope, effect_id: str, call: Call, marks: Json, run: Callable[[], Awaitable[ToolResult]] | None = None
+    scope: Scope, effect_id: str, call: Call, event_fields: Json, run: Callable[[], Awaitable[ToolResult]] | None = None
 ) -> Event:
     """The `tool_call_end` event, as governance leaves it. `run` stands in for the executor: delegation is ours."""
-    ended = scope.turn.recorded("tool_call_end", effect_id) or await _run_tool(scope, effect_id, call, marks, run)
+    ended = scope.turn.recorded("tool_call_end", effect_id) or await _run_tool(
+        scope, effect_id, call, event_fields, run
+    )
     if ended["status"] != "denied":
         for owner in scope.chain:
             owner.failure_streaks[call.name] = owner.failure_streaks[call.name] + 1 if ended["status"] == "error" else 0
@@ -106,7 +116,7 @@ async def call_tool(
 
 
 async def _run_tool(
-    scope: Scope, effect_id: str, call: Call, marks: Json, run: Callable[[], Awaitable[ToolResult]] | None
+    scope: Scope, effect_id: str, call: Call, event_fields: Json, run: Callable[[], Awaitable[ToolResult]] | None
 ) -> Event:
     # A delegation that was let in goes on. Judged again, it would answer for what its member has spent since.
     goes_on = run and "effect" in (scope.turn.recorded("tool_call_start", effect_id) or ())
@@ -116,7 +126,7 @@ async def _run_tool(
         admit(scope, effect_id, "tool")
     # `effect` is there only if the call really starts: a write with a start and no end is in doubt.
     effect = {"effect": call.spec["effect"]} if runs and call.spec else {}
-    opening: Json = {"tool": call.name, "args": call.arguments, "dp_state": marks["dp_state"], **effect}
+    opening: Json = {"tool": call.name, "args": call.arguments, "dp_state": event_fields["dp_state"], **effect}
     scope.emit("tool_call_start", effect_id, **opening)
     started, cancelled = scope.turn.executor.now(), False
     while result is None:
@@ -130,7 +140,7 @@ async def _run_tool(
             result = await _skipped_in_doubt(scope, effect_id, call)
             if runs := result is None:
                 scope.emit("tool_call_start", effect_id, **opening)
-    fields: Json = {key: value for key, value in result.items() if key != "content"} | marks
+    fields: Json = {key: value for key, value in result.items() if key != "content"} | event_fields
     if "sources" in result:
         fields["sources"] = [_numbered(scope, dict(source)) for source in result["sources"]]
     if call.writes and (result.get("timed_out") or result.get("no_reply")):
@@ -146,7 +156,7 @@ async def _run_tool(
     return ended
 
 
-async def consult(scope: Scope, effect_id: str, kind: EffectKind, request: Json) -> Event:
+async def run_context_effect(scope: Scope, effect_id: str, kind: EffectKind, request: Json) -> Event:
     """Memory and context providers. They cost no budget and need no approval, but are recorded like all else."""
     if recorded := scope.turn.recorded(_CONSULTED[kind], effect_id):
         return recorded

@@ -18,7 +18,7 @@ from mas_runtime.kernel.session import result_text
 from mas_runtime.kernel.toolset import Call
 from mas_runtime.kernel.turn import Scope
 from mas_runtime.spec.conditions import Condition, UndecidableError, parse_condition
-from mas_runtime.spec.rules import Hook, Policy, needs_a_person, strictness
+from mas_runtime.spec.rules import Hook, Policy, needs_approval, strictness
 
 _SEARCHES = ("contains", "matches")
 _ABOUT = {
@@ -31,7 +31,7 @@ _ABOUT = {
 }
 
 
-class Refusal(NamedTuple):
+class Denial(NamedTuple):
     text: str
     """What the model is told, or for `skip` what stands in for the result."""
     skip: bool = False
@@ -53,14 +53,14 @@ def reviews_result(scope: Scope, call: Call) -> bool:
     )
 
 
-async def before_call(scope: Scope, effect_id: str, call: Call) -> Refusal | None:
+async def before_call(scope: Scope, effect_id: str, call: Call) -> Denial | None:
     if any(f"blacklist/{call.name}" in owner.settled for owner in scope.chain):
         scope.emit_once("governance_decision", effect_id + "!blacklist", **_ruling("tool_input", "blacklist", "block"))
-        return Refusal(f"{call.name} is barred for the rest of this turn.")
+        return Denial(f"{call.name} is barred for the rest of this turn.")
     if _is_required(scope, call, "forbid_tools"):
         ruling = _ruling("tool_input", "require.forbid_tools", "block")
         scope.emit_once("governance_decision", effect_id + "!require", tool=call.name, **ruling)
-        return Refusal(f"{call.name} has been forbidden since this turn began.")
+        return Denial(f"{call.name} has been forbidden since this turn began.")
     shown = call.shown
     return (
         await enforce(scope, effect_id, ("tool_input", "tool_failure_streak"), call.names, shown)
@@ -70,7 +70,7 @@ async def before_call(scope: Scope, effect_id: str, call: Call) -> Refusal | Non
     )
 
 
-async def after_call(scope: Scope, effect_id: str, call: Call, ended: Event) -> Refusal | None:
+async def after_call(scope: Scope, effect_id: str, call: Call, ended: Event) -> Denial | None:
     shown = (
         call.shown | {"text": ended["result"]} | ({"with_sources": result_text(ended)} if ended.get("sources") else {})
     )
@@ -101,7 +101,7 @@ async def check_thresholds(scope: Scope, effect_id: str) -> None:
 
 async def enforce(
     scope: Scope, effect_id: str, hooks: Sequence[Hook], names: Sequence[str], shown: Json
-) -> Refusal | None:
+) -> Denial | None:
     for match in _matches(scope, hooks, names, shown):
         policy = match.policy
         if policy.action == "log" and policy.hook != "tool_failure_streak":
@@ -112,14 +112,14 @@ async def enforce(
             return refused
         if policy.action == "skip":
             _record(scope, effect_id, match, shown)
-            return Refusal(policy.message or f"Skipped by policy '{policy.name}'.", skip=True)
+            return Denial(policy.message or f"Skipped by policy '{policy.name}'.", skip=True)
         if policy.action in ("block", "blacklist"):
             barred = {}
             if policy.action == "blacklist" and "tool" in shown:
                 barred = {"settles": f"blacklist/{shown['tool']}", "settles_for": match.owner.path}
                 match.owner.settled.add(barred["settles"])
             _record(scope, effect_id, match, shown, **barred)
-            return Refusal(f"{_ABOUT[policy.hook][1]} was blocked by policy '{policy.name}': {match.reason}")
+            return Denial(f"{_ABOUT[policy.hook][1]} was blocked by policy '{policy.name}': {match.reason}")
     return None
 
 
@@ -210,15 +210,15 @@ def _record(scope: Scope, effect_id: str, match: _Match, shown: Json, **fields: 
     scope.emit_once("governance_decision", decision_id, reason=match.reason, **ruling, **fields)
 
 
-async def _ask(scope: Scope, effect_id: str, match: _Match, shown: Json, settles: str = "") -> Refusal | None:
+async def _ask(scope: Scope, effect_id: str, match: _Match, shown: Json, settles: str = "") -> Denial | None:
     about, what = _ABOUT[match.policy.hook]
     question_id = _decision_id(effect_id, match.owner, match.policy.name)
     asked = question(scope, question_id, about, match.policy.name, match.reason, **shown)
     answer = await approve(scope, asked, match.policy.hook, match.owner, settles)
-    return Refusal(refusal(answer, what)) if answer["decision"] == "deny" else None
+    return Denial(refusal(answer, what)) if answer["decision"] == "deny" else None
 
 
-async def _approvals(scope: Scope, effect_id: str, setting: str, call: Call, shown: Json) -> Refusal | None:
+async def _approvals(scope: Scope, effect_id: str, setting: str, call: Call, shown: Json) -> Denial | None:
     """One answer serves all the owners who want one, so the strictest owner is the one who asks."""
     owners = [each for each in scope.chain if any_name_matches(call.names, getattr(each.agent.governance, setting))]
     if not owners:
@@ -232,7 +232,7 @@ async def _approvals(scope: Scope, effect_id: str, setting: str, call: Call, sho
     about, what = _ABOUT[hook]
     asked = question(scope, _decision_id(effect_id, owner, setting), about, setting, "", **shown)
     answer = await approve(scope, asked, hook, owner, setting if owner.agent.governance.hitl_once_per_turn else "")
-    return Refusal(refusal(answer, what)) if answer["decision"] == "deny" else None
+    return Denial(refusal(answer, what)) if answer["decision"] == "deny" else None
 
 
 def _is_required(scope: Scope, call: Call, rule: Literal["forbid_tools", "approval_for"]) -> bool:
@@ -240,19 +240,19 @@ def _is_required(scope: Scope, call: Call, rule: Literal["forbid_tools", "approv
     return required is not None and any_name_matches([name.lower() for name in call.names], required[rule])
 
 
-async def _required_approval(scope: Scope, effect_id: str, call: Call) -> Refusal | None:
+async def _required_approval(scope: Scope, effect_id: str, call: Call) -> Denial | None:
     """For a resumed turn whose own manifests would not ask."""
     if not _is_required(scope, call, "approval_for"):
         return None
-    if any(needs_a_person(owner.agent.governance, call.names) for owner in scope.chain):
+    if any(needs_approval(owner.agent.governance, call.names) for owner in scope.chain):
         return None
     reason = "Approval for this tool has become required since this turn began."
     asked = question(scope, effect_id + "!require", "tool_call", "require.approval_for", reason, **call.shown)
     answer = await approve(scope, asked, "tool_input")
-    return Refusal(refusal(answer, "This call")) if answer["decision"] == "deny" else None
+    return Denial(refusal(answer, "This call")) if answer["decision"] == "deny" else None
 
 
-async def _repeat_of_write_in_doubt(scope: Scope, effect_id: str, call: Call) -> Refusal | None:
+async def _repeat_of_write_in_doubt(scope: Scope, effect_id: str, call: Call) -> Denial | None:
     """Only a person answers: neither `hitl_mode` nor an earlier "always" knows whether the first call took effect."""
     earlier = doubt.repeated(scope.turn.session.timed_out_writes, call.name, call.arguments, writes=call.writes)
     if not earlier:
@@ -261,4 +261,4 @@ async def _repeat_of_write_in_doubt(scope: Scope, effect_id: str, call: Call) ->
     reason = f"The same call {cause} earlier, and may have taken effect."
     asked = question(scope, effect_id + "!again", "tool_call", rule, reason, **call.shown)
     answer = await approve(scope, asked, "tool_input")
-    return Refusal(refusal(answer, "Repeating this call")) if answer["decision"] == "deny" else None
+    return Denial(refusal(answer, "Repeating this call")) if answer["decision"] == "deny" else None

@@ -14,7 +14,7 @@ from mas_runtime.kernel.turn import Scope
 _RESULT_IN_SUMMARY = 1000
 
 
-async def brief(scope: Scope, task: Task, summarise: Callable[[list[Message]], Awaitable[str]]) -> None:
+async def prepare_task(scope: Scope, task: Task, summarise: Callable[[list[Message]], Awaitable[str]]) -> None:
     agent, session = scope.agent, scope.turn.session
     if task.continues:
         summary, folded = await _fold(scope, summarise) if agent.window.summary_threshold else ("", 0)
@@ -28,7 +28,7 @@ async def brief(scope: Scope, task: Task, summarise: Callable[[list[Message]], A
         schema = json.dumps(agent.output_schema, ensure_ascii=False)
         task.notes["output"] = prompt_of(agent, "runtime-output", schema=schema)
     if agent.memory:
-        recalled = await gate.consult(scope, f"{scope.path}/recall", "recall", {"query": task.text})
+        recalled = await gate.run_context_effect(scope, f"{scope.path}/recall", "recall", {"query": task.text})
         if memories := "\n".join(f"- {each}" for each in recalled["memories"]):
             task.ahead.append(prompt_of(agent, "runtime-memories", memories=memories))
     if agent.member_memory and (limit := agent.member_memory.context_limit):
@@ -37,7 +37,7 @@ async def brief(scope: Scope, task: Task, summarise: Callable[[list[Message]], A
             task.ahead.append(prompt_of(agent, "runtime-member-memory", entries=lines))
 
 
-def debrief(scope: Scope, task: Task, answer: str) -> None:
+def remember_task(scope: Scope, task: Task, answer: str) -> None:
     if limits := scope.agent.member_memory:
         entries = [{"kind": "task", "text": task.text}, {"kind": "answer", "text": answer}]
         kept = {"working": limits.working_max_entries, "long_term": limits.long_term_max_entries}
@@ -53,7 +53,7 @@ async def with_provided_context(scope: Scope, task: Task, phase: str, messages: 
         async with scope.providing:
             if number not in scope.provided:
                 request = {"provider": provider.name, "number": number, "query": task.text}
-                provided = await gate.consult(scope, f"{scope.path}/context{number}", "provide", request)
+                provided = await gate.run_context_effect(scope, f"{scope.path}/context{number}", "provide", request)
                 scope.provided[number] = provided["text"]
         if scope.provided[number]:
             parts.append(f"[{provider.name}] {scope.provided[number]}")
@@ -81,7 +81,7 @@ async def _fold(scope: Scope, summarise: Callable[[list[Message]], Awaitable[str
         return summary, folded
     if agent.memory:
         texts = [_transcript(turn, with_tools=False) for turn in old]
-        await gate.consult(scope, f"{scope.path}/remember", "remember", {"texts": texts})
+        await gate.run_context_effect(scope, f"{scope.path}/remember", "remember", {"texts": texts})
     scope.emit_once("summary", f"{scope.path}/summary", text=written, count=cut)
     return written, cut
 

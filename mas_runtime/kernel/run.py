@@ -12,7 +12,7 @@ from mas_runtime.kernel.budget import OutOfStepsError, time_limit
 from mas_runtime.kernel.context import Context
 from mas_runtime.kernel.delegation import HandOff, delegate
 from mas_runtime.kernel.output import fitted
-from mas_runtime.kernel.prompt_context import brief, debrief
+from mas_runtime.kernel.prompt_context import prepare_task, remember_task
 from mas_runtime.kernel.task import Task
 from mas_runtime.kernel.turn import Scope, Turn
 
@@ -33,7 +33,7 @@ async def run_turn(turn: Turn) -> None:
         scope.emit("turn_end", scope.path, turn=start["turn"], status=status, answer=answer, **totals, **fields)
 
     try:
-        answer = await run_agent(scope, task, speaks=True)
+        answer = await run_agent(scope, task, streams_answer=True)
     except Suspension as suspension:
         end("suspended", pending=suspension.questions)
     except asyncio.CancelledError:
@@ -47,29 +47,31 @@ async def run_turn(turn: Turn) -> None:
         end("ok", answer)
 
 
-async def run_agent(scope: Scope, task: Task, *, speaks: bool) -> str:
+async def run_agent(scope: Scope, task: Task, *, streams_answer: bool) -> str:
     async def summarise(messages: list[Message]) -> str:
         scope.extra_steps += 1
-        aside = Context(scope, Task(task.text), f"{scope.path}/summary", speaks=False)
+        aside = Context(scope, Task(task.text), f"{scope.path}/summary", streams_answer=False)
         return (await aside.llm(messages, phase="summarise")).text
 
     async with time_limit(scope):
         if not scope.agent.is_team:
-            await brief(scope, task, summarise)
+            await prepare_task(scope, task, summarise)
         try:
-            answer = await _run_pattern(scope, task, speaks)
+            answer = await _run_pattern(scope, task, streams_answer)
         except HandOff as handed:
             passed = Task(handed.task, task.attachments, continues=task.continues)
-            answer = (await delegate(scope, f"{scope.path}/handoff", handed.peer, passed, speaks=speaks))["content"]
+            answer = (
+                await delegate(scope, f"{scope.path}/handoff", handed.peer, passed, streams_answer=streams_answer)
+            )["content"]
         if scope.agent.output_schema is not None:
             answer = await _fit_to_schema(scope, task, answer, scope.agent.output_schema)
-    debrief(scope, task, answer)
+    remember_task(scope, task, answer)
     return answer
 
 
-async def _run_pattern(scope: Scope, task: Task, speaks: bool) -> str:
+async def _run_pattern(scope: Scope, task: Task, streams_answer: bool) -> str:
     pattern = scope.agent.pattern
-    context = Context(scope, task, scope.path, speaks=speaks)
+    context = Context(scope, task, scope.path, streams_answer=streams_answer)
     try:
         answer = await scope.turn.program.patterns[scope.key](context, task.text, **pattern.params)
     except OutOfStepsError as error:
@@ -89,7 +91,7 @@ async def _run_pattern(scope: Scope, task: Task, speaks: bool) -> str:
 
 
 async def _fit_to_schema(scope: Scope, task: Task, answer: str, schema: Json) -> str:
-    context = Context(scope, task, f"{scope.path}/output", speaks=False)
+    context = Context(scope, task, f"{scope.path}/output", streams_answer=False)
     messages = context.conversation()
     # Hosted providers each refuse some schemas. The embedded server takes any, and its small models need the help.
     enforced: Json = {"response_format": {"type": "json_schema", "json_schema": {"name": "answer", "schema": schema}}}

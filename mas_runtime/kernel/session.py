@@ -18,7 +18,7 @@ RESUMABLE = ("running", "suspended", "interrupted", "failed")
 
 
 @dataclass(slots=True)
-class Spending:
+class Usage:
     llm_calls: int = 0
     tool_calls: int = 0
     tokens_in: int = 0
@@ -79,7 +79,7 @@ class TurnLog:
     answer: str = ""
     pending: dict[str, Question] = field(default_factory=dict)
     """The questions that no one has answered, by id."""
-    spending: Spending = field(default_factory=Spending)
+    spending: Usage = field(default_factory=Usage)
     used_tools: list[str] = field(default_factory=list)
     citations: dict[str, Source] = field(default_factory=dict)
     running: dict[str, Event] = field(default_factory=dict)

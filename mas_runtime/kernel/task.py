@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from mas_runtime.core.errors import SetupError
 from mas_runtime.core.messages import Json, Message, user
-from mas_runtime.core.tools import same_name
+from mas_runtime.core.tools import normalize_name
 from mas_runtime.spec.placeholders import fill_prompt
 from mas_runtime.spec.plan import AgentPlan
 
@@ -46,7 +46,7 @@ class Task:
 
 
 def prompt_of(agent: AgentPlan, name: str, /, **values: object) -> str:
-    template = agent.prompts.get(same_name(name))
+    template = agent.prompts.get(normalize_name(name))
     if template is None:
         raise SetupError(f"There is no prompt '{name}'. Write it in prompts/{name}.md beside the manifest.")
     return fill_prompt(template, values)

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, NamedTuple, NoReturn
 from mas_runtime.core.messages import Json
 from mas_runtime.core.nesting import MAX_JSON_DEPTH, nests_too_deep
 from mas_runtime.core.problems import suggest
-from mas_runtime.core.schema_precheck import plainly_fits
-from mas_runtime.core.tools import EFFECT_PREFIX, MAX_OFFERED_TOOLS, ToolSpec, same_name
+from mas_runtime.core.schema_precheck import surely_valid
+from mas_runtime.core.tools import EFFECT_PREFIX, MAX_OFFERED_TOOLS, ToolSpec, normalize_name
 from mas_runtime.kernel.schemas import schema_faults, validator_for
 
 if TYPE_CHECKING:
@@ -49,8 +49,8 @@ class Toolset:
     def __init__(self, specs: Iterable[ToolSpec], converters: Mapping[str, Callable[[Json], Json]]) -> None:
         self.specs, self._converters = list(specs), converters
         self._exact = {spec["name"]: spec for spec in self.specs}
-        self._loose = {same_name(alias): spec for spec in reversed(self.specs) for alias in spec["aliases"]}
-        self._loose |= {same_name(name): spec for name, spec in self._exact.items()}
+        self._loose = {normalize_name(alias): spec for spec in reversed(self.specs) for alias in spec["aliases"]}
+        self._loose |= {normalize_name(name): spec for name, spec in self._exact.items()}
         self._offers = [(spec, _offer(spec)) for spec in self.specs]
         self._listed = [offer for spec, offer in self._offers if not spec.get("hidden")]
         self._validators: dict[str, Validator] = {}
@@ -72,7 +72,7 @@ class Toolset:
         return self._converters[name](arguments) if name in self._converters else arguments
 
     def read_call(self, name: str, arguments: str | Json) -> Call:
-        spec = self._exact.get(name) or self._loose.get(same_name(name))
+        spec = self._exact.get(name) or self._loose.get(normalize_name(name))
         if spec is None:
             visible = [each["name"] for each in self.specs if not each.get("hidden")]
             hint = suggest(name, visible, label="The tools are") or "There are no tools."
@@ -86,7 +86,7 @@ class Toolset:
             return Call(spec["name"], {}, spec, f"The arguments must be a JSON object. {_expected(spec)}")
         if nests_too_deep(parsed):
             return Call(spec["name"], {}, spec, f"The arguments nest past the limit of {MAX_JSON_DEPTH} levels.")
-        if spec["name"] not in self._with_patterns and plainly_fits(spec["parameters"], parsed):
+        if spec["name"] not in self._with_patterns and surely_valid(spec["parameters"], parsed):
             return Call(spec["name"], parsed, spec)
         if spec["name"] not in self._validators:
             self._validators[spec["name"]] = validator_for(spec["parameters"])

@@ -13,7 +13,7 @@ from mas_runtime.core.effects import Effect, EffectKind, Executor
 from mas_runtime.core.errors import StoppedError
 from mas_runtime.core.events import Event
 from mas_runtime.core.messages import Json, Message
-from mas_runtime.kernel.session import SessionState, Spending, TurnLog
+from mas_runtime.kernel.session import SessionState, TurnLog, Usage
 from mas_runtime.spec.plan import AgentPlan, Plan
 from mas_runtime.spec.rules import Required
 
@@ -24,7 +24,7 @@ PatternFunction = Callable[..., Awaitable[str]]
 
 
 @dataclass(frozen=True, slots=True)
-class Program:
+class LoadedPlan:
     """A Plan with its patterns imported and its tools described. One serves any number of turns at once."""
 
     plan: Plan
@@ -41,7 +41,7 @@ class Turn:
 
     def __init__(
         self,
-        program: Program,
+        program: LoadedPlan,
         session: SessionState,
         executor: Executor,
         publish: Callable[[Event], None],
@@ -91,8 +91,8 @@ class Scope:
     path: str
     parent: Scope | None = None
     agent: AgentPlan = field(init=False)
-    spending: Spending = field(default_factory=Spending)
-    in_flight: list[Spending] = field(default_factory=list)
+    spending: Usage = field(default_factory=Usage)
+    in_flight: list[Usage] = field(default_factory=list)
     """What each model call that is under way is expected to spend, if a budget limits that."""
     steps: int = 0
     extra_steps: int = 0

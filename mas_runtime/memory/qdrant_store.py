@@ -17,7 +17,7 @@ from qdrant_client.common.client_exceptions import QdrantException
 from qdrant_client.http.exceptions import ApiException, UnexpectedResponse
 
 from mas_runtime.core.errors import RunError, SetupError
-from mas_runtime.core.problems import shown_path
+from mas_runtime.core.problems import display_path
 from mas_runtime.core.secrets import shorten
 from mas_runtime.memory.embedding.keywords import terms_of
 from mas_runtime.memory.embedding.vectors import Vector
@@ -47,7 +47,7 @@ _opening = threading.Lock()
 class QdrantStore:
     def __init__(self, place: Path | str, collection: str, api_key: str | None, env: Mapping[str, str]) -> None:
         self._on_server = isinstance(place, str)
-        shown = place.rpartition("@")[2].partition("?")[0] if isinstance(place, str) else shown_path(place)
+        shown = place.rpartition("@")[2].partition("?")[0] if isinstance(place, str) else display_path(place)
         self.name, self._records = f"'{collection}' in Qdrant at {shown}", collection
         if collection.startswith(".") or set(collection) & set('<>:"/\\|?*\0'):
             raise SetupError(f"'{collection}' cannot name a Qdrant collection. Use letters, digits, `_` and `-`.")

@@ -14,7 +14,7 @@ import apsw
 import sqlite_vec  # type: ignore[import-untyped]
 
 from mas_runtime.core.errors import RunError, SetupError
-from mas_runtime.core.problems import shown_path
+from mas_runtime.core.problems import display_path
 from mas_runtime.memory.embedding.keywords import terms_of
 from mas_runtime.memory.embedding.vectors import Vector
 from mas_runtime.memory.records import MemoryRecord, fingerprint, owner_of
@@ -45,7 +45,7 @@ _COSINE = "coalesce(1 - vec_distance_cosine(data, :vector), 0)"
 
 class SqliteStore:
     def __init__(self, path: Path | None) -> None:
-        self.name = shown_path(path) if path else "the in-process memory"
+        self.name = display_path(path) if path else "the in-process memory"
         self._deleted = False
         try:
             if path:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from mas_runtime.core.action_input import read_arguments, takes_text
 from mas_runtime.core.messages import Json
-from mas_runtime.core.tools import same_name
+from mas_runtime.core.tools import normalize_name
 from mas_runtime.patterns.parsing import UnreadableError, json_list
 
 _REFERENCE = re.compile(r"#E(\d{1,3})\b((?:\.[^\W\d]\w*|\[-?\d{1,9}\]|\[(?:'[^']*'|\"[^\"]*\")\])*)")
@@ -37,9 +37,9 @@ class Step(NamedTuple):
 def read_plan(text: str, schemas: Mapping[str, Json], most: int) -> list[Step]:
     """A step may refer only to earlier ones, so a plan has no cycle. `NONE` is a plan with no steps."""
     steps: list[Step] = []
-    names = {same_name(name).lower(): name for name in schemas}
+    names = {normalize_name(name).lower(): name for name in schemas}
     for number, written, given in _written_steps(text):
-        tool = written if written in schemas else names.get(same_name(written).lower())
+        tool = written if written in schemas else names.get(normalize_name(written).lower())
         if tool is None:
             raise UnreadableError(f"There is no tool '{written}'. Use only these: {', '.join(schemas)}.")
         arguments = _arguments(given, schemas[tool])

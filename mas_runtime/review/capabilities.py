@@ -5,9 +5,9 @@ from __future__ import annotations
 import dataclasses
 from typing import NamedTuple
 
-from mas_runtime.compiler.tool_inventory import Reach, tools_of
+from mas_runtime.compiler.tool_inventory import ToolEntry, tools_of
 from mas_runtime.core.messages import Json
-from mas_runtime.core.tools import same_name
+from mas_runtime.core.tools import normalize_name
 from mas_runtime.review.changes import Notes, paired
 from mas_runtime.review.snapshot import Side
 from mas_runtime.review.subsumption import covers
@@ -63,30 +63,30 @@ def compare_tools(notes: Notes, old: AgentPlan, new: AgentPlan) -> None:
         _compare_server(notes, name, server, now_server)
 
 
-def _by_name(agent: AgentPlan) -> dict[str, Reach]:
+def _by_name(agent: AgentPlan) -> dict[str, ToolEntry]:
     # Delegates are compared as such.
     tools = tools_of("", dataclasses.replace(agent, peers=()))
-    named: dict[str, Reach] = {}
+    named: dict[str, ToolEntry] = {}
     for reach in sorted(tools, key=lambda each: _server_of(each) or ""):
-        named[reach.names[-1] if same_name(reach.name) in named else same_name(reach.name)] = reach
+        named[reach.names[-1] if normalize_name(reach.name) in named else normalize_name(reach.name)] = reach
     return named
 
 
-def _server_of(reach: Reach) -> str | None:
+def _server_of(reach: ToolEntry) -> str | None:
     return reach.tool.server.id if isinstance(reach.tool, ServerTools) else "" if reach.tool else None
 
 
-def _covers(old: Reach, new: Reach) -> bool:
+def _covers(old: ToolEntry, new: ToolEntry) -> bool:
     return old.unlisted and covers(old.names[-1], new.names[-1])
 
 
-def _target(side: Side, reach: Reach) -> str:
+def _target(side: Side, reach: ToolEntry) -> str:
     if isinstance(reach.tool, ServerTools):
         return f"{'whatever is offered by' if reach.unlisted else 'from'} the MCP server {reach.tool.server.id}"
     return side.name_of(reach.tool.code) if reach.tool else "the runtime's own"
 
 
-def _compare_tool(notes: Notes, old: Reach, new: Reach) -> None:
+def _compare_tool(notes: Notes, old: ToolEntry, new: ToolEntry) -> None:
     subject, origin, before, after = f"tool {new.name}", new.origin.removeprefix("/"), old.tool, new.tool
     if before and after:
         notes.settings(subject, _with_known_effect(before), _with_known_effect(after), origin)

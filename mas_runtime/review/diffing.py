@@ -17,7 +17,7 @@ from mas_runtime.compiler.planning import Compiled, compile_as_far_as_possible, 
 from mas_runtime.compiler.request import Reference, Request
 from mas_runtime.compiler.requirements import is_about_a_rule
 from mas_runtime.core.errors import ManifestError
-from mas_runtime.core.problems import Problem, shown_path
+from mas_runtime.core.problems import Problem, display_path
 from mas_runtime.review.changes import Change
 from mas_runtime.review.comparison import compare
 from mas_runtime.review.listing import Listed, compare_listing
@@ -42,7 +42,7 @@ def diff_manifest(request: Request, revision: str) -> list[Difference]:
     request = dataclasses.replace(request, manifest=manifest)
     with _Base.of(manifest, revision) as base:
         head = base.compile_head(request, WatchedFiles())
-        return [base.compare(shown_path(manifest), base.moved(request), head)[0]]
+        return [base.compare(display_path(manifest), base.moved(request), head)[0]]
 
 
 def diff_stacks(revision: str) -> list[Difference]:

@@ -8,8 +8,8 @@ from typing import get_args
 
 from mas_runtime.compiler.nodes import Node
 from mas_runtime.compiler.requirements import cost_limit
-from mas_runtime.compiler.tool_inventory import Reach, is_glob, tools_of
-from mas_runtime.core.tools import EFFECT_PREFIX, ToolEffect, any_name_matches, same_name
+from mas_runtime.compiler.tool_inventory import ToolEntry, is_glob, tools_of
+from mas_runtime.core.tools import EFFECT_PREFIX, ToolEffect, any_name_matches, normalize_name
 from mas_runtime.review.changes import Notes, paired
 from mas_runtime.review.judgements import loosened
 from mas_runtime.review.snapshot import Side
@@ -75,7 +75,7 @@ def _still_holds(notes: Notes, key: str, rule: Policy) -> bool:
     return all(map(holds_for, rule.tools))
 
 
-def _effect(tool: Reach) -> str | None:
+def _effect(tool: ToolEntry) -> str | None:
     """None where its code or its server says, which `diff` does not run."""
     return tool.tool.options.effect if tool.tool else None
 
@@ -86,11 +86,11 @@ def _has_effect_in(effects: Sequence[str | None], globs: Sequence[str]) -> bool:
     )
 
 
-def _surely_named(tool: Reach, globs: Sequence[str]) -> bool:
+def _surely_named(tool: ToolEntry, globs: Sequence[str]) -> bool:
     return any_name_matches(tool.names, globs) or (bool(_effect(tool)) and _has_effect_in([_effect(tool)], globs))
 
 
-def _may_have_left(was: Reach, now: Reach, globs: Sequence[str]) -> bool:
+def _may_have_left(was: ToolEntry, now: ToolEntry, globs: Sequence[str]) -> bool:
     earlier = [_effect(was)] if _effect(was) else get_args(ToolEffect)
     by_effect = _effect(was) != _effect(now) and _has_effect_in(earlier, globs)
     return (by_effect or any_name_matches(was.names, globs)) and not _surely_named(now, globs)
@@ -112,7 +112,7 @@ def _guarded_names(notes: Notes, owner: str, rule: Policy, key: str) -> list[str
     return names
 
 
-def _tools_under(side: Side, key: str) -> Iterator[tuple[str, Reach]]:
+def _tools_under(side: Side, key: str) -> Iterator[tuple[str, ToolEntry]]:
     return ((at, tool) for at in side.reached_from(key) for tool in tools_of("", side.agents[at]))
 
 
@@ -124,9 +124,9 @@ def _rules_over(side: Side, key: str) -> Iterator[tuple[str, Policy]]:
 def _note_tools_that_slipped_out(notes: Notes, key: str, old: AgentPlan, new: AgentPlan) -> None:
     """The rule may be as it was, but the tool no longer answers to the name or the effect in it."""
 
-    def by_identity(agent: AgentPlan) -> dict[str, Reach]:
+    def by_identity(agent: AgentPlan) -> dict[str, ToolEntry]:
         delegates = {peer.tool: f"to {peer.id}" for peer in agent.peers}
-        return {delegates.get(tool.name) or same_name(tool.name): tool for tool in tools_of("", agent)}
+        return {delegates.get(tool.name) or normalize_name(tool.name): tool for tool in tools_of("", agent)}
 
     for _, was, now in paired(by_identity(old), by_identity(new)):
         if not was or not now or (was.names, _effect(was)) == (now.names, _effect(now)):

@@ -12,7 +12,7 @@ from urllib.parse import quote
 from mas_runtime.compiler.findings import Verdict
 from mas_runtime.compiler.requirements import is_about_a_rule
 from mas_runtime.core.messages import Json
-from mas_runtime.core.problems import Place, Problem, shown_path
+from mas_runtime.core.problems import Place, Problem, display_path
 from mas_runtime.core.version import __version__
 
 REPORT_VERSION = 1
@@ -94,7 +94,7 @@ def as_junit(verdicts: Sequence[Verdict]) -> str:
 
 def _fields(problem: Problem) -> Json:
     place = problem.place
-    where = {"file": shown_path(place.file), "line": place.line or None, "column": place.column or None}
+    where = {"file": display_path(place.file), "line": place.line or None, "column": place.column or None}
     what = {"severity": problem.severity, "rule": _rule(problem), "cause": problem.cause, "remedy": problem.remedy}
     return where | what | {"message": problem.message}
 

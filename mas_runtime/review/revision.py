@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from mas_runtime.compiler.files import is_folder
 from mas_runtime.core.errors import SetupError
-from mas_runtime.core.problems import shown_path
+from mas_runtime.core.problems import display_path
 from mas_runtime.core.text import MAX_FILE_BYTES
 from mas_runtime.spec.plan import stored_path
 
@@ -75,7 +75,7 @@ def repository_of(path: Path) -> Path:
     if top.returncode:
         said = top.stderr.decode(errors="replace").strip()
         raise SetupError(
-            f"{shown_path(path)} is not in a git repository, so it has no earlier revision. git says: {said}"
+            f"{display_path(path)} is not in a git repository, so it has no earlier revision. git says: {said}"
         )
     return Path(os.fsdecode(top.stdout.removesuffix(b"\n")))
 

@@ -17,7 +17,7 @@ from mas_runtime.compiler.planning import compile_manifest, manifest_in
 from mas_runtime.compiler.request import Request
 from mas_runtime.compiler.workspace import CONFIG, find_workspace
 from mas_runtime.core.errors import ManifestError, MasError, SetupError
-from mas_runtime.core.problems import Place, Problem, shown_path, suggest
+from mas_runtime.core.problems import Place, Problem, display_path, suggest
 from mas_runtime.review.reading import WatchedFiles
 from mas_runtime.review.reports import REPLAY, STACK
 
@@ -71,13 +71,13 @@ def check_stacks(path: Path | None = None, only: Sequence[str] = ()) -> list[Ver
     stacks = read_stacks(config, files, compilation.findings)
     for name in only:
         if name not in stacks and not compilation.findings.failed:
-            raise SetupError(f"{shown_path(config)} has no stack '{name}'. {suggest(name, stacks)}")
+            raise SetupError(f"{display_path(config)} has no stack '{name}'. {suggest(name, stacks)}")
     verdicts = [_check(name, stack, compilation) for name, stack in stacks.items() if not only or name in only]
     reported = {problem for verdict in verdicts for problem in verdict.problems}
     if not reported.issuperset(problems := compilation.problems()):
-        verdicts.insert(0, Verdict(shown_path(config), "Config", Place(str(config)), problems))
+        verdicts.insert(0, Verdict(display_path(config), "Config", Place(str(config)), problems))
     if not only and not compilation.findings.failed and (unlisted := list(_in_no_stack(config, files))):
-        verdicts.append(Verdict(shown_path(config), "Config", Place(str(config)), unlisted))
+        verdicts.append(Verdict(display_path(config), "Config", Place(str(config)), unlisted))
     return verdicts
 
 
@@ -147,4 +147,4 @@ def _replay(recording: Path, request: Request, files: Files) -> list[Problem]:
         problems = list(error.problems)
     except MasError as error:
         problems = [Problem(Place(str(recording), 1, 1), str(error).removesuffix("."))]
-    return [each._replace(cause=f"{REPLAY}{shown_path(recording)}: {each.cause}") for each in problems]
+    return [each._replace(cause=f"{REPLAY}{display_path(recording)}: {each.cause}") for each in problems]

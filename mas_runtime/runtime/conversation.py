@@ -21,10 +21,10 @@ from mas_runtime.engines.local import LocalExecutor
 from mas_runtime.kernel import doubt
 from mas_runtime.kernel.run import run_turn
 from mas_runtime.kernel.session import RESUMABLE, SessionState, TurnLog
-from mas_runtime.kernel.turn import Program, Turn
+from mas_runtime.kernel.turn import LoadedPlan, Turn
 from mas_runtime.runtime.result import Result, result_of
 from mas_runtime.runtime.runtime import Runtime
-from mas_runtime.runtime.session_writer import Ledger
+from mas_runtime.runtime.session_writer import SessionWriter
 
 if TYPE_CHECKING:
     from mas_runtime.engines.replay.recorder import Recorder
@@ -53,7 +53,7 @@ class Conversation:
         fills_cache: bool = False,
         recorder: Recorder | None = None,
     ) -> None:
-        self.runtime, self.ledger = runtime, Ledger(runtime, name, watch and self.show)
+        self.runtime, self.ledger = runtime, SessionWriter(runtime, name, watch and self.show)
         self.name, self.streaming = self.ledger.name, streaming
         self.steering: list[str] = []
         """What the user has said that no model call has heard yet."""
@@ -232,7 +232,7 @@ class Conversation:
         finally:
             self._watch = watch
 
-    async def _prepare(self) -> Program | None:
+    async def _prepare(self) -> LoadedPlan | None:
         """None when workers elsewhere run the turns."""
         if self.runtime.plan.engine == "temporal":
             import_extra("temporalio", "temporal", "Running turns on Temporal")
@@ -243,7 +243,7 @@ class Conversation:
                 await LocalExecutor(self.runtime.resources, self).redo(self.ledger.to_redo.pop(0))
         return program
 
-    async def _finish(self, program: Program | None) -> Result:
+    async def _finish(self, program: LoadedPlan | None) -> Result:
         try:
             with self._without_secrets():
                 if program is None:
@@ -271,7 +271,7 @@ class Conversation:
             command = f" Go on with: mas-ctl resume {shlex.quote(self.name)}" if turn.status in RESUMABLE else ""
             self.runtime.warn(f"the write {event['tool']} is in doubt: it started, and may have taken effect.{command}")
 
-    async def _run_here(self, program: Program) -> None:
+    async def _run_here(self, program: LoadedPlan) -> None:
         executor: Executor = LocalExecutor(self.runtime.resources, self, finishes_writes=True)
         if self._fills_cache or any(agent.endpoint.client == "mock" for agent in program.plan.agents.values()):
             from mas_runtime.engines.mock import CachingExecutor

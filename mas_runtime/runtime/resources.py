@@ -15,12 +15,12 @@ from mas_runtime.core.models import Model
 from mas_runtime.core.tools import Tool
 from mas_runtime.engines.controls import Control
 from mas_runtime.kernel.toolset import Toolset, names_in_rules
-from mas_runtime.kernel.turn import PatternFunction, Program
+from mas_runtime.kernel.turn import LoadedPlan, PatternFunction
 from mas_runtime.llm.prices import price_of
 from mas_runtime.spec.plan import Plan
 from mas_runtime.spec.rules import Controls
 from mas_runtime.tools.context_providers import Provider
-from mas_runtime.tools.loader import Toolbox
+from mas_runtime.tools.loader import ToolLoader
 from mas_runtime.user_code.loader import load_code
 
 if TYPE_CHECKING:
@@ -35,14 +35,14 @@ class Resources:
         self.tools: dict[str, dict[str, Tool]] = {}
         self.providers: dict[str, list[Provider]] = {}
         self.memories: dict[str, AgentMemory] = {}
-        self._toolbox = Toolbox(plan, variables, warn)
+        self._toolbox = ToolLoader(plan, variables, warn)
         self._models: dict[str, Model] = {}
-        self._program: Program | None = None
+        self._program: LoadedPlan | None = None
         self._opening, self._opening_memory = asyncio.Lock(), asyncio.Lock()
         own = {key: Control(agent.controls) for key, agent in plan.agents.items() if agent.controls != Controls()}
         self.controls = {key: [own[each] for each in own if within(key, each)] for key in plan.agents}
 
-    async def program(self) -> Program:
+    async def program(self) -> LoadedPlan:
         """Imports the code and starts the tool servers, the first time."""
         async with self._opening:
             if self._program is None:
@@ -55,7 +55,7 @@ class Resources:
                     if isinstance(toolset, BaseException):
                         raise toolset
                     toolsets[key] = toolset
-                self._program = Program(self.plan, patterns, toolsets)
+                self._program = LoadedPlan(self.plan, patterns, toolsets)
                 self._warn_of_misspelt_rules(toolsets)
             return self._program
 
@@ -85,7 +85,7 @@ class Resources:
 
     async def aclose(self) -> None:
         models = {id(each): each for each in self._models.values()}
-        opened: list[Toolbox | Model | AgentMemory] = [self._toolbox, *models.values(), *self.memories.values()]
+        opened: list[ToolLoader | Model | AgentMemory] = [self._toolbox, *models.values(), *self.memories.values()]
         self._models, self.memories, self._program = {}, {}, None
         for outcome in await asyncio.gather(*(each.aclose() for each in opened), return_exceptions=True):
             if isinstance(outcome, Exception):

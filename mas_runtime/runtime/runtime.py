@@ -19,12 +19,12 @@ from mas_runtime.spec.plan import Plan
 from mas_runtime.spec.resources import PythonTool
 from mas_runtime.telemetry.event_log import EventLog
 from mas_runtime.user_code.output_capture import SECRETS_IN_USE, redact_all_of_stderr
-from mas_runtime.user_code.tool_loop import SIDE_LOOP
+from mas_runtime.user_code.tool_loop import TOOL_LOOP
 
 if TYPE_CHECKING:
     from collections.abc import AsyncIterator, Callable
 
-    from mas_runtime.runtime.session_writer import Remembered
+    from mas_runtime.runtime.session_writer import CachedSession
 
 
 class Sink(Protocol):
@@ -56,7 +56,7 @@ class Runtime:
         events_file = plan.telemetry.events_file
         self.event_log = EventLog(Path(events_file).expanduser().absolute(), self.warn) if events_file else None
         self.sinks = self._open_sinks()
-        self.remembered: OrderedDict[str, Remembered] = OrderedDict()
+        self.remembered: OrderedDict[str, CachedSession] = OrderedDict()
         """Named sessions as we left them, so that their next turn need not read the journal again."""
         self._queues: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
 
@@ -65,7 +65,7 @@ class Runtime:
         for name, value in self.variables.env.items():
             if name.isidentifier() and "\0" not in value and not os.environ.get(name):
                 os.environ[name] = value
-        SIDE_LOOP.is_on = True
+        TOOL_LOOP.is_on = True
         agents = self.plan.agents.values()
         code = [tool.code for agent in agents for tool in agent.tools if isinstance(tool, PythonTool)]
         code += [provider.code for agent in agents for provider in agent.context_providers]

@@ -20,7 +20,7 @@ _QUICK_SYNC_S = 0.001
 
 
 @dataclass(slots=True)
-class Remembered:
+class CachedSession:
     """All that a journal comes to."""
 
     state: SessionState = field(default_factory=SessionState)
@@ -33,7 +33,7 @@ class Remembered:
     """The session's writes to in-process memories, for Temporal workers that have yet to see them."""
 
 
-class Ledger:
+class SessionWriter:
     _syncs_are_quick = False
 
     def __init__(self, runtime: Runtime, name: str | None, watch: Callable[[Event], None] | None) -> None:
@@ -42,7 +42,7 @@ class Ledger:
         self.path = runtime.sessions_folder / (file_name(self.name) if self._named else f"{self.name}.jsonl")
         if self._named and runtime.secrets.occur_in_json(as_text(self.name)):
             raise SetupError("the session's name holds a secret, and names are stored. Use another.")
-        self.known = Remembered()
+        self.known = CachedSession()
         self.trace_id = os.urandom(16).hex()
         self.to_redo: list[Event] = []
         self._journal: Journal | None = None
@@ -113,10 +113,10 @@ class Ledger:
         def timed() -> None:
             began = time.monotonic()
             journal.sync()
-            Ledger._syncs_are_quick = time.monotonic() - began < _QUICK_SYNC_S
+            SessionWriter._syncs_are_quick = time.monotonic() - began < _QUICK_SYNC_S
 
         # On a fast disk the trip to a thread costs more than the wait. On a slow one, others must not wait with us.
-        if Ledger._syncs_are_quick:
+        if SessionWriter._syncs_are_quick:
             timed()
         else:
             await in_thread(timed)

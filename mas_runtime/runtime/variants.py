@@ -11,7 +11,7 @@ from mas_runtime.compiler.planning import Compiled, compile_manifest
 from mas_runtime.compiler.request import Request
 from mas_runtime.core.errors import ManifestError, SetupError
 from mas_runtime.core.problems import suggest
-from mas_runtime.kernel.turn import Program
+from mas_runtime.kernel.turn import LoadedPlan
 from mas_runtime.runtime.resources import Resources, check_prices, load_patterns
 from mas_runtime.runtime.runtime import Runtime
 from mas_runtime.spec.endpoint import DEFAULT_MODEL
@@ -113,10 +113,10 @@ class _Borrowed(Resources):
         vars(self).update(vars(owner))
         self.plan, self._owner, self._program = plan, owner, None
 
-    async def program(self) -> Program:
+    async def program(self) -> LoadedPlan:
         if self._program is None:
             toolsets = (await self._owner.program()).toolsets
-            self._program = Program(self.plan, load_patterns(self.plan), toolsets)
+            self._program = LoadedPlan(self.plan, load_patterns(self.plan), toolsets)
         return self._program
 
 

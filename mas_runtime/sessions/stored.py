@@ -16,7 +16,7 @@ from mas_runtime.compiler.workspace import find_workspace
 from mas_runtime.core.errors import SetupError
 from mas_runtime.core.events import Event, as_line, trace_view
 from mas_runtime.core.messages import Json
-from mas_runtime.core.problems import shown_path, suggest
+from mas_runtime.core.problems import display_path, suggest
 from mas_runtime.core.secrets import Secrets
 from mas_runtime.kernel.session import SessionState
 from mas_runtime.sessions.journal import Journal, read_header, read_journal
@@ -134,7 +134,7 @@ def find_session(name: str, workspace: Path | None = None) -> Path:
     if len(near := list(filter(_started_here, found))) == 1:
         return near[0]
     if found:
-        roots = ", ".join(shown_path(read_header(path).get("workspace", "")) for path in found)
+        roots = ", ".join(display_path(read_header(path).get("workspace", "")) for path in found)
         raise SetupError(f"the session '{name}' belongs to another workspace: {roots}. Name it with --workspace.")
     remedy = suggest(name, map(session_of, session_paths(workspace)[:50]), label="There are")
     raise SetupError(f"there is no session '{name}' in this workspace. {remedy or 'Start one with chat --session.'}")

@@ -39,7 +39,7 @@ class Governance:
     policies: tuple[Policy, ...] = ()
 
 
-def needs_a_person(governance: Governance, names: Sequence[str]) -> bool:
+def needs_approval(governance: Governance, names: Sequence[str]) -> bool:
     """Whether each call of the tool waits for somebody, or is refused outright."""
     automatic = governance.hitl_mode == "auto-approve"
     if not automatic and not governance.hitl_once_per_turn and any_name_matches(names, governance.hitl_on_tool):

@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
-from mas_runtime.core.problems import shown_path
+from mas_runtime.core.problems import display_path
 
 
 class EventLog:
@@ -32,7 +32,7 @@ class EventLog:
             self.close()
             if not self._failing:
                 self._failing = True
-                self._warn(f"cannot write {shown_path(self._path)} ({error.strerror}), so it misses events.")
+                self._warn(f"cannot write {display_path(self._path)} ({error.strerror}), so it misses events.")
 
     def close(self) -> None:
         if self._fd is not None:

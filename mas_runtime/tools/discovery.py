@@ -16,7 +16,7 @@ from pathlib import Path
 
 from mas_runtime.core.messages import Json, digest
 from mas_runtime.core.threads import in_thread
-from mas_runtime.core.tools import Tool, ToolContext, ToolResult, ToolSpec, same_name
+from mas_runtime.core.tools import Tool, ToolContext, ToolResult, ToolSpec, normalize_name
 from mas_runtime.core.xdg import user_folder
 from mas_runtime.memory.embedding.embedder import TextEmbedder
 from mas_runtime.memory.embedding.keywords import query_terms, terms_of
@@ -93,8 +93,8 @@ class _Discovery:
         for index, spec in enumerate(self._hidden):
             evidence = sum(self._rarity[term] for term in terms if term in self._terms[index])
             score = _MAX_BONUS * evidence / (evidence + _HALF_BONUS_AT)
-            is_named = same_name(query.lower()) in (
-                same_name(name.lower()) for name in (spec["name"], *spec["aliases"])
+            is_named = normalize_name(query.lower()) in (
+                normalize_name(name.lower()) for name in (spec["name"], *spec["aliases"])
             )
             if known or evidence or is_named:
                 scored.append((not is_named, -score - (cosine(numbers, known[index]) if known else 0), index))

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from mas_runtime.compiler.variables import Variables
 from mas_runtime.core.errors import SetupError
 from mas_runtime.core.messages import Json, digest
-from mas_runtime.core.problems import shown_path
-from mas_runtime.core.tools import Tool, ToolSpec, same_name
+from mas_runtime.core.problems import display_path
+from mas_runtime.core.tools import Tool, ToolSpec, normalize_name
 from mas_runtime.kernel.delegation import team_tools
 from mas_runtime.kernel.toolset import Toolset
 from mas_runtime.spec.plan import AgentPlan, Plan
@@ -33,7 +33,7 @@ def output_limit(agent: AgentPlan, tool: str) -> int:
     return sys.maxsize if agent.skills and tool == "activate_skill" else agent.max_tool_output_words
 
 
-class Toolbox:
+class ToolLoader:
     """Most adapters are imported only by an agent that needs them."""
 
     def __init__(self, plan: Plan, variables: Variables, warn: Callable[[str], None]) -> None:
@@ -102,10 +102,10 @@ class Toolbox:
         place = plan.origin(key, "tool", declared.name)
         if declared.code.file or declared.code.module:
             target = load_code(plan, declared.code)
-        elif (target := live.get(same_name(declared.name))) is None:
+        elif (target := live.get(normalize_name(declared.name))) is None:
             raise SetupError(f"the tool '{declared.name}' came from Agent.load(tools=...). Pass it there again.")
         if has_changed(plan, declared.code):
-            self._warn(f"{shown_path(plan.path(declared.code.file))} has changed since this turn began.")
+            self._warn(f"{display_path(plan.path(declared.code.file))} has changed since this turn began.")
         try:
             tool = FunctionTool(declared, target)
         except Exception as error:

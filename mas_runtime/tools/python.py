@@ -22,7 +22,7 @@ from mas_runtime.spec.resources import PythonTool
 from mas_runtime.tools.abandoned_calls import note_overrun
 from mas_runtime.tools.signature import Signature, read_docstring, read_signature, with_integers
 from mas_runtime.user_code.output_capture import prints_to_stderr
-from mas_runtime.user_code.tool_loop import SIDE_LOOP
+from mas_runtime.user_code.tool_loop import TOOL_LOOP
 
 
 class FunctionTool:
@@ -127,7 +127,7 @@ async def call_function(function: Callable[[], Any], busy: threading.Lock, *, is
                 given = await in_thread(blocking)
                 if not (inspect.isawaitable(given) or inspect.isasyncgen(given)):
                     return given
-            return await (awaiting() if is_ours else SIDE_LOOP.run(awaiting))
+            return await (awaiting() if is_ours else TOOL_LOOP.run(awaiting))
     except asyncio.CancelledError:
         CALL_WAS_ABANDONED.set()
         raise

@@ -12,7 +12,7 @@ from mas_runtime.core.messages import Json
 from mas_runtime.core.problems import suggest
 from mas_runtime.core.text import MAX_FILE_BYTES
 from mas_runtime.core.threads import in_thread
-from mas_runtime.core.tools import DEFAULT_TIMEOUT_S, Tool, ToolContext, ToolResult, ToolSpec, same_name
+from mas_runtime.core.tools import DEFAULT_TIMEOUT_S, Tool, ToolContext, ToolResult, ToolSpec, normalize_name
 from mas_runtime.documents.extraction import DocumentError, decode_text, is_pdf, pdf_text
 from mas_runtime.spec.plan import Plan
 from mas_runtime.spec.resources import Skill
@@ -67,7 +67,7 @@ class _SkillTool:
 
 class _Shelf:
     def __init__(self, plan: Plan, skills: tuple[Skill, ...]) -> None:
-        self._plan, self._skills = plan, {same_name(skill.name): skill for skill in skills}
+        self._plan, self._skills = plan, {normalize_name(skill.name): skill for skill in skills}
 
     def activate(self, name: str) -> str:
         skill = self._skill(name)
@@ -97,7 +97,7 @@ class _Shelf:
             raise _SkillError(f"'{path}' cannot be read ({error.strerror}).") from error
 
     def _skill(self, name: str) -> Skill:
-        if skill := self._skills.get(same_name(name.strip())):
+        if skill := self._skills.get(normalize_name(name.strip())):
             return skill
         hint = suggest(name, [skill.name for skill in self._skills.values()], label="The skills are")
         raise _SkillError(f"There is no skill '{name}' to load. {hint}")

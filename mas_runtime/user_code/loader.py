@@ -15,7 +15,7 @@ from types import ModuleType
 from typing import Any
 
 from mas_runtime.core.errors import MasError, SetupError
-from mas_runtime.core.problems import Place, shown_path
+from mas_runtime.core.problems import Place, display_path
 from mas_runtime.core.text import fingerprint
 from mas_runtime.spec.plan import Plan
 from mas_runtime.spec.resources import Code
@@ -30,7 +30,7 @@ _importing = threading.RLock()
 def load_code(plan: Plan, code: Code) -> Any:
     """Raises SetupError, with the line at which the import failed."""
     path = plan.path(code.file) if code.file else None
-    name = shown_path(path) if path else code.module
+    name = display_path(path) if path else code.module
     if path and not path.exists():
         raise SetupError(f"{name} is gone, and this turn needs it. Restore the file, or ask a new question.")
     try:
@@ -98,7 +98,7 @@ def _only_class(module: ModuleType) -> Any:
     tools = [each for each in own if hasattr(each, "execute")]
     if len(tools) != 1:
         raise SetupError(
-            f"{shown_path(module.__file__ or module.__name__)} has {len(tools)} classes with an execute method. "
+            f"{display_path(module.__file__ or module.__name__)} has {len(tools)} classes with an execute method. "
             "Name the tool with function or class_name."
         )
     return tools[0]

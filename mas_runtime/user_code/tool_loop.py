@@ -11,7 +11,7 @@ from typing import Any
 _CLEAN_UP_S = 1.0
 
 
-class SideLoop:
+class ToolLoop:
     """Off unless the process is ours: in a host program, a tool may use connections of the host's own loop."""
 
     def __init__(self) -> None:
@@ -53,4 +53,4 @@ class SideLoop:
             return self._loop
 
 
-SIDE_LOOP = SideLoop()
+TOOL_LOOP = ToolLoop()

@@ -2,7 +2,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from jsonschema import Draft202012Validator
 
-from mas_runtime.core.schema_precheck import plainly_fits
+from mas_runtime.core.schema_precheck import surely_valid
 
 WORDS = st.sampled_from(["", "a", "b", "x-a"])
 SCALARS = st.none() | st.booleans() | st.integers(-1, 2) | st.sampled_from([0.0, 1.0, 0.5]) | WORDS
@@ -39,7 +39,7 @@ def schemas_of(inner):
 @example({"type": "integer"}, [True, 0.5])
 def test_it_never_says_yes_where_jsonschema_says_no(schema, values):
     validator = Draft202012Validator(schema)
-    assert all(validator.is_valid(value) for value in values if plainly_fits(schema, value))
+    assert all(validator.is_valid(value) for value in values if surely_valid(schema, value))
 
 
 def test_it_says_yes_to_the_usual():
@@ -49,7 +49,7 @@ def test_it_says_yes_to_the_usual():
         "required": ["n"],
         "additionalProperties": False,
     }
-    assert [plainly_fits(schema, value) for value in ({"n": 1}, {"n": None}, {"n": 0}, {}, {"n": 1, "m": 1})] == [
+    assert [surely_valid(schema, value) for value in ({"n": 1}, {"n": None}, {"n": 0}, {}, {"n": 1, "m": 1})] == [
         True,
         True,
         False,

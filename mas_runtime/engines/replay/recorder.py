@@ -18,7 +18,7 @@ from mas_runtime.core.errors import MasError, SetupError
 from mas_runtime.core.events import Event, as_line
 from mas_runtime.core.files import replace_file
 from mas_runtime.core.messages import Json, digest
-from mas_runtime.core.problems import shown_path
+from mas_runtime.core.problems import display_path
 from mas_runtime.core.secrets import Secrets
 from mas_runtime.core.xdg import user_folder
 from mas_runtime.engines.replay.recording import (
@@ -29,7 +29,7 @@ from mas_runtime.engines.replay.recording import (
     looks_like_a_recording,
 )
 from mas_runtime.kernel.session import SessionState
-from mas_runtime.kernel.turn import Program
+from mas_runtime.kernel.turn import LoadedPlan
 
 
 class Recorder:
@@ -44,8 +44,8 @@ class Recorder:
         self._turns_so_far = 0
 
     @contextlib.contextmanager
-    def turn(self, executor: Executor, program: Program, state: SessionState) -> Iterator[Executor]:
-        log, tape = state.latest, _Tape(executor)
+    def turn(self, executor: Executor, program: LoadedPlan, state: SessionState) -> Iterator[Executor]:
+        log, tape = state.latest, _RecordingExecutor(executor)
         assert log is not None
         if len(self._lines) == 1:
             self._lines += [{"tool": spec, "agent": key} for key, own in program.toolsets.items() for spec in own.specs]
@@ -69,7 +69,7 @@ class Recorder:
             lines = (json.dumps(self._secrets.redact(line), ensure_ascii=False) for line in self._lines)
             replace_file(self._path, b"".join(map(as_line, lines)))
 
-    def _add_step(self, program: Program, effect: Effect, ending: Json) -> None:
+    def _add_step(self, program: LoadedPlan, effect: Effect, ending: Json) -> None:
         request = comparable(effect, program.plan)
         outcome = {key: value for key, value in ending.get("outcome", {}).items() if key not in ("redo", "cached")}
         if effect.kind == "llm":
@@ -96,7 +96,7 @@ class Recorder:
         return self._numbers[key]
 
 
-class _Tape:
+class _RecordingExecutor:
     def __init__(self, inner: Executor) -> None:
         self._inner, self.now = inner, inner.now
         self.steps: list[tuple[Effect, Json]] = []
@@ -140,12 +140,12 @@ def _path_order(effect_id: str) -> list[tuple[int, int, str]]:
 
 def _check_target(path: Path) -> None:
     if path.is_dir():
-        raise SetupError(f"{shown_path(path)} is a folder. Give --record the name of a file, such as one in it.")
+        raise SetupError(f"{display_path(path)} is a folder. Give --record the name of a file, such as one in it.")
     if path.is_file() and path.stat().st_size and not looks_like_a_recording(path):
-        raise SetupError(f"{shown_path(path)} exists and is not a recording. Give --record another name.")
+        raise SetupError(f"{display_path(path)} exists and is not a recording. Give --record another name.")
     existing = next(folder for folder in path.parents if folder.exists())
     if not existing.is_dir() or not os.access(existing, os.W_OK):
-        raise SetupError(f"cannot write a recording in {shown_path(existing)}. Give --record another place.")
+        raise SetupError(f"cannot write a recording in {display_path(existing)}. Give --record another place.")
 
 
 def _header(folder: Path, request: Request, compiled: Compiled) -> Json:

@@ -33,12 +33,12 @@ from mas_runtime.engines.replay.recording import (
 from mas_runtime.kernel.run import run_turn
 from mas_runtime.kernel.session import SessionState
 from mas_runtime.kernel.toolset import Toolset
-from mas_runtime.kernel.turn import Program, Turn
+from mas_runtime.kernel.turn import LoadedPlan, Turn
 from mas_runtime.runtime.resources import load_patterns
 from mas_runtime.spec.plan import Plan
 from mas_runtime.spec.resources import ServerTools
 from mas_runtime.tools.calling import cut_again, run_tool
-from mas_runtime.tools.loader import SKILL_TOOLS, Toolbox, output_limit
+from mas_runtime.tools.loader import SKILL_TOOLS, ToolLoader, output_limit
 
 _MEMORY_TOOLS = ("memory_search", "memory_get", "memory_store")
 _SETTLING_ROUNDS = 50
@@ -94,10 +94,10 @@ class _Replay:
         self._moves = 0
 
     async def first_difference(self) -> Problem | None:
-        toolbox = Toolbox(self._plan, self._variables, lambda _: None)
+        toolbox = ToolLoader(self._plan, self._variables, lambda _: None)
         try:
             toolsets = {key: self._equip(toolbox, key) for key in self._plan.agents}
-            program = Program(self._plan, load_patterns(self._plan), toolsets)
+            program = LoadedPlan(self._plan, load_patterns(self._plan), toolsets)
             for turn in self._recording.turns:
                 if problem := await self._run(program, turn):
                     redact = self._variables.secrets.redact
@@ -157,7 +157,7 @@ class _Replay:
             self._waiting.remove(rank)
             self._moves += 1
 
-    async def _run(self, program: Program, recorded: RecordedTurn) -> Problem | None:
+    async def _run(self, program: LoadedPlan, recorded: RecordedTurn) -> Problem | None:
         self._turn, self._was_cut_short, error = recorded, False, ""
         self._events.clear()
         if earlier := recorded.start.get("earlier"):
@@ -188,7 +188,7 @@ class _Replay:
         self._events.append(event)
         self._state.observe(event)
 
-    def _equip(self, toolbox: Toolbox, key: str) -> Toolset:
+    def _equip(self, toolbox: ToolLoader, key: str) -> Toolset:
         """No server starts and no store opens: their tools are as recorded, if the agent still lists them."""
         agent, recorded = self._plan.agents[key], self._recording.tools[key]
         own = toolbox.own_tools(key, {})

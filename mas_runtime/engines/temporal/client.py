@@ -40,7 +40,7 @@ from mas_runtime.engines.temporal.relay import Relay, Run, cancel_run, stop_run
 from mas_runtime.engines.temporal.routing import Route, ask_for_route
 from mas_runtime.engines.temporal.snapshot import hand_over
 from mas_runtime.engines.temporal.variant import choices_in
-from mas_runtime.engines.temporal.watchdog import QUIET_S, Crew, Watchdog, patience
+from mas_runtime.engines.temporal.watchdog import QUIET_S, Watchdog, WorkerPool, worker_timeout
 from mas_runtime.runtime.conversation import Conversation
 from mas_runtime.spec.resources import PythonTool
 
@@ -53,7 +53,7 @@ _TASK_TIMEOUT = timedelta(seconds=25)
 class _Link:
     identity: Identity
     client: Client | None = None
-    crews: dict[str, Crew] = field(default_factory=dict)
+    crews: dict[str, WorkerPool] = field(default_factory=dict)
     connecting: asyncio.Lock = field(default_factory=asyncio.Lock)
 
 
@@ -96,7 +96,7 @@ class _RemoteTurn:
 
     @property
     def _patience(self) -> float:
-        return patience(self._runtime.variables.env)
+        return worker_timeout(self._runtime.variables.env)
 
     async def finish(self) -> None:
         self._check_tools()
@@ -267,7 +267,7 @@ class _RemoteTurn:
         del conversation.steering[: len(steering)]
         return run
 
-    def _crew(self, client: Client) -> Crew:
+    def _crew(self, client: Client) -> WorkerPool:
         async def recruit() -> bool:
             with contextlib.suppress(TimeoutError):
                 route = await ask_for_route(client, self._runtime.plan, self._conversation.name, QUIET_S)
@@ -275,8 +275,8 @@ class _RemoteTurn:
             return False
 
         if self._route and self._route.on_request:
-            return Crew(client, self._identity, recruit)
-        return self._link.crews.setdefault(self._identity.queue, Crew(client, self._identity))
+            return WorkerPool(client, self._identity, recruit)
+        return self._link.crews.setdefault(self._identity.queue, WorkerPool(client, self._identity))
 
     def _relayed(self) -> list[Event]:
         return [event for event in self._log.events if "relayed" in event]

@@ -16,7 +16,7 @@ from mas_runtime.core.events import Event
 from mas_runtime.core.messages import Json
 from mas_runtime.engines.temporal.codec import MAX_PAYLOAD, Wire, too_large
 from mas_runtime.engines.temporal.event_transport import Inbox
-from mas_runtime.engines.temporal.watchdog import HopelessError, Watchdog
+from mas_runtime.engines.temporal.watchdog import FatalRunError, Watchdog
 from mas_runtime.runtime.conversation import Conversation
 
 Run = WorkflowHandle[object, object]
@@ -87,7 +87,7 @@ class Relay:
         try:
             done, _ = await asyncio.wait([reading, *helpers], return_when=asyncio.FIRST_COMPLETED)
             (reading if reading in done else done.pop()).result()
-        except HopelessError as hopeless:
+        except FatalRunError as hopeless:
             with contextlib.suppress(RPCError):
                 await self._run.terminate(reason="no worker can run it", rpc_timeout=_CANCEL)
             raise hopeless.error from None

@@ -8,7 +8,7 @@ from mas_runtime.compiler.code import registered_code
 from mas_runtime.core.entry_points import entry_points
 from mas_runtime.core.errors import SetupError
 from mas_runtime.core.messages import Json
-from mas_runtime.kernel.turn import Program
+from mas_runtime.kernel.turn import LoadedPlan
 from mas_runtime.runtime.resources import load_patterns
 from mas_runtime.spec.plan import ModelChoice, Pattern, Plan
 from mas_runtime.spec.resources import Code
@@ -40,7 +40,7 @@ def can_run_patterns(plan: Plan, patterns: Json) -> bool:
     )
 
 
-def with_choices(program: Program, choices: Json) -> Program:
+def with_choices(program: LoadedPlan, choices: Json) -> LoadedPlan:
     """Tools, governance and budgets stay the worker's, and so does the say in what code it imports."""
     agents = dict(program.plan.agents)
     for key, chosen in choices.items():
@@ -56,7 +56,7 @@ def with_choices(program: Program, choices: Json) -> Program:
     others = {
         key: agent for key, agent in agents.items() if agent.pattern.code != program.plan.agents[key].pattern.code
     }
-    return Program(plan, {**program.patterns, **load_patterns(replace(plan, agents=others))}, program.toolsets)
+    return LoadedPlan(plan, {**program.patterns, **load_patterns(replace(plan, agents=others))}, program.toolsets)
 
 
 def _is_installed(code: Code) -> bool:

@@ -27,7 +27,7 @@ _PROBE = timedelta(seconds=5)
 _STUCK_ATTEMPTS = 4
 
 
-class HopelessError(Exception):
+class FatalRunError(Exception):
     """The run cannot go on, or must not start later, behind the user's back."""
 
     def __init__(self, error: MasError) -> None:
@@ -35,7 +35,7 @@ class HopelessError(Exception):
         self.error = error
 
 
-def patience(env: Mapping[str, str]) -> float:
+def worker_timeout(env: Mapping[str, str]) -> float:
     text = env.get("MAS_WORKER_WAIT") or str(_PATIENCE_S)
     with contextlib.suppress(ValueError):
         if 0 < float(text) < math.inf:
@@ -43,7 +43,7 @@ def patience(env: Mapping[str, str]) -> float:
     raise SetupError(f"MAS_WORKER_WAIT is '{text}'. Give a number of seconds above 0.")
 
 
-class Crew:
+class WorkerPool:
     """What this process knows of a queue's workers. Its turns share it, so that asking adds little to a backlog."""
 
     def __init__(
@@ -103,7 +103,9 @@ class Crew:
 class Watchdog:
     """Watches one run."""
 
-    def __init__(self, crew: Crew, seconds: float, warn: Callable[[str], None], *, has_begun: bool = False) -> None:
+    def __init__(
+        self, crew: WorkerPool, seconds: float, warn: Callable[[str], None], *, has_begun: bool = False
+    ) -> None:
         self._crew, self._patience, self._warn, self._has_begun = crew, seconds, warn, has_begun
         self._moved = time.monotonic()
         self.last_failure = ""
@@ -139,7 +141,7 @@ class Watchdog:
         if described.pending_workflow_task.attempt >= _STUCK_ATTEMPTS:
             cause = self.last_failure or "it times out."
             remedy = "A pattern must not block or do I/O of its own: give such work to a tool."
-            raise HopelessError(RunError(f"workers cannot run this turn: {cause} {remedy}"))
+            raise FatalRunError(RunError(f"workers cannot run this turn: {cause} {remedy}"))
         if not _waits_for_a_worker(described):
             self._moved = time.monotonic()
         if self._silence() < min(QUIET_S, self._patience):
@@ -149,7 +151,7 @@ class Watchdog:
         if self._silence() < min(QUIET_S, self._patience):
             return
         if last_chance or (self._crew.differences and not self._has_begun):
-            raise self._failure() if self._has_begun else HopelessError(self._failure())
+            raise self._failure() if self._has_begun else FatalRunError(self._failure())
         self._crew.say_that_we_wait(self._warn)
 
     def _failure(self) -> MasError:

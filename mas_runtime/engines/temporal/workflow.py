@@ -25,7 +25,7 @@ from mas_runtime.engines.temporal.snapshot import is_mocked, questions_only, tak
 from mas_runtime.engines.temporal.variant import with_choices
 from mas_runtime.kernel.run import run_turn
 from mas_runtime.kernel.session import SessionState
-from mas_runtime.kernel.turn import Program, Turn
+from mas_runtime.kernel.turn import LoadedPlan, Turn
 
 HEARTBEAT_TIMEOUT = timedelta(seconds=15)
 _ATTEMPTS = 5
@@ -38,7 +38,7 @@ _PARTS_S = 60
 
 
 class Served(NamedTuple):
-    program: Program
+    program: LoadedPlan
     secrets: Secrets
 
 

@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from mas_runtime.core.messages import Json, digest
-from mas_runtime.core.tools import same_name
+from mas_runtime.core.tools import normalize_name
 from mas_runtime.tools.mcp.schemas import portable
 
 _LONGEST_NAME = 64
@@ -43,28 +43,28 @@ def _as_map(value: object) -> Json:
 
 def names_for_model(tools: Sequence[tuple[str, str]], taken: Collection[str]) -> list[str]:
     """A legal and distinct name for each server and tool. Own names go first, so that a made-up one never takes one."""
-    others = {same_name(name) for name in taken}
+    others = {normalize_name(name) for name in taken}
     names: dict[tuple[str, str], str] = {}
     given: set[str] = set()
     for server, tool in tools:
         legal = len(tool) <= _LONGEST_NAME and not _ILLEGAL.search(tool)
-        if legal and tool not in given and same_name(tool) not in others:
+        if legal and tool not in given and normalize_name(tool) not in others:
             names[server, tool] = tool
             given.add(tool)
-    used = others | {same_name(name) for name in given}
+    used = others | {normalize_name(name) for name in given}
     for server, tool in tools:
         if (server, tool) not in names:
             names[server, tool] = _made_up(server, tool, used)
-            used.add(same_name(names[server, tool]))
+            used.add(normalize_name(names[server, tool]))
     return [names[each] for each in tools]
 
 
 def _made_up(server: str, tool: str, used: Collection[str]) -> str:
     plain, qualified = _ILLEGAL.sub("_", tool), _ILLEGAL.sub("_", f"{server}_{tool}")
     for name in (plain, qualified):
-        if name.strip("_") and len(name) <= _LONGEST_NAME and same_name(name) not in used:
+        if name.strip("_") and len(name) <= _LONGEST_NAME and normalize_name(name) not in used:
             return name
     name = qualified
-    while len(name) > _LONGEST_NAME or same_name(name) in used or not name.strip("_"):
+    while len(name) > _LONGEST_NAME or normalize_name(name) in used or not name.strip("_"):
         name = f"{qualified[: _LONGEST_NAME - 9]}_{digest([server, tool, name])[:8]}"
     return name

@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import cast
 
 from mas_runtime.core.messages import Json
-from mas_runtime.core.problems import shown_path
+from mas_runtime.core.problems import display_path
 from mas_runtime.core.threads import in_thread
 from mas_runtime.tools.mcp.sanitize import mended
 from mas_runtime.tools.mcp.settings import Program
@@ -159,7 +159,7 @@ async def running(program: Program) -> AsyncIterator[ServerProcess]:
 def _why_not_launched(program: Program, error: OSError | ValueError) -> str:
     command = program.arguments[0]
     if not program.folder.is_dir():
-        return f"its working folder {shown_path(program.folder)} does not exist. Correct its cwd"
+        return f"its working folder {display_path(program.folder)} does not exist. Correct its cwd"
     if not isinstance(error, FileNotFoundError):
         return f"'{command}' cannot be run ({getattr(error, 'strerror', None) or error})"
     remedy = "Put the arguments under args" if " " in command else "Install it, or give its full path"
