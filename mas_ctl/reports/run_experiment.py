@@ -73,9 +73,8 @@ async def _run(experiment: Experiment, options: RunOptions, stack: LabStackOptio
         start, afresh = functools.partial(start_runtime, on_warning=progress.warn), options.force or options.cache_write
         benchmark = Benchmark(experiment, store, start, afresh=afresh, fills_cache=options.cache_write)
         if kept := experiment.size - len(benchmark.to_do):
-            err(
-                f"{display_path(folder)} has {kept:,} of the {experiment.size:,} runs already. --force makes them again."
-            )
+            count = f"{kept:,} of the {experiment.size:,} runs"
+            err(f"{display_path(folder)} has {count} already. --force makes them again.")
         if options.fail_under and not benchmark.to_do:
             warn("--fail-under judges those alone, and would miss a change in the model or in what a tool reads.")
         for line in _workers(experiment, stack) if benchmark.to_do else ():

@@ -8,7 +8,7 @@ import logging
 import sys
 import traceback
 
-from mas_runtime.core.events import timestamp
+from mas_runtime.core.event_json import timestamp
 from mas_runtime.core.secrets import Secrets
 
 

@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple, NotRequired, Protocol, TypedDict
 from mas_runtime.core.messages import Json
 
 EffectKind = Literal["llm", "tool", "ask", "recall", "remember", "provide"]
+QuestionTopic = Literal["tool_call", "tool_result", "interrupted_write", "model_output", "budget", "pattern"]
 Decision = Literal["approve", "always", "deny", "retry", "skip"]
 
 
@@ -24,7 +25,7 @@ class Question(TypedDict):
     """What a person is asked to decide."""
 
     id: str
-    about: Literal["tool_call", "tool_result", "interrupted_write", "model_output", "budget", "pattern"]
+    about: QuestionTopic
     agent: str
     rule: str
     """The setting or policy that asks."""

@@ -1,78 +1,347 @@
-"""Events are flat JSON objects. The journal holds them whole; everyone else sees a view."""
+"""A type for each event. They are flat JSON objects, told apart by `event`; docs/events.md describes them for users.
 
-from __future__ import annotations
+To narrow an `Event`, compare `event["event"]` itself, in an `if` or a `match`. The type checker loses track of a copy
+in a variable. Fields marked "journal only" are needed to resume, and are left out of every other view.
+"""
 
-import json
-import time
-from functools import lru_cache
+from typing import Literal, NotRequired, TypedDict, final
 
-import orjson
-
-from mas_runtime.core.messages import Json
+from mas_runtime.core.effects import Question, QuestionTopic
+from mas_runtime.core.messages import Json, Message
+from mas_runtime.core.models import Tokens
+from mas_runtime.core.tools import ToolEffect, ToolStatus
 
 EVENT_FORMAT = 1
-Event = Json
-# After one of these, the text that was streamed so far is no part of the answer.
 RESETS_STREAMED_TEXT = ("llm_call_start", "llm_retry", "tool_call_start", "approval_request")
+"""After one of these events, the text that was streamed so far is not part of the answer."""
 
-# Needed to resume, and too bulky or too private for a trace, or of no use to anyone else.
-_JOURNAL_ONLY = frozenset(
-    {
-        *("plan", "folder", "attachments", "history", "redo", "pool", "relayed", "lost"),
-        *("doubt", "grant", "settles", "settles_for", "limits", "require"),
-    }
+TurnStatus = Literal["ok", "suspended", "stopped", "failed", "interrupted"]
+
+
+class Envelope(TypedDict, total=False):
+    """The fields that all events share. Whoever makes an event may leave them out: they are filled in on the way."""
+
+    v: int
+    timestamp: str
+    agent: str
+    session: str
+    trace_id: str
+    seq: int
+    id: str
+    """The id of the effect that it belongs to, such as `turn1/2.1/1`. Events outside a turn have none."""
+    relayed: bool
+    """Journal only: it came from a Temporal workflow."""
+
+
+class PatternState(TypedDict):
+    pattern: str
+    iteration: int
+    phase: str
+
+
+class StepFields(TypedDict, total=False):
+    """What a pattern's `Context` adds to the end event of a model call or a tool call."""
+
+    dp_state: PatternState
+    kept: bool
+    """The call is part of the conversation that later turns remember."""
+    call_id: str
+    """The model's own id for a tool call."""
+
+
+class Citation(TypedDict):
+    n: int
+    title: str
+    url: str
+
+
+@final
+class SessionStart(Envelope):
+    event: Literal["session_start"]
+
+
+@final
+class SessionReset(Envelope):
+    event: Literal["session_reset"]
+
+
+@final
+class SessionEnd(Envelope):
+    event: Literal["session_end"]
+    total_tokens: int
+
+
+@final
+class TurnStart(Envelope):
+    """`folder`, `plan`, `attachments` and `history` are journal only."""
+
+    event: Literal["turn_start"]
+    turn: int
+    query: str
+    plan_digest: str
+    user: NotRequired[str]
+    traceparent: NotRequired[str]
+    folder: NotRequired[str]
+    plan: NotRequired[Json]
+    """Left out if the journal already holds this Plan."""
+    attachments: NotRequired[list[Json]]
+    history: NotRequired[list[Message]]
+
+
+@final
+class TurnResume(Envelope):
+    event: Literal["turn_resume"]
+    turn: int
+    traceparent: NotRequired[str]
+    require: NotRequired[Json]
+    """Journal only: what today's `require` blocks demand, by the agent's key."""
+
+
+@final
+class TurnEnd(Envelope):
+    event: Literal["turn_end"]
+    turn: int
+    status: TurnStatus
+    answer: str
+    usage: Json
+    duration_ms: int
+    error: NotRequired[str]
+    error_type: NotRequired[str]
+    pending: NotRequired[list[Question]]
+
+
+@final
+class LlmCallStart(Envelope):
+    event: Literal["llm_call_start"]
+    model: str
+    messages: int
+    dp_state: PatternState
+
+
+@final
+class LlmCallEnd(Envelope, StepFields):
+    """If `status` is ok, it has the fields of a `ModelReply`."""
+
+    event: Literal["llm_call_end"]
+    status: Literal["ok", "error"]
+    model: str
+    tokens: Tokens
+    duration_ms: int
+    message: NotRequired[Message]
+    finish: NotRequired[str]
+    cost_usd: NotRequired[float | None]
+    reasoning: NotRequired[str]
+    text_protocol: NotRequired[bool]
+    malformed: NotRequired[str]
+    error: NotRequired[str]
+    cached: NotRequired[bool]
+    held: NotRequired[bool]
+    """A policy has yet to review the message. What it lets through comes in a `Review` with the same id."""
+
+
+@final
+class LlmRetry(Envelope):
+    event: Literal["llm_retry"]
+    attempt: int
+    error: str
+    wait_s: float
+
+
+@final
+class ToolCallStart(Envelope):
+    event: Literal["tool_call_start"]
+    tool: str
+    args: Json
+    dp_state: PatternState
+    effect: NotRequired[ToolEffect]
+    """Set only if the call passed the gate and really starts. A write with such a start and no end is in doubt."""
+
+
+@final
+class ToolCallEnd(Envelope, StepFields):
+    """`doubt`, `pool` and `redo` are journal only."""
+
+    event: Literal["tool_call_end"]
+    tool: str
+    status: ToolStatus
+    result: str
+    duration_ms: int
+    ran: NotRequired[bool]
+    sources: NotRequired[list[Citation]]
+    reveals: NotRequired[list[str]]
+    cached: NotRequired[bool]
+    timed_out: NotRequired[bool]
+    no_reply: NotRequired[bool]
+    held: NotRequired[bool]
+    """Governance has yet to review the result. What it lets through comes in a `Review` with the same id."""
+    doubt: NotRequired[str]
+    """Set for a write that may or may not have taken effect."""
+    pool: NotRequired[Json]
+    """What `shared_write` stored: the `team`, `key` and `value`."""
+    redo: NotRequired[Json]
+    """How to repeat this write to an in-process memory in another process."""
+
+
+@final
+class Review(Envelope):
+    """What governance made of a held reply (`message` or `rejected`) or a held tool result (the other fields)."""
+
+    event: Literal["review"]
+    message: NotRequired[Message]
+    rejected: NotRequired[str]
+    tool: NotRequired[str]
+    result: NotRequired[str]
+    sources: NotRequired[list[Citation]]
+    status: NotRequired[ToolStatus]
+
+
+@final
+class ApprovalRequest(Envelope):
+    """A `Question`, as an event."""
+
+    event: Literal["approval_request"]
+    about: QuestionTopic
+    rule: str
+    reason: str
+    digest: str
+    tool: NotRequired[str]
+    args: NotRequired[Json]
+    text: NotRequired[str]
+
+
+@final
+class GovernanceDecision(Envelope):
+    """`grant`, `settles` and `settles_for` are journal only."""
+
+    event: Literal["governance_decision"]
+    hook: str
+    rule: str
+    decision: str
+    by: str
+    reason: NotRequired[str]
+    tool: NotRequired[str]
+    digest: NotRequired[str]
+    wait_s: NotRequired[float]
+    grant: NotRequired[str]
+    """The key under which an answer of "always" is remembered."""
+    settles: NotRequired[str]
+    """What is decided for the rest of the turn, such as `blacklist/deploy`, in the scope at `settles_for`."""
+    settles_for: NotRequired[str]
+
+
+@final
+class DelegationStart(Envelope):
+    event: Literal["delegation_start"]
+    member: str
+    task: str
+
+
+@final
+class DelegationEnd(Envelope):
+    event: Literal["delegation_end"]
+    member: str
+    status: ToolStatus
+    result: str
+    duration_ms: NotRequired[int]
+
+
+@final
+class MemoryRecall(Envelope):
+    event: Literal["memory_recall"]
+    memories: list[str]
+    duration_ms: int
+    cached: NotRequired[bool]
+
+
+@final
+class MemoryWrite(Envelope):
+    event: Literal["memory_write"]
+    count: int
+    duration_ms: int
+    redo: NotRequired[Json]
+    """Journal only: as in `ToolCallEnd`."""
+
+
+@final
+class MemberMemoryWrite(Envelope):
+    event: Literal["member_memory"]
+    member: str
+    entries: list[Json]
+    limits: dict[str, int]
+    """Journal only: how many `working` and `long_term` entries are kept."""
+
+
+@final
+class ContextProvided(Envelope):
+    event: Literal["context_provided"]
+    provider: str
+    text: str
+    duration_ms: int
+    cached: NotRequired[bool]
+
+
+@final
+class Summary(Envelope):
+    event: Literal["summary"]
+    text: str
+    count: int
+
+
+@final
+class Steer(Envelope):
+    event: Literal["steer"]
+    text: str
+    kept: bool
+
+
+@final
+class PatternNote(Envelope):
+    event: Literal["pattern_note"]
+    details: Json
+    dp_state: PatternState
+
+
+@final
+class WarningEvent(Envelope):
+    event: Literal["warning"]
+    message: str
+    turn: NotRequired[int]
+    lost: NotRequired[bool]
+    """Journal only: Temporal lost the workflow run, so any write may have been among its last steps."""
+
+
+@final
+class TextDelta(Envelope):
+    """A piece of a streamed answer. It goes to whoever is watching, and is never stored."""
+
+    event: Literal["text_delta"]
+    text: str
+
+
+Event = (
+    SessionStart
+    | SessionReset
+    | SessionEnd
+    | TurnStart
+    | TurnResume
+    | TurnEnd
+    | LlmCallStart
+    | LlmCallEnd
+    | LlmRetry
+    | ToolCallStart
+    | ToolCallEnd
+    | Review
+    | ApprovalRequest
+    | GovernanceDecision
+    | DelegationStart
+    | DelegationEnd
+    | MemoryRecall
+    | MemoryWrite
+    | MemberMemoryWrite
+    | ContextProvided
+    | Summary
+    | Steer
+    | PatternNote
+    | WarningEvent
+    | TextDelta
 )
-# Governance has yet to release these. What it lets through comes with the `review` event.
-_UNDER_REVIEW = _JOURNAL_ONLY | {"result", "sources", "message", "reasoning"}
-
-# A list of what is safe rather than of what is not, so that a new field stays out until someone has thought about it.
-_FREE_OF_CONTENT = frozenset(
-    {
-        *("v", "event", "timestamp", "agent", "session", "trace_id", "seq", "id", "turn", "plan_digest"),
-        *("model", "tokens", "cost_usd", "finish", "messages", "total_tokens", "usage", "duration_ms", "dp_state"),
-        *("tool", "effect", "status", "timed_out", "no_reply", "attempt", "wait_s", "error_type", "member"),
-        *("hook", "rule", "decision", "by", "about", "count", "cached", "provider", "ran", "traceparent", "call_id"),
-    }
-)
-
-
-_as_any_text = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=str).encode
-_ONLY_JSON = orjson.OPT_PASSTHROUGH_DATACLASS | orjson.OPT_PASSTHROUGH_DATETIME
-
-
-def as_text(value: object) -> str:
-    try:
-        return orjson.dumps(value, option=_ONLY_JSON).decode()
-    except TypeError:  # Half a surrogate pair, a number past 64 bits, or an object that is no JSON.
-        return _as_any_text(value)
-
-
-def timestamp() -> str:
-    second, millisecond = divmod(time.time_ns() // 1_000_000, 1000)
-    return f"{_to_the_second(second)}.{millisecond:03}Z"
-
-
-@lru_cache(maxsize=1)
-def _to_the_second(second: int) -> str:
-    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(second))
-
-
-def as_line(event: Event | str) -> bytes:
-    """Half a surrogate pair, which UTF-8 cannot hold, comes out as its JSON escape."""
-    text = event if isinstance(event, str) else as_text(event)
-    if not text.isascii():  # To some readers, these end a line.
-        text = text.replace("\u2028", "\\u2028").replace("\u2029", "\\u2029").replace("\x85", "\\u0085")
-    return text.encode("utf-8", "backslashreplace") + b"\n"
-
-
-def trace_view(event: Event, *, with_content: bool) -> Event:
-    if not with_content:
-        view = {key: value for key, value in event.items() if key in _FREE_OF_CONTENT}
-        return view | {"details": event["details"]} if "details" in event and _is_a_choice(event) else view
-    private = _UNDER_REVIEW if event.get("held") else _JOURNAL_ONLY
-    return event if private.isdisjoint(event) else {key: value for key, value in event.items() if key not in private}
-
-
-def _is_a_choice(note: Event) -> bool:
-    """These two choose among names from the manifest. The notes of other patterns may quote anybody."""
-    return note["dp_state"]["pattern"] in ("auto", "route") and note["details"].keys() == {"choice", "by"}

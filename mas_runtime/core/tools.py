@@ -12,6 +12,7 @@ from typing import Any, Literal, NotRequired, Protocol, TypedDict, TypeVar, get_
 from mas_runtime.core.messages import Json
 
 ToolEffect = Literal["read", "idempotent", "write"]
+ToolStatus = Literal["ok", "error", "denied"]
 EFFECT_PREFIX = "effect:"
 """In a rule, `effect:write` stands for every tool with that effect."""
 DEFAULT_TIMEOUT_S = 30.0
@@ -40,7 +41,7 @@ class Source(TypedDict):
 
 
 class ToolResult(TypedDict):
-    status: Literal["ok", "error", "denied"]
+    status: ToolStatus
     content: str
     sources: NotRequired[list[Source]]
     reveals: NotRequired[list[str]]

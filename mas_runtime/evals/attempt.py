@@ -7,7 +7,8 @@ import shlex
 import time
 
 from mas_runtime.core.errors import MasError, SetupError, StoppedError
-from mas_runtime.core.events import Event, trace_view
+from mas_runtime.core.event_json import trace_view
+from mas_runtime.core.events import Event
 from mas_runtime.core.messages import checked_history
 from mas_runtime.evals.isolation import own_user
 from mas_runtime.evals.items import Item

@@ -14,7 +14,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from mas_runtime.core.errors import SetupError
-from mas_runtime.core.events import Event, as_line
+from mas_runtime.core.event_json import as_line
+from mas_runtime.core.events import Event
 from mas_runtime.core.files import replace_file
 from mas_runtime.core.locks import close_locked, open_locked
 from mas_runtime.core.messages import Json

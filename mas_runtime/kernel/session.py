@@ -7,9 +7,8 @@ from dataclasses import dataclass, field
 from typing import cast
 
 from mas_runtime.core.effects import Question
-from mas_runtime.core.events import Event
+from mas_runtime.core.events import Citation, Event, ToolCallStart, TurnStart
 from mas_runtime.core.messages import Json, Message, assistant, tool_result, user
-from mas_runtime.core.tools import Source
 from mas_runtime.kernel import doubt
 
 INTERRUPTED = "This call was interrupted before it gave a result. If it had started, it may have taken effect."
@@ -73,7 +72,7 @@ def _opening_message(start: Event) -> Message:
 class TurnLog:
     """The latest turn, finished or not."""
 
-    start: Event
+    start: TurnStart
     events: list[Event] = field(default_factory=list)
     status: str = "running"
     answer: str = ""
@@ -81,12 +80,12 @@ class TurnLog:
     """The questions that no one has answered, by id."""
     spending: Usage = field(default_factory=Usage)
     used_tools: list[str] = field(default_factory=list)
-    citations: dict[str, Source] = field(default_factory=dict)
-    running: dict[str, Event] = field(default_factory=dict)
+    citations: dict[str, Citation] = field(default_factory=dict)
+    running: dict[str, ToolCallStart] = field(default_factory=dict)
     """The `tool_call_start` of each call that really started and has not ended, by id."""
 
     @property
-    def running_writes(self) -> list[Event]:
+    def running_writes(self) -> list[ToolCallStart]:
         return [start for start in self.running.values() if start["effect"] == "write"]
 
     def withdrawals(self, by: str, kept: Collection[str] = ()) -> list[Event]:

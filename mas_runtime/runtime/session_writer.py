@@ -8,7 +8,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from mas_runtime.core.errors import SetupError
-from mas_runtime.core.events import EVENT_FORMAT, Event, as_line, as_text, timestamp, trace_view
+from mas_runtime.core.event_json import as_line, as_text, timestamp, trace_view
+from mas_runtime.core.events import EVENT_FORMAT, Event
 from mas_runtime.core.threads import in_thread
 from mas_runtime.kernel.session import SessionState
 from mas_runtime.runtime.runtime import Runtime

@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from mas_runtime.core.errors import RunError, SessionBusyError, SetupError
-from mas_runtime.core.events import Event, as_line
+from mas_runtime.core.event_json import as_line
+from mas_runtime.core.events import Event
 from mas_runtime.core.locks import close_locked, open_locked
 from mas_runtime.core.messages import Json
 from mas_runtime.sessions.journal_check import first_unusable

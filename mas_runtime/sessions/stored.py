@@ -14,7 +14,8 @@ from mas_runtime.compiler.findings import Findings
 from mas_runtime.compiler.variables import variables_for
 from mas_runtime.compiler.workspace import find_workspace
 from mas_runtime.core.errors import SetupError
-from mas_runtime.core.events import Event, as_line, trace_view
+from mas_runtime.core.event_json import as_line, trace_view
+from mas_runtime.core.events import Event
 from mas_runtime.core.messages import Json
 from mas_runtime.core.problems import display_path, suggest
 from mas_runtime.core.secrets import Secrets

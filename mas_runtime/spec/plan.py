@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Literal
 
 from mas_runtime.core.bundled import BUNDLED
-from mas_runtime.core.events import as_text
+from mas_runtime.core.event_json import as_text
 from mas_runtime.core.messages import Json, digest
 from mas_runtime.core.models import ToolCalling
 from mas_runtime.core.problems import Place

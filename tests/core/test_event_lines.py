@@ -5,7 +5,7 @@ import json
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from mas_runtime.core.events import as_line, as_text
+from mas_runtime.core.event_json import as_line, as_text
 from mas_runtime.core.secrets import Secrets
 
 SCALARS = st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | st.text()

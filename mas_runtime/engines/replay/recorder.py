@@ -15,7 +15,8 @@ from mas_runtime.compiler.request import Request
 from mas_runtime.core.bundled import BUNDLED
 from mas_runtime.core.effects import CancelledAfterWrite, Effect, Executor, Suspension
 from mas_runtime.core.errors import MasError, SetupError
-from mas_runtime.core.events import Event, as_line
+from mas_runtime.core.event_json import as_line
+from mas_runtime.core.events import Event
 from mas_runtime.core.files import replace_file
 from mas_runtime.core.messages import Json, digest
 from mas_runtime.core.problems import display_path

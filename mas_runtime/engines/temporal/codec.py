@@ -11,7 +11,7 @@ from temporalio.api.common.v1 import Payload
 from temporalio.common import RawValue
 
 from mas_runtime.core import errors
-from mas_runtime.core.events import as_line, as_text
+from mas_runtime.core.event_json import as_line, as_text
 from mas_runtime.core.messages import Json
 from mas_runtime.core.secrets import Secrets
 from mas_runtime.core.version import __version__

@@ -10,7 +10,8 @@ from typing import NamedTuple
 from opentelemetry.trace import SpanKind
 
 from mas_runtime.core.errors import SetupError
-from mas_runtime.core.events import Event, as_text
+from mas_runtime.core.event_json import as_text
+from mas_runtime.core.events import Event
 from mas_runtime.core.messages import Json, Message, text_of
 from mas_runtime.llm.message_repair import is_json_object
 from mas_runtime.llm.providers import destination_of, shown_provider
