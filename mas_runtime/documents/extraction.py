@@ -1,8 +1,4 @@
-"""The text of a file that was made for people: in whatever encoding, or as a PDF.
-
-A manifest in an unknown encoding is refused (`core.text`), since a wrong guess would change what it means. A document
-is only read by a model, so here the encoding is guessed, and the guess is reported.
-"""
+"""Extracts the text of a document: plain text in any common encoding, or a PDF."""
 
 from __future__ import annotations
 
@@ -16,14 +12,14 @@ from typing import Any, NamedTuple
 
 from mas_runtime.core.errors import import_extra
 from mas_runtime.core.text import marked_encoding
-from mas_runtime.documents.encodings import guess_code_page
+from mas_runtime.documents.encodings import detect_and_decode
 
 MAX_TEXT_CHARACTERS = 10_000_000
 MAX_PAGE_BYTES = 5_000_000
 """Of a PDF page's drawing instructions, unpacked. Parsing takes about a hundred times that in memory."""
 MAX_PDF_SECONDS = 60
-# Pages that are labelled with the first are, in practice, written in the second.
-_MEANT = {"iso8859-1": "cp1252", "ascii": "cp1252", "gb2312": "gb18030", "shift_jis": "cp932", "euc_kr": "cp949"}
+# Browsers read each of these charset labels as a larger encoding, and web pages rely on that.
+_SUPERSETS = {"iso8859-1": "cp1252", "ascii": "cp1252", "gb2312": "gb18030", "shift_jis": "cp932", "euc_kr": "cp949"}
 _CONTROL = re.compile(r"[\x00-\x06\x0e-\x19]")
 
 
@@ -35,50 +31,39 @@ class _OverLimit(BaseException):
     """pypdf goes on past any Exception in a part of a page."""
 
 
-class Text(NamedTuple):
+class DecodedText(NamedTuple):
     text: str
-    guess: str = ""
-    """The encoding, if it had to be guessed."""
+    guessed_encoding: str = ""
+    """The legacy code page that was detected. Empty for Unicode, and for an encoding that was declared."""
 
 
-def decode_text(data: bytes, declared: str = "") -> Text:
-    """Raises DocumentError for binary data."""
-    text, guess = _decoded(data, declared)
+def decode_text(data: bytes, declared: str = "") -> DecodedText:
+    """Decodes a document and normalises its line ends. `declared` is a web page's charset label.
+
+    Raises DocumentError for binary data.
+    """
+    text, guess = _decode(data, declared)
     text = text.lstrip("\ufeff").rstrip("\0\x1a")
     if len(_CONTROL.findall(text, 0, 100_000)) > min(len(text), 100_000) / 50:
         raise DocumentError("is not text")
-    return Text(text.replace("\r\n", "\n").replace("\r", "\n").replace("\0", "\ufffd"), guess)
+    return DecodedText(text.replace("\r\n", "\n").replace("\r", "\n").replace("\0", "\ufffd"), guess)
 
 
-def _decoded(data: bytes, declared: str) -> Text:
+def _decode(data: bytes, declared: str) -> DecodedText:
     if marked := marked_encoding(data):
-        return Text(data.decode(marked, "replace"))
-    if wide := _unmarked_utf16(data):
-        return Text(wide)
-    as_utf8 = data.decode("utf-8", "replace")
-    broken = as_utf8.count("\ufffd") - data.count("\ufffd".encode())
-    # Other encodings seldom make valid UTF-8 by chance, so this is UTF-8 even with a few bytes damaged or cut off.
-    if not data.isascii() and broken * 3 <= len(as_utf8) - len(as_utf8.encode("ascii", "ignore")):
-        return Text(as_utf8)
+        return DecodedText(data.decode(marked, "replace"))
+    # Servers often label UTF-8 wrongly, and other text is seldom valid UTF-8 by chance. Zero bytes suggest UTF-16.
+    if b"\0" not in data.rstrip(b"\0") and not (declared and data.isascii()):
+        with contextlib.suppress(UnicodeDecodeError):
+            return DecodedText(data.decode())
     with contextlib.suppress(LookupError, ValueError):
         name = codecs.lookup(declared).name
-        if name.startswith(("iso", "cp", "gb", "euc", "big5", "koi8", "mac", "shift", "tis", "ascii")):
-            return Text(data.decode(_MEANT.get(name, name), "replace"))
-    if not broken:
-        return Text(as_utf8)
-    if b"\0" in data.rstrip(b"\0"):
+        if name.startswith(("utf-8", "iso", "cp", "gb", "euc", "big5", "koi8", "mac", "shift", "tis", "ascii")):
+            return DecodedText(data.decode(_SUPERSETS.get(name, name), "replace"))
+    if not (detected := detect_and_decode(data)):
         raise DocumentError("is not text")
-    guess = guess_code_page(data)
-    return Text(data.decode(guess, "replace"), guess)
-
-
-def _unmarked_utf16(data: bytes) -> str:
-    """Its spaces, digits and line ends have a zero byte, always on the same side."""
-    even, odd = data[:4096:2].count(0), data[1:4096:2].count(0)
-    if max(even, odd) > 4 * min(even, odd) and max(even, odd) * 20 > len(data[:4096]) and data[-2:] != b"\0\0":
-        with contextlib.suppress(UnicodeDecodeError):
-            return data.decode("utf-16-be" if even > odd else "utf-16-le")
-    return ""
+    text, encoding = detected
+    return DecodedText(text, "" if encoding.startswith("utf") else encoding)
 
 
 def is_pdf(data: bytes) -> bool:

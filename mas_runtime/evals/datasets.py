@@ -15,7 +15,7 @@ from mas_runtime.core.errors import ManifestError
 from mas_runtime.core.messages import Json
 from mas_runtime.core.problems import Place, display_path, suggest
 from mas_runtime.core.text import decode, read_text
-from mas_runtime.documents.encodings import guess_code_page
+from mas_runtime.documents.encodings import detect_and_decode
 from mas_runtime.evals.cells import doubts_about, spellings
 from mas_runtime.evals.items import LABELS, Item, item_from
 from mas_runtime.evals.rows import Row, field_names, json_rows, no_question, table_rows
@@ -93,11 +93,11 @@ def _text_of(path: Path, findings: Findings) -> str:
         return read_text(path)
     except ManifestError as error:
         refusal = error.problems[0]
-        if not refusal.cause.startswith("this is not UTF-8") or b"\0" in (data := path.read_bytes()):
+        if not refusal.cause.startswith("this is not UTF-8") or not (detected := detect_and_decode(path.read_bytes())):
             raise
-        encoding = guess_code_page(data)
+        text, encoding = detected
         findings.warn(refusal.place, f"this is not UTF-8, and is read as {encoding}", "Save it as UTF-8 to be sure.")
-        return decode(data.decode(encoding, "replace").encode(), str(path))
+        return decode(text.encode(), str(path))
 
 
 def _checked(entry: Json, number: int, place: Place, findings: Findings) -> Node:

@@ -13,7 +13,7 @@ PNG = bytes.fromhex(
 )
 SAVED = [
     *[(encoding, "Le café coûte 5 € à Brest.\nПривет") for encoding in ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")],
-    ("cp1252", "Le café coûte 5 € à Paris, déjà payé."),
+    ("cp1252", "Le café coûte 5 € à Paris, déjà payé.\nLa réunion de jeudi est reportée à la semaine prochaine.\nMerci de prévenir l’équipe avant midi."),
     ("cp1252", "El niño comió mañana, ¿sí?"),
     ("cp1252", "name;price\nJosé;£5\nZoë;3°C\nSøren;“ok”"),
     ("cp1250", "Příliš žluťoučký kůň úpěl ďábelské ódy."),
