@@ -1,31 +1,29 @@
-"""A progress bar on stderr, or a plain line for each tenth when that is no terminal."""
+"""Shows an experiment's progress and its failed runs on stderr."""
 
 from __future__ import annotations
 
-import shutil
-import sys
 import time
 
 from mas_ctl.program import switches
 from mas_ctl.terminal.output import err, one_line, warn
+from mas_runtime.core.progress_bar import ProgressBar
 from mas_runtime.evals.runner import Trial
 from mas_runtime.evals.store import Run
 
-_BAR = 20
-_MOST_WARNINGS = 20
+_MAX_WARNINGS = 20
 
 
 class Progress:
     def __init__(self, shown: bool) -> None:
-        self._shown, self._line_is_open = shown, False
-        self._said: set[str] = set()
+        self._shown, self._bar = shown, ProgressBar()
+        self._warned: set[str] = set()
         self.done = self.total = self._done_before = 0
         self._began = time.monotonic()
 
     def start(self, done: int, total: int) -> None:
         self.done, self._done_before, self.total, self._began = done, done, total, time.monotonic()
-        if sys.stderr.isatty() and done < total:
-            self._draw()
+        if done < total:
+            self._draw(done)
 
     def advance(self, trial: Trial, run: Run) -> None:
         self.done += 1
@@ -37,35 +35,25 @@ class Progress:
             self.warn(f"{which}: {run.status}: {run.cause}", run.cause.replace(run.session, ""))
         if problem := run.judgement.get("problem"):
             self.warn(f"{which}: {problem}", problem[:40])
-        if sys.stderr.isatty() or self.done * 10 // self.total > (self.done - 1) * 10 // self.total:
-            self._draw()
+        self._draw(self.done - 1)
 
     def warn(self, message: str, kind: str = "") -> None:
-        """Once for each kind: a hundred runs may meet the same thing."""
-        if (kind or message) not in self._said and len(self._said) < _MOST_WARNINGS:
-            self._said.add(kind or message)
+        """Prints a warning once for each `kind`, since a hundred runs may hit the same problem."""
+        if (kind or message) not in self._warned and len(self._warned) < _MAX_WARNINGS:
+            self._warned.add(kind or message)
             self.clear()
             warn(message)
-            if len(self._said) == _MOST_WARNINGS:
+            if len(self._warned) == _MAX_WARNINGS:
                 warn("any more of these are only in results.csv.")
 
     def clear(self) -> None:
-        if self._line_is_open:
-            sys.stderr.write("\r\x1b[K")
-            sys.stderr.flush()
-        self._line_is_open = False
+        self._bar.clear()
 
-    def _draw(self) -> None:
+    def _draw(self, before: int) -> None:
         if not self._shown:
             return
         text, made = f"{self.done}/{self.total} runs", self.done - self._done_before
         if made and self.done < self.total:
             left = (time.monotonic() - self._began) / made * (self.total - self.done)
             text += f", about {left / 60:.0f} min left" if left > 90 else f", about {left:.0f} s left"
-        if not sys.stderr.isatty():
-            err(text)
-            return
-        self.clear()
-        bar = ("#" * (self.done * _BAR // self.total)).ljust(_BAR, "-")
-        err(f"[{bar}] {text}"[: shutil.get_terminal_size().columns - 1], end="")
-        self._line_is_open = True
+        self._bar.update(before, self.done, self.total, text)

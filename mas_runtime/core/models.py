@@ -1,4 +1,4 @@
-"""The port to language models. Requests and replies are plain JSON, so that they can be journalled and sent on."""
+"""The interface to language models. Requests and replies are plain JSON, so they can be stored and sent to workers."""
 
 from __future__ import annotations
 
@@ -11,6 +11,8 @@ Tokens = TypedDict("Tokens", {"in": int, "out": int, "cached": NotRequired[int],
 
 
 class ModelRequest(TypedDict):
+    """One call to a model, in the shape of the Chat Completions API."""
+
     model: str
     """The name in the manifest; empty for infra's default. The client maps it to the wire name."""
     messages: list[Message]
@@ -22,40 +24,44 @@ class ModelRequest(TypedDict):
 
 
 class ModelReply(TypedDict):
+    """A model's complete reply, with its usage and cost."""
+
     message: Message
-    """Fit to send back: `content` is text without reasoning, call ids are distinct, arguments are text."""
+    """Ready to append to the history: `content` has no reasoning, call ids are distinct, and arguments are text."""
     model: str
-    """The wire name that was asked."""
+    """The model's name as it was sent to the provider."""
     finish: str
     tokens: Tokens
     cost_usd: float | None
     """None when the model has no known price."""
     reasoning: NotRequired[str]
     text_protocol: NotRequired[bool]
-    """The calls were read out of Thought/Action text."""
+    """True when the tool calls were parsed from Thought/Action text."""
     malformed: NotRequired[str]
-    """Why that text could not be read, in words meant for the model."""
+    """Why the Thought/Action text could not be parsed, worded as feedback for the model."""
 
 
 class CallObserver(Protocol):
-    """Hears of a model call's progress."""
+    """Receives a model call's streamed text, retries and warnings."""
 
     @property
     def streaming(self) -> bool:
         """Whether to request a stream and report its text as it comes."""
 
     def text(self, delta: str) -> None:
-        """More of the answer. Never reasoning."""
+        """Receives the next piece of the answer. Reasoning is never passed here."""
 
     def retrying(self, attempt: int, cause: str, wait_s: float) -> None:
-        """The attempt failed, and the text reported so far is void."""
+        """Reports that an attempt failed and will be retried. Discard the text streamed so far."""
 
     def warn(self, message: str) -> None: ...
 
 
 class Model(Protocol):
+    """A client for the models of one endpoint."""
+
     async def complete(self, request: ModelRequest, observer: CallObserver) -> ModelReply:
-        """Safe to call many times at once. Raises RunError or SetupError, and leaves `request` unchanged."""
+        """Calls the model; safe to use concurrently. Raises RunError or SetupError, and leaves `request` unchanged."""
 
     async def takes_tools(self, model: str, observer: CallObserver) -> bool:
         """False for a model that is known to have no function calling, and so needs the text protocol."""

@@ -1,4 +1,4 @@
-"""Models behind an API. Both clients share all that is here: they differ only in how a request travels."""
+"""The client for models behind an API: it picks the wire format, retries, adapts to refusals and prices the reply."""
 
 from __future__ import annotations
 
@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING, Any, Protocol
 from mas_runtime.core.messages import Json
 from mas_runtime.core.models import CallObserver, ModelReply, ModelRequest
 from mas_runtime.llm.chat_completions import DirectChannel
-from mas_runtime.llm.failures import AttemptError, sentence
+from mas_runtime.llm.failures import AttemptError, with_full_stop
 from mas_runtime.llm.prices import cost_of, price_of
 from mas_runtime.llm.providers import api_provider, destination_of
-from mas_runtime.llm.quirks import Quirk, needs_responses_api, quirk_behind
+from mas_runtime.llm.quirks import Quirk, needs_responses_api, quirk_from_refusal
 from mas_runtime.llm.replies import ReplyBuilder
-from mas_runtime.llm.request_body import chat_body, overruled_params
+from mas_runtime.llm.request_body import chat_body, reserved_params
 from mas_runtime.llm.resolved_endpoint import resolve_target
-from mas_runtime.llm.retries import Callee, with_retries
+from mas_runtime.llm.retries import CallInfo, with_retries
 from mas_runtime.llm.thinking import starts_in_thought
 from mas_runtime.net.client import HttpClient
 from mas_runtime.spec.endpoint import Endpoint, Price, expand
@@ -29,11 +29,11 @@ _HAVE_RESPONSES = ("openai", "azure")
 
 
 class Channel(Protocol):
-    """The way to one model. Each call is one attempt, and raises AttemptError."""
+    """Sends requests to one model in one wire format. Each call is a single attempt, and raises AttemptError."""
 
     model: str
-    """The name that the server knows."""
-    callee: Callee
+    """The model's name on the server."""
+    call_info: CallInfo
     keeps_long_ids: bool
 
     async def chat(self, body: Json, reply: ReplyBuilder) -> None: ...
@@ -52,10 +52,12 @@ class RemoteModel:
 
     async def complete(self, request: ModelRequest, observer: CallObserver) -> ModelReply:
         name = self._endpoint.wire_name(request["model"])
-        for param in overruled_params(request):
+        for param in reserved_params(request):
             observer.warn(f"the model's params cannot set '{param}', which the runtime decides. Remove it.")
         attempt = partial(self._attempt, name, request, observer)
-        reply = await with_retries(attempt, self._channel(name).callee, self._endpoint.max_retries, observer.retrying)
+        reply = await with_retries(
+            attempt, self._channel(name).call_info, self._endpoint.max_retries, observer.retrying
+        )
         if reply["cost_usd"] is None and (price := self._price(request["model"])):
             reply["cost_usd"] = cost_of(price, reply["tokens"])
         return reply
@@ -66,7 +68,7 @@ class RemoteModel:
         return self._prices[model]
 
     async def _attempt(self, name: str, request: ModelRequest, observer: CallObserver) -> ModelReply:
-        """Asks again at once whenever a refusal teaches something new about how to ask."""
+        """One attempt. If a refusal reveals a new quirk of the server, the request is adapted and resent at once."""
         quirks = self._quirks[name]
         while True:
             known = frozenset(quirks)
@@ -83,16 +85,16 @@ class RemoteModel:
                 await channel.chat(body, builder)
             except AttemptError as failure:
                 no_route = bridged and failure.status in (404, 405)
-                quirk = Quirk.NO_RESPONSES_API if no_route else quirk_behind(failure, body)
+                quirk = Quirk.NO_RESPONSES_API if no_route else quirk_from_refusal(failure, body)
                 if quirk is None or quirk in known or builder.started:
                     raise
                 quirks.add(quirk)
                 if quirk is Quirk.NO_TOOLS:
                     remedy = "Use a model with function calling, or set tool_calling: text"
-                    raise AttemptError(f"{sentence(str(failure))} {remedy}") from failure
+                    raise AttemptError(f"{with_full_stop(str(failure))} {remedy}") from failure
                 continue
             reply = builder.build(request, name, keep_long_ids=channel.keeps_long_ids)
-            if builder.closed_a_thought_unopened:
+            if builder.closed_unopened_thought:
                 quirks.add(Quirk.STARTS_IN_THOUGHT)
             return reply
 
@@ -121,7 +123,7 @@ class RemoteModel:
         from mas_runtime.llm.embeddings import embed_all
 
         channel = self._channel(self._endpoint.wire_name(model))
-        return await embed_all(channel.embed, texts, channel.callee, self._endpoint.max_retries)
+        return await embed_all(channel.embed, texts, channel.call_info, self._endpoint.max_retries)
 
     async def aclose(self) -> None:
         await self._http.aclose()

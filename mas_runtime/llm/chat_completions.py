@@ -12,10 +12,10 @@ from mas_runtime.core.messages import Json
 from mas_runtime.core.version import __version__
 from mas_runtime.llm.failures import AttemptError, excerpt, from_payload, from_status, not_json, timed_out
 from mas_runtime.llm.replies import ReplyBuilder
-from mas_runtime.llm.reply_size import MAX_EMBEDDINGS_BYTES, MAX_REPLY_BYTES, ReplyTooLargeError, StreamContent
+from mas_runtime.llm.reply_size import MAX_EMBEDDINGS_BYTES, MAX_REPLY_BYTES, ReplyTooLargeError, StreamSizeCounter
 from mas_runtime.llm.request_body import encode
-from mas_runtime.llm.resolved_endpoint import Target
-from mas_runtime.llm.retries import Callee
+from mas_runtime.llm.resolved_endpoint import ResolvedEndpoint
+from mas_runtime.llm.retries import CallInfo
 from mas_runtime.net.client import HttpClient, Response
 from mas_runtime.net.connection import HttpError
 from mas_runtime.net.sse import EventReader
@@ -29,9 +29,9 @@ _STREAM_STARTS = (b"data:", b"event:", b":", b"id:", b"retry:")
 class DirectChannel:
     keeps_long_ids = False
 
-    def __init__(self, endpoint: Endpoint, target: Target, model: str, http: HttpClient) -> None:
+    def __init__(self, endpoint: Endpoint, target: ResolvedEndpoint, model: str, http: HttpClient) -> None:
         self.model = model
-        self.callee = Callee(model, str(target.base), endpoint.api_key_env, target.key)
+        self.call_info = CallInfo(model, str(target.base), endpoint.api_key_env, target.key)
         self._base, self._http, self._timeout_s = target.base, http, endpoint.timeout_s
         self._chat_url = target.base._replace(path=target.base.path + "/chat/completions")
         headers = {
@@ -70,7 +70,7 @@ class DirectChannel:
 
     def _broken(self, error: HttpError | TimeoutError) -> AttemptError:
         if isinstance(error, HttpError):
-            return AttemptError(str(error), passing=error.passing)
+            return AttemptError(str(error), retryable=error.passing)
         return timed_out(self._timeout_s)
 
 
@@ -117,10 +117,10 @@ def _read_whole(data: bytes, reply: ReplyBuilder) -> None:
         raise AttemptError(f"the reply has no choices: {excerpt(data.decode(errors='replace'))}")
 
 
-async def _read_stream(response: Response, piece: bytes, reply: ReplyBuilder, heard: Callable[[], None]) -> None:
-    reader, content = EventReader(), StreamContent()
+async def _read_stream(response: Response, piece: bytes, reply: ReplyBuilder, on_data: Callable[[], None]) -> None:
+    reader, content = EventReader(), StreamSizeCounter()
     while piece:
-        heard()
+        on_data()
         if _add_events(reader.feed(piece), reply, content):
             with contextlib.suppress(HttpError, TimeoutError, ReplyTooLargeError):
                 async with asyncio.timeout(_LINGER_S):
@@ -131,12 +131,12 @@ async def _read_stream(response: Response, piece: bytes, reply: ReplyBuilder, he
         piece = await response.read()
     else:
         if not _add_events(reader.finish(), reply, content) and reply.finish_reason is None:
-            raise AttemptError("the stream ended before the reply was whole", passing=True)
+            raise AttemptError("the stream ended before the reply was whole", retryable=True)
     if not reply.started:
         raise AttemptError("the stream held no choices")
 
 
-def _add_events(events: list[tuple[bytes, bytes]], reply: ReplyBuilder, content: StreamContent) -> bool:
+def _add_events(events: list[tuple[bytes, bytes]], reply: ReplyBuilder, content: StreamSizeCounter) -> bool:
     """True once the stream says that it is done."""
     for name, data in events:
         if name == b"error":

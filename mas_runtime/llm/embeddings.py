@@ -1,4 +1,4 @@
-"""Texts to vectors at a provider, in batches of whatever size it takes."""
+"""Embeds texts at a provider, shrinking the batch until the provider accepts it."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any
 
 from mas_runtime.llm.failures import AttemptError, from_payload
 from mas_runtime.llm.reply_size import ReplyTooLargeError
-from mas_runtime.llm.retries import Callee, with_retries
+from mas_runtime.llm.retries import CallInfo, with_retries
 
 # Cohere's limit. Servers with a lower one, or with one on a batch's tokens, say so by refusing.
 _FIRST_BATCH = 96
@@ -16,22 +16,23 @@ _SHORTEST_CUT = 200
 _Send = Callable[[list[str]], Awaitable[Any]]
 
 
-async def embed_all(send: _Send, texts: Sequence[str], callee: Callee, max_retries: int) -> list[list[float]]:
+async def embed_all(send: _Send, texts: Sequence[str], call_info: CallInfo, max_retries: int) -> list[list[float]]:
+    """Returns a vector for each text, in order. `send` makes one request for a batch."""
     vectors: list[list[float]] = []
     size = _FIRST_BATCH
     while batch := [text or " " for text in texts[len(vectors) : len(vectors) + size]]:  # OpenAI refuses "".
-        made = await with_retries(partial(_embed_some, send, batch), callee, max_retries, lambda *_: None)
+        made = await with_retries(partial(_embed_some, send, batch), call_info, max_retries, lambda *_: None)
         vectors, size = vectors + made, len(made)
     return vectors
 
 
 async def _embed_some(send: _Send, texts: list[str]) -> list[list[float]]:
-    """Vectors for as many of the first texts as the server takes at once. A text that is too long loses its end."""
+    """Embeds as many of the leading texts as the server accepts at once. A text that is too long is truncated."""
     while True:
         try:
             return _vectors_in(await send(texts), len(texts))
         except AttemptError as failure:
-            # No two servers word their limit on a batch alike.
+            # Servers word their batch limits differently, so any refusal of the request may mean one.
             refused = failure.overflow or failure.status in (400, 422)
             if len(texts) > 1 and (refused or isinstance(failure, ReplyTooLargeError)):
                 texts = texts[: len(texts) // 2]

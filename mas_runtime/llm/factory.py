@@ -1,4 +1,4 @@
-"""The way in: a model client for an endpoint."""
+"""Creates the model client for an endpoint, and embeds texts with it."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from mas_runtime.spec.endpoint import Endpoint
 
 
 def open_model(endpoint: Endpoint, env: Mapping[str, str]) -> Model:
-    """Does no I/O: a missing key or a bad address is reported by the first call that needs it."""
+    """Creates a client without any I/O: a missing key or a bad address is reported by the first call that needs it."""
     if endpoint.client == "embedded":
         from mas_runtime.llm.embedded import EmbeddedModel
 
@@ -20,7 +20,7 @@ def open_model(endpoint: Endpoint, env: Mapping[str, str]) -> Model:
 
 
 async def embed(endpoint: Endpoint, env: Mapping[str, str], model: str, texts: Sequence[str]) -> list[list[float]]:
-    """A vector for each text, in order. An empty `model` means infra's default embedder."""
+    """Returns a vector for each text, in order. An empty `model` means infra's default embedder."""
     name = model or endpoint.default_embedder
     if not name or endpoint.client in ("embedded", "mock"):
         lacks = "serves no embedding model" if name else "names no default embedding model"

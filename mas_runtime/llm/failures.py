@@ -1,4 +1,4 @@
-"""What went wrong in one attempt, and whether and when to try again."""
+"""Turns a provider's error into an AttemptError, which says whether and when to retry."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from mas_runtime.core.secrets import shorten
 
 _QUOTED_CHARACTERS = 600
-_PASSING_CODES = (
+_RETRYABLE_CODES = (
     "server_error", "internal_error", "internal_server_error", "api_error", "overloaded_error", "overloaded",
     "rate_limit_exceeded", "rate_limit_error", "service_unavailable", "unavailable", "timeout",
 )  # fmt: skip
@@ -28,29 +28,33 @@ _OVERFLOW = (
 )
 # The server has thrown away a tool call that the model got wrong. Asked again, the model may well get it right.
 _BAD_GENERATION = r"tool_use_failed|output_parse_failed"
-_BROKEN_OFF = r"(?i)\A(error|abort|network_error|insufficient_system_resource)\Z|malformed_(function_call|response)"
+_ABORTED = r"(?i)\A(error|abort|network_error|insufficient_system_resource)\Z|malformed_(function_call|response)"
 
 
 class AttemptError(Exception):
-    def __init__(self, cause: str, *, passing: bool = False, status: int | None = None, codes: str = "") -> None:
+    """One failed attempt at a model call. `codes` holds the provider's error codes, for `matches`."""
+
+    def __init__(self, cause: str, *, retryable: bool = False, status: int | None = None, codes: str = "") -> None:
         super().__init__(cause)
-        self.passing = passing
+        self.retryable = retryable
         """Whether the same request may succeed later."""
         self.status = status
         self.wait_s: float | None = None
         """The pause that the server asked for."""
-        self._words = f"{cause} {codes}".lower()
+        self._searchable = f"{cause} {codes}".lower()
 
-    def says(self, pattern: str) -> bool:
-        return re.search(pattern, self._words) is not None
+    def matches(self, pattern: str) -> bool:
+        """Whether the lower-cased message or error codes match a regular expression."""
+        return re.search(pattern, self._searchable) is not None
 
     @property
     def overflow(self) -> bool:
-        return self.status == 413 or (self.status != 429 and self.says(_OVERFLOW))
+        """Whether the request was too large for the model."""
+        return self.status == 413 or (self.status != 429 and self.matches(_OVERFLOW))
 
 
 def from_status(status: int, headers: Mapping[str, str], body: str) -> AttemptError:
-    """A reply whose status is not a success. `headers` has lower-case names."""
+    """The error for an HTTP status of 300 or more. `headers` has lower-case names."""
     if 300 <= status < 400:
         place = headers.get("location", "another address").partition("?")[0]
         return AttemptError(
@@ -66,45 +70,45 @@ def from_status(status: int, headers: Mapping[str, str], body: str) -> AttemptEr
     quotas = re.findall(r'"quotaId": ?"([\w-]{1,100})"', body[:20_000])
     failure = AttemptError(cause, status=status, codes=" ".join(codes + quotas))
     advice = headers.get("x-should-retry", "").lower()
-    failure.passing = _may_pass(failure, advice == "true" or (advice != "false" and _passes(status)))
+    failure.retryable = _is_retryable(failure, advice == "true" or (advice != "false" and _retryable_status(status)))
     failure.wait_s = _retry_after({"retry-after": delay[1], **headers} if delay else headers)
     return failure
 
 
 def from_payload(payload: object) -> AttemptError:
-    """An error inside a reply or a stream whose status was a success."""
+    """The error for an error object inside a 200 response or a stream."""
     message, codes = _read_error(payload)
     status = next((int(code) for code in codes if re.fullmatch("[45][0-9][0-9]", code)), None)
     failure = AttemptError(excerpt(message), status=status, codes=" ".join(codes))
-    passing = _passes(status) if status else any(code.lower() in _PASSING_CODES for code in codes)
-    failure.passing = _may_pass(failure, passing)
+    retryable = _retryable_status(status) if status else any(code.lower() in _RETRYABLE_CODES for code in codes)
+    failure.retryable = _is_retryable(failure, retryable)
     return failure
 
 
 def check_finish(reason: object) -> None:
-    """Some servers tell only by the finish reason that what they sent is not the whole reply."""
-    if isinstance(reason, str) and re.search(_BROKEN_OFF, reason):
-        raise AttemptError(f"the server broke off its reply ({excerpt(reason)})", passing=True)
+    """Raises a retryable AttemptError if the finish reason means that the server aborted its reply."""
+    if isinstance(reason, str) and re.search(_ABORTED, reason):
+        raise AttemptError(f"the server broke off its reply ({excerpt(reason)})", retryable=True)
 
 
 def not_json(text: str) -> AttemptError:
     if not text.strip() or text.startswith("{"):
-        return AttemptError("the reply is empty or cut short", passing=True)
+        return AttemptError("the reply is empty or cut short", retryable=True)
     remedy = "Check the endpoint's address, which usually ends in /v1"
     return AttemptError(f'the reply is not JSON: "{excerpt(text)}". {remedy}')
 
 
 def timed_out(seconds: float) -> AttemptError:
-    return AttemptError(f"timed out after {seconds:g} s (infra's spec.proxy.timeout_seconds)", passing=True)
+    return AttemptError(f"timed out after {seconds:g} s (infra's spec.proxy.timeout_seconds)", retryable=True)
 
 
-def sentence(text: str) -> str:
-    """With one full stop at its end, unless it has another ending, such as the dots of a cut."""
+def with_full_stop(text: str) -> str:
+    """Adds a full stop, unless the text already ends in punctuation."""
     return text if text.endswith((".", "!", "?")) else text + "."
 
 
 def excerpt(text: str) -> str:
-    """A server's words as one short line, without markup or control characters."""
+    """Shortens a server's message to one line, without markup or control characters."""
     text = shorten(text, 20_000)
     if text.lstrip().startswith("<"):
         text = re.sub(r"(?is)<(style|script)\b.*?(</\1>|$)|<[^<>]*>", " ", text)
@@ -112,16 +116,16 @@ def excerpt(text: str) -> str:
     return line if len(line) <= _QUOTED_CHARACTERS else shorten(line, _QUOTED_CHARACTERS).rsplit(" ", 1)[0] + " ..."
 
 
-def _passes(status: int) -> bool:
+def _retryable_status(status: int) -> bool:
     return status in (408, 409, 429) or status >= 500
 
 
-def _may_pass(failure: AttemptError, by_its_code: bool) -> bool:
-    return (by_its_code or failure.says(_BAD_GENERATION)) and not (failure.says(_QUOTA) or failure.overflow)
+def _is_retryable(failure: AttemptError, by_its_code: bool) -> bool:
+    return (by_its_code or failure.matches(_BAD_GENERATION)) and not (failure.matches(_QUOTA) or failure.overflow)
 
 
 def _read_error(payload: object) -> tuple[str, list[str]]:
-    """The message and the codes of an error, however the server wraps it."""
+    """Extracts the message and the codes from an error body, in any of the shapes that providers use."""
     if isinstance(payload, list) and len(payload) == 1:
         payload = payload[0]
     if not isinstance(payload, dict):

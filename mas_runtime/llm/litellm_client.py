@@ -27,9 +27,9 @@ from mas_runtime.llm.failures import (
     timed_out,
 )
 from mas_runtime.llm.litellm_size import limited_to
-from mas_runtime.llm.providers import Destination, variable_stems
+from mas_runtime.llm.providers import ProviderRoute, variable_stems
 from mas_runtime.llm.replies import ReplyBuilder
-from mas_runtime.llm.reply_size import MAX_EMBEDDINGS_BYTES, MAX_REPLY_BYTES, StreamContent
+from mas_runtime.llm.reply_size import MAX_EMBEDDINGS_BYTES, MAX_REPLY_BYTES, StreamSizeCounter
 from mas_runtime.llm.request_body import encode
 
 _NETWORK_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY", "SSL_CERT_FILE", "SSL_CERT_DIR")
@@ -43,7 +43,7 @@ _AWS_ARGUMENTS = {
     "AWS_REGION_NAME": "aws_region_name",
 }
 # litellm would obey these rather than send them: they could send the key elsewhere, or invent an answer.
-_CONTROLS = (
+_CONTROL_PARAMS = (
     "api_base", "base_url", "api_key", "custom_llm_provider", "model_list", "mock_response", "mock_tool_calls",
     "fallbacks", "num_retries", "max_retries", "timeout",
 )  # fmt: skip
@@ -63,39 +63,39 @@ def _load() -> Any:
 
 
 class Litellm:
-    """One model client's hold on litellm, whose connections belong to the whole process."""
+    """Imports litellm on first use, and closes its process-wide connections when the last model client is closed."""
 
-    _holders = 0
+    _users = 0
 
     def __init__(self) -> None:
         self._module: Any = None
         self._loading = asyncio.Lock()
-        self._unredirected: Any = None
+        self._client_without_redirects: Any = None
 
     async def module(self) -> Any:
         async with self._loading:
             if self._module is None:
                 # The import takes seconds, in which other conversations and Ctrl-C must still be served.
                 self._module = await in_thread(_load)
-                Litellm._holders += 1
+                Litellm._users += 1
         return self._module
 
-    def unredirected(self) -> Any:
+    def client_without_redirects(self) -> Any:
         """An HTTP client for litellm that follows no redirect."""
         from litellm.llms.custom_httpx.http_handler import AsyncHTTPHandler
 
-        self._unredirected = self._unredirected or AsyncHTTPHandler(follow_redirects=False)
-        return self._unredirected
+        self._client_without_redirects = self._client_without_redirects or AsyncHTTPHandler(follow_redirects=False)
+        return self._client_without_redirects
 
     async def aclose(self) -> None:
-        client, self._unredirected = self._unredirected, None
+        client, self._client_without_redirects = self._client_without_redirects, None
         if client:
             await client.close()
         litellm, self._module = self._module, None
         if litellm is None:
             return
-        Litellm._holders -= 1
-        if not Litellm._holders:
+        Litellm._users -= 1
+        if not Litellm._users:
             from litellm.litellm_core_utils.logging_worker import GLOBAL_LOGGING_WORKER
 
             await asyncio.sleep(0)  # The last call's log entry is still on its way to the queue.
@@ -106,10 +106,12 @@ class Litellm:
 
 
 class LitellmChannel:
+    """Sends one model's requests through litellm."""
+
     def __init__(
-        self, litellm: Litellm, to: Destination, env: Mapping[str, str], timeout_s: float, *, responses: bool
+        self, litellm: Litellm, to: ProviderRoute, env: Mapping[str, str], timeout_s: float, *, responses: bool
     ) -> None:
-        self.model, self.callee = to.model, to.callee
+        self.model, self.call_info = to.model, to.call_info
         self._plain_openai = to.provider == "openai" and not responses
         # litellm carries Gemini's thought signatures inside call ids.
         self.keeps_long_ids = not self._plain_openai
@@ -134,10 +136,10 @@ class LitellmChannel:
             self._arguments["extra_headers"] = {name.title(): value for name, value in to.headers.items()}
         if to.provider.startswith(("bedrock", "sagemaker")):
             self._arguments.update((name, env[each]) for each, name in _AWS_ARGUMENTS.items() if env.get(each))
-        _export(to.provider, env)
+        _export_variables(to.provider, env)
 
     async def chat(self, body: Json, reply: ReplyBuilder) -> None:
-        if control := next((name for name in _CONTROLS if name in body), None):
+        if control := next((name for name in _CONTROL_PARAMS if name in body), None):
             raise SetupError(f"the model's params cannot set '{control}', which infra decides. Remove it.")
         # A copy: litellm edits the messages that it is given.
         arguments = json.loads(encode(body))
@@ -146,11 +148,11 @@ class LitellmChannel:
         elif self._responses:
             _as_on_chat_completions(arguments)
         litellm = await self._module()
-        with self._translated(), limited_to(MAX_REPLY_BYTES, streamed=bool(body.get("stream"))):
+        with self._translate_errors(), limited_to(MAX_REPLY_BYTES, streamed=bool(body.get("stream"))):
             async with asyncio.timeout(self._timeout_s):
                 result = await litellm.acompletion(**(arguments | self._arguments | {"model": self._chat_model}))
             if not body.get("stream"):
-                reply.add(_plain(result))
+                reply.add(_to_json(result))
                 if not reply.started:
                     raise AttemptError("the reply has no choices")
                 return
@@ -163,31 +165,31 @@ class LitellmChannel:
     async def _module(self) -> Any:
         litellm = await self._litellm.module()
         if self._provider in _OWN_KEY_HEADER:
-            self._arguments["client"] = self._litellm.unredirected()
+            self._arguments["client"] = self._litellm.client_without_redirects()
         return litellm
 
     async def _read_stream(self, stream: Any, reply: ReplyBuilder) -> None:
-        content = StreamContent()
+        content = StreamSizeCounter()
         async with contextlib.aclosing(stream), asyncio.timeout(self._timeout_s) as timer:
             async for chunk in stream:
                 timer.reschedule(asyncio.get_running_loop().time() + self._timeout_s)
-                content.count(plain := _plain(chunk))
+                content.count(plain := _to_json(chunk))
                 reply.add(plain)
 
     async def embed(self, texts: list[str]) -> Any:
         litellm = await self._module()
-        with self._translated(), limited_to(MAX_EMBEDDINGS_BYTES):
+        with self._translate_errors(), limited_to(MAX_EMBEDDINGS_BYTES):
             async with asyncio.timeout(self._timeout_s):
-                return _plain(await litellm.aembedding(**json.loads(encode({"input": texts})), **self._arguments))
+                return _to_json(await litellm.aembedding(**json.loads(encode({"input": texts})), **self._arguments))
 
     @contextlib.contextmanager
-    def _translated(self) -> Iterator[None]:
+    def _translate_errors(self) -> Iterator[None]:
         try:
             yield
         except AttemptError:
             raise
         except Exception as error:  # litellm lets errors of any type through, from any of its libraries.
-            raise _failure(error, self._timeout_s) from error
+            raise _to_attempt_error(error, self._timeout_s) from error
 
 
 def _as_on_chat_completions(arguments: Json) -> None:
@@ -199,9 +201,9 @@ def _as_on_chat_completions(arguments: Json) -> None:
         extra.setdefault("include", ["reasoning.encrypted_content"])
 
 
-def _export(provider: str, env: Mapping[str, str]) -> None:
-    """Settings other than the key and the address reach litellm only through the process's environment."""
-    # Otherwise it downloads tables, at its import and at later calls, and loads any .env file that it finds.
+def _export_variables(provider: str, env: Mapping[str, str]) -> None:
+    """Copies the provider's settings into `os.environ`, the only place where litellm reads them."""
+    # Without these two, litellm downloads its model tables and loads any .env file that it finds.
     os.environ.setdefault("LITELLM_OFFLINE_MODE", "true")
     os.environ.setdefault("LITELLM_MODE", "PRODUCTION")
     prefixes = tuple(f"{stem}_" for stem in variable_stems(provider)) if provider != "openai" else ()
@@ -215,7 +217,7 @@ def _export(provider: str, env: Mapping[str, str]) -> None:
         os.environ.setdefault("SSL_CERT_FILE", bundle)
 
 
-def _plain(result: Any) -> Json:
+def _to_json(result: Any) -> Json:
     plain: Json = result.model_dump(exclude_none=True, warnings=False)
     for choice in plain.get("choices") or ():
         # litellm turns every finish reason that it does not know into `stop`.
@@ -227,8 +229,8 @@ def _plain(result: Any) -> Json:
     return plain
 
 
-def _failure(error: Exception, timeout_s: float) -> AttemptError:
-    chain = list(_chain(error))
+def _to_attempt_error(error: Exception, timeout_s: float) -> AttemptError:
+    chain = list(_cause_chain(error))
     # By name, since they come from whichever of httpx, httpx2 and aiohttp the provider's code uses.
     kinds = {kind.__name__ for each in chain for kind in type(each).__mro__}
     for each in reversed(chain):
@@ -238,7 +240,9 @@ def _failure(error: Exception, timeout_s: float) -> AttemptError:
         return timed_out(timeout_s)
     if kinds & {"TransportError", "ClientError", "ConnectionError"}:
         cause = next(filter(None, map(str, reversed(chain))), "")
-        return AttemptError(f"the connection failed: {excerpt(cause)}", passing="SSLCertVerificationError" not in kinds)
+        return AttemptError(
+            f"the connection failed: {excerpt(cause)}", retryable="SSLCertVerificationError" not in kinds
+        )
     if garbled := next((each for each in chain if isinstance(each, json.JSONDecodeError)), None):
         return not_json(garbled.doc)
     root = next((each for each in reversed(chain) if str(each)), error)
@@ -252,8 +256,8 @@ def _failure(error: Exception, timeout_s: float) -> AttemptError:
     return from_payload({"message": words, "code": status})
 
 
-def _chain(error: BaseException | None) -> Iterator[BaseException]:
-    """litellm wraps and rewords errors; the first one raised has the server's own status, headers and words."""
+def _cause_chain(error: BaseException | None) -> Iterator[BaseException]:
+    """Yields an error and its causes. litellm rewords errors, so only the innermost has the server's response."""
     seen = set()
     while error is not None and id(error) not in seen:
         seen.add(id(error))

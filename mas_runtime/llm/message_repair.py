@@ -1,4 +1,4 @@
-"""A conversation in a form that strict servers accept. The stored one stays as it happened."""
+"""Repairs a copy of the message history so that strict servers accept it. The stored history is not changed."""
 
 from __future__ import annotations
 
@@ -12,11 +12,12 @@ from mas_runtime.core.messages import Json, Message, ToolCall, digest
 from mas_runtime.llm.quirks import Quirk
 
 _ILLEGAL_IN_NAME = re.compile(r"[^a-zA-Z0-9_-]")
-_BRIDGE = {"role": "assistant", "content": "Noted."}
+_FILLER_REPLY = {"role": "assistant", "content": "Noted."}
 
 
-def sendable(history: list[Message], quirks: Set[Quirk]) -> list[Any]:
-    messages: list[Any] = [_acceptable(m) if m["role"] == "assistant" else m for m in history]
+def repair_messages(history: list[Message], quirks: Set[Quirk]) -> list[Any]:
+    """Returns the messages to send to a server that has these quirks."""
+    messages: list[Any] = [_repair_assistant(m) if m["role"] == "assistant" else m for m in history]
     if not quirks:
         return messages
     if Quirk.ALTERNATING_ROLES in quirks:
@@ -34,11 +35,12 @@ def sendable(history: list[Message], quirks: Set[Quirk]) -> list[Any]:
 
 
 def short_id(seed: object) -> str:
-    """Nine letters and digits: the one form that every server takes, Mistral's included."""
+    """A tool-call id of nine letters and digits, the only form that every server accepts (Mistral requires it)."""
     return digest(seed)[:9]
 
 
-def _acceptable(message: Message) -> Message:
+def _repair_assistant(message: Message) -> Message:
+    """Replaces null content, an empty list of tool calls, and malformed calls."""
     calls = message.get("tool_calls")
     if not calls:
         if calls is None and message["content"] is not None:
@@ -49,24 +51,27 @@ def _acceptable(message: Message) -> Message:
         return plain
     for call in calls:
         if not _well_formed(call["function"]["name"], call["function"]["arguments"]):
-            return {**message, "tool_calls": [_mended(each) for each in calls]}
+            return {**message, "tool_calls": [_repair_call(each) for each in calls]}
     return message
 
 
-# Every step sends the whole history again.
+# Cached, because every step sends the whole history again.
 @lru_cache(maxsize=2048)
 def _well_formed(name: str, arguments: str) -> bool:
-    return name == _legal(name) and is_json_object(arguments)
+    return name == _legal_name(name) and is_json_object(arguments)
 
 
-def _legal(name: str) -> str:
+def _legal_name(name: str) -> str:
     return _ILLEGAL_IN_NAME.sub("_", name)[:64] or "unnamed"
 
 
-def _mended(call: ToolCall) -> ToolCall:
-    """The call's result has told the model what was wrong with it."""
+def _repair_call(call: ToolCall) -> ToolCall:
+    """Gives a call a legal name and valid arguments. Its error result has already told the model what was wrong."""
     name, arguments = call["function"]["name"], call["function"]["arguments"]
-    return {**call, "function": {"name": _legal(name), "arguments": arguments if is_json_object(arguments) else "{}"}}
+    return {
+        **call,
+        "function": {"name": _legal_name(name), "arguments": arguments if is_json_object(arguments) else "{}"},
+    }
 
 
 def _standard_fields(message: Json) -> Json:
@@ -85,7 +90,7 @@ def _with_short_ids(message: Json) -> Json:
 
 
 def _alternating(messages: list[Json]) -> list[Json]:
-    """Steering and interrupted turns put a user's message after a tool's result, or after another of the user's."""
+    """Makes user and assistant alternate. Steering and interrupted turns can break that order."""
     kept: list[Json] = []
     for message in messages:
         role, before = message["role"], kept[-1]["role"] if kept else None
@@ -94,7 +99,7 @@ def _alternating(messages: list[Json]) -> list[Json]:
         if role == before != "tool":
             message = {**kept[-1], **message, "content": _joined(kept.pop()["content"], message["content"])}
         elif (before, role) == ("tool", "user"):
-            kept.append(_BRIDGE)
+            kept.append(_FILLER_REPLY)
         kept.append(message)
     return kept
 

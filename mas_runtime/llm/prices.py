@@ -22,7 +22,7 @@ def price_of(endpoint: Endpoint, model: str, env: Mapping[str, str] | None = Non
         return price
     if endpoint.client in ("embedded", "mock"):
         return _FREE
-    if endpoint.prices and (name := next((n for n in _spellings(wire_name) if n in endpoint.prices), None)):
+    if endpoint.prices and (name := next((n for n in _name_variants(wire_name) if n in endpoint.prices), None)):
         return endpoint.prices[name]
     return _listed_price(wire_name, expand(endpoint.api_base, env or {}))
 
@@ -37,7 +37,7 @@ def _listed_price(model: str, api_base: str) -> Price | None:
     table = _table()
     # At api.groq.com, a model is listed as groq/NAME.
     host = api_base.partition("://")[2].partition("/")[0].split(".")
-    hosted = _spellings(f"{_PROVIDERS.get(host[-2], host[-2])}/{model}") if len(host) > 1 else _spellings(model)
+    hosted = _name_variants(f"{_PROVIDERS.get(host[-2], host[-2])}/{model}") if len(host) > 1 else _name_variants(model)
     for name in hosted:
         start = table.find(f"\n{name.lower()}\t".encode(errors="replace"))
         if start >= 0:
@@ -46,7 +46,7 @@ def _listed_price(model: str, api_base: str) -> Price | None:
     return None
 
 
-def _spellings(name: str) -> Iterator[str]:
+def _name_variants(name: str) -> Iterator[str]:
     """The name, then without its date, then the same without each prefix in turn."""
     while name:
         yield name

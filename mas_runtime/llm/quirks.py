@@ -1,4 +1,4 @@
-"""How a model or its server wants to be asked, known from the model's name or learnt from a refusal."""
+"""Server quirks: changes to a request that a model needs, known from its name or learnt from a refusal."""
 
 from __future__ import annotations
 
@@ -12,6 +12,8 @@ from mas_runtime.llm.failures import AttemptError
 
 
 class Quirk(Enum):
+    """One way in which a server departs from the standard API."""
+
     MAX_COMPLETION_TOKENS = auto()
     MAX_TOKENS = auto()
     NO_STREAM = auto()
@@ -28,8 +30,8 @@ class Quirk(Enum):
 
 _UNKNOWN_FIELD = r"unsupported|not supported|not permitted|not allowed|unknown|unrecogni[sz]ed|unexpected|extra.input"
 _PROVIDER_FIELD = r"reasoning_(content|details|items)|extra_content|thinking_blocks|provider_specific_fields"
-# The quirk, a field that the refused request must have had, and all that the refusal must say. The first fit counts.
-_LESSONS: tuple[tuple[Quirk, str, tuple[str, ...]], ...] = (
+# Each rule: the quirk, a field that the request had, and patterns that the error must all match. The first match wins.
+_REFUSAL_RULES: tuple[tuple[Quirk, str, tuple[str, ...]], ...] = (
     (Quirk.NO_STREAM_OPTIONS, "stream_options", ("stream_options|include_usage",)),
     (Quirk.NO_STREAM, "stream", (r"verified to stream|in streaming mode|'stream' does not support true",)),
     (Quirk.MAX_COMPLETION_TOKENS, "max_tokens", ("max_completion_tokens", _UNKNOWN_FIELD + "|instead")),
@@ -53,24 +55,26 @@ _LESSONS: tuple[tuple[Quirk, str, tuple[str, ...]], ...] = (
 )
 
 
-def quirk_behind(failure: AttemptError, body: Json) -> Quirk | None:
-    """What a refusal teaches about how to ask again."""
+def quirk_from_refusal(failure: AttemptError, body: Json) -> Quirk | None:
+    """The quirk that explains why the server refused this request, if there is one."""
     if failure.status not in (400, 404, 422, 500) or failure.overflow:
         return None
-    if failure.says(r"/responses\b|responses api|responses endpoint") and failure.status != 500:
+    if failure.matches(r"/responses\b|responses api|responses endpoint") and failure.status != 500:
         return Quirk.RESPONSES_API
-    return next((quirk for quirk, field, words in _LESSONS if field in body and all(map(failure.says, words))), None)
+    return next(
+        (quirk for quirk, field, words in _REFUSAL_RULES if field in body and all(map(failure.matches, words))), None
+    )
 
 
-def counts_reasoning(model: str, quirks: Set[Quirk]) -> bool:
-    """Whether the model knows its length limit as `max_completion_tokens`."""
+def uses_max_completion_tokens(model: str, quirks: Set[Quirk]) -> bool:
+    """Whether `max_tokens` must be sent as `max_completion_tokens`, as for OpenAI's reasoning models."""
     if Quirk.MAX_TOKENS in quirks:
         return False
     return Quirk.MAX_COMPLETION_TOKENS in quirks or re.match(r"o[1-9]\b|gpt-[5-9]", model) is not None
 
 
 def needs_responses_api(model: str, request: ModelRequest, quirks: Set[Quirk]) -> bool:
-    """OpenAI's newest models take tools on Chat Completions only while they do not reason, or not at all."""
+    """Whether to use the Responses API. OpenAI's newer models cannot both reason and call tools on Chat Completions."""
     if Quirk.NO_RESPONSES_API in quirks:
         return False
     if Quirk.RESPONSES_API in quirks:

@@ -1,4 +1,4 @@
-"""One reply, put together from a whole completion or from the chunks of a stream."""
+"""Builds a ModelReply from a Chat Completions response or from the chunks of its stream."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from mas_runtime.core.messages import Json, Message, estimate_tokens
 from mas_runtime.core.models import CallObserver, ModelReply, ModelRequest, Tokens
 from mas_runtime.core.nesting import MAX_JSON_DEPTH, nests_too_deep
 from mas_runtime.llm.failures import AttemptError, check_finish, excerpt, from_payload
-from mas_runtime.llm.request_body import whole_characters
+from mas_runtime.llm.request_body import fix_surrogates
 from mas_runtime.llm.thinking import AnswerFilter, split_thought
 from mas_runtime.llm.tool_calls import CallCollector
 
@@ -24,17 +24,20 @@ _THINKING_PARTS = ("thinking", "reasoning", "redacted_thinking")
 
 
 class ReplyBuilder:
+    """Collects one reply, and streams its answer (never its reasoning) to the observer."""
+
     def __init__(self, observer: CallObserver, *, starts_in_thought: bool) -> None:
         self.finish_reason: str | None = None
         self.started = False
-        self.closed_a_thought_unopened = False
+        self.closed_unopened_thought = False
         self._observer = observer
         self._filter = AnswerFilter(expect_closing=starts_in_thought) if observer.streaming else None
         self._half_character = ""
         self._text: list[str] = []
         self._reasoning: list[str] = []
-        self._kept: Json = {}
-        """The provider's fields that must be sent back."""
+        self._extra_content: Any = None
+        self._blocks: dict[str, _BlockList] = {}
+        self._reasoning_content: list[str] = []
         self._calls = CallCollector()
         self._usage: Json = {}
 
@@ -43,7 +46,7 @@ class ReplyBuilder:
         return not (self._text or self._reasoning or self._calls)
 
     def add(self, payload: Any) -> None:
-        """Take a completion or a chunk."""
+        """Adds a whole completion, or one chunk of a stream."""
         try:
             self._add(payload[0] if isinstance(payload, list) and len(payload) == 1 else payload)
         except (AttributeError, TypeError, KeyError, RecursionError) as error:
@@ -85,12 +88,12 @@ class ReplyBuilder:
 
     def _add_reasoning(self, message: Json) -> None:
         if isinstance(echoed := message.get("reasoning_content"), str):
-            self._kept["reasoning_content"] = self._kept.get("reasoning_content", "") + echoed
+            self._reasoning_content.append(echoed)
         if extra := message.get("extra_content"):
-            self._kept["extra_content"] = extra
+            self._extra_content = extra
         for name in _BLOCK_LISTS:
             for block in message.get(name) or ():
-                _join_block(self._kept.setdefault(name, []), block)
+                self._blocks.setdefault(name, _BlockList()).add(block)
         # Servers that use several of these fields say the same in each.
         forms = (echoed, *map(message.get, ("reasoning", "reasoning_text", "thinking", *_BLOCK_LISTS)))
         if thought := next(filter(None, map(_text_in, filter(None, forms))), None):
@@ -102,7 +105,7 @@ class ReplyBuilder:
         text, self._half_character = self._half_character + text, ""
         if "\ud800" <= text[-1] <= "\udbff":
             text, self._half_character = text[:-1], text[-1]
-        self._text.append(text := whole_characters(text))
+        self._text.append(text := fix_surrogates(text))
         if self._filter:
             shown = self._filter.feed(text)
             if self._filter.retracted:
@@ -111,21 +114,22 @@ class ReplyBuilder:
                 self._observer.text(shown)
 
     def build(self, request: ModelRequest, model: str, *, keep_long_ids: bool = False) -> ModelReply:
-        """`cost_usd` is only what the provider reported."""
-        finish = None if self.finish_reason in ("stop", "tool_calls") else _unusual_finish(self.finish_reason)
+        """Returns the finished reply. `cost_usd` is None unless the provider reported a cost."""
+        finish = None if self.finish_reason in ("stop", "tool_calls") else _normalize_finish(self.finish_reason)
         text = "".join(self._text)
         thought, answer = split_thought(text)
-        self.closed_a_thought_unopened = bool(thought) and text.lstrip().startswith(thought[:20])
+        self.closed_unopened_thought = bool(thought) and text.lstrip().startswith(thought[:20])
         if self._filter and (rest := self._filter.rest(answer)):
             self._observer.text(rest)
         calls = self._calls.finish(request["messages"], keep_long_ids=keep_long_ids)
-        self._judge(model, finish, empty=not (answer.strip() or calls))
-        message = cast(Message, {"role": "assistant", "content": answer or (None if calls else ""), **self._kept})
+        self._check_finish(model, finish, empty=not (answer.strip() or calls))
+        fields = self._provider_fields()
+        message = cast(Message, {"role": "assistant", "content": answer or (None if calls else ""), **fields})
         if calls:
             message["tool_calls"] = calls
-        if self._kept or any(call.keys() - {"id", "type", "function"} for call in calls):
-            message = _fit_to_send_back(message)
-        reasoning = whole_characters("".join(self._reasoning) + thought)
+        if fields or any(call.keys() - {"id", "type", "function"} for call in calls):
+            message = _json_safe(message)
+        reasoning = fix_surrogates("".join(self._reasoning) + thought)
         reply: ModelReply = {
             "message": message,
             "model": model,
@@ -137,7 +141,14 @@ class ReplyBuilder:
             reply["reasoning"] = reasoning
         return reply
 
-    def _judge(self, model: str, finish: str | None, *, empty: bool) -> None:
+    def _provider_fields(self) -> Json:
+        """The provider's own fields, which must be sent back with this message in later requests."""
+        fields: Json = {"reasoning_content": "".join(self._reasoning_content)} if self._reasoning_content else {}
+        if self._extra_content:
+            fields["extra_content"] = self._extra_content
+        return fields | {name: blocks.joined() for name, blocks in self._blocks.items()}
+
+    def _check_finish(self, model: str, finish: str | None, *, empty: bool) -> None:
         if finish == "content_filter":
             if empty:
                 raise AttemptError("the provider's content filter withheld the reply (content_filter)")
@@ -165,7 +176,7 @@ class ReplyBuilder:
         return tokens
 
 
-def _unusual_finish(reason: object) -> str | None:
+def _normalize_finish(reason: object) -> str | None:
     check_finish(reason)
     # Gemini adds the filter's name, after a colon.
     return _FINISHES.get(str(reason).partition(":")[0].lower())
@@ -180,8 +191,8 @@ def _reported_cost(usage: Json) -> float | None:
     return float(sum(known)) if len(known) == len(costs) else None
 
 
-def _fit_to_send_back(message: Message) -> Message:
-    """A provider's own fields go into every later request, so one that JSON cannot carry would end the session."""
+def _json_safe(message: Message) -> Message:
+    """Replaces NaN and Infinity in a provider's fields, which would otherwise fail every later request."""
     if nests_too_deep(message):
         raise AttemptError(_TOO_DEEP)
     return cast(Message, json.loads(json.dumps(message), parse_constant=lambda _: None))
@@ -200,13 +211,23 @@ def _text_in(part: object) -> str:
     return "".join(map(_text_in, part)) if isinstance(part, list) else ""
 
 
-def _join_block(blocks: list[Json], piece: Json) -> None:
-    """A block's text streams in pieces, and its signature, which covers the whole text, comes last."""
-    last = blocks[-1] if blocks else {}
-    texts = [name for name in _BLOCK_TEXTS if isinstance(piece.get(name), str)]
-    same = last and all(last.get(name) == piece.get(name) for name in ("type", "index"))
-    if not same or last.get("signature") or "data" in piece or not (texts or piece.get("signature")):
-        blocks.append(dict(piece))
-        return
-    joined = {name: (last.get(name) or "") + piece[name] for name in texts}
-    last.update({name: value for name, value in piece.items() if value}, **joined)
+class _BlockList:
+    """Reassembles streamed reasoning blocks. A block's text comes in pieces, and its signature comes last."""
+
+    def __init__(self) -> None:
+        self._blocks: list[tuple[Json, dict[str, list[str]]]] = []
+        """Each block's fields, and the pieces of its text fields."""
+
+    def add(self, piece: Json) -> None:
+        last = self._blocks[-1][0] if self._blocks else {}
+        texts = [name for name in _BLOCK_TEXTS if isinstance(piece.get(name), str)]
+        same = last and all(last.get(name) == piece.get(name) for name in ("type", "index"))
+        if not same or last.get("signature") or "data" in piece or not (texts or piece.get("signature")):
+            self._blocks.append((dict(piece), {}))
+        else:
+            last.update({name: value for name, value in piece.items() if value})
+        for name in texts:
+            self._blocks[-1][1].setdefault(name, []).append(piece[name])
+
+    def joined(self) -> list[Json]:
+        return [fields | {name: "".join(each) for name, each in texts.items()} for fields, texts in self._blocks]

@@ -1,4 +1,4 @@
-"""How large a model's reply may be. Reading, journalling and showing one takes tens of times its size in memory."""
+"""Limits on the size of a model's reply, which takes tens of times its size in memory to parse, journal and show."""
 
 from __future__ import annotations
 
@@ -20,14 +20,14 @@ class ReplyTooLargeError(AttemptError):
         super().__init__(f"the reply is larger than the limit of {limit // 1_000_000} MB")
 
 
-class StreamContent:
-    """Counts what a stream's chunks add to the reply. Their bytes would not do: each token has some 300 around it."""
+class StreamSizeCounter:
+    """Counts the content of a stream. Raw bytes would overstate it: some 300 bytes of JSON surround each token."""
 
     def __init__(self) -> None:
         self._size = 0
 
     def count(self, chunk: Any) -> None:
-        """Raises ReplyTooLargeError."""
+        """Adds a chunk's content to the total. Raises ReplyTooLargeError past the limit."""
         waiting = [chunk]
         if isinstance(chunk, dict) and isinstance(choices := chunk.get("choices"), list):
             waiting = [[each.get("delta"), each.get("message")] for each in choices if isinstance(each, dict)]
@@ -45,5 +45,5 @@ class StreamContent:
 
 
 def _is_label(name: str, value: object) -> bool:
-    """Some providers repeat these with every token."""
+    """Whether this is a short field, such as `role`, that some providers repeat in every chunk."""
     return name in _LABELS and isinstance(value, str) and len(value) <= _LONGEST_LABEL

@@ -1,4 +1,4 @@
-"""The body of a request."""
+"""Builds and encodes the body of a Chat Completions request."""
 
 from __future__ import annotations
 
@@ -8,21 +8,21 @@ from collections.abc import Set
 from mas_runtime.core.errors import SetupError
 from mas_runtime.core.messages import Json
 from mas_runtime.core.models import ModelRequest
-from mas_runtime.llm.message_repair import sendable
-from mas_runtime.llm.quirks import Quirk, counts_reasoning
+from mas_runtime.llm.message_repair import repair_messages
+from mas_runtime.llm.quirks import Quirk, uses_max_completion_tokens
 
 _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan=False, check_circular=False).encode
-_OWN_FIELDS = ("model", "messages", "tools", "stream", "stream_options")
+_RESERVED = ("model", "messages", "tools", "stream", "stream_options")
 _NEED_TOOLS = ("tool_choice", "parallel_tool_calls")
 
 
 def chat_body(request: ModelRequest, model: str, quirks: Set[Quirk], *, stream: bool) -> Json:
-    body: Json = {"model": model, "messages": sendable(request["messages"], quirks)}
-    left_out = _OWN_FIELDS if request["tools"] else _OWN_FIELDS + _NEED_TOOLS
+    body: Json = {"model": model, "messages": repair_messages(request["messages"], quirks)}
+    left_out = _RESERVED if request["tools"] else _RESERVED + _NEED_TOOLS
     body.update((name, value) for name, value in request["params"].items() if name not in left_out)
     if request["tools"]:
         body["tools"] = request["tools"]
-    if "max_tokens" in body and counts_reasoning(model, quirks):
+    if "max_tokens" in body and uses_max_completion_tokens(model, quirks):
         body.setdefault("max_completion_tokens", body.pop("max_tokens"))
     if stream and Quirk.NO_STREAM not in quirks:
         body["stream"] = True
@@ -31,11 +31,12 @@ def chat_body(request: ModelRequest, model: str, quirks: Set[Quirk], *, stream: 
     return body
 
 
-def overruled_params(request: ModelRequest) -> list[str]:
-    return [name for name in request["params"] if name in _OWN_FIELDS]
+def reserved_params(request: ModelRequest) -> list[str]:
+    """The names in the model's `params` that the runtime sets itself, and so ignores."""
+    return [name for name in request["params"] if name in _RESERVED]
 
 
-def whole_characters(text: str) -> str:
+def fix_surrogates(text: str) -> str:
     """Joins the halves of surrogate pairs and replaces lone ones, which UTF-8 cannot carry."""
     return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
@@ -48,4 +49,4 @@ def encode(body: Json) -> bytes:
     try:
         return text.encode()
     except UnicodeEncodeError:
-        return whole_characters(text).encode()
+        return fix_surrogates(text).encode()

@@ -1,4 +1,4 @@
-"""An endpoint with its `env:` references followed: the address, the key and the headers of a call."""
+"""Resolves an endpoint's `env:` references into the address, the key and the headers of a call."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from mas_runtime.core.errors import SetupError
 from mas_runtime.net.address import Url, parse_url
 from mas_runtime.spec.endpoint import Endpoint, expand, referenced_variable
 
-_WAYS_ON = """Ways on:
+_REMEDIES = """Ways on:
   set OPENAI_API_KEY, in the environment or in a .env file
   set OPENAI_BASE_URL to any OpenAI-compatible server
   --infra-ref standard:embedded   a small model on this machine, with no key
@@ -19,19 +19,20 @@ _WAYS_ON = """Ways on:
 _SET_BY_CLIENT = ("host", "content-length", "transfer-encoding")
 
 
-class Target(NamedTuple):
+class ResolvedEndpoint(NamedTuple):
     base: Url
     key: str | None
     headers: dict[str, str]
-    """Infra's own, by lower-case name."""
+    """The headers that infra sets, by lower-case name."""
 
 
-def resolve_target(endpoint: Endpoint, env: Mapping[str, str]) -> Target:
+def resolve_target(endpoint: Endpoint, env: Mapping[str, str]) -> ResolvedEndpoint:
+    """Raises SetupError, with the remedy, if the address or a required key is missing."""
     base, key, headers = _base(endpoint, env), read_key(endpoint.api_key_env, env), read_headers(endpoint, env)
     if base.host == "api.openai.com" and key is None and "authorization" not in headers:
         cause = f"{endpoint.api_key_env} is not set" if endpoint.api_key_env else "infra names no api_key_env"
-        raise SetupError(f"no model to reach: {base.host} needs a key, and {cause}. {_WAYS_ON}")
-    return Target(base, key, headers)
+        raise SetupError(f"no model to reach: {base.host} needs a key, and {cause}. {_REMEDIES}")
+    return ResolvedEndpoint(base, key, headers)
 
 
 def _base(endpoint: Endpoint, env: Mapping[str, str]) -> Url:
@@ -41,10 +42,11 @@ def _base(endpoint: Endpoint, env: Mapping[str, str]) -> Url:
     # The value stays out of the message: a key pasted into the wrong variable is a common cause.
     cause = "is not a URL such as http://localhost:8000/v1" if text else "is not set"
     source = f"{variable}, the api_base" if variable else "the api_base"
-    raise SetupError(f"no model to reach: {source} of '{endpoint.name}'{',' if variable else ''} {cause}. {_WAYS_ON}")
+    raise SetupError(f"no model to reach: {source} of '{endpoint.name}'{',' if variable else ''} {cause}. {_REMEDIES}")
 
 
 def read_key(variable: str | None, env: Mapping[str, str]) -> str | None:
+    """The API key in a variable, or None if it is unset. Raises SetupError if it cannot go in a header."""
     key = env.get(variable, "").strip() if variable else ""
     if " " in key or not (key.isascii() and key.isprintable()):
         raise SetupError(

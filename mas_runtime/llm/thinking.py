@@ -1,4 +1,4 @@
-"""Reasoning that a model writes into its text, between `<think>` tags."""
+"""Separates an answer from the reasoning that some models write into it between `<think>` tags."""
 
 from __future__ import annotations
 
@@ -7,18 +7,19 @@ import re
 _OPENINGS = ("<think>", "<thinking>", "<thought>", "[THINK]")
 _NEXT_OPENING = re.compile(rf"\s*+({'|'.join(map(re.escape, _OPENINGS))})")
 _BARE_CLOSING = "</think>"
-# Each look reads all the text so far. A model that loops on tags or blanks would have us look at every delta.
-_FREE_LOOKS = 100
+# Each scan reads all the text so far, so later scans are spaced out: a model that loops on tags would cost O(n²).
+_UNTHROTTLED_SCANS = 100
 # These models' templates open the block in the prompt, so that their replies only close it.
 _STARTS_INSIDE = r"(?i)(^|[^a-z0-9])r1($|[^a-z0-9])|qwq|thinking"
 
 
 def starts_in_thought(model: str) -> bool:
+    """Whether the model's name says that its replies begin inside a reasoning block."""
     return re.search(_STARTS_INSIDE, model) is not None
 
 
 def split_thought(text: str) -> tuple[str, str]:
-    """The reasoning, and the answer."""
+    """Returns the reasoning and the answer."""
     thoughts, at = [], 0
     if (end := _bare_closing(text)) is not None:
         thoughts.append(text[:end])
@@ -40,7 +41,7 @@ def _closing(opening: str) -> str:
 
 
 def _bare_closing(text: str) -> int | None:
-    """Where a block that was never opened ends. A tag that the answer merely mentions does not count."""
+    """The position of a `</think>` that has no opening tag. A tag that the answer only mentions does not count."""
     before, found, _ = text.partition(_BARE_CLOSING)
     if not found or "<think>" in before or _opening(before) or before.count("`") % 2:
         return None
@@ -48,39 +49,40 @@ def _bare_closing(text: str) -> int | None:
 
 
 class AnswerFilter:
-    """Passes on the part of a streamed text that `split_thought` will call the answer."""
+    """Filters streamed text down to the answer, as `split_thought` would for the whole text."""
 
     def __init__(self, *, expect_closing: bool) -> None:
         self.expect_closing = expect_closing
         """Hold everything back until a closing tag, since the text may start inside a block."""
         self.retracted = False
-        """What was passed on before the latest delta has turned out to be reasoning."""
+        """True when the latest delta revealed that the text already shown was reasoning."""
         self._parts: list[str] = []
         self._tail = ""
         self._awaited: str | None = None
-        self._shown = self._looks = 0
-        self._closing_judged = False
+        self._shown = self._scans = 0
+        self._closing_seen = False
         """Only the first closing tag can turn what was passed on into reasoning."""
 
     def feed(self, delta: str) -> str:
+        """Takes the next delta, and returns the text that can be shown now."""
         self._parts.append(delta)
         recent = self._tail + delta
         self._tail = recent[-len("</thinking>") :]
         self.retracted = False
-        if self._shown and (self._closing_judged or _BARE_CLOSING not in recent):
+        if self._shown and (self._closing_seen or _BARE_CLOSING not in recent):
             self._shown += len(delta)
             return delta
         if self._awaited and self._awaited not in recent:
             return ""
-        self._looks += 1
-        if not (self._shown or self._awaited) and self._looks > _FREE_LOOKS and self._looks.bit_count() > 1:
+        self._scans += 1
+        if not (self._shown or self._awaited) and self._scans > _UNTHROTTLED_SCANS and self._scans.bit_count() > 1:
             return ""
-        return self._reconsider(len(delta))
+        return self._rescan(len(delta))
 
-    def _reconsider(self, added: int) -> str:
+    def _rescan(self, added: int) -> str:
         text = "".join(self._parts)
         answer = split_thought(text)[1]
-        self._awaited, self._closing_judged = None, _BARE_CLOSING in text
+        self._awaited, self._closing_seen = None, _BARE_CLOSING in text
         if self._shown and len(answer) != self._shown + added:
             self.retracted, self._shown = True, 0
         if not self._shown:
@@ -94,6 +96,6 @@ class AnswerFilter:
         return self.rest(answer)
 
     def rest(self, answer: str) -> str:
-        """What has not been passed on yet, of the answer."""
+        """Returns the part of the answer that has not been shown yet."""
         shown, self._shown = self._shown, len(answer)
         return answer[shown:]

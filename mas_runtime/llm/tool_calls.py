@@ -1,4 +1,4 @@
-"""Tool calls, put together from whatever a server sends."""
+"""Assembles tool calls from a reply or from stream fragments, which servers split and index in different ways."""
 
 from __future__ import annotations
 
@@ -7,34 +7,36 @@ from typing import Any, cast
 
 from mas_runtime.core.messages import Json, Message, ToolCall
 from mas_runtime.llm.message_repair import is_json_object, short_id
-from mas_runtime.llm.request_body import whole_characters
+from mas_runtime.llm.request_body import fix_surrogates
 
 _LONGEST_ID = 40
 _STANDARD_FIELDS = ("index", "id", "type", "function")
 
 
-class _Draft:
+class _PartialCall:
     def __init__(self) -> None:
         self.id = self.name = self.arguments = ""
         self.extras: Json = {}
         self.may_be_echo = False
-        """It repeats the head of the call before it, as some servers do in their last fragment."""
+        """True if it repeats the id and name of the previous call, as some servers do in their last fragment."""
 
 
 class CallCollector:
+    """Collects the tool calls of one reply."""
+
     def __init__(self) -> None:
-        self._drafts: list[_Draft] = []
-        self._by_index: dict[int, _Draft] = {}
+        self._calls: list[_PartialCall] = []
+        self._by_index: dict[int, _PartialCall] = {}
 
     def __len__(self) -> int:
-        return len(self._drafts)
+        return len(self._calls)
 
     def add(self, fragment: Json, *, whole: bool) -> None:
         function = fragment.get("function") or {}
         call_id, name, arguments = str(fragment.get("id") or ""), function.get("name") or "", function.get("arguments")
         if not isinstance(arguments, str):
             arguments = json.dumps(arguments, ensure_ascii=False) if arguments else ""
-        draft = self._start() if whole else self._draft_for(fragment, call_id, name, arguments)
+        draft = self._start() if whole else self._call_for(fragment, call_id, name, arguments)
         draft.id = draft.id or call_id
         draft.name += "" if name == draft.name else name
         if draft.arguments == "{}" and arguments.strip():  # A placeholder, ahead of the real arguments.
@@ -42,21 +44,22 @@ class CallCollector:
         draft.arguments += arguments
         draft.extras.update((k, v) for k, v in fragment.items() if k not in _STANDARD_FIELDS and v not in (None, {}))
 
-    def _start(self) -> _Draft:
-        self._drafts.append(_Draft())
-        return self._drafts[-1]
+    def _start(self) -> _PartialCall:
+        self._calls.append(_PartialCall())
+        return self._calls[-1]
 
-    def _draft_for(self, fragment: Json, call_id: str, name: str, arguments: str) -> _Draft:
+    def _call_for(self, fragment: Json, call_id: str, name: str, arguments: str) -> _PartialCall:
+        """Finds the call that a fragment continues, or starts a new one."""
         index: Any = fragment.get("index")
-        last = self._drafts[-1] if self._drafts else None
+        last = self._calls[-1] if self._calls else None
         if index is not None and index not in self._by_index:
             continues = last and arguments and not (call_id or name) and not is_json_object(last.arguments)
             draft = last if continues else None
         else:
             draft = last if index is None else self._by_index[index]
             if call_id and draft and call_id != draft.id:
-                draft = next((each for each in reversed(self._drafts) if each.id == call_id), draft)
-        if draft is None or _opens_another(draft, fragment, call_id, name, arguments):
+                draft = next((each for each in reversed(self._calls) if each.id == call_id), draft)
+        if draft is None or _starts_next_call(draft, fragment, call_id, name, arguments):
             echo = bool(draft and draft.name == name and call_id in ("", draft.id))
             draft = self._start()
             draft.may_be_echo = echo
@@ -65,24 +68,25 @@ class CallCollector:
         return draft
 
     def finish(self, history: list[Message], *, keep_long_ids: bool) -> list[ToolCall]:
-        drafts = [d for d in self._drafts if d.arguments or (d.name and not d.may_be_echo)]
+        """Returns the calls, each with an id that is valid and not yet used in the history."""
+        drafts = [d for d in self._calls if d.arguments or (d.name and not d.may_be_echo)]
         if not drafts:
             return []
         taken = {call["id"] for message in history for call in message.get("tool_calls", ())}
         calls = []
         for draft in drafts:
-            arguments = "{}" if draft.arguments.strip() in ("", "null") else whole_characters(draft.arguments)
-            call_id = whole_characters(draft.id)
+            arguments = "{}" if draft.arguments.strip() in ("", "null") else fix_surrogates(draft.arguments)
+            call_id = fix_surrogates(draft.id)
             while not call_id.strip() or call_id in taken or (len(call_id) > _LONGEST_ID and not keep_long_ids):
                 call_id = short_id([call_id, len(taken), draft.name, arguments])
             taken.add(call_id)
-            function = {"name": whole_characters(draft.name), "arguments": arguments}
+            function = {"name": fix_surrogates(draft.name), "arguments": arguments}
             calls.append(cast(ToolCall, {"id": call_id, "type": "function", "function": function, **draft.extras}))
         return calls
 
 
-def _opens_another(draft: _Draft, fragment: Json, call_id: str, name: str, arguments: str) -> bool:
-    """Whether a fragment that seems to belong to `draft` is the head of the next call."""
+def _starts_next_call(draft: _PartialCall, fragment: Json, call_id: str, name: str, arguments: str) -> bool:
+    """Whether a fragment that seems to belong to `draft` in fact starts the next call."""
     if not (name and draft.name):
         return False
     if call_id and draft.id and call_id != draft.id:

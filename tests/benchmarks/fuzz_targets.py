@@ -19,7 +19,7 @@ from mas_runtime.llm.chat_completions import _add_events, _read_whole
 from mas_runtime.llm.failures import AttemptError
 from mas_runtime.llm.replies import ReplyBuilder
 from mas_runtime.llm.request_body import encode
-from mas_runtime.llm.text_protocol.parse import Action, Answer, parse
+from mas_runtime.llm.text_protocol.parse import Action, FinalAnswer, parse
 from mas_runtime.llm.text_protocol.stream import AnswerStream
 from mas_runtime.net.sse import EventReader
 from mas_runtime.patterns import parsing, rewoo_plan, text_guards, verify, vote
@@ -140,7 +140,7 @@ def react(text):
     shown = AnswerStream(watcher := Watcher())
     for piece in pieces(text):
         shown.text(piece)
-    if isinstance(step, Answer) and "action" not in text.lower():
+    if isinstance(step, FinalAnswer) and "action" not in text.lower():
         assert step.text.startswith("".join(watcher.shown))
     text_guards._ANNOUNCEMENT.search(text)
 

@@ -10,7 +10,7 @@ from mas_runtime.core.bundled import LIBRARY
 from mas_runtime.core.messages import assistant, system, tool_result, user
 from mas_runtime.llm.factory import open_model
 from mas_runtime.llm.text_protocol import complete_in_text
-from mas_runtime.llm.text_protocol.parse import Action, Answer, Unreadable, parse
+from mas_runtime.llm.text_protocol.parse import Action, FinalAnswer, Unreadable, parse
 from mas_runtime.llm.text_protocol.stream import AnswerStream
 from mas_runtime.spec.endpoint import Endpoint
 from tests.support.project import texts
@@ -122,16 +122,16 @@ def exchange(*calls_and_results):
     ("Action: book\nAction Input: {room: blue, nights: 2}", BOOKING),
     ("Action: book('blue', nights=2)", BOOKING),
     ('Action: teleport\nAction Input: {"to": "Oslo"}', Action("teleport", {"to": "Oslo"})),
-    ("Thought: easy\nFinal Answer: four\n\nand more", Answer("four\n\nand more")),
+    ("Thought: easy\nFinal Answer: four\n\nand more", FinalAnswer("four\n\nand more")),
     ("Action: X\nAction Input: go", Action("delegate_to_x", {"task": "go"})),
-    ("Final Answer: Final Answer: four", Answer("four")),
-    ("Four.", Answer("Four.")),
-    ("Action: None\nAction Input: None\nFinal Answer: four", Answer("four")),
-    ("Action: It is four, surely.\nFinal Answer: four", Answer("four")),
-    ("Action: Final Answer\nAction Input: four", Answer("four")),
-    ("Final Answer: Minutes\nAction: call Ann", Answer("Minutes\nAction: call Ann")),
-    ("Final Answer: ```\ncode\n```", Answer("```\ncode\n```")),
-    ('{"name": "Ann", "age": 4}', Answer('{"name": "Ann", "age": 4}')),
+    ("Final Answer: Final Answer: four", FinalAnswer("four")),
+    ("Four.", FinalAnswer("Four.")),
+    ("Action: None\nAction Input: None\nFinal Answer: four", FinalAnswer("four")),
+    ("Action: It is four, surely.\nFinal Answer: four", FinalAnswer("four")),
+    ("Action: Final Answer\nAction Input: four", FinalAnswer("four")),
+    ("Final Answer: Minutes\nAction: call Ann", FinalAnswer("Minutes\nAction: call Ann")),
+    ("Final Answer: ```\ncode\n```", FinalAnswer("```\ncode\n```")),
+    ('{"name": "Ann", "age": 4}', FinalAnswer('{"name": "Ann", "age": 4}')),
 ])  # fmt: skip
 def test_what_models_write_is_read(text, expected):
     assert parse(text, TOOLS)[1] == expected
@@ -176,7 +176,7 @@ def test_a_streamed_answer_is_the_answer_however_it_is_cut(text, size):
     for at in range(0, len(text), size):
         stream.text(text[at : at + size])
     assert listener.heard
-    if isinstance(step, Answer):
+    if isinstance(step, FinalAnswer):
         stream.finish(step.text)
         assert "".join(listener.heard) == step.text
 
@@ -210,7 +210,7 @@ def test_calls_and_results_are_sent_as_alternating_turns(llm):
     sent = llm.requests[0]["messages"]
     assert [message["role"] for message in sent[1:]] == ["user", "assistant"] * (len(sent) // 2 - 1) + ["user"]
     first, four, second, booked, done, _ = (message["content"] for message in sent[-6:])
-    assert [parse(text, TOOLS)[1] for text in (first, second, done)] == [SUM, BOOKING, Answer("Done.")]
+    assert [parse(text, TOOLS)[1] for text in (first, second, done)] == [SUM, BOOKING, FinalAnswer("Done.")]
     assert four.startswith("Observation: 4\n") and booked.startswith("Observation: booked\n")
 
 
@@ -228,7 +228,7 @@ def test_examples_call_only_what_is_offered_and_fit_it(llm, offered):
     ask(llm, "Final Answer: ok", tools=offered)
     (only,) = offered
     steps = [parse(text, {only["name"]: only})[1] for text in texts(llm.requests[0], "assistant")]
-    actions = [step for step in steps if not isinstance(step, Answer)]
+    actions = [step for step in steps if not isinstance(step, FinalAnswer)]
     assert actions and all(
         (step.tool, list(step.arguments)) == (only["name"], only["parameters"]["required"]) for step in actions
     )

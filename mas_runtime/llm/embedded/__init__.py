@@ -13,8 +13,8 @@ from mas_runtime.core.errors import ContextOverflowError, RunError, SetupError
 from mas_runtime.core.messages import Message
 from mas_runtime.core.models import CallObserver, ModelReply, ModelRequest
 from mas_runtime.llm.api_model import RemoteModel
-from mas_runtime.llm.embedded.child import Child
-from mas_runtime.llm.embedded.source import model_file, names_a_model, require
+from mas_runtime.llm.embedded.child import ChildProcess
+from mas_runtime.llm.embedded.source import model_file, names_a_model, require_modules
 from mas_runtime.spec.endpoint import Embedded, Endpoint, expand
 
 __all__ = ["EmbeddedModel"]
@@ -26,18 +26,20 @@ _MAX_TOKENS = 1024
 _BRIEF_SPINNING = {"GOMP_SPINCOUNT": "1000", "KMP_BLOCKTIME": "0"}
 
 
-class _Server(NamedTuple):
-    child: Child
+class _RunningServer(NamedTuple):
+    child: ChildProcess
     client: RemoteModel
     takes_tools: bool
 
 
 class EmbeddedModel:
+    """A Model that starts one llama.cpp server for each model name that is used."""
+
     def __init__(self, endpoint: Endpoint, env: Mapping[str, str]) -> None:
         self._endpoint, self._env = endpoint, env
         self._settings = endpoint.embedded or Embedded(endpoint.default_model)
         self._configured = expand(self._settings.model, env).strip()
-        self._servers: dict[str, _Server] = {}
+        self._servers: dict[str, _RunningServer] = {}
         self._starting = asyncio.Lock()
 
     async def complete(self, request: ModelRequest, observer: CallObserver) -> ModelReply:
@@ -59,7 +61,7 @@ class EmbeddedModel:
         except RunError as error:
             if server.child.running:
                 raise
-            raise RunError(f"the embedded model {name} stopped: {server.child.last_words()}.") from error
+            raise RunError(f"the embedded model {name} stopped: {server.child.exit_reason()}.") from error
         return {**reply, "model": name, "cost_usd": 0.0}
 
     async def takes_tools(self, model: str, observer: CallObserver) -> bool:
@@ -76,7 +78,7 @@ class EmbeddedModel:
         wire_name = self._endpoint.wire_name(model)
         return wire_name if names_a_model(wire_name) else self._configured
 
-    async def _server(self, name: str) -> _Server:
+    async def _server(self, name: str) -> _RunningServer:
         async with self._starting:
             if name in self._servers and not self._servers[name].child.running:
                 dead = self._servers.pop(name)
@@ -86,16 +88,16 @@ class EmbeddedModel:
                 self._servers[name] = await self._start(name)
             return self._servers[name]
 
-    async def _start(self, name: str) -> _Server:
-        require("xllamacpp")
+    async def _start(self, name: str) -> _RunningServer:
+        require_modules("xllamacpp")
         path = await model_file(name, self._settings.file if name == self._configured else None, self._env)
         key = secrets.token_hex(24)
         limits = {"context_window": self._settings.context_window, "threads": self._settings.threads}
-        child = Child("serve", {"path": str(path), "key": key, **limits}, {**_BRIEF_SPINNING, **os.environ})
+        child = ChildProcess("serve", {"path": str(path), "key": key, **limits}, {**_BRIEF_SPINNING, **os.environ})
         try:
             if not (ready := await child.next_report()):
                 raise SetupError(
-                    f"{path} could not be loaded: {child.last_words()}. "
+                    f"{path} could not be loaded: {child.exit_reason()}. "
                     "If the file is damaged, delete it and fetch it again; otherwise name another model."
                 )
         except BaseException:
@@ -106,11 +108,11 @@ class EmbeddedModel:
             self._endpoint.name, api_base=address, api_key_env="KEY", timeout_s=_TIMEOUT_S, max_retries=0
         )
         # An environment of its own keeps the user's proxy out of the way.
-        return _Server(child, RemoteModel(endpoint, {"KEY": key}), ready["takes_tools"])
+        return _RunningServer(child, RemoteModel(endpoint, {"KEY": key}), ready["takes_tools"])
 
 
 def _without_control_tokens(message: Message) -> Message:
-    """llama.cpp reads `<|im_end|>` in a message as the template's own, so a web page could pose as the system."""
+    """Escapes tokens such as `<|im_end|>`. llama.cpp obeys them, so a web page could otherwise pose as the system."""
     content = message["content"]
     if not isinstance(content, str):
         return message

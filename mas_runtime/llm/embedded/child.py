@@ -1,4 +1,4 @@
-"""Work in a process of its own, which can be stopped at any moment and never writes to the user's terminal.
+"""Runs a module in a child process, which can be killed at any moment and never writes to the user's terminal.
 
 The child reads its settings from stdin, where no other user can see them, and reports in lines of JSON. It exits when
 stdin closes, which happens however the parent ends.
@@ -21,10 +21,12 @@ from mas_runtime.core.messages import Json
 from mas_runtime.core.secrets import shorten
 from mas_runtime.core.threads import in_thread
 
-Report = Callable[[Json], None]
+SendReport = Callable[[Json], None]
 
 
-class Child:
+class ChildProcess:
+    """The parent's handle on a child that runs `module`, a module of this package."""
+
     def __init__(self, module: str, settings: Json, env: Mapping[str, str]) -> None:
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 - it lives as long as the process
         self._process = subprocess.Popen(
@@ -36,16 +38,16 @@ class Child:
             start_new_session=True,  # Out of reach of the terminal's Ctrl-C.
         )
         assert self._process.stdin and self._process.stdout
-        self._orders, self._reports = self._process.stdin, self._process.stdout
+        self._stdin, self._reports = self._process.stdin, self._process.stdout
         with contextlib.suppress(BrokenPipeError):
-            os.write(self._orders.fileno(), json.dumps(settings).encode() + b"\n")
+            os.write(self._stdin.fileno(), json.dumps(settings).encode() + b"\n")
 
     @property
     def running(self) -> bool:
         return self._process.poll() is None
 
     async def next_report(self) -> Json | None:
-        """None when the process has ended."""
+        """Waits for the child's next report. Returns None when the child has exited."""
         line = await in_thread(self._reports.readline)
         if not line.endswith(b"\n"):
             await in_thread(self._process.wait)
@@ -55,8 +57,8 @@ class Child:
             raise SetupError(report["error"])
         return report
 
-    def last_words(self) -> str:
-        """Why it ended, as far as one can tell."""
+    def exit_reason(self) -> str:
+        """Why the child exited, from its exit status and the end of its stderr."""
         if self._process.poll() == -9:
             return "it was killed, perhaps for lack of memory"
         size = os.fstat(self._log.fileno()).st_size
@@ -65,18 +67,19 @@ class Child:
         errors = (
             re.findall(r"^[0-9.]+ E +(?:.*error loading model: )?(.+)", log, re.M) if self._process.poll() == 1 else []
         )
-        telling = errors[0] if errors else log.rstrip().rpartition("\n")[2]
-        words = "".join(filter(str.isprintable, " ".join(telling.split())))
+        last_error = errors[0] if errors else log.rstrip().rpartition("\n")[2]
+        words = "".join(filter(str.isprintable, " ".join(last_error.split())))
         return shorten(words.strip(".: "), 300) or f"it ended with status {self._process.poll()}"
 
     def stop(self) -> None:
         self._process.kill()
         self._process.wait()
-        for file in (self._orders, self._reports, self._log):
+        for file in (self._stdin, self._reports, self._log):
             file.close()
 
 
-def run_as_child(work: Callable[[Json, Report], None]) -> None:
+def run_as_child(work: Callable[[Json, SendReport], None]) -> None:
+    """The child's entry point: reads the settings, runs `work`, and exits when the parent does."""
     settings = json.loads(sys.stdin.readline())
     reports = os.dup(1)
     os.dup2(2, 1)

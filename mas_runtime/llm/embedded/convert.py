@@ -14,9 +14,9 @@ from gguf import GGMLQuantizationType as Kind
 
 from mas_runtime.core.errors import SetupError
 from mas_runtime.core.messages import Json
-from mas_runtime.llm.embedded.child import Report
+from mas_runtime.llm.embedded.child import SendReport
 
-DESCRIPTIONS = ("config.json", "tokenizer.json", "tokenizer_config.json")
+CONFIG_FILES = ("config.json", "tokenizer.json", "tokenizer_config.json")
 USE_GGUF = "Name a repository that has GGUF files; most models have one whose name ends in -GGUF."
 _BITS = {"Q4_0": 4.75, "Q8_0": 8.5, "F16": 16}
 # Smaller models lose too much at four bits, and are fast enough at eight.
@@ -30,14 +30,14 @@ class _Tensor(NamedTuple):
     stored: np.ndarray[Any, Any]
 
 
-class Conversion:
-    """Refuses what it cannot convert when it is made, before any weights are downloaded."""
+class GgufConversion:
+    """Converts one checkpoint. The constructor refuses unsupported models, before any weights are downloaded."""
 
-    def __init__(self, repository: str, descriptions: Sequence[Path], choice: str, weights_size: int) -> None:
+    def __init__(self, repository: str, config_files: Sequence[Path], choice: str, weights_size: int) -> None:
         self._repository = repository
-        self._config, self._tokenizer, self._chat = (json.loads(path.read_text("utf-8")) for path in descriptions)
+        self._config, self._tokenizer, self._chat = (json.loads(path.read_text("utf-8")) for path in config_files)
         self.quantisation = choice.upper() or ("Q4_0" if weights_size > _FOUR_BITS_FROM else "Q8_0")
-        if obstacle := self._obstacle():
+        if obstacle := self._unsupported_reason():
             raise self._refusal(obstacle)
         if self.quantisation not in _BITS:
             raise self._refusal(f"'{choice}' is not one of {', '.join(_BITS)}")
@@ -46,7 +46,7 @@ class Conversion:
     def _refusal(self, cause: str) -> SetupError:
         return SetupError(f"{self._repository} has no GGUF file and cannot be converted: {cause}. {USE_GGUF}")
 
-    def _obstacle(self) -> str | None:
+    def _unsupported_reason(self) -> str | None:
         config, tokenizer = self._config, self._tokenizer
         if config.get("model_type") != "llama":
             return f"its architecture is {config.get('model_type')!r}, not 'llama'"
@@ -57,7 +57,7 @@ class Conversion:
             return "its tokenizer is not SmolLM's"
         return None if isinstance(self._chat.get("chat_template"), str) else "it has no chat template"
 
-    def write(self, weights: Sequence[Path], target: Path, report: Report) -> None:
+    def write(self, weights: Sequence[Path], target: Path, report: SendReport) -> None:
         writer = gguf.GGUFWriter(target, "llama")
         self._describe_model(writer)
         self._describe_tokenizer(writer)
@@ -139,7 +139,7 @@ class Conversion:
 
 
 def _tensors(path: Path) -> Iterator[_Tensor]:
-    """A safetensors file is a header's length, the header as JSON, and the data."""
+    """Reads a safetensors file, which holds the header's length, the header as JSON, and then the data."""
     raw = np.memmap(path, dtype=np.uint8, mode="r")
     data = 8 + int.from_bytes(raw[:8].tobytes(), "little")
     for name, entry in json.loads(raw[8:data].tobytes()).items():

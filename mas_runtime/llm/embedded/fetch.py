@@ -1,4 +1,4 @@
-"""The child that brings a hub repository's model into the cache.
+"""The child process that downloads a model from Hugging Face into the cache, and converts it if needed.
 
 All work happens in a staging folder, under a lock. The model's own folder appears whole, by one rename, or not at all.
 """
@@ -15,23 +15,25 @@ from pathlib import Path
 
 from mas_runtime.core.errors import SetupError
 from mas_runtime.core.messages import Json
-from mas_runtime.llm.embedded.child import Report, run_as_child
-from mas_runtime.llm.embedded.convert import DESCRIPTIONS, USE_GGUF, Conversion
-from mas_runtime.llm.embedded.hub import Repository
-from mas_runtime.llm.embedded.progress import size_text
+from mas_runtime.core.progress_bar import size_text
+from mas_runtime.llm.embedded.child import SendReport, run_as_child
+from mas_runtime.llm.embedded.convert import CONFIG_FILES, USE_GGUF, GgufConversion
+from mas_runtime.llm.embedded.hub import HubRepository
 
 _PREFERRED = ("Q4_K_M", "Q4_0", "Q5_K_M", "Q8_0")
 _PART = re.compile(r"-[0-9]{5}-of-[0-9]{5}(?=\.gguf$)")
 
 
-def fetch(settings: Json, report: Report) -> None:
+def fetch(settings: Json, report: SendReport) -> None:
     folder = Path(settings["folder"])
     staging = folder.with_name(f".{folder.name}.partial")
     try:
         with _locked(folder, report):
             if not any(folder.glob("*.gguf")):
                 try:
-                    _build(Repository(settings["repository"], staging / "download"), settings["choice"], folder, report)
+                    _build(
+                        HubRepository(settings["repository"], staging / "download"), settings["choice"], folder, report
+                    )
                 except SetupError:
                     shutil.rmtree(staging, ignore_errors=True)
                     raise
@@ -45,18 +47,18 @@ def fetch(settings: Json, report: Report) -> None:
 
 
 @contextlib.contextmanager
-def _locked(folder: Path, report: Report) -> Iterator[None]:
+def _locked(folder: Path, report: SendReport) -> Iterator[None]:
     folder.parent.mkdir(parents=True, exist_ok=True)
     with folder.with_name(f".{folder.name}.lock").open("w") as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            report({"say": "Waiting for another process that is fetching the same model."})
+            report({"message": "Waiting for another process that is fetching the same model."})
             fcntl.flock(lock, fcntl.LOCK_EX)
         yield
 
 
-def _build(repository: Repository, choice: str, folder: Path, report: Report) -> None:
+def _build(repository: HubRepository, choice: str, folder: Path, report: SendReport) -> None:
     built = repository.staging.with_name("model")
     shutil.rmtree(built, ignore_errors=True)
     built.mkdir(parents=True)
@@ -80,7 +82,7 @@ def _build(repository: Repository, choice: str, folder: Path, report: Report) ->
 
 
 def _chosen(repository: str, files: list[str], choice: str) -> list[str]:
-    """One model's file, or all its parts."""
+    """Picks the GGUF file that `choice` names, or the preferred quantisation. A split model gives all its parts."""
     models = sorted({_PART.sub("", name) for name in files})
     for wanted in [_PART.sub("", choice)] if choice else _PREFERRED:
         tag = rf"(?:^|[-._/]){re.escape(wanted)}(?:\.gguf)?$"
@@ -95,20 +97,25 @@ def _chosen(repository: str, files: list[str], choice: str) -> list[str]:
     return matches if matches[0] in files else sorted(name for name in files if _PART.sub("", name) == matches[0])
 
 
-def _convert(repository: Repository, choice: str, built: Path, folder: Path, report: Report) -> None:
+def _convert(repository: HubRepository, choice: str, built: Path, folder: Path, report: SendReport) -> None:
     weights = [name for name in repository.files if re.fullmatch(r"model[-\w]*\.safetensors", name)]
-    if not weights or not set(DESCRIPTIONS) <= set(repository.files):
+    if not weights or not set(CONFIG_FILES) <= set(repository.files):
         raise SetupError(f"{repository.name} has no GGUF file, nor safetensors with a tokenizer. {USE_GGUF}")
-    descriptions = repository.download(DESCRIPTIONS, lambda _: None)
-    conversion = Conversion(repository.name, descriptions, choice, repository.size(weights))
+    descriptions = repository.download(CONFIG_FILES, lambda _: None)
+    conversion = GgufConversion(repository.name, descriptions, choice, repository.size(weights))
     _announce(repository, weights, folder, report, conversion)
     target = built / f"{repository.name.partition('/')[2]}-{conversion.quantisation}.gguf"
     conversion.write(repository.download(weights, report), target, report)
 
 
 def _announce(
-    repository: Repository, names: list[str], folder: Path, report: Report, conversion: Conversion | None = None
+    repository: HubRepository,
+    names: list[str],
+    folder: Path,
+    report: SendReport,
+    conversion: GgufConversion | None = None,
 ) -> None:
+    """Checks that there is enough disk space, then tells the user what will be fetched."""
     size = repository.size(names)
     missing = repository.size([name for name in names if not repository.cached(name)])
     needed, free = missing + conversion.size if conversion else size, shutil.disk_usage(folder.parent).free
@@ -119,9 +126,8 @@ def _announce(
         )
     source = "to download" if missing else "found in the Hugging Face cache"
     kept = f"converted to about {size_text(conversion.size)} and kept" if conversion else "kept"
-    report(
-        {"say": f"Fetching {repository.name}, once: {size_text(missing or size)} {source}, {kept} in {folder.parent}"}
-    )
+    fetching = f"Fetching {repository.name}, once: {size_text(missing or size)} {source}"
+    report({"message": f"{fetching}, {kept} in {folder.parent}"})
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""A repository on the Hugging Face hub, at one commit."""
+"""Lists and downloads the files of a Hugging Face repository, pinned to one commit."""
 
 from __future__ import annotations
 
@@ -13,15 +13,15 @@ import huggingface_hub as hub
 from huggingface_hub import constants, errors
 
 from mas_runtime.core.errors import SetupError
-from mas_runtime.llm.embedded.child import Report
+from mas_runtime.llm.embedded.child import SendReport
 
 _TIMEOUT_S = 60
 
 
-class Repository:
+class HubRepository:
     def __init__(self, name: str, staging: Path) -> None:
         self.name, self.staging = name, staging
-        with self._explained():
+        with self._translate_errors():
             info = hub.model_info(name, files_metadata=True, timeout=_TIMEOUT_S)
         self._commit = info.sha
         self.files = {file.rfilename: file for file in info.siblings or ()}
@@ -30,7 +30,7 @@ class Repository:
 
     def size(self, names: Sequence[str]) -> int:
         for file in (self.files[name] for name in names if self.files[name].size is None):
-            with self._explained():  # Some mirrors list no sizes.
+            with self._translate_errors():  # Some mirrors list no sizes.
                 url = hub.hf_hub_url(self.name, file.rfilename, revision=self._commit)
                 file.size = hub.get_hf_file_metadata(url, timeout=_TIMEOUT_S).size
         return sum(self.files[name].size or 0 for name in names)
@@ -40,11 +40,12 @@ class Repository:
         found = hub.try_to_load_from_cache(self.name, name, revision=self._commit)
         return Path(found) if isinstance(found, str) else None
 
-    def download(self, names: Sequence[str], report: Report) -> list[Path]:
+    def download(self, names: Sequence[str], report: SendReport) -> list[Path]:
+        """Returns the files' local paths. Files that are not cached are downloaded, and their checksums verified."""
         missing = [name for name in names if not self.cached(name)]
         total, done = self.size(missing), 0
         get = functools.partial(hub.hf_hub_download, self.name, revision=self._commit, local_dir=self.staging)
-        with ThreadPoolExecutor(1) as pool, self._explained():
+        with ThreadPoolExecutor(1) as pool, self._translate_errors():
             for name in missing:
                 transfer = pool.submit(get, name)
                 # The growing file tells the progress, whichever of its transports the hub's client uses.
@@ -69,7 +70,7 @@ class Repository:
                     raise SetupError(f"{name} of {self.name} arrived damaged: its checksum differs. Try again.")
 
     @contextlib.contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _translate_errors(self) -> Iterator[None]:
         place = constants.ENDPOINT.rpartition("@")[2]
         try:
             yield

@@ -1,4 +1,4 @@
-"""The child that holds the model: llama.cpp's server, on a loopback port that only the key opens."""
+"""The child process that runs llama.cpp's server, on a loopback port that requires a key."""
 
 from __future__ import annotations
 
@@ -12,13 +12,13 @@ from pathlib import Path
 
 from mas_runtime.core.errors import SetupError
 from mas_runtime.core.messages import Json
-from mas_runtime.llm.embedded.child import Report, run_as_child
+from mas_runtime.llm.embedded.child import SendReport, run_as_child
 
 # Beyond this, memory bandwidth is the limit and more threads only wait for each other.
-_MOST_THREADS = 8
+_MAX_THREADS = 8
 
 
-def serve(settings: Json, report: Report) -> None:
+def serve(settings: Json, report: SendReport) -> None:
     try:
         llama = importlib.import_module("xllamacpp")
     except ImportError as error:
@@ -57,7 +57,7 @@ def _usable_cores() -> int:
     cores = {_read(f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list") or cpu for cpu in cpus}
     quota, _, period = _read("/sys/fs/cgroup/cpu.max").partition(" ")
     allowed = math.ceil(int(quota) / int(period)) if quota.isdecimal() else len(cores)
-    return min(len(cores), allowed, _MOST_THREADS)
+    return min(len(cores), allowed, _MAX_THREADS)
 
 
 def _read(path: str) -> str:

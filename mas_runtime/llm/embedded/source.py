@@ -1,36 +1,38 @@
-"""From a model's name to its GGUF file on disk."""
+"""Finds the GGUF file for an embedded model's name, and downloads it if needed."""
 
 from __future__ import annotations
 
 import importlib.util
 import os
 import re
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 from urllib.parse import quote
 
 from mas_runtime.core.errors import SetupError, import_extra
+from mas_runtime.core.progress_bar import ProgressBar, size_text
 from mas_runtime.core.xdg import user_folder
-from mas_runtime.llm.embedded.child import Child
-from mas_runtime.llm.embedded.progress import Progress
+from mas_runtime.llm.embedded.child import ChildProcess
 
 _REPOSITORY = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?::(.+))?", re.ASCII)
 _HOW_TO_NAME = "Name a GGUF file, or a hub repository as owner/repo or owner/repo:QUANT."
 
 
 def names_a_model(name: str) -> bool:
+    """Whether the name is a GGUF file or a hub repository, as opposed to a hosted model's name."""
     return name.lower().endswith(".gguf") or bool(_REPOSITORY.fullmatch(name))
 
 
-def require(*modules: str) -> None:
-    """Without importing them: only a child process needs them."""
+def require_modules(*modules: str) -> None:
+    """Raises SetupError if a module is not installed. It imports none, since only the child process needs them."""
     for module in modules:
         if importlib.util.find_spec(module) is None:
             import_extra(module, "embedded", "The embedded model")
 
 
 async def model_file(name: str, file: str | None, env: Mapping[str, str]) -> Path:
-    """Fetches a repository's model, unless it is in the cache."""
+    """The path of the model's GGUF file. A repository's model is downloaded unless it is in the cache."""
     found = _REPOSITORY.fullmatch(name)
     path = os.path.expanduser(name)
     if not found or found[1].lower().endswith(".gguf") or os.path.isfile(path):
@@ -56,19 +58,24 @@ def _checked(path: Path, name: str) -> Path:
 
 
 async def _fetch(repository: str, choice: str, folder: Path, env: Mapping[str, str]) -> None:
-    require("huggingface_hub", "gguf", "numpy")
+    require_modules("huggingface_hub", "gguf", "numpy")
     settings = {"repository": repository, "choice": choice, "folder": str(folder)}
-    child = Child("fetch", settings, {**os.environ, **env, "HF_HUB_DISABLE_PROGRESS_BARS": "1"})
-    progress = Progress()
+    child = ChildProcess("fetch", settings, {**os.environ, **env, "HF_HUB_DISABLE_PROGRESS_BARS": "1"})
+    bar = ProgressBar()
+    done_in_stage: dict[str, int] = {}
     try:
         while report := await child.next_report():
             if "ready" in report:
                 return
-            if "say" in report:
-                progress.say(report["say"])
+            if "message" in report:
+                bar.clear()
+                print("".join(filter(str.isprintable, report["message"])), file=sys.stderr, flush=True)
             else:
-                progress.advance(report["stage"], report["done"], report["total"])
-        raise SetupError(f"{repository} could not be fetched: {child.last_words()}. Try again, or name another model.")
+                stage, done, total = report["stage"], report["done"], report["total"]
+                text = f"{stage} {done * 100 // max(total, 1):3d}% of {size_text(total)}"
+                bar.update(done_in_stage.get(stage, -1), done, total, text)
+                done_in_stage[stage] = done
+        raise SetupError(f"{repository} could not be fetched: {child.exit_reason()}. Try again, or name another model.")
     finally:
-        progress.end_line()
+        bar.clear()
         child.stop()

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 from mas_runtime.core.messages import FunctionCall, Json, Message, ToolCall, assistant, text_of
 from mas_runtime.core.models import CallObserver, Model, ModelReply, ModelRequest
-from mas_runtime.llm.text_protocol.parse import Action, Answer, parse
-from mas_runtime.llm.text_protocol.prompt import Prompt
+from mas_runtime.llm.text_protocol.parse import Action, FinalAnswer, parse
+from mas_runtime.llm.text_protocol.prompt import ProtocolPrompt
 from mas_runtime.llm.text_protocol.render import render
 from mas_runtime.llm.text_protocol.stream import AnswerStream
 
@@ -20,7 +20,7 @@ _CUT_OFF = "Your reply was cut off at the length limit, so keep it shorter."
 
 
 async def complete_in_text(model: Model, request: ModelRequest, observer: CallObserver, prompt: str) -> ModelReply:
-    """Ask `model` with no tools, and reply as if it had taken them. `prompt` is the text of `text-tools.md`."""
+    """Describes the tools in the prompt, and parses calls out of the reply. `prompt` is the text of `text-tools.md`."""
     params = {key: value for key, value in request["params"].items() if key not in _NATIVE_ONLY}
     offered = [] if request["params"].get("tool_choice") == "none" else request["tools"]
     tools = {entry["function"]["name"]: entry["function"] for entry in offered}
@@ -29,7 +29,7 @@ async def complete_in_text(model: Model, request: ModelRequest, observer: CallOb
         reply = await model.complete({**request, "tools": [], "params": params}, observer)
         return {**reply, "text_protocol": True}
 
-    wording, schema = Prompt(prompt), None
+    wording, schema = ProtocolPrompt(prompt), None
     if tools:
         stops = params.get("stop") or []
         params["stop"] = [_STOP, *([stops] if isinstance(stops, str) else stops)]
@@ -40,7 +40,7 @@ async def complete_in_text(model: Model, request: ModelRequest, observer: CallOb
     reply = await model.complete({**request, "messages": messages, "tools": [], "params": params}, stream)
     if reply["message"].get("tool_calls"):
         return reply
-    reply = _read(reply, tools, history, wording)
+    reply = _parse_reply(reply, tools, history, wording)
     if "malformed" not in reply:
         stream.finish(text_of(reply["message"]))
     return reply
@@ -52,16 +52,19 @@ def _schema_of(response_format: Json | None) -> Json | None:
     return response_format.get("json_schema", {}).get("schema") or {"type": "object"}
 
 
-def _read(raw: ModelReply, tools: dict[str, Json], history: Sequence[Message], wording: Prompt) -> ModelReply:
+def _parse_reply(
+    raw: ModelReply, tools: dict[str, Json], history: Sequence[Message], wording: ProtocolPrompt
+) -> ModelReply:
+    """Turns the model's text into an answer, a tool call, or feedback on why it could not be parsed."""
     thought, step = parse(text_of(raw["message"]), tools)
     reply: ModelReply = {**raw, "text_protocol": True}
     if reasoning := "\n".join(filter(None, (raw.get("reasoning"), thought))):
         reply["reasoning"] = reasoning
-    if isinstance(step, Answer):
+    if isinstance(step, FinalAnswer):
         reply["message"] = assistant(step.text)
     elif isinstance(step, Action) and raw["finish"] != "length":
         function: FunctionCall = {"name": step.tool, "arguments": json.dumps(step.arguments, ensure_ascii=False)}
-        call: ToolCall = {"id": _fresh_id(history), "type": "function", "function": function}
+        call: ToolCall = {"id": _next_call_id(history), "type": "function", "function": function}
         reply["message"] = {"role": "assistant", "content": None, "tool_calls": [call]}
         reply["finish"] = "tool_calls"
     else:
@@ -72,7 +75,7 @@ def _read(raw: ModelReply, tools: dict[str, Json], history: Sequence[Message], w
     return reply
 
 
-def _fresh_id(history: Sequence[Message]) -> str:
+def _next_call_id(history: Sequence[Message]) -> str:
     taken = [call["id"] for message in history for call in message.get("tool_calls", ())]
     # Counting on from the highest keeps ids apart after the window has dropped the earliest calls.
     numbers = [int(name[4:]) for name in taken if name.startswith("text") and name[4:].isdecimal()]

@@ -1,4 +1,4 @@
-"""Reads a model's Thought/Action text."""
+"""Parses a model's Thought/Action text into a tool call or a final answer."""
 
 from __future__ import annotations
 
@@ -27,12 +27,14 @@ class Action:
 
 
 @dataclass(frozen=True, slots=True)
-class Answer:
+class FinalAnswer:
     text: str
 
 
 @dataclass(frozen=True, slots=True)
 class Unreadable:
+    """Text that is neither an action nor an answer. `cause` is worded for the model."""
+
     cause: str
 
 
@@ -40,8 +42,8 @@ def label_of(found: re.Match[str]) -> str:
     return found["label"].lower().replace("_", " ")
 
 
-def parse(text: str, tools: Mapping[str, Json]) -> tuple[str, Action | Answer | Unreadable]:
-    """The thought, and what the model wants. Only its first action counts: what follows rests on a made-up result."""
+def parse(text: str, tools: Mapping[str, Json]) -> tuple[str, Action | FinalAnswer | Unreadable]:
+    """Returns the thought and the next step. Only the first action counts: later ones rest on invented results."""
     if (first := LABEL.search(text)) and re.fullmatch(r"\s*```\w*\s*", text[: first.start()]):
         text = text[first.start() :].rstrip().removesuffix("```")
     marks = list(LABEL.finditer(text))
@@ -62,56 +64,59 @@ def parse(text: str, tools: Mapping[str, Json]) -> tuple[str, Action | Answer | 
         final += 1
     if final < len(parts):
         later = (marks[at].start() for at in range(final + 1, len(parts)) if labels[at] in ("thought", "final answer"))
-        return thought, Answer(text[marks[final].end() : next(later, len(text))].strip())
+        return thought, FinalAnswer(text[marks[final].end() : next(later, len(text))].strip())
     if "action" in labels or "action input" in labels:
         return thought, Unreadable("Your Action does not name a tool.")
     return thought, Unreadable("Your reply has neither an Action nor a Final Answer.")
 
 
-def _key(name: str) -> str:
+def _normalize_name(name: str) -> str:
     return re.sub(r"[-\s/]+", "_", name.strip("`'\"*[]. ").lower())
 
 
-def _offered(name: str, tools: Mapping[str, Json]) -> str | None:
-    """Models often name an agent in place of the tool that delegates to it."""
-    keys = {_key(tool): tool for tool in tools}
-    return name if name in tools else keys.get(_key(name)) or keys.get(f"delegate_to_{_key(name)}")
+def _find_tool(name: str, tools: Mapping[str, Json]) -> str | None:
+    """The offered tool that a name refers to. An agent's name stands for the tool that delegates to it."""
+    keys = {_normalize_name(tool): tool for tool in tools}
+    return (
+        name if name in tools else keys.get(_normalize_name(name)) or keys.get(f"delegate_to_{_normalize_name(name)}")
+    )
 
 
-def _unlabelled(text: str, tools: Mapping[str, Json]) -> Action | Answer | Unreadable:
-    """Plain text is the answer, unless all of it is a call in the notation of code or JSON."""
+def _unlabelled(text: str, tools: Mapping[str, Json]) -> Action | FinalAnswer | Unreadable:
+    """Parses text that has no labels. It is the answer, unless all of it is a call written as code or JSON."""
     bare = unfenced(text.removeprefix("<tool_call>").removesuffix("</tool_call>"))
-    if (call := re.fullmatch(r"([\w-]+)\((.*)\)", bare, re.S)) and (tool := _offered(call[1], tools)):
+    if (call := re.fullmatch(r"([\w-]+)\((.*)\)", bare, re.S)) and (tool := _find_tool(call[1], tools)):
         return _call(tool, call[2], tools)
-    return _json_call(bare, tools) or Answer(text)
+    return _json_call(bare, tools) or FinalAnswer(text)
 
 
 def _json_call(text: str, tools: Mapping[str, Json]) -> Action | Unreadable | None:
     fields = (read_arguments(text, {}) or {}) if text.startswith("{") else {}
     name = next((fields[key] for key in ("action", "name", "tool") if key in fields), None)
     given = next((fields[key] for key in ("action_input", "arguments", "input", "args") if key in fields), None)
-    if not isinstance(name, str) or not (tool := _offered(name, tools)) or given is None:
+    if not isinstance(name, str) or not (tool := _find_tool(name, tools)) or given is None:
         return None
     return Action(tool, given) if isinstance(given, dict) else _call(tool, str(given), tools)
 
 
 def _action(
     body: str, given: str | None, tools: Mapping[str, Json], only_offered: bool
-) -> Action | Answer | Unreadable | None:
+) -> Action | FinalAnswer | Unreadable | None:
+    """Parses the text after `Action:`. `given` is the text after `Action Input:`, if any."""
     body = unfenced(body)
     line = body.partition("\n")[0].strip()
-    if tool := _offered(line, tools):
+    if tool := _find_tool(line, tools):
         return _call(tool, body.partition("\n")[2] if given is None else given, tools)
     inline = re.match(r"([\w-]+) ?(?:\((.*)\)|\[(.*)\]|:? ?(\{.*\})|: (.+))\s*$", body, re.S)
-    if inline and (tool := _offered(inline[1], tools)):
+    if inline and (tool := _find_tool(inline[1], tools)):
         return _call(tool, given or next(filter(None, inline.groups()[1:]), ""), tools)
-    if only_offered or _key(line) in _NO_TOOL:
+    if only_offered or _normalize_name(line) in _NO_TOOL:
         return None
     if given is None:
         return _json_call(body, tools)
-    if _key(line) in _ANSWERING:
-        return Answer(given)
-    named = {tool for word in re.findall(r"[\w-]+", line) if (tool := _offered(word, tools))}
+    if _normalize_name(line) in _ANSWERING:
+        return FinalAnswer(given)
+    named = {tool for word in re.findall(r"[\w-]+", line) if (tool := _find_tool(word, tools))}
     if len(named) == 1 and not re.search(r"\b(?:no|not|without)\b|n't", line, re.I):
         return _call(named.pop(), given, tools)
     if tools and re.fullmatch(r"[\w-]{1,64}", line, re.A):

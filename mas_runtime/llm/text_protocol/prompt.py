@@ -1,4 +1,4 @@
-"""The protocol's wording: a Markdown file, cut into sections by `<!-- name -->` lines."""
+"""The text protocol's prompt: a Markdown file, divided into sections by `<!-- name -->` lines."""
 
 from __future__ import annotations
 
@@ -11,14 +11,14 @@ from mas_runtime.spec.placeholders import fill_prompt
 _HEADING = re.compile(r"^<!-- *(example(?:: *\S+)?|call|result|answer|schema|unreadable|no tools) *--> *$", re.M)
 
 
-class Prompt:
-    """A section that the text lacks comes from the bundled file. Examples do not: they belong to their instructions."""
+class ProtocolPrompt:
+    """The prompt's sections. Missing ones come from the bundled file, except examples, which suit only that file."""
 
     def __init__(self, text: str) -> None:
         sections = _sections(text)
         self._wording = dict(_bundled()) | dict(sections)
         self.examples = [(name[8:].strip(), body) for name, body in sections if name.startswith("example")]
-        """Each with the tool that it shows: a name or glob, `other` for any tool, or nothing for no tool."""
+        """Pairs of a tool and an example. The tool is a name or glob, `other` for any tool, or empty for none."""
 
     def fill(self, section: str, /, **values: str) -> str:
         return fill_prompt(self._wording[section], values)

@@ -11,19 +11,22 @@ from mas_runtime.core.action_input import read_arguments, sole_parameter, takes_
 from mas_runtime.core.messages import Json, Message, assistant, system, text_of, user
 from mas_runtime.core.tools import any_name_matches
 from mas_runtime.llm.text_protocol.parse import LABEL, Action, parse
-from mas_runtime.llm.text_protocol.prompt import Prompt
+from mas_runtime.llm.text_protocol.prompt import ProtocolPrompt
 from mas_runtime.spec.placeholders import fill_prompt
 
 _LONGEST_REMINDER = 300
 _SAMPLES: dict[str, object] = {"integer": 3, "number": 2.5, "boolean": True, "array": [], "object": {}}
 
 
-def render(history: Sequence[Message], tools: Mapping[str, Json], prompt: Prompt, schema: Json | None) -> list[Message]:
+def render(
+    history: Sequence[Message], tools: Mapping[str, Json], prompt: ProtocolPrompt, schema: Json | None
+) -> list[Message]:
+    """Returns the messages to send. `schema` is the format required of the final answer, if any."""
     start = next((at for at, message in enumerate(history) if message["role"] != "system"), len(history))
     opening, turns = list(history[:start]), list(_turns(history[start:], tools, prompt))
     if not tools:
         return _alternating([*opening, *turns])
-    listing = "\n".join(map(_described, tools.values()))
+    listing = "\n".join(map(_describe_tool, tools.values()))
     opening.append(system(prompt.fill("instructions", tools=listing, tool_names=", ".join(tools))))
     if schema:
         opening.append(system(prompt.fill("schema", schema=json.dumps(schema, ensure_ascii=False))))
@@ -31,7 +34,7 @@ def render(history: Sequence[Message], tools: Mapping[str, Json], prompt: Prompt
 
 
 def _alternating(messages: Sequence[Message]) -> list[Message]:
-    """Many chat templates refuse two turns in a row from one role."""
+    """Merges consecutive messages of one role, which many chat templates refuse."""
     merged: list[Message] = []
     for message in messages:
         if not merged or merged[-1]["role"] != message["role"]:
@@ -47,12 +50,12 @@ def _alternating(messages: Sequence[Message]) -> list[Message]:
 
 
 def _bare_parameter(schema: Json) -> str | None:
-    """A lone text parameter is written with no JSON around it, which small models get right more often."""
+    """The name of a tool's only text parameter. It is written without JSON, which small models get right more often."""
     sole = sole_parameter(schema)
     return sole if sole and takes_text(schema, sole) else None
 
 
-def _described(tool: Json) -> str:
+def _describe_tool(tool: Json) -> str:
     schema = tool.get("parameters") or {}
     properties: Json = schema.get("properties") or {}
     head = f"- {tool['name']}: {' '.join((tool.get('description') or '').split())}"
@@ -73,7 +76,7 @@ def _described(tool: Json) -> str:
     return "\n".join(lines)
 
 
-def _input(arguments: str, tool: Json | None) -> str:
+def _action_input(arguments: str, tool: Json | None) -> str:
     schema = (tool or {}).get("parameters") or {}
     values, bare = read_arguments(arguments, {}), _bare_parameter(schema)
     if bare and values and isinstance(text := values.get(bare), str):
@@ -82,7 +85,7 @@ def _input(arguments: str, tool: Json | None) -> str:
     return arguments
 
 
-def _observation(text: str, question: str, prompt: Prompt) -> Message:
+def _observation(text: str, question: str, prompt: ProtocolPrompt) -> Message:
     fields = read_arguments(text, {}) if len(text) < 2000 and text.startswith("{") and text.endswith("}") else None
     if fields and list(fields) == ["result"]:
         text = (
@@ -93,8 +96,8 @@ def _observation(text: str, question: str, prompt: Prompt) -> Message:
     return user(prompt.fill("result", result=result, question=textwrap.shorten(question, _LONGEST_REMINDER)))
 
 
-def _turns(history: Sequence[Message], tools: Mapping[str, Json], prompt: Prompt) -> Iterator[Message]:
-    """Calls made side by side become one step each, the only form that the model is to copy."""
+def _turns(history: Sequence[Message], tools: Mapping[str, Json], prompt: ProtocolPrompt) -> Iterator[Message]:
+    """Rewrites the history as text. Parallel calls become one step each, the only form that the model may imitate."""
     waiting: dict[str, Message] = {}
     question = ""
     for message in history:
@@ -109,14 +112,14 @@ def _turns(history: Sequence[Message], tools: Mapping[str, Json], prompt: Prompt
         elif calls := message.get("tool_calls"):
             for call in calls:
                 name = call["function"]["name"]
-                given = _input(call["function"]["arguments"], tools.get(name))
+                given = _action_input(call["function"]["arguments"], tools.get(name))
                 waiting[call["id"]] = assistant(prompt.fill("call", tool=name, input=given))
         else:
             yield assistant(prompt.fill("answer", answer=text) if tools and not LABEL.search(text) else text)
 
 
-def _examples(tools: Mapping[str, Json], prompt: Prompt) -> Iterator[Message]:
-    """The examples whose tools are on offer. `other` takes a tool that has none, if possible one that needs JSON."""
+def _examples(tools: Mapping[str, Json], prompt: ProtocolPrompt) -> Iterator[Message]:
+    """Yields the examples for the offered tools. `other` picks a tool with no example, ideally one that needs JSON."""
     shown: set[str] = set()
     for wanted, template in prompt.examples:
         if not wanted:
@@ -129,7 +132,7 @@ def _examples(tools: Mapping[str, Json], prompt: Prompt) -> Iterator[Message]:
         if names:
             schema = tools[names[0]].get("parameters") or {}
             text = fill_prompt(
-                template, {"tool": names[0], "input": _input(json.dumps(_sample(schema)), tools[names[0]])}
+                template, {"tool": names[0], "input": _action_input(json.dumps(_sample(schema)), tools[names[0]])}
             )
             # A user's tool may share a bundled tool's name and take other parameters.
             if isinstance(parse(text, tools)[1], Action):
@@ -150,9 +153,9 @@ def _sample(schema: Json) -> Json:
     return sample
 
 
-def _dialogue(text: str, prompt: Prompt) -> Iterator[Message]:
+def _dialogue(text: str, prompt: ProtocolPrompt) -> Iterator[Message]:
     parts = re.split(r"^(User|Observation): *(.*(?:\n+  .*)*)$", text, flags=re.M)
-    parts[2::3] = [said.replace("\n  ", "\n") for said in parts[2::3]]
-    for speaker, said, reply in zip(parts[1::3], parts[2::3], parts[3::3], strict=True):
-        yield user(said) if speaker == "User" else _observation(said, parts[2], prompt)
+    parts[2::3] = [utterance.replace("\n  ", "\n") for utterance in parts[2::3]]
+    for speaker, utterance, reply in zip(parts[1::3], parts[2::3], parts[3::3], strict=True):
+        yield user(utterance) if speaker == "User" else _observation(utterance, parts[2], prompt)
         yield assistant(reply.strip())

@@ -1,4 +1,4 @@
-"""Lets only the final answer of a streamed reply through."""
+"""Streams only the final answer of a Thought/Action reply."""
 
 from __future__ import annotations
 
@@ -15,13 +15,13 @@ _FENCED = re.compile(r"\s{0,100}`")
 
 
 class AnswerStream:
-    """A CallObserver. Whatever might yet turn out not to be the answer waits for `finish`."""
+    """A CallObserver that holds back any text that may not be part of the final answer, until `finish`."""
 
     def __init__(self, observer: CallObserver) -> None:
         self._observer = observer
         self._text = self._sent = ""
         self._final_from = self._following_from = 0
-        """Where the searches for the answer's label, and for the one after it, go on: no delta rereads the text."""
+        """Where to resume searching for the answer's label and the next label, so that no delta rescans the text."""
 
     @property
     def streaming(self) -> bool:
@@ -29,7 +29,7 @@ class AnswerStream:
 
     def text(self, delta: str) -> None:
         self._text += delta
-        self._send(self._certain_answer())
+        self._send(self._settled_answer())
 
     def finish(self, answer: str) -> None:
         if self.streaming:
@@ -48,7 +48,7 @@ class AnswerStream:
             self._observer.text(answer[len(self._sent) :])
             self._sent = answer
 
-    def _certain_answer(self) -> str:
+    def _settled_answer(self) -> str:
         text = self._text
         unsettled = max(0, len(text) - _LONGEST_LABEL)
         final = next((mark for mark in LABEL.finditer(text, self._final_from) if label_of(mark) != "thought"), None)

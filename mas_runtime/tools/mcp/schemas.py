@@ -1,6 +1,6 @@
-"""Rewrites a tool's schema into one that providers take: they refuse a whole request over one tool's.
+"""Rewrites a tool's JSON Schema into a form that every provider accepts: one bad schema fails the whole request.
 
-Where the two cannot mean the same, ours allows more, and the server has the last word.
+Where the rewrite cannot keep the meaning, it allows more than the original does.
 """
 
 from __future__ import annotations
@@ -25,10 +25,11 @@ _DROPPED = ("definitions", "additionalItems", "dependencies", "id")
 _NOT_AT_THE_TOP = ("allOf", "anyOf", "oneOf", "not", "enum", "const", "if", "then", "else", "$ref", "items")
 _TYPES = ("object", "array", "string", "number", "integer", "boolean", "null")
 # References that each use another twice double in size at every level.
-_MOST_INLINED_PARTS = 1000
+_MAX_INLINED_PARTS = 1000
 
 
 def portable(schema: object) -> Json:
+    """Returns an object schema with references inlined, and with invalid or outdated keywords fixed or dropped."""
     rewriter = _Rewriter(schema if isinstance(schema, dict) else {})
     try:
         top = _flattened(rewriter.rewrite(rewriter.root, ("#",)))
@@ -40,7 +41,7 @@ def portable(schema: object) -> Json:
 
 
 class _Rewriter:
-    """Puts what a reference points to in its place, which small models and several providers need."""
+    """Rewrites subschemas and inlines each `$ref`, which small models and several providers cannot follow."""
 
     def __init__(self, root: Json) -> None:
         self.root = root
@@ -48,7 +49,7 @@ class _Rewriter:
         self._kept: dict[str, str] = {}
 
     def definitions(self) -> Json:
-        """Those that could not be inlined, as they refer to themselves or are used too often."""
+        """The `$defs` for references that were not inlined, because they are recursive or used too often."""
         done: Json = {}
         while waiting := [(reference, name) for reference, name in self._kept.items() if name not in done]:
             for reference, name in waiting:
@@ -70,11 +71,11 @@ class _Rewriter:
         if isinstance(patterns, dict) and len(patterns) != len(result.get("patternProperties", ())):
             result.pop("additionalProperties", None)
         if isinstance(reference := schema.get("$ref"), str):
-            return _both(self._follow(reference, within), result)
+            return _merge_all_of(self._follow(reference, within), result)
         return result
 
     def _keyword(self, key: str, value: Any, within: tuple[str, ...]) -> Any:
-        """None drops it."""
+        """The rewritten value of a keyword, or None to drop the keyword."""
         if key in _ONE_SCHEMA:
             is_switch = isinstance(value, bool) and key.startswith(("additional", "unevaluated"))
             return value if is_switch else self.rewrite(value, within) if isinstance(value, dict | bool) else None
@@ -89,7 +90,7 @@ class _Rewriter:
         target = self._target(reference)
         if target is None:
             return {}
-        if reference not in within and self._parts < _MOST_INLINED_PARTS:
+        if reference not in within and self._parts < _MAX_INLINED_PARTS:
             return self.rewrite(target, (*within, reference))
         if reference not in self._kept:
             name = re.sub(r"\W", "", reference.rpartition("/")[2], flags=re.ASCII) or "Arguments"
@@ -97,7 +98,7 @@ class _Rewriter:
         return {"$ref": f"#/$defs/{self._kept[reference]}"}
 
     def _target(self, reference: str) -> object:
-        """None for one that leads nowhere, or out of the schema: nothing is fetched."""
+        """Resolves a reference. Returns None if it is broken or external: nothing is fetched."""
         from referencing import Registry
         from referencing.exceptions import Unresolvable
         from referencing.jsonschema import DRAFT202012
@@ -109,7 +110,7 @@ class _Rewriter:
 
 
 def _modernised(schema: Json) -> Json:
-    """Earlier drafts and OpenAPI spell a few things in other ways."""
+    """Converts keywords of older drafts and of OpenAPI to draft 2020-12."""
     schema = dict(schema)
     if isinstance(schema.get("items"), list):
         schema["prefixItems"], schema["items"] = schema["items"], schema.get("additionalItems", {})
@@ -139,7 +140,7 @@ def _is_usable(key: str, value: Any) -> bool:
 
 
 def _compiles(pattern: str) -> bool:
-    """Servers write JavaScript's regular expressions, and `\\p{L}` is an error to Python and to some providers."""
+    """Whether Python accepts a pattern. JavaScript syntax such as `\\p{L}` is also refused by some providers."""
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         try:
@@ -149,12 +150,14 @@ def _compiles(pattern: str) -> bool:
     return True
 
 
-def _both(first: Json, second: Json) -> Json:
+def _merge_all_of(first: Json, second: Json) -> Json:
     merged = first | second
     if "properties" in first and "properties" in second:
         shared = first["properties"].keys() & second["properties"].keys()
         merged["properties"] = first["properties"] | second["properties"]
-        merged["properties"] |= {name: _both(first["properties"][name], second["properties"][name]) for name in shared}
+        merged["properties"] |= {
+            name: _merge_all_of(first["properties"][name], second["properties"][name]) for name in shared
+        }
     if "required" in first and "required" in second:
         merged["required"] = list(dict.fromkeys(first["required"] + second["required"]))
     if second.get("items") == {} and "items" in first:
@@ -163,17 +166,17 @@ def _both(first: Json, second: Json) -> Json:
 
 
 def _flattened(schema: Json) -> Json:
-    """The top must be a plain object, so alternatives there become one that has the properties of them all."""
+    """Merges a top-level `allOf`, `anyOf` or `oneOf` into one object schema, as providers require."""
     flat = {key: value for key, value in schema.items() if key not in _NOT_AT_THE_TOP}
     for part in schema.get("allOf", ()):
-        flat = _both(_flattened(part), flat)
+        flat = _merge_all_of(_flattened(part), flat)
     for key in ("anyOf", "oneOf"):
         if key in schema:
-            flat = _both(_either([_flattened(part) for part in schema[key]]), flat)
+            flat = _merge_all_of(_merge_any_of([_flattened(part) for part in schema[key]]), flat)
     return flat
 
 
-def _either(options: list[Json]) -> Json:
+def _merge_any_of(options: list[Json]) -> Json:
     forms: dict[str, list[Json]] = {}
     for option in options:
         for name, form in option.get("properties", {}).items():
