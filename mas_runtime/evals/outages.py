@@ -25,6 +25,11 @@ _CONTENT_REFUSED = re.compile(
     r"|malformed_(function_call|response)|the reply (is larger than|nests past) the limit",
     re.IGNORECASE,
 )
+_BAD_REQUEST = re.compile(r"the model '.*?' at \S+ failed( after \d+ attempts)?: HTTP (400|413|422)\b")
+# Google and xAI answer a wrong key with a 400, as Anthropic and OpenAI do an empty account.
+_ACCOUNT_PROBLEM = re.compile(
+    r"API key (not valid|expired)|incorrect API key|credit balance is too low|billing hard limit", re.IGNORECASE
+)
 
 
 def is_outage(run: Run) -> bool:
@@ -32,6 +37,8 @@ def is_outage(run: Run) -> bool:
     if run.status != "failed":
         return False
     cause = _PASSED_ON.sub("", run.cause)
+    if _BAD_REQUEST.match(cause):
+        return bool(_ACCOUNT_PROBLEM.search(cause))
     if _SERVICE_FAILED.match(cause):
         return not _CONTENT_REFUSED.search(cause)
     # No model has answered yet, so none can be at fault. A remote member's tokens are not counted here.

@@ -63,7 +63,7 @@ def test_only_what_changed_is_run_again(inside, monkeypatch):
 
 
 def test_a_failed_run_is_tried_again_and_says_so(p):
-    p.llm.script += [error(400, "Out of order.")]
+    p.llm.script += [error(503, "Out of order.", headers={"x-should-retry": "false"})]
     assert "1 run failed. The same command" in bench(p).stdout
     assert "1 run had failed or timed out before" in bench(p).stdout and "Out of order" in results(p)[0]["warnings"]
     assert [question(request) for request in p.llm.requests[4:]] == ["double 1"]

@@ -31,6 +31,9 @@ def p(p):
         ("", say("", finish="content_filter")),
         ("", error(400, "Failed to call a function.", headers={"x-should-retry": "false"})),
         ("", error(400, "This model's maximum context length is 8 tokens.")),
+        ("", error(400, "Invalid prompt: your prompt was flagged.", "invalid_prompt")),
+        ("", error(413, "Too large.")),
+        ("", error(422, "Unprocessable.")),
     ],
 )
 def test_a_model_gets_no_second_try(inside, spec, reply):
@@ -41,7 +44,16 @@ def test_a_model_gets_no_second_try(inside, spec, reply):
     assert run(inside)[0].statuses == {"failed": 1} and not inside.llm.requests
 
 
-@pytest.mark.parametrize("outage", [DOWN, error(401, "Wrong key."), error(429, "No.", "insufficient_quota")])
+@pytest.mark.parametrize(
+    "outage",
+    [
+        DOWN,
+        error(401, "Wrong key."),
+        error(429, "No.", "insufficient_quota"),
+        error(400, "API key not valid. Please pass a valid API key."),
+        error(400, "Your credit balance is too low."),
+    ],
+)
 def test_an_outage_half_way_is_retried_and_both_attempts_are_paid_for(inside, outage):
     inside.agent("tools: [calculator]")
     inside.llm.script += [call("calculator", {"expression": "1+1"}), outage, say("2")]
