@@ -13,7 +13,6 @@ from typing import Any
 
 from mas_runtime.compiler.variables import variables_for
 from mas_runtime.core.messages import digest
-from mas_runtime.core.version import __version__
 from mas_runtime.engines.mock import cache_file
 from mas_runtime.llm.providers import api_provider, variable_stems
 from mas_runtime.spec.endpoint import Endpoint, expand, variables_in
@@ -24,6 +23,8 @@ from mas_runtime.tools.web.search_services import SERVICES
 _Env = Mapping[str, str]
 _Settings = dict[str, str]
 
+# Not the package's version: an upgrade keeps stored runs. Changing this value makes every user pay for them again.
+_KEY_VERSION = "0.1.0"
 _SECRET = r"(?:key|token|secret|password|passwd|credentials?|authorization|auth|cookie|signature|sig|key_id|[_-]pat)"
 _SECRET_NAME = re.compile(rf"{_SECRET}$", re.IGNORECASE)
 _SECRET_IN_URL = re.compile(rf"(?<=://)[^/?#\s]*@|(?<=[?&])[\w-]*{_SECRET}=[^&#\s]*", re.IGNORECASE)
@@ -44,7 +45,7 @@ def fingerprint(plan: Plan) -> str:
         chosen.append(hashlib.sha256(cache.read_bytes()).hexdigest())
     settings = {key: found for key in plan.agents if (found := _agent_settings(plan, key, env))}
     # With no such setting, this is the digest under which every release has stored the runs.
-    return digest([plan.digest, chosen, __version__, *([settings] if settings else [])])
+    return digest([plan.digest, chosen, _KEY_VERSION, *([settings] if settings else [])])
 
 
 def model_fingerprint(endpoint: Endpoint, model: str, env: _Env) -> str:

@@ -6,7 +6,6 @@ import json
 import pytest
 
 from mas_runtime.core.messages import digest
-from mas_runtime.core.version import __version__
 from mas_runtime.evals.identity import fingerprint
 from mas_runtime.evals.judge import DIMENSIONS
 from mas_runtime.evals.runner import Benchmark
@@ -14,6 +13,8 @@ from mas_runtime.evals.store import RunStore
 from mas_runtime.runtime.runtime import Runtime
 from tests.evals.lab import bench, doubles, experiment, load, results
 from tests.support.provider import Provider, say
+from tests.upgrades.releases import using
+from tests.upgrades.test_later_releases import later  # noqa: F401 (a fixture)
 
 SERVED = 'infra_refs: [mcp.json]\ntools: ["mcp:shop"]'
 A, B = "http://127.0.0.1/a", "http://127.0.0.1/b"
@@ -81,7 +82,18 @@ def test_a_new_key_or_an_unused_variable_is_not(inside, monkeypatch, spec, serve
 def test_with_no_such_variable_runs_keep_the_names_that_they_were_first_stored_under(inside):
     inside.agent("tools: [calculator, shop]")
     plan = load(inside).base.plan
-    assert fingerprint(plan) == digest([plan.digest, [inside.llm.url], __version__])
+    assert fingerprint(plan) == digest([plan.digest, [inside.llm.url], "0.1.0"])
+
+
+def test_an_upgrade_keeps_stored_runs(p, later):  # noqa: F811
+    p.agent("tools: [calculator]")
+    p.llm.script += [say("2")]
+    bench(p)
+    (later / "mas_runtime/core/version.py").write_text('__version__ = "99.0.0"\n')
+    with using(later, p):
+        assert "99.0.0" in p.run("--version").stdout
+        assert "has 1 of the 1 runs already" in bench(p).stderr
+    assert len(p.llm.requests) == 1 and results(p)[0]["correct"] == "1"
 
 
 def test_a_judge_that_has_moved_judges_again(p):
