@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import csv
 import json
 import re
 import unicodedata
@@ -12,6 +14,7 @@ from mas_runtime.compiler.findings import Findings
 from mas_runtime.core.errors import ManifestError
 from mas_runtime.core.messages import Json
 from mas_runtime.core.problems import Place, Problem, suggest
+from mas_runtime.core.text import MAX_FILE_BYTES
 
 _NAMES = {
     "id": ("id",),
@@ -26,7 +29,6 @@ _NAMES = {
 _DELIMITERS = ",;\t|"
 _MOST_ROWS_ABOVE_A_HEADER = 50
 _MOST_LINES_OF_A_HEADER = 20
-_QUOTED = re.compile(r' *"((?:[^"]++|"")*+)(" *)?')
 _HOW_TO_NAME = "Call it `question`, or name it in the experiment: `dataset.columns: {query: NAME}`."
 
 
@@ -75,7 +77,8 @@ def json_rows(text: str, file: str, findings: Findings) -> list[Row]:
 
 def table_rows(text: str, file: str, chosen: Mapping[str, str], findings: Findings) -> tuple[list[Row], str]:
     """The rows under the header, and the delimiter."""
-    lines = text.rstrip("\x1a\n").split("\n")
+    csv.field_size_limit(MAX_FILE_BYTES)  # A question may hold a long document.
+    lines = [f"{line}\n" for line in text.rstrip("\x1a\n").split("\n")]
     delimiter, above, header = _find_header(lines, file, chosen)
     used = list(map(_plain, field_names(header, chosen).values()))
     for name in {name for name in header if _plain(name) in used and list(map(_plain, header)).count(_plain(name)) > 1}:
@@ -94,8 +97,8 @@ def _find_header(lines: list[str], file: str, chosen: Mapping[str, str]) -> tupl
     """The first row that names a question's column. One that names nothing else may only be a title."""
     alone = []
     for above in range(min(len(lines), _MOST_ROWS_ABOVE_A_HEADER)):
-        text = "\n".join(lines[above : above + _MOST_LINES_OF_A_HEADER])
-        readings = {delimiter: _cells(text, delimiter) for delimiter in _DELIMITERS}
+        window = lines[above : above + _MOST_LINES_OF_A_HEADER]
+        readings = {delimiter: _read_record(window, 0, delimiter)[0] for delimiter in _DELIMITERS}
         delimiter = max(readings, key=lambda each: len(field_names(readings[each], chosen)))
         known = field_names(readings[delimiter], chosen)
         if "query" in known and len(known) > 1:
@@ -104,7 +107,7 @@ def _find_header(lines: list[str], file: str, chosen: Mapping[str, str]) -> tupl
             alone.append((delimiter if len(readings[delimiter]) > 1 else "\x1f", above, readings[delimiter]))
     if alone:
         return alone[0]
-    widest = max((_cells(line, each) for line in lines[:3] for each in _DELIMITERS), key=len)
+    widest = max((_read_record([line], 0, each)[0] for line in lines[:3] for each in _DELIMITERS), key=len)
     if "query" in chosen:
         cause, remedy = f"no column is called '{chosen['query']}'", suggest(chosen["query"], filter(None, widest))
     else:
@@ -112,39 +115,35 @@ def _find_header(lines: list[str], file: str, chosen: Mapping[str, str]) -> tupl
     raise ManifestError([Problem(Place(file, 1, 1), cause, remedy)])
 
 
-def _cells(text: str, delimiter: str) -> list[str]:
-    return _record(text, 0, delimiter)[0]
-
-
-def _records(lines: list[str], above: int, delimiter: str, file: str) -> Iterator[tuple[Place, list[str]]]:
-    text, at, line = "\n".join(lines[above:]), 0, above + 1
-    while at < len(text):
-        (cells, end), place = _record(text, at, delimiter), Place(file, line, 1)
-        if not cells:
-            raise ManifestError([Problem(place, "a quote opens here and never closes", 'Inside quotes, write "".')])
+def _records(lines: list[str], start: int, delimiter: str, file: str) -> Iterator[tuple[Place, list[str]]]:
+    while start < len(lines):
+        place = Place(file, start + 1, 1)
+        cells, line_count = _read_record(lines, start, delimiter)
+        if not line_count:
+            cause = "a quote opens here and does not close at the end of its cell"
+            raise ManifestError([Problem(place, cause, 'Inside quotes, write "".')])
         yield place, cells
-        at, line = end, line + text.count("\n", at, end)
+        start += line_count
 
 
-def _record(text: str, at: int, delimiter: str) -> tuple[list[str], int]:
-    """A row's cells, and where the next row starts. There are none if a quote is left open.
+def _read_record(lines: list[str], start: int, delimiter: str) -> tuple[list[str], int]:
+    """Returns the cells of the record at line `start`, and how many lines it spans: 0 if it is not valid CSV."""
+    as_written = (lines[at] for at in range(start, len(lines)))
+    for source in (as_written, [_quote_typed_cells(lines[start], delimiter)]):
+        # Unless it is strict, `csv` drops quotes, and joins all the rows between two stray ones.
+        reader = csv.reader(source, delimiter=delimiter, skipinitialspace=True, strict=True)
+        with contextlib.suppress(csv.Error):
+            return [cell.strip() for cell in next(reader)], reader.line_num
+    return [], 0
 
-    The csv module would drop the quotes of `"Hi" in French?`, and run rows together between two stray quotes.
-    """
-    cells, unquoted = [], re.compile(f"[^{re.escape(delimiter)}\n]*")
-    while True:
-        found = _QUOTED.match(text, at)
-        if found and found[2] and text[found.end() : found.end() + 1] in (delimiter, "\n", ""):
-            cells.append(found[1].replace('""', '"').strip())
-        elif found and (not found[2] or "\n" in found[1]):
-            return [], at
-        else:
-            found = unquoted.match(text, at)
-            assert found
-            cells.append(found[0].strip())
-        at = found.end() + 1
-        if text[found.end() : at] != delimiter:
-            return cells, at
+
+def _quote_typed_cells(line: str, delimiter: str) -> str:
+    """Makes valid CSV of hand-typed cells that go on after a closing quote, such as `"Hi" in French?`."""
+    return re.sub(
+        rf'(?<![^{delimiter}]) *+("(?:[^"]++|"")*+")([^{delimiter}\n]*)',
+        lambda cell: '"{}"'.format(cell[0].replace('"', '""')) if cell[2].strip() else cell[1],
+        line,
+    )
 
 
 def no_question(row: Row, chosen: Mapping[str, str]) -> Problem:

@@ -77,9 +77,14 @@ def test_one_column_of_questions_may_hold_commas(inside):
     assert "2 of 2 items have no ground truth" in str(loaded.warnings[0])
 
 
+def test_a_cell_may_hold_a_long_document(inside):
+    assert read(inside, "d.csv", f"question,answer\n{'x' * 200_000},1\n").items[0].turns == ("x" * 200_000,)
+
+
 def test_quotes_inside_a_cell_stay(inside):
-    loaded = read(inside, "d.csv", 'question,answer\n"Hi" in French?,Salut\nA 5" nail?, "a, b" \n')
-    expected = [('"Hi" in French?', "Salut"), ('A 5" nail?', "a, b")]
+    content = 'question,answer\n"Hi" in French?,Salut\nA 5" nail?, "a, b" \n"Yes, sir" in French?,"Oui, monsieur"\n'
+    loaded = read(inside, "d.csv", content)
+    expected = [('"Hi" in French?', "Salut"), ('A 5" nail?', "a, b"), ('"Yes, sir" in French?', "Oui, monsieur")]
     assert [item.turns + item.truths for item in loaded.items] == expected
 
 
