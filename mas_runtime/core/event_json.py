@@ -12,17 +12,17 @@ import orjson
 
 from mas_runtime.core.events import Event, PatternNote
 
-# Needed to resume, and too bulky or too private for a trace, or of no use to anyone else.
+# Needed to resume. They are too bulky or too private for the event log, or of no use there.
 _JOURNAL_ONLY = frozenset(
     {
         *("plan", "folder", "attachments", "history", "redo", "pool", "relayed", "lost"),
         *("doubt", "grant", "settles", "settles_for", "limits", "require"),
     }
 )
-# Governance has yet to release these. What it lets through comes with the `review` event.
+# Left out of an event that governance holds back. What it lets through comes with the `review` event.
 _UNDER_REVIEW = _JOURNAL_ONLY | {"result", "sources", "message", "reasoning"}
 
-# A list of what is safe rather than of what is not, so that a new field stays out until someone has thought about it.
+# The fields kept with `trace_content: false`. It is an allow-list, so that a new field is left out by default.
 _FREE_OF_CONTENT = frozenset(
     {
         *("v", "event", "timestamp", "agent", "session", "trace_id", "seq", "id", "turn", "plan_digest"),
@@ -38,6 +38,7 @@ _ONLY_JSON = orjson.OPT_PASSTHROUGH_DATACLASS | orjson.OPT_PASSTHROUGH_DATETIME
 
 
 def as_text(value: object) -> str:
+    """Compact JSON."""
     try:
         return orjson.dumps(value, option=_ONLY_JSON).decode()
     except TypeError:  # Half a surrogate pair, a number past 64 bits, or an object that is no JSON.
@@ -55,7 +56,7 @@ def _to_the_second(second: int) -> str:
 
 
 def as_line(event: Mapping[str, object] | str) -> bytes:
-    """Half a surrogate pair, which UTF-8 cannot hold, comes out as its JSON escape."""
+    """One line of a JSON Lines file. A lone surrogate, which UTF-8 cannot hold, comes out as its JSON escape."""
     text = event if isinstance(event, str) else as_text(event)
     if not text.isascii():  # To some readers, these end a line.
         text = text.replace("\u2028", "\\u2028").replace("\u2029", "\\u2029").replace("\x85", "\\u0085")
@@ -65,11 +66,8 @@ def as_line(event: Mapping[str, object] | str) -> bytes:
 def trace_view(event: Event, *, with_content: bool) -> Event:
     """The event without its journal-only fields. Without content, even fields that its type requires may be gone."""
     if not with_content:
-        shown = (
-            _FREE_OF_CONTENT | {"details"}
-            if event["event"] == "pattern_note" and _is_a_choice(event)
-            else _FREE_OF_CONTENT
-        )
+        is_a_choice = event["event"] == "pattern_note" and _is_a_choice(event)
+        shown = _FREE_OF_CONTENT | {"details"} if is_a_choice else _FREE_OF_CONTENT
         return cast(Event, {key: value for key, value in event.items() if key in shown})
     private = _UNDER_REVIEW if event.get("held") else _JOURNAL_ONLY
     if private.isdisjoint(event):

@@ -47,6 +47,8 @@ class StepFields(TypedDict, total=False):
     """The call is part of the conversation that later turns remember."""
     call_id: str
     """The model's own id for a tool call."""
+    held: bool
+    """Governance has yet to review the message or result. What it lets through comes in a `Review` with the same id."""
 
 
 class Citation(TypedDict):
@@ -135,8 +137,6 @@ class LlmCallEnd(Envelope, StepFields):
     malformed: NotRequired[str]
     error: NotRequired[str]
     cached: NotRequired[bool]
-    held: NotRequired[bool]
-    """A policy has yet to review the message. What it lets through comes in a `Review` with the same id."""
 
 
 @final
@@ -172,8 +172,6 @@ class ToolCallEnd(Envelope, StepFields):
     cached: NotRequired[bool]
     timed_out: NotRequired[bool]
     no_reply: NotRequired[bool]
-    held: NotRequired[bool]
-    """Governance has yet to review the result. What it lets through comes in a `Review` with the same id."""
     doubt: NotRequired[str]
     """Set for a write that may or may not have taken effect."""
     pool: NotRequired[Json]

@@ -1,1 +1,1 @@
-"""Runs a turn. Does no I/O of its own, so that the same code can be resumed, replayed and run on Temporal."""
+"""Runs an agent's pattern, and passes each of its calls through the rules. It does no I/O itself."""

@@ -1,11 +1,13 @@
-"""Putting a decision to a person, once."""
+"""Asks a person to decide on a call, a result or a reply, and records the answer so that it is asked only once."""
 
 from __future__ import annotations
 
-from typing import Any, cast
+from collections.abc import Mapping
+from typing import cast
 
-from mas_runtime.core.effects import Answer, Question, decisions_for
+from mas_runtime.core.effects import Answer, Decision, Question, QuestionTopic, decisions_for
 from mas_runtime.core.errors import SetupError
+from mas_runtime.core.events import ApprovalRequest, GovernanceDecision
 from mas_runtime.core.messages import digest
 from mas_runtime.kernel.budget import clock_stopped
 from mas_runtime.kernel.turn import Scope
@@ -17,25 +19,27 @@ _AUTOMATIC: dict[str, Answer] = {
 }
 
 
-def question(scope: Scope, question_id: str, about: str, rule: str, reason: str, **shown: Any) -> Question:
-    """A person sees a result `with_sources`, as the model would. Those are recorded, so the digest needs none."""
-    whole = {"text": shown.pop("with_sources")} if "with_sources" in shown else {}
+def make_question(
+    scope: Scope, question_id: str, about: QuestionTopic, rule: str, reason: str, shown: Mapping[str, object]
+) -> Question:
+    """`shown` holds the `tool`, `args` and `text` in question. The digest ties an answer to exactly those."""
     fields = {"id": question_id, "about": about, "agent": scope.agent.name, "rule": rule, "reason": reason, **shown}
-    return cast(Question, fields | whole | {"digest": digest([about, rule, shown])})
+    return cast(Question, fields | {"digest": digest([about, rule, shown])})
 
 
-async def approve(scope: Scope, asked: Question, hook: str, owner: Scope | None = None, settles: str = "") -> Answer:
-    """`owner` is the scope whose rule asks; with none, only a person may answer.
+async def approve(scope: Scope, question: Question, hook: str, owner: Scope | None = None, settles: str = "") -> Answer:
+    """Gets the answer from the journal, from `hitl_mode`, from an earlier "always", or else from a person.
 
-    With `settles`, one approval stands for the rest of the owner's turn.
+    `owner` is the scope whose rule asks; without one, only a person may answer. With `settles`, an approval is
+    remembered under that key for the rest of the owner's turn.
     """
     turn = scope.turn
-    earlier = turn.recorded("governance_decision", asked["id"])
-    if earlier and earlier.get("digest") == asked["digest"]:
-        return {"decision": earlier["decision"], "reason": earlier["reason"]}
-    grants = _grants(scope, asked, owner)
-    # Under the lock, so that an answer of "always" also settles the calls that were waiting beside this one.
-    async with turn.one_question_at_a_time:
+    recorded = turn.recorded(GovernanceDecision, question["id"])
+    if recorded and recorded.get("digest") == question["digest"]:
+        return {"decision": cast(Decision, recorded["decision"]), "reason": recorded["reason"]}
+    grants = _grant_keys(scope, question, owner)
+    # Under the lock, so that an answer of "always" also covers the parallel calls that are waiting to ask.
+    async with turn.question_lock:
         if turn.halt:
             raise turn.halt
         answer: Answer
@@ -44,29 +48,29 @@ async def approve(scope: Scope, asked: Question, hook: str, owner: Scope | None 
         elif owner and (not turn.session.always_approved.isdisjoint(grants) or settles in owner.settled):
             answer, by = {"decision": "approve"}, "earlier_approval"
         else:
-            answer, by = await _ask_person(scope, asked), "person"
-        extra = {"tool": asked["tool"]} if "tool" in asked else {}
-        if owner and settles and answer["decision"] != "deny":
-            owner.settled.add(settles)
-            extra |= {"settles": settles, "settles_for": owner.path}
-        scope.emit(
-            "governance_decision",
-            asked["id"],
+            answer, by = await _ask_person(scope, question), "person"
+        event = GovernanceDecision(
+            event="governance_decision",
             hook=hook,
-            rule=asked["rule"],
+            rule=question["rule"],
             decision=answer["decision"],
             by=by,
             reason=answer.get("reason", ""),
-            digest=asked["digest"],
+            digest=question["digest"],
             grant=grants[0],
-            **extra,
         )
+        if "tool" in question:
+            event["tool"] = question["tool"]
+        if owner and settles and answer["decision"] != "deny":
+            owner.settled.add(settles)
+            event |= {"settles": settles, "settles_for": owner.path}
+        scope.emit(question["id"], event)
     return answer
 
 
-def _grants(scope: Scope, asked: Question, owner: Scope | None) -> list[str]:
+def _grant_keys(scope: Scope, question: Question, owner: Scope | None) -> list[str]:
     """The keys under which "always" would cover this question: one rule, one agent, and one tool's implementation."""
-    tool = asked.get("tool", "")
+    tool = question.get("tool", "")
     sources: list[object] = []
     for each in scope.agent.tools:
         if not isinstance(each, PythonTool):
@@ -74,22 +78,19 @@ def _grants(scope: Scope, asked: Question, owner: Scope | None) -> list[str]:
         elif each.name == tool:
             sources = [each.code.file or each.code.module, each.code.attribute, each.params]
             break
-    by_name = f"{asked['about']}/{asked['rule']}/{tool}"
+    by_name = f"{question['about']}/{question['rule']}/{tool}"
+    if scope.turn.first_release:
+        return [by_name]
     exact = f"{by_name}@{digest([scope.key, owner and owner.key, sources])[:16]}"
-    # Older journals hold the name alone, which says enough only where there is one agent.
-    return [exact, by_name] if len(scope.turn.program.plan.agents) == 1 else [exact]
+    # The first release's journals hold only the name, which is enough where there is just one agent.
+    return [exact, by_name] if len(scope.turn.plan.agents) == 1 else [exact]
 
 
-async def _ask_person(scope: Scope, asked: Question) -> Answer:
-    if scope.turn.log.pending.get(asked["id"]) != asked:
-        scope.turn.publish({"event": "approval_request", **asked})
+async def _ask_person(scope: Scope, question: Question) -> Answer:
+    if scope.turn.log.pending.get(question["id"]) != question:
+        scope.turn.publish(cast(ApprovalRequest, {"event": "approval_request", **question}))
     with clock_stopped(scope):
-        answer = await scope.execute("ask", asked["id"], asked)
-    if answer.get("decision") not in decisions_for(asked):
-        raise SetupError(f"The answer {answer!r} is not one of: {', '.join(decisions_for(asked))}.")
+        answer = await scope.execute("ask", question["id"], question)
+    if answer.get("decision") not in decisions_for(question):
+        raise SetupError(f"The answer {answer!r} is not one of: {', '.join(decisions_for(question))}.")
     return cast(Answer, answer)
-
-
-def refusal(answer: Answer, what: str) -> str:
-    reason = answer.get("reason")
-    return f"{what} was not approved" + (f": {reason}" if reason else ".")

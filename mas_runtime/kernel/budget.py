@@ -1,4 +1,4 @@
-"""Limits on what a turn may spend."""
+"""Enforces the limits on a turn: calls, tokens, cost, time and `max_steps`."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Literal
 
 from mas_runtime.core.errors import StoppedError
 from mas_runtime.core.messages import Json, estimate_tokens
-from mas_runtime.core.models import ModelRequest
+from mas_runtime.core.models import ModelReply, ModelRequest
 from mas_runtime.kernel.session import Usage
 from mas_runtime.kernel.turn import Scope
 
@@ -19,15 +19,15 @@ _CALLS_AT_AN_UNKNOWN_PRICE = 4
 
 
 class OutOfStepsError(StoppedError):
-    """Ends a pattern that has an answer to fall back on."""
+    """Raised at `max_steps` in a pattern that has a draft, which then becomes the answer."""
 
 
 def check_budget(scope: Scope, effect_id: str, kind: Literal["llm", "tool"]) -> None:
-    """Tokens and cost are known only after a call, so the call that crosses their limit is the last."""
+    """Stops the turn if a budget is used up. Tokens and cost are known only after a call, which may pass the limit."""
     if scope.turn.halt:
         raise scope.turn.halt
     for owner in scope.chain:
-        budget, spent = owner.agent.budget, owner.spending
+        budget, spent = owner.agent.budget, owner.usage
         if kind == "llm":
             calls = ("max_llm_calls", budget.max_llm_calls, spent.llm_calls)
         else:
@@ -43,42 +43,44 @@ def check_budget(scope: Scope, effect_id: str, kind: Literal["llm", "tool"]) -> 
                 raise owner.stop(effect_id, f"budget.{name}", f"{_plain(used)} of {_plain(limit)} used. {_REMEDY}")
 
 
-async def wait_for_room(scope: Scope, kind: Literal["llm", "tool"]) -> None:
+async def wait_for_budget(scope: Scope, kind: Literal["llm", "tool"]) -> None:
     """Holds a model call back while those under way may use up a token or cost budget.
 
     Once a budget is used up, any call waits for them, so that the turn stops with its true total.
     """
-    while not scope.turn.halt and any(_is_crowded(owner, kind) for owner in scope.chain):
+    while not (scope.turn.halt or scope.turn.first_release) and any(
+        _may_be_used_up(owner, kind) for owner in scope.chain
+    ):
         scope.turn.model_call_ended.clear()
         await scope.turn.model_call_ended.wait()
 
 
 @contextlib.contextmanager
-def reserved(scope: Scope, request: ModelRequest) -> Iterator[Callable[[Json], None]]:
-    """Sets aside what a model call may spend while it runs. Gives the function that books its reply."""
+def reserve_budget(scope: Scope, request: ModelRequest) -> Iterator[Callable[[ModelReply], None]]:
+    """Sets aside what a model call may spend while it runs. Yields a function that charges for its reply."""
     turn, holds = scope.turn, []
     for owner in scope.chain:
         if owner.agent.budget.max_tokens is not None or _cost_limit(owner) is not None:
-            holds.append((owner, _expected(owner, request)))
+            holds.append((owner, _expected_usage(owner, request)))
             owner.in_flight.append(holds[-1][1])
 
-    def book(reply: Json) -> None:
+    def charge(reply: ModelReply) -> None:
         for owner in scope.chain:
-            owner.spending.add_reply(reply)
+            owner.usage.add_reply(reply)
         tokens, model = reply["tokens"], request["model"]
         turn.longest_reply = max(turn.longest_reply, tokens["out"])
         if reply["cost_usd"] is not None and (total := tokens["in"] + tokens["out"]):
             turn.cost_per_token[model] = max(turn.cost_per_token.get(model, 0.0), reply["cost_usd"] / total)
 
     try:
-        yield book
+        yield charge
     finally:
         for owner, expected in holds:
             owner.in_flight.remove(expected)
         turn.model_call_ended.set()
 
 
-def _expected(owner: Scope, request: ModelRequest) -> Usage:
+def _expected_usage(owner: Scope, request: ModelRequest) -> Usage:
     turn = owner.turn
     sent = sum(map(estimate_tokens, request["messages"])) + len(str(request["tools"])) // 3
     reply = request["params"].get("max_tokens") or max(_ASSUMED_REPLY_TOKENS, turn.longest_reply)
@@ -87,16 +89,17 @@ def _expected(owner: Scope, request: ModelRequest) -> Usage:
     return Usage(tokens_in=sent, tokens_out=reply, cost_usd=cost)
 
 
-def _is_crowded(owner: Scope, kind: Literal["llm", "tool"]) -> bool:
+def _may_be_used_up(owner: Scope, kind: Literal["llm", "tool"]) -> bool:
     if not owner.in_flight:
         return False
-    counted = [owner.spending, *(owner.in_flight if kind == "llm" else ())]
+    counted = [owner.usage, *(owner.in_flight if kind == "llm" else ())]
     tokens, cost = sum(each.tokens for each in counted), sum(each.cost_usd or 0.0 for each in counted)
     limits = ((tokens, owner.agent.budget.max_tokens), (cost, _cost_limit(owner)))
     return any(limit is not None and used >= limit for used, limit in limits)
 
 
 def _cost_limit(owner: Scope) -> float | None:
+    """The lower of the agent's own limit and that of today's `require`."""
     own, required = owner.agent.budget.max_cost_usd, owner.turn.required.get(owner.key)
     if required is None or required["max_cost_usd"] is None:
         return own
@@ -104,19 +107,20 @@ def _cost_limit(owner: Scope) -> float | None:
 
 
 def admit(scope: Scope, effect_id: str, kind: Literal["llm", "tool"]) -> None:
-    """Calls are counted as they start, so that branches side by side cannot pass a limit together."""
+    """Checks the budget and counts the call. Counting at the start keeps parallel calls from passing a limit."""
     check_budget(scope, effect_id, kind)
     for owner in scope.chain:
         if kind == "llm":
-            owner.spending.llm_calls += 1
+            owner.usage.llm_calls += 1
         else:
-            owner.spending.tool_calls += 1
+            owner.usage.tool_calls += 1
 
 
 def take_step(scope: Scope, effect_id: str) -> None:
+    """Counts a model call against `max_steps`."""
     limit = scope.agent.pattern.max_steps
     if scope.steps >= limit + scope.extra_steps:
-        if scope.fallback and not scope.turn.halt:
+        if scope.draft and not scope.turn.halt:
             raise OutOfStepsError(
                 f"{scope.agent.name} reached max_steps ({limit}), so its answer is the last draft. "
                 "Raise design_pattern.params.max_steps to let it finish."
@@ -127,8 +131,8 @@ def take_step(scope: Scope, effect_id: str) -> None:
 
 
 def cumulative(scope: Scope) -> Json:
-    """What conditions read under `cumulative.`."""
-    spent = scope.spending
+    """The figures that a policy's condition can read under `cumulative`."""
+    spent = scope.usage
     return {
         "total_cost_usd": spent.cost_usd,
         "total_tokens": spent.tokens,
@@ -142,6 +146,7 @@ def cumulative(scope: Scope) -> Json:
 
 @contextlib.asynccontextmanager
 async def time_limit(scope: Scope) -> AsyncIterator[None]:
+    """Enforces the agent's `max_seconds`, less the time that it worked before a resume."""
     limit = scope.agent.budget.max_seconds
     if limit is None:
         yield
@@ -165,7 +170,7 @@ async def time_limit(scope: Scope) -> AsyncIterator[None]:
 
 @contextlib.contextmanager
 def clock_stopped(scope: Scope) -> Iterator[None]:
-    """The time that a person takes to decide is not the agent's."""
+    """Pauses every `max_seconds` timer while a person decides."""
     turn = scope.turn
     running = [(timer, when) for timer in turn.timers if not timer.expired() and (when := timer.when())]
     turn.waiting_since = stopped_at = turn.executor.now()
@@ -175,7 +180,7 @@ def clock_stopped(scope: Scope) -> Iterator[None]:
         yield
     finally:
         waited = turn.executor.now() - stopped_at
-        turn.waited, turn.waiting_since = turn.waited + waited, None
+        turn.seconds_waited, turn.waiting_since = turn.seconds_waited + waited, None
         for timer, when in running:
             if timer in turn.timers:
                 timer.reschedule(when + waited)

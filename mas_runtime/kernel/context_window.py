@@ -1,4 +1,4 @@
-"""Keeps requests small. A tool call and its results stay or go together."""
+"""Fits a conversation into the context window. A tool call and its results are kept or dropped together."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from mas_runtime.spec.plan import Window
 
 _CUT = "\n[Cut to fit the context window.]"
 _SHORTEST_RESULT = 200
-# How patterns put a result into a prompt of their own.
+# Patterns quote a tool's result in their own prompts between these tags.
 _QUOTED = re.compile(r"(?<=<tool_result>\n)(?:(?!<tool_result>\n).)*?(?=\n</tool_result>)", re.S)
 
 
@@ -24,7 +24,7 @@ def recent_history(turns: list[list[Message]], window: Window) -> list[Message]:
     return [message for turn in kept for message in turn]
 
 
-def fit(messages: list[Message], budget: int, task: Message | None) -> list[Message]:
+def fit_messages(messages: list[Message], budget: int, turn_opening: Message | None) -> list[Message]:
     """Drop earlier turns, then this turn's earlier tool exchanges, and last of all shorten the latest results.
 
     System messages and this turn's user messages always stay, so the outcome can still be over budget.
@@ -33,7 +33,7 @@ def fit(messages: list[Message], budget: int, task: Message | None) -> list[Mess
     if excess <= 0:
         return messages
     dropped: set[int] = set()
-    for group in _droppable(messages, task):
+    for group in _droppable(messages, turn_opening):
         if excess <= 0:
             break
         dropped.update(group)
@@ -42,9 +42,10 @@ def fit(messages: list[Message], budget: int, task: Message | None) -> list[Mess
     return _shorten_results(kept, excess) if excess > 0 else kept
 
 
-def _droppable(messages: list[Message], task: Message | None) -> list[list[int]]:
+def _droppable(messages: list[Message], turn_opening: Message | None) -> list[list[int]]:
+    """Groups of positions that can be dropped, oldest first. The latest tool exchange is never among them."""
     users = [at for at, message in enumerate(messages) if message["role"] == "user"]
-    start = next((at for at in users if messages[at] is task), users[-1] if users else 0)
+    start = next((at for at in users if messages[at] is turn_opening), users[-1] if users else 0)
     earlier_turns: list[list[int]] = []
     exchanges: list[list[int]] = []
     for at, message in enumerate(messages):
@@ -61,6 +62,7 @@ def _droppable(messages: list[Message], task: Message | None) -> list[list[int]]
 
 
 def _shorten_results(messages: list[Message], excess: int) -> list[Message]:
+    """Cuts every tool result by the same share, to save about `excess` tokens."""
     quoted = [each for message in messages if message["role"] == "user" for each in _QUOTED.findall(text_of(message))]
     total = sum(estimate_tokens(message) for message in messages if message["role"] == "tool")
     total += sum(estimate_tokens(user(each)) for each in quoted)

@@ -1,4 +1,4 @@
-"""Delegation, hand-offs and the shared pool. These tools are the kernel's own: no executor runs them."""
+"""Delegation, hand-offs and the shared pool. The kernel runs these tools itself, with no executor."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from functools import partial
 from typing import cast
 
 from mas_runtime.core.errors import MemberError
+from mas_runtime.core.events import DelegationEnd, DelegationStart
 from mas_runtime.core.messages import Json
 from mas_runtime.core.tools import DEFAULT_TIMEOUT_S, ToolEffect, ToolResult, ToolSpec
 from mas_runtime.kernel import policy
@@ -20,7 +21,7 @@ MAX_DELEGATION_DEPTH = 8
 
 
 class HandOff(BaseException):
-    """Ends the pattern of an agent that has handed its task on. It must pass through `except Exception`."""
+    """Ends the pattern of an agent that has handed its task on. As a BaseException, it passes `except Exception`."""
 
     def __init__(self, peer: Peer, task: str) -> None:
         super().__init__(peer.id)
@@ -28,6 +29,7 @@ class HandOff(BaseException):
 
 
 def team_tools(agent: AgentPlan) -> list[ToolSpec]:
+    """The tools with which the agent delegates, hands off, and uses its team's shared pool."""
     specs = []
     for peer in (each for each in agent.peers if each.tool):
         verb = "Hand the conversation over to" if peer.takes_over else "Give a task to"
@@ -40,44 +42,46 @@ def team_tools(agent: AgentPlan) -> list[ToolSpec]:
     return specs
 
 
-def own_runner(scope: Scope, effect_id: str, call: Call) -> Callable[[], Awaitable[ToolResult]] | None:
-    if peer := peer_behind(scope, call):
+def kernel_tool(scope: Scope, effect_id: str, call: Call) -> Callable[[], Awaitable[ToolResult]] | None:
+    """The function that runs this call, if it is to one of the `team_tools`."""
+    if peer := peer_called_by(scope, call):
         return partial(_call_peer, scope, effect_id, peer, call)
     if scope.agent.pool and call.name in ("shared_write", "shared_read"):
         return partial(_use_pool, scope, call)
     return None
 
 
-def peer_behind(scope: Scope, call: Call) -> Peer | None:
+def peer_called_by(scope: Scope, call: Call) -> Peer | None:
     return next((peer for peer in scope.agent.peers if peer.tool and peer.tool == call.name), None)
 
 
 async def delegate(scope: Scope, effect_id: str, peer: Peer, task: Task, *, streams_answer: bool) -> ToolResult:
-    """The peer's answer, as governance leaves it."""
+    """Runs the peer on the task, and returns its answer as `delegation_output` policies leave it."""
     from mas_runtime.kernel.run import run_agent  # Agents and delegation call each other.
 
     turn = scope.turn
-    if ended := turn.recorded("delegation_end", effect_id):
-        return {"status": ended["status"], "content": ended["result"]}
+    if end := turn.recorded(DelegationEnd, effect_id):
+        return {"status": end["status"], "content": end["result"]}
     agents = [each.agent.name for each in reversed(scope.chain) if not each.agent.is_team]
     if len(agents) > MAX_DELEGATION_DEPTH:
         reason = f"delegation went past depth {MAX_DELEGATION_DEPTH}: {' -> '.join([*agents, peer.id])}."
-        raise scope.stop(effect_id, "delegation_depth", reason, called="the delegation limit")
+        raise scope.stop(effect_id, "delegation_depth", reason, label="the delegation limit")
     names = [peer.id, f"delegate_to_{peer.id}", *filter(None, [peer.tool])]
-    scope.emit_once("delegation_start", effect_id, member=peer.id, task=task.text)
+    scope.emit_once(effect_id, DelegationStart(event="delegation_start", member=peer.id, task=task.text))
     inner = Scope(turn, peer.key, effect_id, scope)
-    inner.quiet |= policy.watches(scope, "delegation_output", names)
+    inner.quiet |= policy.has_policy(scope, "delegation_output", names)
     answer = await run_agent(inner, task, streams_answer=streams_answer)
-    shown = {"tool": peer.tool or names[1], "args": {"task": task.text}, "text": answer}
-    refused = await policy.enforce(scope, effect_id, ("delegation_output",), names, shown)
-    result: ToolResult = (
-        {"status": "denied", "content": refused.text} if refused else {"status": "ok", "content": answer}
+    subject = policy.Subject(peer.tool or names[1], {"task": task.text}, answer, names)
+    denial = await policy.enforce(scope, effect_id, ("delegation_output",), subject)
+    end = DelegationEnd(
+        event="delegation_end",
+        member=peer.id,
+        duration_ms=scope.milliseconds_since(inner.started),
+        status="denied" if denial else "ok",
+        result=denial.text if denial else answer,
     )
-    outcome = {"status": result["status"], "result": result["content"]}
-    scope.emit(
-        "delegation_end", effect_id, member=peer.id, duration_ms=scope.milliseconds_since(inner.started), **outcome
-    )
-    return result
+    scope.emit(effect_id, end)
+    return {"status": end["status"], "content": end["result"]}
 
 
 async def _call_peer(scope: Scope, effect_id: str, peer: Peer, call: Call) -> ToolResult:
@@ -86,7 +90,9 @@ async def _call_peer(scope: Scope, effect_id: str, peer: Peer, call: Call) -> To
     try:
         return await delegate(scope, effect_id, peer, Task(call.arguments["task"]), streams_answer=False)
     except MemberError as error:
-        scope.emit("delegation_end", effect_id, member=peer.id, status="error", result=f"Error: {error}")
+        scope.emit(
+            effect_id, DelegationEnd(event="delegation_end", member=peer.id, status="error", result=f"Error: {error}")
+        )
         return {"status": "error", "content": f"Error: {error}"}
 
 

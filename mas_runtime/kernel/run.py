@@ -1,18 +1,18 @@
-"""A turn from its first event to its last."""
+"""Runs a turn from its first event to its last, and each agent in it from its task to its answer."""
 
 from __future__ import annotations
 
 import asyncio
-from typing import Any
 
-from mas_runtime.core.effects import Suspension
+from mas_runtime.core.effects import Question, Suspension
 from mas_runtime.core.errors import MasError, RunError, StoppedError
+from mas_runtime.core.events import TurnEnd, TurnStatus, WarningEvent
 from mas_runtime.core.messages import Json, Message, assistant, user
 from mas_runtime.kernel.budget import OutOfStepsError, time_limit
 from mas_runtime.kernel.context import Context
 from mas_runtime.kernel.delegation import HandOff, delegate
-from mas_runtime.kernel.output import fitted
 from mas_runtime.kernel.prompt_context import prepare_task, remember_task
+from mas_runtime.kernel.schemas import parse_output
 from mas_runtime.kernel.task import Task
 from mas_runtime.kernel.turn import Scope, Turn
 
@@ -20,49 +20,68 @@ _OUTPUT_RETRIES = 2
 
 
 async def run_turn(turn: Turn) -> None:
-    """Ends with a `turn_end` event, however it goes. Returns if there is an answer, or a question for a person."""
+    """Always ends with a `turn_end` event. Raises unless there is an answer, or a question for a person."""
     start = turn.log.start
-    scope = Scope(turn, turn.program.plan.entry, f"turn{start['turn']}")
-    task = Task(start["query"], start.get("attachments", ()), from_user=True, continues=True)
-
-    def end(status: str, answer: str = "", **fields: Any) -> None:
-        if status in ("ok", "stopped", "suspended"):  # A failed or interrupted turn may yet come back to them.
-            for event in turn.log.withdrawals("rule", kept=[asked["id"] for asked in fields.get("pending", ())]):
-                turn.publish(event)
-        totals: Json = {"usage": turn.log.spending.as_usage(), "duration_ms": scope.milliseconds_since(scope.started)}
-        scope.emit("turn_end", scope.path, turn=start["turn"], status=status, answer=answer, **totals, **fields)
-
+    scope = Scope(turn, turn.plan.entry, f"turn{start['turn']}")
+    task = Task(start["query"], start.get("attachments", ()), from_user=True, sees_history=True)
     try:
         answer = await run_agent(scope, task, streams_answer=True)
     except Suspension as suspension:
-        end("suspended", pending=suspension.questions)
+        _end_turn(scope, "suspended", pending=suspension.questions)
     except asyncio.CancelledError:
-        end("interrupted")
+        _end_turn(scope, "interrupted")
         raise
     except MasError as error:
-        status = "stopped" if isinstance(error, StoppedError) else "failed"
-        end(status, error=str(error), error_type=type(error).__name__)
+        _end_turn(scope, "stopped" if isinstance(error, StoppedError) else "failed", error=error)
         raise
     else:
-        end("ok", answer)
+        _end_turn(scope, "ok", answer)
+
+
+def _end_turn(
+    scope: Scope,
+    status: TurnStatus,
+    answer: str = "",
+    *,
+    pending: list[Question] | None = None,
+    error: MasError | None = None,
+) -> None:
+    log = scope.turn.log
+    if status in ("ok", "stopped", "suspended"):  # A failed or interrupted turn may yet come back to its questions.
+        for event in log.withdrawals("rule", kept=[question["id"] for question in pending or ()]):
+            scope.turn.publish(event)
+    end = TurnEnd(
+        event="turn_end",
+        turn=log.start["turn"],
+        status=status,
+        answer=answer,
+        usage=log.spending.as_usage(),
+        duration_ms=scope.milliseconds_since(scope.started),
+    )
+    if pending is not None:
+        end["pending"] = pending
+    if error:
+        end |= {"error": str(error), "error_type": type(error).__name__}
+    scope.emit(scope.path, end)
 
 
 async def run_agent(scope: Scope, task: Task, *, streams_answer: bool) -> str:
+    """Prepares the prompt, runs the agent's pattern, follows a hand-off, and holds the answer to `output_schema`."""
+
     async def summarise(messages: list[Message]) -> str:
         scope.extra_steps += 1
-        aside = Context(scope, Task(task.text), f"{scope.path}/summary", streams_answer=False)
-        return (await aside.llm(messages, phase="summarise")).text
+        context = Context(scope, Task(task.text), f"{scope.path}/summary", streams_answer=False)
+        return (await context.llm(messages, phase="summarise")).text
 
     async with time_limit(scope):
         if not scope.agent.is_team:
             await prepare_task(scope, task, summarise)
         try:
             answer = await _run_pattern(scope, task, streams_answer)
-        except HandOff as handed:
-            passed = Task(handed.task, task.attachments, continues=task.continues)
-            answer = (
-                await delegate(scope, f"{scope.path}/handoff", handed.peer, passed, streams_answer=streams_answer)
-            )["content"]
+        except HandOff as hand_off:
+            given = Task(hand_off.task, task.attachments, sees_history=task.sees_history)
+            result = await delegate(scope, f"{scope.path}/handoff", hand_off.peer, given, streams_answer=streams_answer)
+            answer = result["content"]
         if scope.agent.output_schema is not None:
             answer = await _fit_to_schema(scope, task, answer, scope.agent.output_schema)
     remember_task(scope, task, answer)
@@ -73,16 +92,16 @@ async def _run_pattern(scope: Scope, task: Task, streams_answer: bool) -> str:
     pattern = scope.agent.pattern
     context = Context(scope, task, scope.path, streams_answer=streams_answer)
     try:
-        answer = await scope.turn.program.patterns[scope.key](context, task.text, **pattern.params)
+        answer = await scope.turn.patterns[scope.key](context, task.text, **pattern.params)
     except OutOfStepsError as error:
-        scope.emit_once("warning", f"{scope.path}/steps", message=str(error))
-        answer = scope.fallback
+        scope.emit_once(f"{scope.path}/steps", WarningEvent(event="warning", message=str(error)))
+        answer = scope.draft
     except MasError:
         raise
     except Exception as error:
         raise RunError(f"The pattern '{pattern.name}' failed: {type(error).__name__}: {error}") from error
     finally:
-        scope.fallback = ""  # What follows the pattern has no way to fall back.
+        scope.draft = ""  # The model calls that follow the pattern have no draft to fall back on.
     if scope.turn.halt:  # A pattern cannot lift a limit by catching its error.
         raise scope.turn.halt
     if not isinstance(answer, str):
@@ -91,19 +110,20 @@ async def _run_pattern(scope: Scope, task: Task, streams_answer: bool) -> str:
 
 
 async def _fit_to_schema(scope: Scope, task: Task, answer: str, schema: Json) -> str:
+    """Returns the answer as bare JSON. While it does not fit the schema, the model is told why and asked again."""
     context = Context(scope, task, f"{scope.path}/output", streams_answer=False)
     messages = context.conversation()
-    # Hosted providers each refuse some schemas. The embedded server takes any, and its small models need the help.
+    # Each hosted provider refuses some schemas. The embedded server takes any, and its small models need the help.
     enforced: Json = {"response_format": {"type": "json_schema", "json_schema": {"name": "answer", "schema": schema}}}
     params = enforced if scope.agent.endpoint.client == "embedded" else {}
-    as_json, faults = fitted(answer, schema)
+    as_json, faults = parse_output(answer, schema)
     for _ in range(_OUTPUT_RETRIES):
         if not faults:
             break
         messages += [assistant(answer or "(nothing)"), user(context.prompt("runtime-output-again", faults=faults))]
         scope.extra_steps += 1
         answer = (await context.llm(messages, phase="output", **params)).text
-        as_json, faults = fitted(answer, schema)
+        as_json, faults = parse_output(answer, schema)
     if faults:
         raise RunError(
             f"After {1 + _OUTPUT_RETRIES} attempts, the answer of {scope.agent.name} does not fit output_schema: "

@@ -1,10 +1,11 @@
-"""Checks what a model wrote against somebody's JSON Schema. jsonschema is imported only when it is needed."""
+"""Validates a model's tool arguments and answers against JSON Schema. jsonschema is imported only on use."""
 
 from __future__ import annotations
 
 import itertools
+import json
 import re
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NoReturn
 
 from mas_runtime.core.messages import Json
 from mas_runtime.core.nesting import nests_too_deep
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
     from jsonschema.protocols import Validator
 
 _MATCH_S = 0.5
+_FENCED = re.compile(r"```(?:json)?[ \t]*\n(.*?)```", re.S | re.I)
 
 
 def validator_for(schema: Json) -> Validator:
@@ -21,7 +23,7 @@ def validator_for(schema: Json) -> Validator:
     import regex
 
     def matches(validator: Validator, pattern: str, value: str, _: Json) -> list[Exception]:
-        """With a time limit, which `re` lacks: `^([a-z]+-?)+$` takes days on fifty letters, and no turn goes on."""
+        """Matches under a time limit, which `re` lacks: `^([a-z]+-?)+$` takes days on fifty letters."""
         if validator.is_type(value, "string") and not regex.search(pattern, value, timeout=_MATCH_S):
             return [jsonschema.ValidationError(f"{value!r} does not match {pattern!r}")]
         return []
@@ -35,7 +37,7 @@ def validator_for(schema: Json) -> Validator:
 
 
 def _multiple_of(validator: Validator, step: float, value: float, _: Json) -> list[Exception]:
-    """In decimals: as floats, 19.99 is no multiple of 0.01."""
+    """Checks `multipleOf` in decimal arithmetic. In floating point, 19.99 is not a multiple of 0.01."""
     from fractions import Fraction
 
     from jsonschema import ValidationError
@@ -46,6 +48,7 @@ def _multiple_of(validator: Validator, step: float, value: float, _: Json) -> li
 
 
 def schema_faults(validator: Validator, value: object) -> str:
+    """Up to five ways in which the value breaks the schema, in words for the model. Empty if it is valid."""
     import regex
     from jsonschema.exceptions import UnknownType
     from referencing.exceptions import Unresolvable
@@ -61,3 +64,31 @@ def schema_faults(validator: Validator, value: object) -> str:
     except (Unresolvable, UnknownType, re.error, regex.error, TypeError, AttributeError):
         return ""  # The schema itself is broken, so only the tool can judge.
     return "; ".join(f"{'.'.join(map(str, error.path))}: {error.message[:300]}".removeprefix(": ") for error in errors)
+
+
+def _refuse(text: str) -> NoReturn:
+    raise ValueError(f"{text} is not a JSON number")
+
+
+def _finite(text: str) -> float:
+    return number if abs(number := float(text)) != float("inf") else _refuse(text)
+
+
+# Refuses NaN and infinity, since NaN is neither above nor below any limit that a policy sets.
+STRICT_NUMBERS = json.JSONDecoder(parse_constant=_refuse, parse_float=_finite, strict=False)
+
+
+def parse_output(answer: str, schema: Json) -> tuple[str, str]:
+    """Returns the answer as bare JSON, or else why it does not fit. Models often wrap JSON in a fence or in prose."""
+    validator, faults = validator_for(schema), []
+    spans = [answer[answer.find(start) : answer.rfind(end) + 1] for start, end in ("{}", "[]") if start in answer]
+    # Only the outermost span counts: a list inside a faulty object is not the answer.
+    for candidate in (answer, *_FENCED.findall(answer), *sorted(spans, key=len)[-1:]):
+        try:
+            value = STRICT_NUMBERS.decode(candidate.strip())
+        except (ValueError, RecursionError):
+            continue
+        faults.append(schema_faults(validator, value))
+        if not faults[-1]:
+            return json.dumps(value, ensure_ascii=False), ""
+    return "", faults[0] if faults else "it is not valid JSON"

@@ -1,23 +1,35 @@
-"""What a session knows. It is a fold over its events, so a live session and one read from its journal are alike."""
+"""A session's state, rebuilt from its events. A live session and one read from its journal therefore cannot differ."""
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from typing import cast
 
 from mas_runtime.core.effects import Question
-from mas_runtime.core.events import Citation, Event, ToolCallStart, TurnStart
+from mas_runtime.core.events import (
+    Citation,
+    Event,
+    GovernanceDecision,
+    LlmCallEnd,
+    Review,
+    Steer,
+    ToolCallEnd,
+    ToolCallStart,
+    TurnStart,
+)
 from mas_runtime.core.messages import Json, Message, assistant, tool_result, user
+from mas_runtime.core.models import ModelReply
 from mas_runtime.kernel import doubt
 
 INTERRUPTED = "This call was interrupted before it gave a result. If it had started, it may have taken effect."
-_QUESTION_KEYS = tuple(Question.__annotations__)
 RESUMABLE = ("running", "suspended", "interrupted", "failed")
 
 
 @dataclass(slots=True)
 class Usage:
+    """The calls, tokens and money that a turn, or one agent in it, has used."""
+
     llm_calls: int = 0
     tool_calls: int = 0
     tokens_in: int = 0
@@ -29,24 +41,26 @@ class Usage:
     def tokens(self) -> int:
         return self.tokens_in + self.tokens_out
 
-    def add_reply(self, reply: Json) -> None:
+    def add_reply(self, reply: ModelReply | LlmCallEnd) -> None:
         self.tokens_in += reply["tokens"]["in"]
         self.tokens_out += reply["tokens"]["out"]
-        known = self.cost_usd is not None and reply["cost_usd"] is not None
-        self.cost_usd = self.cost_usd + reply["cost_usd"] if known else None
+        cost = reply["cost_usd"]
+        self.cost_usd = None if self.cost_usd is None or cost is None else self.cost_usd + cost
 
     def count(self, event: Event) -> None:
         """A model call counts from its start, so one that was killed counts too. One that failed does not."""
         if event["event"] == "llm_call_start":
             self.llm_calls += 1
-        elif event["event"] == "llm_call_end" and event["status"] == "ok":
-            self.add_reply(event)
         elif event["event"] == "llm_call_end":
-            self.llm_calls -= 1
+            if event["status"] == "ok":
+                self.add_reply(event)
+            else:
+                self.llm_calls -= 1
         elif event["event"] == "tool_call_end" and event.get("ran"):
             self.tool_calls += 1
 
     def as_usage(self) -> Json:
+        """The `usage` of a result and of the `turn_end` event."""
         return {
             "input_tokens": self.tokens_in,
             "output_tokens": self.tokens_out,
@@ -57,163 +71,182 @@ class Usage:
         }
 
 
-def result_text(event: Event) -> str:
+def result_text(end: ToolCallEnd) -> str:
     """A tool's result as the model reads it, with the numbers under which to cite its sources."""
-    sources = "".join(f"\n[{each['n']}] {each['title']} {each['url']}" for each in event.get("sources", ()))
-    return f"{event['result']}\n\nSources:{sources}" if sources else str(event["result"])
+    sources = "".join(f"\n[{each['n']}] {each['title']} {each['url']}" for each in end.get("sources", ()))
+    return f"{end['result']}\n\nSources:{sources}" if sources else str(end["result"])
 
 
-def _opening_message(start: Event) -> Message:
-    parts = start.get("attachments")
-    return user([{"type": "text", "text": start["query"]}, *parts] if parts else start["query"])
+def reviewed_result(end: ToolCallEnd, review: Review) -> ToolCallEnd:
+    """The end of a tool call, with what its review let through in place of what the tool returned."""
+    status = review.get("status", end["status"])
+    return end | {"result": review["result"], "sources": review.get("sources", []), "status": status}
 
 
 @dataclass(slots=True)
 class TurnLog:
-    """The latest turn, finished or not."""
+    """The events of a session's latest turn, finished or not, and what they add up to."""
 
     start: TurnStart
     events: list[Event] = field(default_factory=list)
     status: str = "running"
     answer: str = ""
     pending: dict[str, Question] = field(default_factory=dict)
-    """The questions that no one has answered, by id."""
+    """The questions that nobody has answered, by id."""
     spending: Usage = field(default_factory=Usage)
     used_tools: list[str] = field(default_factory=list)
     citations: dict[str, Citation] = field(default_factory=dict)
     running: dict[str, ToolCallStart] = field(default_factory=dict)
-    """The `tool_call_start` of each call that really started and has not ended, by id."""
+    """The tool calls that really started and have not ended, by id."""
 
     @property
     def running_writes(self) -> list[ToolCallStart]:
         return [start for start in self.running.values() if start["effect"] == "write"]
 
-    def withdrawals(self, by: str, kept: Collection[str] = ()) -> list[Event]:
-        """Events that close its open questions. They have no digest, so that no resume takes them for answers."""
-        decision = {"event": "governance_decision", "hook": "session", "decision": "withdrawn", "by": by}
-        return [
-            decision | {key: value for key, value in asked.items() if key in ("id", "agent", "rule", "tool")}
-            for asked in self.pending.values()
-            if asked["id"] not in kept
-        ]
+    def withdrawals(self, by: str, kept: Collection[str] = ()) -> list[GovernanceDecision]:
+        """Events that close the open questions. They have no digest, so that no resume takes them for answers."""
+        events = []
+        for question in (each for each in self.pending.values() if each["id"] not in kept):
+            event = GovernanceDecision(
+                event="governance_decision", hook="session", rule=question["rule"], decision="withdrawn", by=by
+            )
+            event |= {"id": question["id"], "agent": question["agent"]}
+            events.append(event | {"tool": question["tool"]} if "tool" in question else event)
+        return events
 
     def observe(self, event: Event) -> None:
         self.events.append(event)
         self.spending.count(event)
-        kind = event["event"]
-        if kind == "tool_call_start" and "effect" in event:
-            self.running[event["id"]] = event
-        elif kind == "tool_call_end":
-            self.running.pop(event["id"], None)
-        if kind == "tool_call_end" and event.get("ran") and event["tool"] not in self.used_tools:
-            self.used_tools.append(event["tool"])
-        if kind in ("tool_call_end", "review") and not event.get("held"):
-            self.citations |= {source["url"]: source for source in event.get("sources", ())}
-        elif kind == "turn_end":
-            self.status, self.answer = event["status"], event["answer"]
-        elif kind == "turn_resume":
-            self.status = "running"
-        elif kind == "approval_request":
-            self.pending[event["id"]] = cast(Question, {key: event[key] for key in _QUESTION_KEYS if key in event})
-        elif kind == "governance_decision":
-            self.pending.pop(event["id"], None)
+        match event["event"]:
+            case "tool_call_start" if "effect" in event:
+                self.running[event["id"]] = event
+            case "tool_call_end":
+                self.running.pop(event["id"], None)
+                if event.get("ran") and event["tool"] not in self.used_tools:
+                    self.used_tools.append(event["tool"])
+                if not event.get("held"):
+                    self.citations |= {source["url"]: source for source in event.get("sources", ())}
+            case "review":
+                self.citations |= {source["url"]: source for source in event.get("sources", ())}
+            case "turn_end":
+                self.status, self.answer = event["status"], event["answer"]
+            case "turn_resume":
+                self.status = "running"
+            case "approval_request":
+                fields = {key: value for key, value in event.items() if key in Question.__annotations__}
+                self.pending[event["id"]] = cast(Question, fields)
+            case "governance_decision":
+                self.pending.pop(event["id"], None)
 
     def messages(self) -> list[Message]:
-        """The turn as later turns remember it. Every call has its result right behind it, whatever went wrong."""
-        messages = [_opening_message(self.start)]
-        open_calls: dict[str, int] = {}
+        """The turn as later turns see it. Each tool call is followed by a result, as providers demand."""
+        attachments = self.start.get("attachments")
+        messages = [
+            user([{"type": "text", "text": self.start["query"]}, *attachments] if attachments else self.start["query"])
+        ]
+        result_slots: dict[str, int] = {}
         last_reply: Message | None = None
-        for event in self._settled():
+        for event in self._conversation_events():
             if event["event"] == "steer":
                 messages.append(user(event["text"]))
-            elif event["event"] == "tool_call_end" and event["call_id"] in open_calls:
-                messages[open_calls[event["call_id"]]] = tool_result(event["call_id"], result_text(event))
-            elif event["event"] == "llm_call_end":
+            elif event["event"] == "tool_call_end":
+                if event["call_id"] in result_slots:
+                    messages[result_slots[event["call_id"]]] = tool_result(event["call_id"], result_text(event))
+            else:
                 last_reply = event["message"]
-                if calls := event["message"].get("tool_calls"):
-                    messages.append(event["message"])
-                    open_calls = {call["id"]: len(messages) + at for at, call in enumerate(calls)}
+                if calls := last_reply.get("tool_calls"):
+                    messages.append(last_reply)
+                    result_slots = {call["id"]: len(messages) + at for at, call in enumerate(calls)}
                     messages += [tool_result(call["id"], INTERRUPTED) for call in calls]
         if self.status == "ok" and self.answer:
-            # The model's own message has the fields that its provider wants back.
-            own = last_reply and not last_reply.get("tool_calls") and last_reply["content"] == self.answer
-            messages.append(last_reply if own and last_reply else assistant(self.answer))
+            # Prefer the model's own message, since it has the fields that its provider wants back.
+            is_the_answer = last_reply and not last_reply.get("tool_calls") and last_reply["content"] == self.answer
+            messages.append(last_reply if is_the_answer and last_reply else assistant(self.answer))
         return messages
 
-    def _settled(self) -> list[Event]:
-        """The events of the conversation proper. What governance holds back counts only as its review left it."""
+    def _conversation_events(self) -> Iterator[Steer | LlmCallEnd | ToolCallEnd]:
+        """The events marked `kept`. One that governance held back counts only as its review left it."""
         reviews = {event["id"]: event for event in self.events if event["event"] == "review"}
-        settled = []
         for event in self.events:
-            if event.get("kept") and not event.get("held"):
-                settled.append(event)
-            elif event.get("kept") and (review := reviews.get(event["id"])) and not review.get("rejected"):
-                settled.append(event | {"sources": []} | review | {"event": event["event"]})
-        return settled
+            if event["event"] not in ("steer", "llm_call_end", "tool_call_end") or not event.get("kept"):
+                continue
+            if event["event"] == "steer" or not event.get("held"):
+                yield event
+            elif event["event"] == "tool_call_end" and event["id"] in reviews:
+                yield reviewed_result(event, reviews[event["id"]])
+            elif event["event"] == "llm_call_end" and "message" in reviews.get(event["id"], ()):
+                yield event | {"message": reviews[event["id"]]["message"]}
 
 
 @dataclass(slots=True)
 class SessionState:
+    """All that later turns need to know of a session. Recordings and Temporal store these fields by name."""
+
     turns: list[list[Message]] = field(default_factory=list)
     """The conversation before the latest turn."""
     latest: TurnLog | None = None
     turn_count: int = 0
     always_approved: set[str] = field(default_factory=set)
     timed_out_writes: set[str] = field(default_factory=set)
-    """The fingerprints of the calls that are in doubt, for any cause. `/reset` keeps them."""
+    """The `doubt.Fingerprint` of each call that is in doubt, for any cause. `/reset` keeps them."""
     revealed_tools: list[str] = field(default_factory=list)
-    """The one that was last found or called comes first."""
+    """The hidden tools that `discover_tools` found, most recently found or called first."""
     summary: str = ""
     folded: int = 0
     """How many of `turns` the summary stands for."""
     pools: dict[str, dict[str, str]] = field(default_factory=dict)
+    """Each team's shared values."""
     member_memories: dict[str, list[Json]] = field(default_factory=dict)
 
     def observe(self, event: Event) -> None:
-        kind = event["event"]
-        self._track_doubt(event)
-        if kind == "turn_start":
-            if self.latest:
-                self._close(self.latest)
+        if event["event"] == "turn_start":
+            self._close_turn()
             if "history" in event:
                 self.turns, self.summary, self.folded = _split_turns(event["history"]), "", 0
             self.latest, self.turn_count = TurnLog(event), event["turn"]
-        elif kind == "session_reset":
+        elif event["event"] == "session_reset":
+            self._close_turn()
             self.turns, self.latest, self.summary, self.folded = [], None, "", 0
-            for known in (self.always_approved, self.revealed_tools, self.pools, self.member_memories):
-                known.clear()
-        elif self.latest and not kind.startswith("session_"):
+            for collection in (self.always_approved, self.revealed_tools, self.pools, self.member_memories):
+                collection.clear()
+        elif self.latest and not event["event"].startswith("session_"):
+            self._observe_in_turn(event, self.latest)
             self.latest.observe(event)
-            if kind == "governance_decision" and event["decision"] == "always":
+
+    def _observe_in_turn(self, event: Event, turn: TurnLog) -> None:
+        match event["event"]:
+            case "governance_decision" if event["decision"] == "always":
                 self.always_approved.add(event["grant"])
-            elif kind == "tool_call_start" and event["tool"] in self.revealed_tools:
-                self._put_first([event["tool"]])  # Not at its end: a replay has calls end in another order.
-            elif kind == "tool_call_end":
+            case "tool_call_start" if event["tool"] in self.revealed_tools:
+                self._put_first([event["tool"]])  # Not at the call's end: in a replay, calls end in another order.
+            case "tool_call_end":
+                if start := turn.running.get(event["id"]):
+                    self._track_doubt(start, event)
                 if "reveals" in event:
                     self._put_first(event["reveals"])
                 if written := event.get("pool"):
                     self.pools.setdefault(written["team"], {})[written["key"]] = written["value"]
-            elif kind == "member_memory":
+            case "member_memory":
                 entries = self.member_memories.get(event["member"], []) + event["entries"]
                 self.member_memories[event["member"]] = entries[-sum(event["limits"].values()) :]
 
-    def _track_doubt(self, event: Event) -> None:
-        running = self.latest.running if self.latest else {}
-        if event["event"] in ("turn_start", "session_reset"):
-            self.timed_out_writes.update(map(doubt.fingerprint, running.values()))
-        elif event["event"] == "tool_call_end" and (start := running.get(event["id"])):
-            if "doubt" in event or not event.get("ran"):
-                self.timed_out_writes.add(doubt.fingerprint(start, timed_out=event.get("timed_out", False)))
-            elif self.timed_out_writes and event["status"] == "ok":  # A person let it run again, which settles it.
-                settled = doubt.repeated(self.timed_out_writes, start["tool"], start["args"], writes=True)
-                self.timed_out_writes.difference_update(settled)
+    def _track_doubt(self, start: ToolCallStart, end: ToolCallEnd) -> None:
+        """A call that started and ends without `ran` was interrupted, and then skipped or refused on resume."""
+        if "doubt" in end or not end.get("ran"):
+            self.timed_out_writes.add(str(doubt.Fingerprint.of(start, timed_out=end.get("timed_out", False))))
+        elif self.timed_out_writes and end["status"] == "ok":
+            self.timed_out_writes.difference_update(doubt.settled_by(self.timed_out_writes, start))
 
     def _put_first(self, tools: list[str]) -> None:
         self.revealed_tools = list(dict.fromkeys([*tools, *self.revealed_tools]))
 
-    def _close(self, turn: TurnLog) -> None:
+    def _close_turn(self) -> None:
+        if (turn := self.latest) is None:
+            return
         self.turns.append(turn.messages())
-        # Only now, so that a resumed turn finds what it found the first time.
+        query = turn.start["query"]
+        self.timed_out_writes.update(str(doubt.Fingerprint.of(start, query=query)) for start in turn.running.values())
+        # The summary is taken over only now, so that a resumed turn sees what it saw the first time.
         for event in turn.events:
             if event["event"] == "summary":
                 self.summary, self.folded = event["text"], event["count"]

@@ -1,4 +1,4 @@
-"""What an agent is asked, and the wording around it."""
+"""The task that an agent is given, with the history, memories and notes that go into its prompt."""
 
 from __future__ import annotations
 
@@ -17,35 +17,42 @@ class Task:
     text: str
     attachments: Sequence[Json] = ()
     from_user: bool = False
-    """The user's own query, not one that an agent passed on."""
-    continues: bool = False
+    """It is the user's own query, and not one that an agent wrote."""
+    sees_history: bool = False
     """The agent sees the earlier turns of the conversation."""
     history: Sequence[Message] = ()
-    notes: dict[str, str] = field(default_factory=dict)
-    """More parts of the system prompt, by label."""
-    ahead: list[str] = field(default_factory=list)
-    """Memories, which go ahead of the text."""
+    system_parts: dict[str, str] = field(default_factory=dict)
+    """Parts that the runtime adds to the system prompt, by label."""
+    preamble: list[str] = field(default_factory=list)
+    """Recalled memories, which go ahead of the text in the user's message."""
     _message: Message | None = None
-    _wordings: list[Message] = field(default_factory=list)
+    _messages_made: list[Message] = field(default_factory=list)
 
     @property
     def message(self) -> Message:
-        """Always the same object, by which the window knows where this turn starts."""
-        self._message = self._message or self.worded(self.text)
+        """The user message for this task. It is always the same object, so that `opening_in` can find it."""
+        self._message = self._message or self.message_for(self.text)
         return self._message
 
-    def worded(self, text: str) -> Message:
-        whole = "\n\n".join([*self.ahead, text])
-        self._wordings.append(user([{"type": "text", "text": whole}, *self.attachments] if self.attachments else whole))
-        return self._wordings[-1]
+    def message_for(self, text: str) -> Message:
+        """A user message with this task's preamble and attachments, and with `text` in place of its own."""
+        whole = "\n\n".join([*self.preamble, text])
+        content = [{"type": "text", "text": whole}, *self.attachments] if self.attachments else whole
+        self._messages_made.append(user(content))
+        return self._messages_made[-1]
 
     def opening_in(self, messages: Sequence[Message]) -> Message | None:
-        """The message that starts this turn, however a pattern has worded it."""
-        wordings = set(map(id, self._wordings))
-        return next((message for message in messages if id(message) in wordings), None)
+        """The message with which this turn starts, however a pattern has reworded it."""
+        made = set(map(id, self._messages_made))
+        return next((message for message in messages if id(message) in made), None)
+
+    def passed_on(self) -> Task:
+        """The same task for another agent, which will add its own history and memories."""
+        return Task(self.text, self.attachments, self.from_user, self.sees_history)
 
 
-def prompt_of(agent: AgentPlan, name: str, /, **values: object) -> str:
+def render_prompt(agent: AgentPlan, name: str, /, **values: object) -> str:
+    """The agent's prompt of this name, with `values` filled in."""
     template = agent.prompts.get(normalize_name(name))
     if template is None:
         raise SetupError(f"There is no prompt '{name}'. Write it in prompts/{name}.md beside the manifest.")

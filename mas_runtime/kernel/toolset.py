@@ -1,38 +1,34 @@
-"""The tools of one agent: what the model is offered, and whether a call of its making is well formed."""
+"""One agent's tools as the kernel sees them: which are offered to the model, and whether its calls are valid."""
 
 from __future__ import annotations
 
-import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple, NoReturn
+from typing import TYPE_CHECKING, NamedTuple
 
 from mas_runtime.core.messages import Json
 from mas_runtime.core.nesting import MAX_JSON_DEPTH, nests_too_deep
 from mas_runtime.core.problems import suggest
 from mas_runtime.core.schema_precheck import surely_valid
 from mas_runtime.core.tools import EFFECT_PREFIX, MAX_OFFERED_TOOLS, ToolSpec, normalize_name
-from mas_runtime.kernel.schemas import schema_faults, validator_for
+from mas_runtime.kernel.schemas import STRICT_NUMBERS, schema_faults, validator_for
 
 if TYPE_CHECKING:
     from jsonschema.protocols import Validator
 
 
 class Call(NamedTuple):
+    """A tool call, parsed and checked against the tool's schema. `spec` is None if there is no such tool."""
+
     name: str
     arguments: Json
     spec: ToolSpec | None
-    fault: str = ""
-    """Why it cannot run, in words for the model."""
+    error: str = ""
+    """Why the call cannot run, in words for the model."""
 
     @property
     def names(self) -> list[str]:
-        """All that a rule can call it."""
+        """Every name by which a rule may refer to the tool."""
         return names_in_rules(self.spec) if self.spec else [self.name]
-
-    @property
-    def shown(self) -> Json:
-        """What a question for a person shows of it."""
-        return {"tool": self.name, "args": self.arguments}
 
     @property
     def writes(self) -> bool:
@@ -44,7 +40,7 @@ def names_in_rules(spec: ToolSpec) -> list[str]:
 
 
 class Toolset:
-    """`converters` give, by a tool's name, its arguments as its code will receive them."""
+    """`converters` has, by tool name, a function that gives the arguments as the tool's code will receive them."""
 
     def __init__(self, specs: Iterable[ToolSpec], converters: Mapping[str, Callable[[Json], Json]]) -> None:
         self.specs, self._converters = list(specs), converters
@@ -54,16 +50,16 @@ class Toolset:
         self._offers = [(spec, _offer(spec)) for spec in self.specs]
         self._listed = [offer for spec, offer in self._offers if not spec.get("hidden")]
         self._validators: dict[str, Validator] = {}
-        # Only the validator matches these under a time limit.
+        # The quick check is skipped for these, since only the full validator matches a pattern under a time limit.
         self._with_patterns = {spec["name"] for spec in self.specs if "'pattern':" in repr(spec["parameters"])}
 
     def offers(self, revealed: Sequence[str]) -> list[Json]:
-        """The listed tools, and the first of `revealed` that there is room for. Their order is the manifest's."""
+        """The `tools` of a request: the listed ones, and as many `revealed` ones as fit, in the manifest's order."""
         if not revealed:
             return self._listed
         room = MAX_OFFERED_TOOLS - len(self._listed)
         own = [name for name in revealed if name in self._exact and self._exact[name].get("hidden")]
-        # An agent that lists more than the limit has a provider that takes more.
+        # If the agent itself lists more than the limit, its provider must take more.
         kept = set(own[: room if room >= 0 else MAX_OFFERED_TOOLS])
         return [offer for spec, offer in self._offers if not spec.get("hidden") or spec["name"] in kept]
 
@@ -71,7 +67,7 @@ class Toolset:
         """The arguments after the tool's type hints have converted them, say to lower case."""
         return self._converters[name](arguments) if name in self._converters else arguments
 
-    def read_call(self, name: str, arguments: str | Json) -> Call:
+    def parse_call(self, name: str, arguments: str | Json) -> Call:
         spec = self._exact.get(name) or self._loose.get(normalize_name(name))
         if spec is None:
             visible = [each["name"] for each in self.specs if not each.get("hidden")]
@@ -101,15 +97,3 @@ def _offer(spec: ToolSpec) -> Json:
 
 def _expected(spec: ToolSpec) -> str:
     return f"The parameters of {spec['name']} are: {', '.join(spec['parameters'].get('properties', ())) or 'none'}."
-
-
-def _refuse(text: str) -> NoReturn:
-    raise ValueError(f"{text} is not a JSON number")
-
-
-def _finite(text: str) -> float:
-    return number if abs(number := float(text)) != float("inf") else _refuse(text)
-
-
-# NaN is neither above nor below any limit that a policy sets.
-STRICT_NUMBERS = json.JSONDecoder(parse_constant=_refuse, parse_float=_finite, strict=False)

@@ -7,11 +7,11 @@ from functools import partial
 
 from mas_runtime.core.errors import MemberError
 from mas_runtime.core.messages import Json
-from mas_runtime.kernel.context import Context, represent
+from mas_runtime.kernel.context import Context, answer_as_team
 
 
 async def lead(ctx: Context, task: str, entry: str) -> str:
-    return await represent(ctx, entry)
+    return await answer_as_team(ctx, entry)
 
 
 async def pipeline(ctx: Context, task: str, steps: list[Json]) -> str:

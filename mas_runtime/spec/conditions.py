@@ -1,4 +1,4 @@
-"""Policy conditions: `dotted.path OP literal`, read without `eval`."""
+"""Parses and evaluates policy conditions, `dotted.path OP literal`, without `eval`."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from mas_runtime.core.nesting import nests_too_deep
-from mas_runtime.spec.normalize import canonical, leaves, normal_path, visible
+from mas_runtime.spec.normalize import canonical, canonical_text, leaves, normal_path, visible
 
 MAX_CONDITION_LENGTH = 10_000
 _MATCH_S = 0.5
@@ -32,7 +32,7 @@ _ORDER: dict[str, Callable[[Any, Any], bool]] = {
 
 
 class UndecidableError(Exception):
-    """A value is missing, or is not of a kind that the condition can judge."""
+    """The condition cannot be evaluated: a value is missing or has the wrong type. Policies count that as a match."""
 
 
 class Condition(NamedTuple):
@@ -52,8 +52,12 @@ class Condition(NamedTuple):
         if self.operator in ("==", "!="):
             _require_comparable(value, [self.literal])
             return bool(value == self.literal) == (self.operator == "==")
-        _require_comparable(value, self.literal if isinstance(self.literal, list) else [self.literal])
+        _require_comparable(value, self.literals)
         return (value in self.literal) == (self.operator == "in")
+
+    @property
+    def literals(self) -> list[Any]:
+        return self.literal if isinstance(self.literal, list) else [self.literal]
 
     @property
     def is_allow_list(self) -> bool:
@@ -66,7 +70,9 @@ class Condition(NamedTuple):
             return True
         value, literal = _look_up(facts, self.path), self.literal
         if self.operator == "==" or (self.operator == "in" and isinstance(literal, list)):
-            return any(_same(value, each) for each in ([literal] if self.operator == "==" else literal))
+            named = [literal] if self.operator == "==" else literal
+            values = [value, *leaves(value)] if None in named else [value]  # With None, a list was not undecidable.
+            return any(_same(one, other) for one in values for other in named if other is not None)
         if self.operator == "in":
             return visible(value).strip().casefold() in literal.casefold()
         if self.operator not in ("contains", "matches"):
@@ -74,15 +80,17 @@ class Condition(NamedTuple):
         texts = [visible(text).strip() for text in _texts(value)]
         texts += [normal_path(text) for text in texts]
         if self.operator == "matches":
-            return _matches(literal, texts, ignore_case=True)
-        if isinstance(literal, str) and any(visible(literal).casefold() in text.casefold() for text in texts):
+            has_capitals = re.search("[A-Z]", re.sub(r"\\.", "", literal))
+            return _matches(literal, texts, ignore_case=not has_capitals)
+        wanted = {visible(literal).casefold(), normal_path(literal).casefold()} if isinstance(literal, str) else set()
+        if any(part in text.casefold() for part in wanted - {".", "./", "/"} for text in texts):
             return True
         return any(_same(each, literal) for each in leaves(value))
 
 
 @functools.lru_cache(maxsize=1024)
 def parse_condition(text: str) -> Condition:
-    """Raises ValueError, saying what is wrong."""
+    """Parses a condition, or raises ValueError with what is wrong."""
     if len(text) > MAX_CONDITION_LENGTH:
         raise ValueError(f"it is longer than {MAX_CONDITION_LENGTH:,} characters")
     shape = _SHAPE.fullmatch(text.strip())
@@ -170,10 +178,13 @@ def _contains(value: object, literal: object) -> bool:
 
 
 def _same(value: object, literal: object) -> bool:
+    """Whether the two are spellings of one value."""
+    if isinstance(value, str) and isinstance(literal, str):
+        short, long = sorted((canonical_text(value), canonical_text(literal)), key=len)
+        # The tool's working folder is unknown here, so a path from outside that folder may lead to the same file.
+        is_same_file = long.startswith(("/", "../", "~")) and long.endswith("/" + short) and re.search("[/.]", short)
+        return short == long or bool(is_same_file)
     one, other = canonical(value), canonical(literal)
-    if isinstance(one, str) and isinstance(other, str) and one.startswith(("/", "../", "~")):
-        # The tool's working folder is unknown here, so a path from outside it may lead to the file that is named.
-        return one == other or (bool(re.search("[/.]", other)) and one.endswith("/" + other))
     return one == other and isinstance(one, bool) == isinstance(other, bool)
 
 

@@ -16,11 +16,17 @@ def canonical(value: object) -> object:
     if isinstance(value, list):
         return [canonical(each) for each in value]
     if isinstance(value, str):
-        text = normal_path(visible(value).strip()).casefold()
+        text = canonical_text(value)
         if not _NUMBER.fullmatch(text):
-            return _BOOLEANS.get(text, text.rstrip("/") or text)
+            return _BOOLEANS.get(text, text)
         value = int(text) if text.lstrip("+-").isdecimal() else float(text)
     return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def canonical_text(text: str) -> str:
+    """As `canonical`, but the text stays text: as versions, "1.10" and "1.1" differ."""
+    text = normal_path(visible(text).strip()).casefold()
+    return text.rstrip("/") or text
 
 
 def visible(text: str) -> str:

@@ -37,6 +37,11 @@ def is_blocked(p, condition, value, hint="object", **options):
     ("== 'ceo@example.com'", ["CEO@Example.com", " ceo@example.com\n", "ｃeo@exam\u200bple.com"], ["cfo@example.com"]),
     ("== 'data/pay.csv'", ["./data/pay.csv", "data//x/../pay.csv", "/srv/data/pay.csv"], ["old/data/pay.csv", "/data/pay"]),
     ("in ['a', 500]", ["A", "500", "5e2", 500.0], ["b", "5000", 50]),
+    ("== '/srv/data/pay.csv'", ["data/pay.csv"], ["old/pay.csv"]),
+    ("== '1.10'", ["1.10 "], ["1.1"]),
+    ("in ['ceo', None]", [["CEO"], None], [["cfo"]]),
+    ("contains './data/'", ["data/pay.csv"], ["database"]),
+    ("matches '[A-Z]{4}'", ["HELP"], ["help"]),
     ("in 'drop, truncate'", ["DROP "], ["select"]),
     ("contains 500", [["500"], [[500]], {"eur": "500.0"}], [["5000"], [5]]),
     ("contains 'secret/'", ["SECRET/a", "secret/./a", ["x", "./Secret//a"]], ["secrets.txt"]),
@@ -64,6 +69,7 @@ def test_a_condition_also_judges_what_the_tool_receives(inside, hint, condition,
 
 def test_a_condition_reads_the_user_and_the_effect(inside):
     assert [is_blocked(inside, "user != 'ana'", 1, user=user) for user in ("ana", "bob", None)] == [False, True, True]
+    assert not is_blocked(inside, "user == 'intern'", 1) and is_blocked(inside, "user == None", 1)
     assert is_blocked(inside, "effect == 'write'", 1) and not is_blocked(inside, "effect in ['read']", 1)
 
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from mas_runtime import Agent, ManifestError, RunError
 from mas_runtime.core.messages import estimate_tokens
-from mas_runtime.kernel.context_window import fit
+from mas_runtime.kernel.context_window import fit_messages
 from tests.support.in_process import ask, resume
 from tests.support.project import system, texts
 from tests.support.provider import call, error, objection, say
@@ -48,7 +48,7 @@ def test_trimming_never_parts_a_call_from_its_result(turns, budget):
             messages += [
                 {"role": "tool", "tool_call_id": f"c{n}", "content": "x" * size} for n, size in enumerate(sizes)
             ]
-    kept = fit(messages, budget, task)
+    kept = fit_messages(messages, budget, task)
     assert objection({"messages": kept}) is None and kept[0] == messages[0] and any(each is task for each in kept)
     assert sum(map(estimate_tokens, kept)) <= max(budget, 300) + 250
 

@@ -51,14 +51,29 @@ def test_a_later_turn_cannot_repeat_a_killed_write_unasked(inside, arguments):
     inside.write("tools/pay.py", PAY.format(name=next(iter(arguments))))
     [asked] = ask(inside, call("pay", arguments), session="s").pending
     assert asked["rule"] == "in_doubt" and inside.lines() == ["debit 5"]
-    inside.llm.script += [call("pay", arguments), say("ok")]
-    assert resume(inside, "s", "approve").answer == "ok"
-    assert inside.lines().count("credit 5") == 2  # The answer settled the doubt, so the third call was not asked about.
+
+
+def test_approving_the_same_call_settles_the_doubt(inside):
+    killed(inside)
+    answers = [True]
+    result = ask(inside, *[call("pay", {"eur": 5})] * 2, say("ok"), session="s", approve=lambda _: answers.pop())
+    assert result.answer == "ok" and inside.lines().count("credit 5") == 2
 
 
 def test_another_call_of_the_tool_is_not_in_doubt(inside):
     killed(inside)
     assert ask(inside, call("pay", {"eur": 6}), say("ok"), session="s").answer == "ok"
+
+
+def test_the_killed_query_asked_again_needs_a_person_however_the_model_words_the_call(inside):
+    killed(inside)
+    assert ask(inside, call("pay", {"eur": 6}), query="pay", session="s").pending[0]["rule"] == "in_doubt"
+
+
+def test_approving_a_similar_call_does_not_settle_the_doubt(inside):
+    killed(inside)
+    answers, replies = [True, None], [call("pay", {"eur": 5, "memo": "tip"}), call("pay", {"eur": 5})]
+    assert ask(inside, *replies, session="s", approve=lambda _: answers.pop(0)).pending[0]["args"] == {"eur": 5}
 
 
 def test_a_skipped_write_stays_in_doubt(inside):
