@@ -60,7 +60,7 @@ class TalkOptions:
         runtime = await closing.enter_async_context(contextlib.aclosing(start_runtime(compiled.plan, on_warning)))
         options = self._for_conversation(runtime, request, compiled)
         if self.serve_oasf or self.oasf_port:
-            from mas_ctl.server.cards import serving_cards
+            from mas_runtime.server.cards import serving_cards
 
             await closing.enter_async_context(serving_cards(runtime, self.oasf_port))
         if interactive and runtime.plan.engine == "local":

@@ -4,7 +4,7 @@ import socket
 import pytest
 import uvicorn
 
-from mas_ctl.server.connections import Connection
+from mas_runtime.server.connections import Connection
 
 REQUEST = b"GET / HTTP/1.1\r\nhost: x\r\n\r\n"
 

@@ -11,20 +11,20 @@ from starlette.middleware.cors import CORSMiddleware
 from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from mas_ctl.server import bodies, cards, completions, evaluate, rest
-from mas_ctl.server.access import CALLER
-from mas_ctl.server.gate import HEALTH, Gate
-from mas_ctl.server.refusals import Refusal, invalid, refusal_for
-from mas_ctl.server.replies import JsonReply, refused
-from mas_ctl.server.rest import parties
-from mas_ctl.server.service import Service
-from mas_ctl.server.stores import RedisStore
 from mas_runtime import MasError, __version__
 from mas_runtime.core.errors import import_extra
 from mas_runtime.core.messages import Json
 from mas_runtime.core.threads import in_thread
+from mas_runtime.server import cards, completions, evaluate, rest, schemas
+from mas_runtime.server.access import CALLER
+from mas_runtime.server.errors import Refusal, invalid, refusal_for
+from mas_runtime.server.middleware import HEALTH, Gate
+from mas_runtime.server.responses import JsonReply, refused
+from mas_runtime.server.rest import parties
+from mas_runtime.server.service import Service
+from mas_runtime.server.stores import RedisStore
 
-router = APIRouter(responses=bodies.REFUSALS)
+router = APIRouter(responses=schemas.REFUSALS)
 _NO_KEY: Json = {"security": []}
 
 
@@ -82,7 +82,7 @@ class _OnDemand:
 
     async def _hold(self) -> None:
         try:
-            module = await in_thread(lambda: import_extra(f"mas_ctl.server.{self._module}", "server", "This route"))
+            module = await in_thread(lambda: import_extra(f"mas_runtime.server.{self._module}", "server", "This route"))
             async with module.endpoint(self._service) as app:
                 self._app.set_result(app)
                 await asyncio.Event().wait()
@@ -94,7 +94,7 @@ class _OnDemand:
 
 async def _refuse(request: Request, error: Exception) -> Response:
     if isinstance(error, RequestValidationError):
-        refusal = invalid(bodies.causes(error.errors()))
+        refusal = invalid(schemas.causes(error.errors()))
     elif isinstance(error, HTTPException):
         cause = {
             400: "the body is not JSON in UTF-8, or is nested too deeply.",
@@ -136,7 +136,7 @@ def make_app(service: Service, *, on_loopback: bool) -> ASGIApp:
         app.include_router(each)
     mcp = _OnDemand("mcp_http", service)
     app.router.routes += [Route("/mcp", mcp), Route("/mcp/", mcp)]
-    app.router.routes.append(Route("/a2a", _OnDemand("a2a_methods", service), methods=["POST"]))
+    app.router.routes.append(Route("/a2a", _OnDemand("a2a_handler", service), methods=["POST"]))
     guarded = Gate(app, service, on_loopback=on_loopback)
     if not service.options.origins:
         return guarded

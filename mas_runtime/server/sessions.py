@@ -5,15 +5,15 @@ from __future__ import annotations
 from dataclasses import dataclass
 from pathlib import Path
 
-from mas_ctl.server.access import Caller
-from mas_ctl.server.outcomes import Outcome, outcome_of
-from mas_ctl.server.refusals import Refusal, invalid
 from mas_runtime import SetupError
 from mas_runtime.core.messages import Json, text_of
 from mas_runtime.core.secrets import Secrets
 from mas_runtime.core.threads import in_thread
 from mas_runtime.kernel.session import SessionState, TurnLog
 from mas_runtime.runtime.runtime import Runtime
+from mas_runtime.server.access import Caller
+from mas_runtime.server.errors import Refusal, invalid
+from mas_runtime.server.outcomes import Outcome, outcome_of
 from mas_runtime.sessions.paths import file_name
 from mas_runtime.sessions.stored import StoredSession
 from mas_runtime.spec.plan import Plan

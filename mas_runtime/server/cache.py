@@ -6,11 +6,11 @@ import json
 import os
 import time
 
-from mas_ctl.server.outcomes import Ask, Outcome
-from mas_ctl.server.stores import LocalStore
 from mas_runtime.core.events import Event
 from mas_runtime.core.messages import digest
 from mas_runtime.kernel.session import TurnLog
+from mas_runtime.server.outcomes import Ask, Outcome
+from mas_runtime.server.stores import LocalStore
 
 FORMAT = 1
 _MAX_ENTRY_BYTES = 1_000_000

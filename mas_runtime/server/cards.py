@@ -11,12 +11,12 @@ from datetime import UTC, datetime
 from http.server import BaseHTTPRequestHandler
 from socketserver import ThreadingTCPServer
 
-from mas_ctl.server.access import host_name
 from mas_ctl.terminal.output import err
 from mas_runtime import SetupError
 from mas_runtime.core.hosts import is_loopback
 from mas_runtime.core.messages import Json
 from mas_runtime.runtime.runtime import Runtime
+from mas_runtime.server.access import host_name
 
 AGENT_CARD, OASF_RECORD = "/.well-known/agent-card.json", "/.well-known/oasf.json"
 EARLIER_AGENT_CARD = "/.well-known/agent.json"

@@ -20,11 +20,11 @@ from a2a.types import (
 )
 from google.protobuf.json_format import ParseDict
 
-from mas_ctl.server.bodies import encodable
-from mas_ctl.server.outcomes import Ask, Outcome
-from mas_ctl.server.refusals import Refusal
-from mas_ctl.server.runs import Run
 from mas_runtime.core.messages import Json
+from mas_runtime.server.errors import Refusal
+from mas_runtime.server.outcomes import Ask, Outcome
+from mas_runtime.server.runs import Run
+from mas_runtime.server.schemas import encodable
 
 Update = Task | TaskStatusUpdateEvent | TaskArtifactUpdateEvent
 

@@ -8,16 +8,6 @@ from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, TypeVar
 
 from mas_ctl.program import switches
-from mas_ctl.server.access import Caller, Keys
-from mas_ctl.server.cache import AnswerCache
-from mas_ctl.server.logs import Log
-from mas_ctl.server.metrics import Metrics
-from mas_ctl.server.outcomes import Ask, Outcome, approval_id, outcome_of
-from mas_ctl.server.refusals import Refusal, invalid
-from mas_ctl.server.runs import Run
-from mas_ctl.server.sessions import belongs_to, no_such_session, read_session
-from mas_ctl.server.settings import ServeOptions
-from mas_ctl.server.stores import LocalStore
 from mas_runtime import SetupError
 from mas_runtime.core.effects import Answer, decisions_for
 from mas_runtime.core.events import Event
@@ -27,6 +17,16 @@ from mas_runtime.runtime.conversation import Conversation
 from mas_runtime.runtime.resuming import runtime_to_resume
 from mas_runtime.runtime.runtime import Runtime
 from mas_runtime.runtime.variants import Variants, main_model
+from mas_runtime.server.access import Caller, Keys
+from mas_runtime.server.cache import AnswerCache
+from mas_runtime.server.errors import Refusal, invalid
+from mas_runtime.server.logs import Log
+from mas_runtime.server.metrics import Metrics
+from mas_runtime.server.outcomes import Ask, Outcome, approval_id, outcome_of
+from mas_runtime.server.runs import Run
+from mas_runtime.server.sessions import belongs_to, no_such_session, read_session
+from mas_runtime.server.settings import ServeOptions
+from mas_runtime.server.stores import LocalStore
 from mas_runtime.spec.plan import AgentPlan
 
 _T = TypeVar("_T")

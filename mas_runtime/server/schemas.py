@@ -8,12 +8,12 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from mas_ctl.server.refusals import invalid
 from mas_runtime import SetupError
 from mas_runtime.core.effects import Decision
 from mas_runtime.core.messages import Json, Message, checked_history
 from mas_runtime.core.problems import suggest
 from mas_runtime.core.threads import in_thread
+from mas_runtime.server.errors import invalid
 
 MAX_NAME, MAX_REASON, MAX_FILES = 200, 2000, 20
 _T = TypeVar("_T")

@@ -22,16 +22,16 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import request_response
 from starlette.types import ASGIApp
 
-from mas_ctl.server.a2a_tasks import LiveTask, Update
-from mas_ctl.server.access import CALLER, Caller
-from mas_ctl.server.bodies import MAX_NAME, MAX_REASON, as_parts
-from mas_ctl.server.outcomes import Ask
-from mas_ctl.server.refusals import Refusal
-from mas_ctl.server.runs import Run
-from mas_ctl.server.service import Service
-from mas_ctl.server.sessions import read_session
 from mas_runtime.core.effects import Answer, Decision
 from mas_runtime.core.messages import Json, Message
+from mas_runtime.server.a2a_tasks import LiveTask, Update
+from mas_runtime.server.access import CALLER, Caller
+from mas_runtime.server.errors import Refusal
+from mas_runtime.server.outcomes import Ask
+from mas_runtime.server.runs import Run
+from mas_runtime.server.schemas import MAX_NAME, MAX_REASON, as_parts
+from mas_runtime.server.service import Service
+from mas_runtime.server.sessions import read_session
 
 _KEPT_TASKS, _KEPT_BYTES = 1000, 64_000_000
 _IN_WORDS = {"yes": "approve", "y": "approve", "no": "deny", "n": "deny"}

@@ -13,18 +13,18 @@ from mcp.server.stdio import stdio_server
 from mcp.shared.message import SessionMessage
 from pydantic import Field, ValidationError
 
-from mas_ctl.server.access import CALLER, Caller
-from mas_ctl.server.bodies import Name, Strict, causes, encodable
-from mas_ctl.server.cards import identity
-from mas_ctl.server.mcp_approvals import answer_in, form_for, shows_forms
-from mas_ctl.server.outcomes import Ask, Outcome
-from mas_ctl.server.refusals import Refusal
-from mas_ctl.server.runs import Run
-from mas_ctl.server.service import Service
-from mas_ctl.server.sessions import read_session
 from mas_ctl.terminal.output import stdout
 from mas_runtime.core.effects import Answer
 from mas_runtime.core.threads import in_thread
+from mas_runtime.server.access import CALLER, Caller
+from mas_runtime.server.cards import identity
+from mas_runtime.server.errors import Refusal
+from mas_runtime.server.mcp_approvals import answer_in, form_for, shows_forms
+from mas_runtime.server.outcomes import Ask, Outcome
+from mas_runtime.server.runs import Run
+from mas_runtime.server.schemas import Name, Strict, causes, encodable
+from mas_runtime.server.service import Service
+from mas_runtime.server.sessions import read_session
 
 _Reply = types.CallToolResult | types.InputRequiredResult
 _FORMS_END_CALLS_FROM = "2026-07-28"

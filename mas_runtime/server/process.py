@@ -16,10 +16,6 @@ from typing import TYPE_CHECKING
 import typer
 
 from mas_ctl.chat.setup import start_runtime
-from mas_ctl.server.access import Keys
-from mas_ctl.server.logs import Log
-from mas_ctl.server.settings import ServeOptions
-from mas_ctl.server.stores import LocalStore, RedisStore
 from mas_ctl.terminal.output import out
 from mas_runtime import SetupError
 from mas_runtime.compiler.planning import Compiled
@@ -28,9 +24,13 @@ from mas_runtime.core.errors import import_extra
 from mas_runtime.core.hosts import is_loopback
 from mas_runtime.runtime.runtime import Runtime
 from mas_runtime.runtime.variants import Variants
+from mas_runtime.server.access import Keys
+from mas_runtime.server.logs import Log
+from mas_runtime.server.settings import ServeOptions
+from mas_runtime.server.stores import LocalStore, RedisStore
 
 if TYPE_CHECKING:
-    from mas_ctl.server.service import Service
+    from mas_runtime.server.service import Service
 
 _FILES_PER_RUN = 4
 """The caller's connection, the journal, the model's connection, and one for a tool."""
@@ -85,9 +85,9 @@ async def _serve(request: Request, compiled: Compiled, options: ServeOptions) ->
         _allow_open_files(options.max_runs, log)
         if runtime.plan.engine == "local":
             await runtime.resources.program()  # A broken tool should stop a deployment, and not its first caller.
-        for module in ("mas_ctl.server.mcp_tool",) if options.stdio else ("mas_ctl.server.app", "uvicorn"):
+        for module in ("mas_runtime.server.mcp_tool",) if options.stdio else ("mas_runtime.server.app", "uvicorn"):
             import_extra(module, "server", "`mas-ctl serve`")
-        from mas_ctl.server.service import Service
+        from mas_runtime.server.service import Service
 
         service, signals = Service(variants, options, keys, store, log), _Signals()
         await (_over_stdio(service, stdin, signals) if options.stdio else _over_http(service, listeners, signals))
@@ -103,7 +103,7 @@ def _reserve_stdin() -> int:
 
 
 async def _over_stdio(service: Service, stdin: int, signals: _Signals) -> None:
-    from mas_ctl.server.mcp_tool import serve_stdio
+    from mas_runtime.server.mcp_tool import serve_stdio
 
     serving = asyncio.create_task(serve_stdio(service, stdin))
     await signals.or_the_end_of(serving)
@@ -116,8 +116,8 @@ async def _over_stdio(service: Service, stdin: int, signals: _Signals) -> None:
 async def _over_http(service: Service, listeners: list[socket.socket], signals: _Signals) -> None:
     import uvicorn
 
-    from mas_ctl.server.app import make_app
-    from mas_ctl.server.connections import Connection
+    from mas_runtime.server.app import make_app
+    from mas_runtime.server.connections import Connection
 
     class Server(uvicorn.Server):
         @contextlib.contextmanager

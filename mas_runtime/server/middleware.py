@@ -11,14 +11,14 @@ from collections.abc import Callable
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from mas_ctl.server.access import CALLER, Caller, host_name, network_of, new_request_id
-from mas_ctl.server.cards import CARD_PATHS
-from mas_ctl.server.refusals import Refusal
-from mas_ctl.server.replies import refused
-from mas_ctl.server.service import Service
-from mas_ctl.server.settings import ServeOptions, origin_of
 from mas_runtime.core.hosts import is_loopback
 from mas_runtime.core.messages import digest
+from mas_runtime.server.access import CALLER, Caller, host_name, network_of, new_request_id
+from mas_runtime.server.cards import CARD_PATHS
+from mas_runtime.server.errors import Refusal
+from mas_runtime.server.responses import refused
+from mas_runtime.server.service import Service
+from mas_runtime.server.settings import ServeOptions, origin_of
 
 HEALTH = "/v1/health"
 _OPEN = (HEALTH, *CARD_PATHS)

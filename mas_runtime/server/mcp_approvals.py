@@ -8,9 +8,9 @@ from mcp import types
 from mcp.server import ServerRequestContext
 
 from mas_ctl.chat.event_text import question_text
-from mas_ctl.server.bodies import encodable
-from mas_ctl.server.outcomes import Outcome
 from mas_runtime.core.effects import Answer, Decision, decisions_for
+from mas_runtime.server.outcomes import Outcome
+from mas_runtime.server.schemas import encodable
 
 _DECISIONS: tuple[Decision, ...] = ("approve", "always", "deny", "retry", "skip")
 

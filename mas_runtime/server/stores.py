@@ -10,9 +10,9 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 from urllib.parse import urlsplit
 
-from mas_ctl.server.settings import Rate
 from mas_runtime import SetupError
 from mas_runtime.core.errors import import_extra
+from mas_runtime.server.settings import Rate
 
 _MAX_ENTRIES, _MAX_BYTES, _MAX_CLIENTS = 10_000, 64_000_000, 100_000
 _WAIT_S, _PAUSE_S = 2.0, 5.0

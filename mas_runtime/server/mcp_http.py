@@ -14,9 +14,9 @@ from pydantic import BaseModel, Field, ValidationError
 from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from mas_ctl.server.access import CALLER, Caller
-from mas_ctl.server.mcp_tool import mcp_server
-from mas_ctl.server.service import Service
+from mas_runtime.server.access import CALLER, Caller
+from mas_runtime.server.mcp_tool import mcp_server
+from mas_runtime.server.service import Service
 
 _CLIENT = "mcp-session-id"
 

@@ -6,10 +6,10 @@ import asyncio
 import time
 from collections.abc import AsyncIterator
 
-from mas_ctl.server.outcomes import Outcome
-from mas_ctl.server.refusals import Refusal, refusal_for
 from mas_runtime.core.events import RESETS_STREAMED_TEXT, Event
 from mas_runtime.core.messages import Json
+from mas_runtime.server.errors import Refusal, refusal_for
+from mas_runtime.server.outcomes import Outcome
 
 _HEARTBEAT_S = 15
 _PREAMBLE_CHARS, _PREAMBLE_S = 200, 1.0

@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Callable
 from starlette.responses import JSONResponse, Response
 from starlette.types import Receive, Scope, Send
 
-from mas_ctl.server.refusals import Refusal
+from mas_runtime.server.errors import Refusal
 
 TEXT = "\0"
 HEARTBEAT = ": waiting\n\n"

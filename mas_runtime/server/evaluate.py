@@ -6,20 +6,20 @@ from typing import Annotated
 from fastapi import APIRouter, Request
 from pydantic import Field
 
-from mas_ctl.server import bodies
-from mas_ctl.server.refusals import Refusal
-from mas_ctl.server.rest import parties
 from mas_runtime.core.messages import Json
+from mas_runtime.server import schemas
+from mas_runtime.server.errors import Refusal
+from mas_runtime.server.rest import parties
 
-router = APIRouter(prefix="/v1", responses=bodies.REFUSALS)
+router = APIRouter(prefix="/v1", responses=schemas.REFUSALS)
 # The text metrics run on the event loop.
 _Text = Annotated[str, Field(max_length=100_000)]
 
 
-class EvaluateBody(bodies.Strict):
+class EvaluateBody(schemas.Strict):
     query: Annotated[_Text, Field(min_length=1)]
     answer: _Text
-    sources: list[bodies.Source] = Field(default_factory=list, max_length=200)
+    sources: list[schemas.Source] = Field(default_factory=list, max_length=200)
     ground_truth: Annotated[str, Field(max_length=10_000)] | None = None
     judge: bool = True
     """Whether the agent's model scores it too. The text metrics alone cost nothing."""

@@ -4,24 +4,24 @@ from collections.abc import AsyncIterator
 
 from fastapi import APIRouter, Request, Response
 
-from mas_ctl.server import bodies
-from mas_ctl.server.access import CALLER, Caller
-from mas_ctl.server.outcomes import Ask, Outcome
-from mas_ctl.server.refusals import Refusal, invalid
-from mas_ctl.server.replies import HEARTBEAT, TEXT, EventStream, JsonReply, frame, text_frames
-from mas_ctl.server.runs import Run
-from mas_ctl.server.service import Service
-from mas_ctl.server.sessions import read_session
 from mas_runtime.core.effects import Answer
 from mas_runtime.core.messages import Json
 from mas_runtime.runtime.variants import Choice
+from mas_runtime.server import schemas
+from mas_runtime.server.access import CALLER, Caller
+from mas_runtime.server.errors import Refusal, invalid
+from mas_runtime.server.outcomes import Ask, Outcome
+from mas_runtime.server.responses import HEARTBEAT, TEXT, EventStream, JsonReply, frame, text_frames
+from mas_runtime.server.runs import Run
+from mas_runtime.server.service import Service
+from mas_runtime.server.sessions import read_session
 from mas_runtime.sessions.stored import remove_session
 
-router = APIRouter(prefix="/v1", responses=bodies.REFUSALS)
+router = APIRouter(prefix="/v1", responses=schemas.REFUSALS)
 _token = text_frames({"type": "token", "text": TEXT}, "token")
 _TURN: dict[int | str, Json] = {
-    200: {"model": bodies.Reply, "description": "The answer.", **bodies.STREAMS},
-    202: {"model": bodies.Reply, "description": "The turn waits for a person."},
+    200: {"model": schemas.Reply, "description": "The answer.", **schemas.STREAMS},
+    202: {"model": schemas.Reply, "description": "The turn waits for a person."},
 }
 
 
@@ -30,31 +30,31 @@ def parties(request: Request) -> tuple[Service, Caller]:
 
 
 @router.post("/ask", responses=_TURN)
-async def ask(body: bodies.AskBody, request: Request) -> Response:
+async def ask(body: schemas.AskBody, request: Request) -> Response:
     """Run one turn."""
     return await _ask(body, request, streaming=body.stream)
 
 
-@router.post("/ask/stream", response_class=Response, responses={200: bodies.STREAMS})
-async def ask_stream(body: bodies.AskBody, request: Request) -> Response:
+@router.post("/ask/stream", response_class=Response, responses={200: schemas.STREAMS})
+async def ask_stream(body: schemas.AskBody, request: Request) -> Response:
     """Run one turn, as events: `start`, then `token`, `reset`, `tool` and `delegation`, and last `done` or `error`."""
     return await _ask(body, request, streaming=True)
 
 
 @router.post("/sessions/{session:path}/approval", responses=_TURN)
-async def answer_approval(session: str, body: bodies.ApprovalBody, request: Request) -> Response:
+async def answer_approval(session: str, body: schemas.ApprovalBody, request: Request) -> Response:
     """Answer all that the session's turn waits for, or `only` one question, and go on with it."""
     answer: Answer = {"decision": body.decision, "reason": body.reason}
     return await _resume(session, body, (body.approval_id, answer), request, body.only)
 
 
 @router.post("/sessions/{session:path}/resume", responses=_TURN)
-async def resume(session: str, request: Request, body: bodies.ResumeBody | None = None) -> Response:
+async def resume(session: str, request: Request, body: schemas.ResumeBody | None = None) -> Response:
     """Finish a turn that was interrupted or failed, repeating no finished call."""
-    return await _resume(session, body or bodies.ResumeBody(), None, request)
+    return await _resume(session, body or schemas.ResumeBody(), None, request)
 
 
-@router.get("/sessions/{session:path}", responses={200: {"model": bodies.SessionReply}})
+@router.get("/sessions/{session:path}", responses={200: {"model": schemas.SessionReply}})
 async def show_session(session: str, request: Request, user: str | None = None) -> Response:
     """The conversation so far, and how its latest turn stands."""
     service, caller = parties(request)
@@ -70,7 +70,7 @@ async def delete_session(session: str, request: Request, user: str | None = None
     return Response(status_code=204)
 
 
-async def _ask(body: bodies.AskBody, request: Request, *, streaming: bool) -> Response:
+async def _ask(body: schemas.AskBody, request: Request, *, streaming: bool) -> Response:
     service, caller = parties(request)
     if len(body.query) > (limit := service.options.max_query_chars):
         raise invalid(
@@ -80,15 +80,15 @@ async def _ask(body: bodies.AskBody, request: Request, *, streaming: bool) -> Re
         body.query,
         body.session,
         body.user,
-        history=None if body.history is None else bodies.as_history(body.history),
-        attachments=await bodies.as_parts([bodies.decoded(each) for each in body.attachments]),
+        history=None if body.history is None else schemas.as_history(body.history),
+        attachments=await schemas.as_parts([schemas.decoded(each) for each in body.attachments]),
         choice=Choice(body.agent_type, body.model, body.max_iterations),
     )
     return await _reply(service.start(asked, caller, "rest", Run(streaming=streaming)), caller)
 
 
 async def _resume(
-    name: str, body: bodies.ResumeBody, answering: tuple[str, Answer] | None, request: Request, only: str | None = None
+    name: str, body: schemas.ResumeBody, answering: tuple[str, Answer] | None, request: Request, only: str | None = None
 ) -> Response:
     service, caller = parties(request)
     run = service.resume(name, body.user, answering, caller, "rest", Run(streaming=body.stream), only)

@@ -8,18 +8,18 @@ from typing import Annotated
 from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel, ConfigDict, Field
 
-from mas_ctl.server import bodies
-from mas_ctl.server.access import Caller
-from mas_ctl.server.outcomes import Ask, Outcome
-from mas_ctl.server.refusals import Refusal, invalid
-from mas_ctl.server.replies import HEARTBEAT, TEXT, EventStream, JsonReply, frame, text_frames
-from mas_ctl.server.rest import parties
-from mas_ctl.server.runs import Run
-from mas_ctl.server.service import Service
 from mas_runtime.core.messages import Json, text_of
 from mas_runtime.runtime.variants import Choice
+from mas_runtime.server import schemas
+from mas_runtime.server.access import Caller
+from mas_runtime.server.errors import Refusal, invalid
+from mas_runtime.server.outcomes import Ask, Outcome
+from mas_runtime.server.responses import HEARTBEAT, TEXT, EventStream, JsonReply, frame, text_frames
+from mas_runtime.server.rest import parties
+from mas_runtime.server.runs import Run
+from mas_runtime.server.service import Service
 
-router = APIRouter(prefix="/v1", responses=bodies.REFUSALS)
+router = APIRouter(prefix="/v1", responses=schemas.REFUSALS)
 IGNORED = "x-mas-ignored"
 
 
@@ -33,10 +33,10 @@ class CompletionBody(BaseModel):
     model_config = ConfigDict(extra="allow")
 
     messages: Annotated[
-        bodies.Many[bodies.ChatMessage], Field(min_length=1, examples=[[{"role": "user", "content": "Hi"}]])
+        schemas.Many[schemas.ChatMessage], Field(min_length=1, examples=[[{"role": "user", "content": "Hi"}]])
     ]
-    model: bodies.Name | None = None
-    user: Annotated[str, Field(max_length=bodies.MAX_NAME)] | None = None
+    model: schemas.Name | None = None
+    user: Annotated[str, Field(max_length=schemas.MAX_NAME)] | None = None
     stream: bool | None = None
     stream_options: StreamOptions | None = None
     n: Annotated[int, Field(ge=1, le=1)] | None = None
@@ -63,7 +63,7 @@ def _listed(service: Service) -> dict[str, Json]:
     return {name: {"id": name, "object": "model", "created": 0, "owned_by": "mas-ctl"} for name in names}
 
 
-@router.post("/chat/completions", responses={200: bodies.STREAMS})
+@router.post("/chat/completions", responses={200: schemas.STREAMS})
 async def chat_completions(body: CompletionBody, request: Request) -> Response:
     """Answer the last message. The agent runs its own tools."""
     service, caller = parties(request)
@@ -91,7 +91,7 @@ async def chat_completions(body: CompletionBody, request: Request) -> Response:
 
 
 def _as_ask(body: CompletionBody, model: str | None) -> Ask:
-    *earlier, last = bodies.as_history(body.messages)
+    *earlier, last = schemas.as_history(body.messages)
     if last["role"] != "user":
         raise invalid("messages: the last one must be the user's.")
     parts = [part for part in last["content"] if part["type"] != "text"] if isinstance(last["content"], list) else []
