@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 
 from mas_ctl.terminal.output import one_line
-from mas_runtime.core.effects import Question
+from mas_runtime.core.display import question_text as question_text
 from mas_runtime.core.events import Event
 
 _WIDTH = 500
@@ -75,21 +75,3 @@ def _detail(event: Event) -> str:
 def _in_full(event: Event) -> str:
     fields = json.dumps({key: value for key, value in event.items() if key not in _IN_EVERY_EVENT}, ensure_ascii=False)
     return one_line(f"{event['timestamp'][11:-1]} [{event['agent']}] {event.get('id', '-')} {event['event']} {fields}")
-
-
-def question_text(question: Question) -> str:
-    """Nothing is cut: a person must see all that they approve."""
-    agent = question["agent"]
-    call = f"{question.get('tool')} {json.dumps(question.get('args'), ensure_ascii=False)}"
-    opening = {
-        "tool_call": f"{agent} wants to call {call}",
-        "tool_result": f"{agent} called {call}, and is about to read the result:",
-        "interrupted_write": f"{agent} was calling {call}",
-        "model_output": f"{agent} is about to use this reply:",
-        "budget": f"{agent} wants to go on.",
-        "pattern": f"{agent} asks:",
-    }[question["about"]]
-    # Marked line by line, so that no text can pose as a part of the question.
-    quoted = [f"  | {line}" for line in question.get("text", "").splitlines()]
-    reason = [f"  {question['rule']}: {one_line(question['reason'])}"] if question["reason"] else []
-    return "\n".join([opening, *quoted, *reason])

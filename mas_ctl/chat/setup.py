@@ -11,7 +11,7 @@ from typing import Annotated, Any
 
 import typer
 
-from mas_ctl.terminal.output import reserve_stdout, warn
+from mas_ctl.terminal.output import err, reserve_stdout, warn
 from mas_runtime import SetupError
 from mas_runtime.compiler.planning import Compiled
 from mas_runtime.compiler.request import Request
@@ -60,9 +60,10 @@ class TalkOptions:
         runtime = await closing.enter_async_context(contextlib.aclosing(start_runtime(compiled.plan, on_warning)))
         options = self._for_conversation(runtime, request, compiled)
         if self.serve_oasf or self.oasf_port:
-            from mas_runtime.server.cards import serving_cards
+            from mas_runtime.server.cards import AGENT_CARD, OASF_RECORD, serving_cards
 
-            await closing.enter_async_context(serving_cards(runtime, self.oasf_port))
+            url = await closing.enter_async_context(serving_cards(runtime, self.oasf_port))
+            err(f"Cards: {url}{OASF_RECORD} and {url}{AGENT_CARD}", style="dim")
         if interactive and runtime.plan.engine == "local":
             await runtime.resources.program()  # Better to hear of a broken tool before typing than after.
         return runtime, options

@@ -5,20 +5,16 @@ from __future__ import annotations
 import contextlib
 import io
 import os
-import re
 import sys
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal, TextIO
 
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+from mas_runtime.core.display import one_line as one_line
+from mas_runtime.core.display import strip_control as strip_control
+
 _STYLES = {"dim": "2", "error": "31", "warning": "33", "good": "32", "bold": "1"}
 Style = Literal["dim", "error", "warning", "good", "bold"]
 _reserved: TextIO | None = None
-
-
-def strip_control(text: str) -> str:
-    """Control characters and direction overrides become visible escapes. Tabs and line feeds stay."""
-    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
 
 
 def printable(text: str) -> str:
@@ -29,11 +25,6 @@ def printable(text: str) -> str:
 def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-
-
-def one_line(text: str, limit: int = 0) -> str:
-    line = strip_control(" ".join(text.split()))
-    return line[: limit - 1] + "…" if limit and len(line) > limit else line
 
 
 def stdout() -> TextIO:

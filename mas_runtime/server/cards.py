@@ -11,7 +11,6 @@ from datetime import UTC, datetime
 from http.server import BaseHTTPRequestHandler
 from socketserver import ThreadingTCPServer
 
-from mas_ctl.terminal.output import err
 from mas_runtime import SetupError
 from mas_runtime.core.hosts import is_loopback
 from mas_runtime.core.messages import Json
@@ -116,7 +115,6 @@ async def serving_cards(runtime: Runtime, port: int) -> AsyncIterator[str]:
         url = f"http://127.0.0.1:{listener.server_address[1]}"
         threading.Thread(target=listener.serve_forever, args=(0.1,), name="mas-cards", daemon=True).start()
         try:
-            err(f"Cards: {url}{OASF_RECORD} and {url}{AGENT_CARD}", style="dim")
             yield url
         finally:
             await asyncio.to_thread(listener.shutdown)

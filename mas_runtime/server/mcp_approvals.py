@@ -7,7 +7,7 @@ from typing import Any
 from mcp import types
 from mcp.server import ServerRequestContext
 
-from mas_ctl.chat.event_text import question_text
+from mas_runtime.core.display import question_text
 from mas_runtime.core.effects import Answer, Decision, decisions_for
 from mas_runtime.server.outcomes import Outcome
 from mas_runtime.server.schemas import encodable

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import AsyncIterator
-from typing import Annotated, Any, BinaryIO, cast
+from typing import Annotated, Any, BinaryIO, TextIO, cast
 
 import anyio
 from mcp import MCPError, types
@@ -13,7 +13,6 @@ from mcp.server.stdio import stdio_server
 from mcp.shared.message import SessionMessage
 from pydantic import Field, ValidationError
 
-from mas_ctl.terminal.output import stdout
 from mas_runtime.core.effects import Answer
 from mas_runtime.core.threads import in_thread
 from mas_runtime.server.access import CALLER, Caller
@@ -127,7 +126,7 @@ def _result(text: str, *, is_error: bool) -> types.CallToolResult:
     return types.CallToolResult(content=[types.TextContent(type="text", text=encodable(text))], is_error=is_error)
 
 
-async def serve_stdio(service: Service, stdin: int) -> None:
+async def serve_stdio(service: Service, stdin: int, stdout: TextIO) -> None:
     """Until the host closes its end."""
 
     async def lines() -> AsyncIterator[str]:
@@ -142,7 +141,7 @@ async def serve_stdio(service: Service, stdin: int) -> None:
                 yield line.decode("utf-8", "replace")
 
     server, limit = mcp_server(service), service.options.max_body_bytes
-    async with stdio_server(cast(Any, lines()), anyio.wrap_file(stdout())) as (requests, replies):
+    async with stdio_server(cast(Any, lines()), anyio.wrap_file(stdout)) as (requests, replies):
         await server.run(requests, replies, server.create_initialization_options())
 
 

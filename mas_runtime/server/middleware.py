@@ -18,7 +18,7 @@ from mas_runtime.server.cards import CARD_PATHS
 from mas_runtime.server.errors import Refusal
 from mas_runtime.server.responses import refused
 from mas_runtime.server.service import Service
-from mas_runtime.server.settings import ServeOptions, origin_of
+from mas_runtime.server.settings import ServerSettings, origin_of
 
 HEALTH = "/v1/health"
 _OPEN = (HEALTH, *CARD_PATHS)
@@ -103,12 +103,12 @@ class _Exchange:
 class Gate:
     def __init__(self, app: ASGIApp, service: Service, *, on_loopback: bool) -> None:
         self._app, self._service, options = app, service, service.options
-        self._on_loopback, self._rate = on_loopback, options.rate
+        self._on_loopback, self._rate = on_loopback, options.rate_limit
         self._checks_host = on_loopback or bool(options.allow_host)
         own = [origin_of(options.public_url)] if options.public_url else []
         names = [options.host, *(options.allow_host or ()), *(each.partition("://")[2] for each in own)]
         self._hosts, self._origins = set(map(host_name, names)), {*options.origins, *own}
-        self._room = _FULL_BODIES_HELD * max(options.max_body_bytes, ServeOptions.max_body_bytes)
+        self._room = _FULL_BODIES_HELD * max(options.max_body_bytes, ServerSettings.max_body_bytes)
         self._counted_under = f"mas:rate:1:{digest(service.agent.name)[:12]}"
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:

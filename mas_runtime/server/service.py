@@ -7,7 +7,6 @@ import time
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, TypeVar
 
-from mas_ctl.program import switches
 from mas_runtime import SetupError
 from mas_runtime.core.effects import Answer, decisions_for
 from mas_runtime.core.events import Event
@@ -25,7 +24,7 @@ from mas_runtime.server.metrics import Metrics
 from mas_runtime.server.outcomes import Ask, Outcome, approval_id, outcome_of
 from mas_runtime.server.runs import Run
 from mas_runtime.server.sessions import belongs_to, no_such_session, read_session
-from mas_runtime.server.settings import ServeOptions
+from mas_runtime.server.settings import ServerSettings
 from mas_runtime.server.stores import LocalStore
 from mas_runtime.spec.plan import AgentPlan
 
@@ -35,7 +34,7 @@ _LOGGED = ("session", "trace_id", "agent", "model", "tool", "member", "status", 
 
 
 class Service:
-    def __init__(self, variants: Variants, options: ServeOptions, keys: Keys, store: LocalStore, log: Log) -> None:
+    def __init__(self, variants: Variants, options: ServerSettings, keys: Keys, store: LocalStore, log: Log) -> None:
         self.variants, self.options, self.keys, self.store, self.log = variants, options, keys, store, log
         self.runtime = runtime = variants.base
         self.agent = runtime.plan.agents[runtime.plan.entry]
@@ -107,7 +106,7 @@ class Service:
         def watch(event: Event) -> None:
             self.metrics.count(event)
             run.watch(event)
-            if switches.verbose and event["event"].endswith("_end"):
+            if self.options.verbose and event["event"].endswith("_end"):
                 self.log.write(event["event"], "debug", **{key: event[key] for key in _LOGGED if key in event})
 
         conversation = Conversation(runtime, name, user=user, watch=watch, streaming=run.streaming)

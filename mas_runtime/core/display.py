@@ -1,0 +1,39 @@
+"""Text that is safe to show to a person: nothing in it can act on a terminal or pose as our own words."""
+
+from __future__ import annotations
+
+import json
+import re
+
+from mas_runtime.core.effects import Question
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def strip_control(text: str) -> str:
+    """Turns control characters and direction overrides into visible escapes. Tabs and line feeds stay."""
+    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def one_line(text: str, limit: int = 0) -> str:
+    """Collapses white space, escapes control characters, and cuts the text to `limit` characters if one is given."""
+    line = strip_control(" ".join(text.split()))
+    return line[: limit - 1] + "…" if limit and len(line) > limit else line
+
+
+def question_text(question: Question) -> str:
+    """Words an approval question for a person. Nothing is cut, since they must see all that they approve."""
+    agent = question["agent"]
+    call = f"{question.get('tool')} {json.dumps(question.get('args'), ensure_ascii=False)}"
+    opening = {
+        "tool_call": f"{agent} wants to call {call}",
+        "tool_result": f"{agent} called {call}, and is about to read the result:",
+        "interrupted_write": f"{agent} was calling {call}",
+        "model_output": f"{agent} is about to use this reply:",
+        "budget": f"{agent} wants to go on.",
+        "pattern": f"{agent} asks:",
+    }[question["about"]]
+    # Each quoted line is marked, so that a model's or tool's text cannot pose as part of the question.
+    quoted = [f"  | {line}" for line in question.get("text", "").splitlines()]
+    reason = [f"  {question['rule']}: {one_line(question['reason'])}"] if question["reason"] else []
+    return "\n".join([opening, *quoted, *reason])
