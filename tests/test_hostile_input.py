@@ -10,17 +10,18 @@ import random
 
 import pytest
 
-from mas_runtime import Agent, ManifestError, RunError, SetupError
+from mas_runtime import ManifestError, RunError, SetupError
 from mas_runtime.compiler.findings import Findings
 from mas_runtime.compiler.merge import Merger
 from mas_runtime.compiler.yaml_loader import parse_yaml
 from mas_runtime.core.action_input import read_arguments
-from mas_runtime.patterns.parsing import UnreadableError, json_list
-from mas_runtime.patterns.rewoo_plan import read_plan
+from mas_runtime.patterns.parsing import ParseError, json_list
+from mas_runtime.patterns.rewoo_plan import parse_plan
 from mas_runtime.sessions.stored import StoredSession
 from mas_runtime.spec.conditions import UndecidableError, parse_condition
 from tests.benchmarks import fuzz, fuzz_targets
 from tests.compiler.helpers import patch, refused
+from tests.support.in_process import ask
 from tests.support.project import REPOSITORY, texts
 from tests.support.provider import Reply, call, calls, say, tool_call
 
@@ -33,11 +34,6 @@ def nested(depth):
 
 def loaded(text, name="a.yaml"):
     return parse_yaml(text, name, Findings())
-
-
-def ask(**options):
-    with Agent.load("agent.yaml") as agent:
-        return agent.run_sync("hi", **options).answer
 
 
 @pytest.mark.parametrize("name", fuzz_targets.TARGETS)
@@ -96,13 +92,13 @@ def test_a_reply_that_nests_too_deep_fails_the_run(inside, field):
     inside.agent()
     inside.llm.script.append(Reply(body=f'{{"choices": [{{"message": {{"{field}": {nested(700)}}}}}]}}'))
     with pytest.raises(RunError, match="100 levels"):
-        ask()
+        ask(inside)
 
 
 def test_a_number_that_json_lacks_is_not_sent_back(inside):
     inside.with_note()
     inside.llm.script += [calls(tool_call("note", {"text": "a"}) | {"extra_content": {"p": math.nan}}), say("ok")]
-    assert ask() == "ok"
+    assert ask(inside).answer == "ok"
     assert inside.llm.requests[1]["messages"][-2]["tool_calls"][0]["extra_content"] == {"p": None}
 
 
@@ -110,7 +106,7 @@ def test_deep_arguments_go_back_to_the_model(inside):
     inside.write("tools/keep.py", 'def keep(value: list) -> str:\n    """Keeps it."""\n    return "kept"\n')
     inside.agent("tools: [keep]")
     inside.llm.script += [call("keep", f'{{"value": {nested(depth)}}}') for depth in (99, 100, 700)] + [say("ok")]
-    assert ask() == "ok"
+    assert ask(inside).answer == "ok"
     assert [("kept" in each, "100 levels" in each) for each in texts(inside.last, "tool")] == [
         (True, False),
         (False, True),
@@ -120,22 +116,32 @@ def test_deep_arguments_go_back_to_the_model(inside):
     assert json_list(f'[{{"a": {nested(700)}}}]') is None
 
 
+AS_TEXT = "tools: [calculator]\nmodels: [{model: m, tool_calling: text}]"
+VOTE = "design_pattern: {type: vote, params: {votes: 1}}"
+WORDS = ("word " * 15_000).strip()
+# The agent's spec, the model's reply, and the answer. With None, the answer is the whole reply.
 LOOPS = {
-    "think blocks": ("thinking", "<think></think>" * 5000 + "The answer."),
-    "closing tags": ("thinking", "An answer with </think> in it. " * 3000),
-    "a long thought": ("react", "Thought: " + "word " * 15_000 + "\nFinal Answer: 4"),
-    "a long answer": ("react", "Final Answer: " + "word " * 15_000),
-    "a label inside a word": ("react", "Final Answer: It isFinal Answer: so."),
-    "announcements": ("react", ", I will use" * 5000 + "?"),
-    "stars": ("verdict", "*" * LONG + "x"),
-    "zeros": ("verdict", "1." + "0" * LONG + "x"),
+    "think blocks": ("", "<think></think>" * 5000 + "The answer.", "The answer."),
+    "closing tags": ("", "An answer with </think> in it. " * 3000 + "So.", None),
+    "a long thought": (AS_TEXT, f"Thought: {WORDS}\nFinal Answer: 4", "4"),
+    "a long answer": (AS_TEXT, f"Final Answer: {WORDS}", WORDS),
+    "a label inside a word": (AS_TEXT, "Final Answer: It isFinal Answer: so.", "It isFinal Answer: so."),
+    "announcements": (
+        AS_TEXT,
+        "Final Answer: Well" + ", I will use" * 5000 + "?",
+        "Well" + ", I will use" * 5000 + "?",
+    ),
+    "stars": (VOTE, "*" * LONG + "x", None),
+    "zeros": (VOTE, "1." + "0" * LONG + "x", None),
 }
 
 
 @pytest.mark.parametrize("name", LOOPS)
-def test_a_model_that_loops(name):
-    target, text = LOOPS[name]
-    fuzz_targets.TARGETS[target].run(text)
+def test_a_model_that_loops(inside, name):
+    spec, reply, answer = LOOPS[name]
+    inside.agent(spec)
+    is_right = ask(inside, say(reply)).answer == (answer or reply)  # Apart, or pytest would diff 200,000 characters.
+    assert is_right
 
 
 @pytest.mark.parametrize(("text", "words"), [
@@ -145,8 +151,8 @@ def test_a_model_that_loops(name):
     ("Tool: calc\nArgs: 1\n" * 20_000, "at most 10"),
 ], ids=["blank lines", "no arguments", "quotes", "steps"])  # fmt: skip
 def test_a_planner_that_loops(text, words):
-    with pytest.raises(UnreadableError, match=words):
-        read_plan(text, fuzz_targets.SCHEMAS, 10)
+    with pytest.raises(ParseError, match=words):
+        parse_plan(text, fuzz_targets.SCHEMAS, 10)
 
 
 @pytest.mark.parametrize(("line", "change", "said"), [

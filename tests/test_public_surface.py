@@ -5,6 +5,7 @@ import inspect
 import json
 import pickle
 import re
+from typing import get_args
 
 import pytest
 
@@ -12,6 +13,7 @@ import mas_runtime
 from mas_runtime import Agent, ManifestError, ToolContext
 from mas_runtime.api import Memory
 from mas_runtime.core.effects import Question
+from mas_runtime.core.events import Event
 from mas_runtime.core.problems import Place, Problem
 from mas_runtime.memory import MemoryRecord, SavedMemory
 from tests.support.in_process import ask
@@ -164,6 +166,17 @@ def test_events_are_as_documented_and_have_all_that_those_of_version_1_had(p):
         ("tool_input", "hitl_on_tool", "approve"),
         ("llm_output", "rude", "stop"),
     ]
+
+
+def test_every_event_in_a_journal_has_the_fields_of_its_type(p):
+    events_of_every_kind(p)
+    types = {get_args(each.__annotations__["event"])[0]: each for each in get_args(Event)}
+    [journal] = p.home.rglob("sessions/**/*.jsonl")
+    events = [json.loads(line) for line in journal.read_text("utf-8").splitlines()[1:]]
+    assert {event["event"] for event in events} == types.keys() - {"text_delta"}
+    for event in events:
+        declared = types[event["event"]]
+        assert declared.__required_keys__ <= event.keys() <= declared.__annotations__.keys(), event
 
 
 def test_the_events_of_version_1_still_plot(p):

@@ -1,4 +1,4 @@
-"""Reads an Action Input: JSON, Python, `key=value` pairs, or the bare value of a tool's one parameter."""
+"""Parses tool arguments that a model wrote as text: JSON, Python, `key=value` pairs, or one bare value."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _PARSER_ERRORS = (ValueError, SyntaxError, TypeError, RecursionError, MemoryErro
 
 
 def sole_parameter(schema: Json) -> str | None:
-    """The parameter that a bare value stands for."""
+    """The parameter that a bare value stands for: the tool's only one, or its only required one."""
     for names in (list(schema.get("properties") or ()), list(schema.get("required") or ())):
         if len(names) == 1:
             return str(names[0])
@@ -23,19 +23,21 @@ def sole_parameter(schema: Json) -> str | None:
 
 
 def takes_text(schema: Json, name: str) -> bool:
+    """Whether the parameter accepts a string."""
     parameter = (schema.get("properties") or {}).get(name)
     options = [parameter, *parameter.get("anyOf", ())] if isinstance(parameter, dict) else []
     return any(isinstance(option, dict) and "string" in (option.get("type") or ()) for option in options)
 
 
 def unfenced(text: str) -> str:
+    """The text without a Markdown code fence or backticks around it."""
     text = text.strip()
     found = re.match(r"```(?:[\w+-]*\n)?(.*?)(?:```|\Z)", text, re.S) or re.fullmatch(r"`([^`]*)`", text)
     return found[1].strip() if found else text
 
 
 def read_arguments(text: str, schema: Json) -> Json | None:
-    """None when the text cannot be matched to the parameters. Whether the values fit is for the kernel to say."""
+    """The arguments, or None if the text cannot be matched to the parameters. The kernel validates the values."""
     text = unfenced(text)
     names, sole = list(schema.get("properties") or ()), sole_parameter(schema)
     if text.startswith("{") and isinstance(value := _literal(text), dict):
@@ -58,7 +60,7 @@ def _is_object(schema: Json, name: str) -> bool:
 
 
 def _python(text: str) -> ast.expr:
-    with warnings.catch_warnings(action="ignore"):  # An odd escape in the model's text is no news for the user.
+    with warnings.catch_warnings(action="ignore"):  # The user need not hear of an odd escape in the model's text.
         return ast.parse(text, mode="eval").body
 
 

@@ -1,4 +1,4 @@
-"""Where the data that ships with the runtime lies."""
+"""The paths of the data that ships with the runtime: the library, flavours, overlays and schemas."""
 
 from pathlib import Path
 

@@ -1,4 +1,7 @@
-"""The seam between the kernel and whatever does its work: this process, a recording, or Temporal."""
+"""Effects are all that the kernel asks of the outside world: a model call, a tool call, a question, a memory lookup.
+
+An `Executor` carries them out: in this process, from a recording, or on Temporal.
+"""
 
 from __future__ import annotations
 
@@ -13,6 +16,8 @@ Decision = Literal["approve", "always", "deny", "retry", "skip"]
 
 
 class Effect(NamedTuple):
+    """One request from the kernel to an `Executor`."""
+
     id: str
     """A path such as `turn2/4.1/2`: the same on every run of a turn, however its branches interleave."""
     kind: EffectKind
@@ -31,7 +36,7 @@ class Question(TypedDict):
     """The setting or policy that asks."""
     reason: str
     digest: str
-    """Of all that is shown, so that an answer cannot be applied to anything else."""
+    """A digest of what is shown, so that an answer cannot be applied to another call."""
     tool: NotRequired[str]
     args: NotRequired[Json]
     text: NotRequired[str]
@@ -46,11 +51,12 @@ class Answer(TypedDict):
 
 
 def decisions_for(question: Question) -> tuple[Decision, ...]:
+    """The decisions with which this question can be answered."""
     return ("retry", "skip") if question["about"] == "interrupted_write" else ("approve", "always", "deny")
 
 
 class Suspension(BaseException):
-    """Nobody is there to answer. Like a cancellation, it must pass through a pattern's `except Exception`."""
+    """Ends a run because nobody is there to answer. As a BaseException, it passes a pattern's `except Exception`."""
 
     def __init__(self, questions: list[Question]) -> None:
         super().__init__(questions)
@@ -58,7 +64,7 @@ class Suspension(BaseException):
 
 
 class InterruptedWriteError(Exception):
-    """The process that ran a `write` tool died, while the one that runs the turn lives on."""
+    """The Temporal worker that ran a `write` tool died, so the write is in doubt. The turn itself goes on."""
 
 
 class CancelledAfterWrite(asyncio.CancelledError):

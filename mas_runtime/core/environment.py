@@ -1,4 +1,4 @@
-"""Variables from the process and from `.env` files."""
+"""Reads environment variables from the process and from `.env` files."""
 
 from __future__ import annotations
 
@@ -15,13 +15,13 @@ _CURLY_QUOTED = re.compile(r"[“‘„].*[”’“]")
 
 
 def env_files(folders: Sequence[Path], more: Iterable[Path] = ()) -> list[Path]:
-    """Those that exist, strongest first."""
+    """The `.env.local` and `.env` files that exist in these folders, and then `more`, in order of precedence."""
     candidates = [folder / name for name in (".env.local", ".env") for folder in dict.fromkeys(folders)]
     return [path for path in dict.fromkeys([*candidates, *more]) if path.is_file()]
 
 
 def read_env_file(path: Path) -> tuple[dict[str, str], list[Problem]]:
-    """Warnings never quote a line, since it may hold a secret. Raises ManifestError."""
+    """The file's variables, and warnings. Those never quote a line, which may hold a secret. Raises ManifestError."""
     from dotenv.parser import parse_stream
 
     values: dict[str, str] = {}
@@ -39,7 +39,7 @@ def read_env_file(path: Path) -> tuple[dict[str, str], list[Problem]]:
 
 
 def layered(files: Sequence[dict[str, str]]) -> dict[str, str]:
-    """The process wins, then the files in order. An empty variable hides nothing."""
+    """Merges the process's variables with the files'. The first that is set and not empty wins."""
     merged: dict[str, str] = {}
     for layer in (os.environ, *files):
         merged |= {name: value for name, value in layer.items() if not merged.get(name)}

@@ -1,4 +1,4 @@
-"""Failures that the user can act on. Each carries the exit code that the command line gives it."""
+"""Errors that the user can act on. Each carries the exit code that the command line gives it."""
 
 from __future__ import annotations
 

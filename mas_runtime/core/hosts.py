@@ -1,4 +1,4 @@
-"""What a host's name says about where it is."""
+"""Tells whether a host name refers to this machine."""
 
 from __future__ import annotations
 

@@ -17,7 +17,7 @@ _changing = threading.RLock()
 
 
 def open_locked(path: Path, flags: int, mode: int = 0o666, *, wait: bool = False) -> int:
-    """A descriptor for `close_locked`. Raises OSError, which is BlockingIOError if somebody else has the lock."""
+    """Opens and locks a file. Raises OSError, which is BlockingIOError if another process has the lock."""
     with _changing:
         fd = os.open(path, flags, mode)
         _held.add(fd)
@@ -44,7 +44,7 @@ def _close(fd: int) -> None:
 
 
 def _let_go_in_child() -> None:
-    """Each number stays taken, by a file that cannot be written: its owner may still use it, or close it."""
+    """Points each locked descriptor at /dev/null. If closed, its owner could write to whatever reuses the number."""
     _changing.release()
     if _held:
         nothing = os.open(os.devnull, os.O_RDONLY)

@@ -1,4 +1,4 @@
-"""Conversations, in the shape of the Chat Completions API: most providers take them with no conversion."""
+"""Messages, in the format of the Chat Completions API, which most providers take with no conversion."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ class FunctionCall(TypedDict):
 
 
 class ToolCall(TypedDict):
-    """A provider's own fields, such as Gemini's `extra_content`, ride along and are sent back."""
+    """A provider's own fields, such as Gemini's `extra_content`, are kept and sent back."""
 
     id: str
     type: Literal["function"]
@@ -57,7 +57,7 @@ def text_of(message: Message) -> str:
 
 
 def estimate_tokens(message: Message) -> int:
-    """A count that needs no tokenizer and errs high: three bytes a token, and a flat rate for an image or a file."""
+    """Estimates without a tokenizer, and errs high: three bytes a token, and a flat rate for an image or a file."""
     size = len(text_of(message).encode("utf-8", "replace"))
     size += sum(len(call["function"]["name"] + call["function"]["arguments"]) for call in message.get("tool_calls", ()))
     content = message["content"]
@@ -71,7 +71,7 @@ def digest(value: object) -> str:
 
 
 def checked_history(history: Sequence[Mapping[str, Any]]) -> list[Message]:
-    """A caller's earlier messages, fit to send. Raises SetupError."""
+    """Validates the earlier messages that a caller passes in, and drops unknown fields. Raises SetupError."""
     messages: list[Any] = []
     waiting: list[object] = []
     for number, given in enumerate(history):

@@ -1,4 +1,4 @@
-"""The one limit on how deep a model's JSON may nest. Python parses far deeper than it can redact or store."""
+"""Limits how deep a model's JSON may nest. Python can parse far deeper values than it can redact or store."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Findings about users' files, each tied to a place in one."""
+"""Errors and warnings about users' files, each with its place, cause and remedy."""
 
 from __future__ import annotations
 
@@ -27,6 +27,8 @@ class Place(NamedTuple):
 
 
 class Problem(NamedTuple):
+    """An error or a warning about a user's file."""
+
     place: Place
     cause: str
     remedy: str = ""
@@ -47,6 +49,7 @@ def display_path(path: str | os.PathLike[str]) -> str:
 
 
 def closest(name: str, known: Iterable[str]) -> str | None:
+    """The known name that `name` is most likely a misspelling of, if any."""
     import difflib
 
     by_lower_case = {each.lower(): each for each in known}

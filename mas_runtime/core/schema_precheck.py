@@ -1,4 +1,7 @@
-"""A quick yes for a value that plainly fits its JSON Schema, so that jsonschema is imported only to explain a no."""
+"""A fast check for values that are plainly valid under their JSON Schema.
+
+Importing jsonschema takes a fifth of a one-question run, so it is imported only when this check does not pass.
+"""
 
 from __future__ import annotations
 
@@ -22,9 +25,9 @@ _DIALECT = "https://json-schema.org/draft/2020-12/schema"
 
 
 def surely_valid(schema: Any, value: Any, *, partial: bool = False) -> bool:
-    """True only if it fits. False says nothing: a keyword that is not known here gives False too.
+    """True means valid. False means invalid or unknown, since an unsupported keyword gives False too.
 
-    A `partial` value need not have what is required.
+    With `partial`, required fields may be missing, as in an overlay.
     """
     try:
         return _fits(schema, value, partial)

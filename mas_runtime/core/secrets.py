@@ -18,7 +18,7 @@ from urllib.parse import quote, unquote
 MIN_SECRET_LENGTH = 8
 REDACTED = "[redacted]"
 SECRETS_IN_USE: weakref.WeakSet[Secrets] = weakref.WeakSet()
-"""Those of every runtime in this process, for code that is not handed any."""
+"""The Secrets of every runtime in this process, for code that is not passed any."""
 
 _SECRET_NAME = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD)$", re.IGNORECASE)
 _URL_PASSWORD = re.compile(r"://[^/\s:]*:([^/?\s]+)@")
@@ -95,13 +95,14 @@ class Secrets:
         self._in_json = list({json.dumps(sign, ensure_ascii=False)[1:-1] for sign in signs})
 
     def occur_in_json(self, text: str) -> bool:
-        """A quick test on `json.dumps(..., ensure_ascii=False)`, so that most values need no walk."""
+        """Whether JSON text (not ASCII-escaped) holds a secret. It is far cheaper than `redact`, so it goes first."""
         return any(secret in text for secret in self._in_json)
 
     def redact(self, value: _T, seal: str = "") -> _T:
-        """With `seal`, each secret becomes a mark that `restore` can undo for whoever has the same variable.
+        """Replaces every secret in a JSON value with `[redacted]`.
 
-        The seal is random and no model ever sees it, so a model cannot write a mark to have a secret filled in.
+        With `seal`, it becomes a reference to its variable instead, which `restore` can undo. The seal is
+        random and no model ever sees it, so a model cannot write a reference to have a secret filled in.
         """
 
         def clean(text: str) -> str:
@@ -124,6 +125,7 @@ class Secrets:
         return cast(_T, _map_text(value, clean)) if self._names else value
 
     def restore(self, value: _T, seal: str) -> _T:
+        """Undoes `redact` with this seal. A secret whose variable is not set here becomes `[redacted]`."""
         mark = re.compile(rf"\[secret:{re.escape(seal)}:([^\]]+)\]")
         return cast(_T, _map_text(value, lambda text: _filled_in(mark.split(text), self._values)))
 
@@ -133,7 +135,7 @@ class Secrets:
         return min((start for start in starts if start >= 0), default=at)
 
     def split_stream(self, text: str) -> tuple[str, str]:
-        """What may be shown now, and the tail to hold back because it may be the start of a secret."""
+        """Splits streamed text into what can be shown now, and a tail to hold back since it may start a secret."""
         text = self._without_whole(text)
         at = len(text)
         for secret in self._names:

@@ -1,4 +1,4 @@
-"""Reading text files as people save them."""
+"""Reads the text files of a project: UTF-8 or UTF-16, with any line ends."""
 
 from __future__ import annotations
 
@@ -20,12 +20,12 @@ _BY_MARK = (
 
 
 def read_text(path: Path) -> str:
-    """UTF-8, or UTF-16 with a byte order mark, with any line ends. Raises ManifestError."""
+    """Reads UTF-8, or UTF-16 with a byte order mark, and normalises line ends. Raises ManifestError."""
     return decode(read_bytes(path), str(path))
 
 
 def read_bytes(path: Path) -> bytes:
-    """Raises ManifestError."""
+    """Reads a file of at most 10 MB. Raises ManifestError."""
     try:
         with path.open("rb") as file:
             data = file.read(MAX_FILE_BYTES + 1)
@@ -58,9 +58,10 @@ def decode(data: bytes, name: str) -> str:
 
 
 def place_after(before: str, name: str) -> Place:
+    """The line and column in the file `name` that follow the text `before`."""
     return Place(name, before.count("\n") + 1, len(before) - before.rfind("\n"))
 
 
 def fingerprint(source: bytes) -> str:
-    """Line ends are left out, so that a Windows checkout has the same Plan."""
+    """A digest of source code that ignores CRLF line ends, so that a Windows checkout has the same Plan."""
     return hashlib.sha256(source.replace(b"\r\n", b"\n")).hexdigest()

@@ -1,4 +1,4 @@
-"""Blocking work beside the event loop."""
+"""Runs blocking work in daemon threads, without holding up the event loop."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 _T = TypeVar("_T")
 CALL_WAS_ABANDONED = threading.Event()
-"""Users' code timed out or was cancelled, and may have left threads that never end."""
+"""Set once users' code has timed out or been cancelled, and so may have left threads that never end."""
 _MAX_IDLE = 16
 _idle: list[queue.SimpleQueue[Callable[[], Callable[[], None]]]] = []
 os.register_at_fork(after_in_child=_idle.clear)

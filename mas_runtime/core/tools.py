@@ -1,4 +1,4 @@
-"""The port to tools, and what tool authors import."""
+"""The interface between the kernel and tools, and the names that tool authors import."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 class ToolSpec(TypedDict):
-    """All that the kernel knows of a tool."""
+    """What the kernel knows of a tool: its schema, its effect and its names."""
 
     name: str
     description: str
@@ -110,7 +110,7 @@ def normalize_name(name: str) -> str:
 
 
 def any_name_matches(names: Iterable[str], globs: Sequence[str]) -> bool:
-    """A name such as `effect:write` matches only a glob that starts with `effect:`, so `*write*` does not."""
+    """Whether a glob matches one of the names. Only a glob that starts with `effect:` matches `effect:write`."""
     return any(
         _compiled(glob).match(normalize_name(name))
         for name in names
@@ -121,7 +121,7 @@ def any_name_matches(names: Iterable[str], globs: Sequence[str]) -> bool:
 
 @functools.lru_cache(maxsize=1024)
 def _compiled(glob: str) -> re.Pattern[str]:
-    """A `-` in a range such as `[0-9]` is no part of a name."""
+    """The glob as a regular expression in which `-` equals `_`, except in a range such as `[0-9]`."""
     parts = re.split(r"(\[[^\[\]]+\])", glob)
     parts[::2] = map(normalize_name, parts[::2])
     parts[1::2] = [re.sub(r"(?<=[\[!])-|-(?=\])", "_", each) for each in parts[1::2]]

@@ -1,1 +1,3 @@
+"""The version of mas-ctl. The build reads it from here."""
+
 __version__ = "0.1.0"

@@ -9,8 +9,8 @@ from functools import partial
 from mas_runtime.core.messages import Json
 from mas_runtime.kernel.context import Context
 from mas_runtime.patterns.nested import NESTED
-from mas_runtime.patterns.parsing import mentions, read_choice
-from mas_runtime.patterns.prompting import ask_for, posed
+from mas_runtime.patterns.parsing import mentions, parse_choice
+from mas_runtime.patterns.prompting import ask_and_parse, with_prompt
 
 _CHOICES = ("react", "reflexion", "rewoo", "orchestrator", "tree_search")
 _SIMPLE = ("react", "single_pass")
@@ -33,9 +33,9 @@ async def auto(
     choice = choice or (_by_built_in_rule(task, choices) if built_in_rules else None)
     by = "rule"
     if not choice:
-        asking = posed(ctx, "auto-choose", task, choices=_described(ctx, choices))
-        choice = await ask_for(
-            ctx, "choice", asking, partial(read_choice, options=choices), phase="choose", fallback=""
+        question = with_prompt(ctx, "auto-choose", task, choices=_describe_choices(ctx, choices))
+        choice = await ask_and_parse(
+            ctx, "choice", question, partial(parse_choice, options=choices), phase="choose", fallback=""
         )
         choice, by = (choice, "model") if choice else (choices[0], "default")
     ctx.note("choose", choice=choice, by=by)
@@ -48,6 +48,6 @@ def _by_built_in_rule(task: str, choices: Sequence[str]) -> str | None:
     return next((name for name in fitting if name in choices), choices[0] if len(choices) == 1 else None)
 
 
-def _described(ctx: Context, choices: Sequence[str]) -> str:
+def _describe_choices(ctx: Context, choices: Sequence[str]) -> str:
     lines = {line.partition(":")[0].strip(): line for line in ctx.prompt("auto-choices").splitlines()}
     return "\n".join(lines.get(name, name) for name in choices)

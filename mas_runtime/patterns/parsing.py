@@ -1,4 +1,4 @@
-"""Reads lists, verdicts, scores and final answers out of what models write around them."""
+"""Parses lists, verdicts, scores and final answers out of a model's prose."""
 
 from __future__ import annotations
 
@@ -17,16 +17,16 @@ _LABELS = ("verdict", "(?:route|choice|status|decision|category|answer|method)")
 _NEGATION = re.compile(r"\b(?:not|no|never|cannot|neither|nor|if|whether)\b|n['’]t\b", re.I)
 _NUMBER = r"(-?\d{1,6}(?:[.,]\d{1,6})?)(?: ?(%)| ?(?:/|out of) ?(\d{1,6}))?"
 _TEXT_KEYS = ("task", "question", "step", "description", "subtask", "text")
-_LOOKED_AT = 50
+_MAX_ARRAYS_TRIED = 50
 
 
-class UnreadableError(Exception):
-    """Its text tells the model what to write instead."""
+class ParseError(Exception):
+    """A reply could not be parsed. The message tells the model what to write instead."""
 
 
 def json_list(text: str) -> list[Any] | None:
     """The first JSON array of texts or objects that starts a line or follows a colon."""
-    for start in list(re.finditer(r"(?:^|:|```(?:json)?)[ \t]*(?=\[\s*[\"{])", text, re.M))[:_LOOKED_AT]:
+    for start in list(re.finditer(r"(?:^|:|```(?:json)?)[ \t]*(?=\[\s*[\"{])", text, re.M))[:_MAX_ARRAYS_TRIED]:
         try:
             value, end = json.JSONDecoder(strict=False).raw_decode(text, start.end())
         except (ValueError, RecursionError):
@@ -54,12 +54,13 @@ def list_entries(text: str) -> tuple[list[str], str]:
     return entries, "\n".join(around).strip()
 
 
-def read_list(text: str, most: int) -> list[str]:
+def parse_list(text: str, most: int) -> list[str]:
+    """The entries of a numbered, bulleted or JSON list, of which there may be at `most` so many."""
     entries = list_entries(text)[0] or [_as_text(entry) for entry in json_list(text) or ()]
     if not entries:
-        raise UnreadableError('Write a numbered list, one entry on each line, starting with "1. ".')
+        raise ParseError('Write a numbered list, one entry on each line, starting with "1. ".')
     if len(entries) > most:
-        raise UnreadableError(f"The list has {len(entries)} entries. Write it with at most {most}.")
+        raise ParseError(f"The list has {len(entries)} entries. Write it with at most {most}.")
     return entries
 
 
@@ -69,7 +70,7 @@ def _as_text(entry: object) -> str:
     return entry if isinstance(entry, str) else json.dumps(entry, ensure_ascii=False)
 
 
-def read_choice(text: str, options: Sequence[str]) -> str:
+def parse_choice(text: str, options: Sequence[str]) -> str:
     """The option after a label such as `Verdict:`, else the one that opens the reply, else the only one named."""
     longest_first = sorted(options, key=len, reverse=True)
     either = "|".join(re.sub(r"\\?[-_]", "[-_ ]", re.escape(option)) for option in longest_first)
@@ -84,15 +85,15 @@ def read_choice(text: str, options: Sequence[str]) -> str:
         clause = re.split(r"[.;:\n]", text[: mention.start()])[-1]
         if not _NEGATION.search(clause):
             return by_key[named.pop()]
-    raise UnreadableError(f"Reply with exactly one of these words: {', '.join(options)}.")
+    raise ParseError(f"Reply with exactly one of these words: {', '.join(options)}.")
 
 
 def _key(name: str) -> str:
     return re.sub(r"[-_ ]", "_", name.casefold().replace("ı", "i").replace("i̇", "i"))
 
 
-def read_score(text: str) -> float:
-    """From 0 to 10."""
+def parse_score(text: str) -> float:
+    """A score from 0 to 10. Percentages and fractions such as 4/5 are scaled to that."""
     labelled = list(re.finditer(rf"\b(?:score|rating)\b[\W_]{{0,6}}?(?:(?:is|of) )?{_NUMBER}", text, re.I))
     shares = [found for found in re.finditer(_NUMBER, text) if found[3] == "10"]
     alone = re.match(rf"[\s*`\"']*{_NUMBER}[*`\"'.]*[ \t\r]*(?:\n|\Z)", text)
@@ -100,11 +101,11 @@ def read_score(text: str) -> float:
         scale = 100 if found[2] else float(found[3] or 10)
         if scale and 0 <= (score := float(found[1].replace(",", ".")) * 10 / scale) <= 10:
             return round(score, 4)
-    raise UnreadableError('Reply with "Score:" and one number from 0 to 10.')
+    raise ParseError('Reply with "Score:" and one number from 0 to 10.')
 
 
 def split_final(text: str) -> tuple[str, str | None]:
-    """The reasoning, and what follows the last `Final Answer:` if anything does."""
+    """Splits a reply at its last `Final Answer:` into the reasoning and the answer, which is None if there is none."""
     marks = list(_FINAL.finditer(text))
     if not marks or not (answer := text[marks[-1].end() :].strip()):
         return text.strip(), None
@@ -114,7 +115,7 @@ def split_final(text: str) -> tuple[str, str | None]:
 
 
 def mentions(text: str, keywords: Sequence[str]) -> bool:
-    """Whole words, in any case. Scripts that put no spaces between words match anywhere."""
+    """Whether the text has one of the keywords as a whole word, in any case. Scripts without spaces match anywhere."""
     folded = " ".join(text.casefold().split())
     letter = r"[^\W\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\ud7ff]"
     words = (re.escape(" ".join(keyword.casefold().split())) for keyword in keywords)

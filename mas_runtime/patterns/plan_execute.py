@@ -5,19 +5,21 @@ from __future__ import annotations
 from functools import partial
 
 from mas_runtime.kernel.context import Context
-from mas_runtime.patterns.parsing import read_list
-from mas_runtime.patterns.prompting import ask_for, posed, tool_names
+from mas_runtime.patterns.parsing import parse_list
+from mas_runtime.patterns.prompting import ask_and_parse, tool_names, with_prompt
 from mas_runtime.patterns.react import act
-from mas_runtime.patterns.workers import paired
+from mas_runtime.patterns.workers import numbered_results
 
 
 async def plan_execute(ctx: Context, task: str, max_plan_steps: int = 6, max_iterations: int = 4) -> str:
-    asking = posed(ctx, "plan-execute-plan", task, most=max_plan_steps, tools=tool_names(ctx))
-    steps = await ask_for(ctx, "plan", asking, partial(read_list, most=max_plan_steps), phase="plan")
+    question = with_prompt(ctx, "plan-execute-plan", task, most=max_plan_steps, tools=tool_names(ctx))
+    steps = await ask_and_parse(ctx, "plan", question, partial(parse_list, most=max_plan_steps), phase="plan")
     ctx.note("plan", steps=steps)
     results: list[str] = []
     for step in steps:
-        messages = posed(ctx, "plan-execute-step", task, step=step, results=paired(steps, results) or "-")
+        messages = with_prompt(
+            ctx, "plan-execute-step", task, step=step, results=numbered_results(steps, results) or "-"
+        )
         results.append((await act(ctx, messages, limit=max_iterations, phase="execute")).text)
-    messages = posed(ctx, "plan-execute-answer", task, results=paired(steps, results))
+    messages = with_prompt(ctx, "plan-execute-answer", task, results=numbered_results(steps, results))
     return (await ctx.llm(messages, phase="answer", answer=True)).text

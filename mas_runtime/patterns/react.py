@@ -19,7 +19,10 @@ async def react(ctx: Context, task: str, on_parse_error: str = "retry", stop_gua
 async def act(
     ctx: Context, messages: list[Message], *, guards: TextGuards | None = None, limit: int | None = None, **options: Any
 ) -> Reply:
-    """The first reply that calls no tool. `messages` gains all that led to it. Move number `limit` gets no tools."""
+    """Runs the tool loop, and returns the first reply that calls no tool. Calls and results are added to `messages`.
+
+    With `limit`, the model call of that number is offered no tools, and so has to answer.
+    """
     guards, start = guards or TextGuards(ctx), len(messages)
     for _ in range(limit - 1) if limit else itertools.count():
         reply = await next_move(ctx, messages, guards, **options)
@@ -30,20 +33,25 @@ async def act(
 
 
 async def next_move(ctx: Context, messages: list[Message], guards: TextGuards, **options: Any) -> Reply:
+    """The model's next tool calls or its answer. Text-protocol replies that the guards reject are asked for again."""
     while True:
         reply = await ctx.llm(messages, tools=guards.allow_tools, **options)
-        if not reply.text_protocol or not (objection := guards.objection(reply)):
+        if not reply.text_protocol or not (correction := guards.correction(reply)):
             return reply
-        messages += [assistant(reply.text), user(objection)] if reply.text.strip() else [user(objection)]
+        messages += [assistant(reply.text), user(correction)] if reply.text.strip() else [user(correction)]
 
 
 async def conclude(ctx: Context, messages: list[Message], start: int, **options: Any) -> Reply:
-    """Answer from the results since `start`. They go as plain text: a model that sees its calls tends to make more."""
+    """Asks for an answer from the tool results in `messages[start:]`.
+
+    The results are sent as plain text, since a model that sees its own calls tends to make more.
+    """
     results = tool_results(ctx, messages[start:])
     closing = [user(results + ctx.prompt("patterns-conclude"))] if results else []
     return await ctx.llm([*messages[:start], *closing], **options)
 
 
 async def respond(ctx: Context, messages: list[Message], *, use_tools: bool, **options: Any) -> str:
+    """The text of one reply, or with `use_tools` of the reply that ends the tool loop."""
     reply = await (act(ctx, messages, **options) if use_tools else ctx.llm(messages, **options))
     return reply.text

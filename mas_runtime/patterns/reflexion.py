@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from mas_runtime.core.messages import assistant, user
 from mas_runtime.kernel.context import Context
-from mas_runtime.patterns.prompting import ask_for_verdict, posed, tool_results
+from mas_runtime.patterns.prompting import ask_for_verdict, tool_results, with_prompt
 from mas_runtime.patterns.react import respond
 
 
@@ -13,14 +13,16 @@ async def reflexion(ctx: Context, task: str, critique_turns: int = 2) -> str:
 
 
 async def revise_until_accepted(ctx: Context, task: str, rounds: int, *, prompts: str, use_tools: bool) -> str:
-    """A revision continues the draft's conversation, so that it sees which calls have already been made."""
+    """Drafts, critiques and revises. A revision continues the draft's conversation, so it sees the earlier calls."""
     messages = ctx.conversation(task)
     start = len(messages)
     draft = await respond(ctx, messages, use_tools=use_tools, phase="draft")
     for number in range(1, rounds + 1):
         ctx.fall_back_on(draft)
-        asking = posed(ctx, f"{prompts}-critique", task, answer=draft, evidence=tool_results(ctx, messages[start:]))
-        verdict, critique = await ask_for_verdict(ctx, asking, ("ACCEPT", "REVISE"), phase="critique")
+        question = with_prompt(
+            ctx, f"{prompts}-critique", task, answer=draft, evidence=tool_results(ctx, messages[start:])
+        )
+        verdict, critique = await ask_for_verdict(ctx, question, ("ACCEPT", "REVISE"), phase="critique")
         ctx.note("critique", round=number, verdict=verdict)
         if verdict == "ACCEPT":
             break

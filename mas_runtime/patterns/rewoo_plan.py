@@ -1,4 +1,4 @@
-"""A ReWOO plan: reading it, and filling its `#E1` references in with results."""
+"""Parses a ReWOO plan, and replaces its `#E1` references with the results of earlier steps."""
 
 from __future__ import annotations
 
@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 from mas_runtime.core.action_input import read_arguments, takes_text
 from mas_runtime.core.messages import Json
 from mas_runtime.core.tools import normalize_name
-from mas_runtime.patterns.parsing import UnreadableError, json_list
+from mas_runtime.patterns.parsing import ParseError, json_list
 
 _REFERENCE = re.compile(r"#E(\d{1,3})\b((?:\.[^\W\d]\w*|\[-?\d{1,9}\]|\[(?:'[^']*'|\"[^\"]*\")\])*)")
 _PATH_STEP = re.compile(r"\.(\w+)|\[(-?\d+)\]|\[['\"](.*?)['\"]\]")
 _STRING_OR_REFERENCE = re.compile(rf'("(?:[^"\\]|\\.)*+"?)|{_REFERENCE.pattern}')
 _ASSIGNMENT = re.compile(r"(?<!\w)E(\d{1,3})\** ?(?:[=:] ?`?([\w.-]+) ?(?=[(\[{])|=)")
-_MOST_READ = 200
+_MAX_STEPS_PARSED = 200
 _CLOSING = {"(": ")", "[": "]", "{": "}"}
 _BLOCK = re.compile(
     r"^[^\w\n]*+Tool[^\w:]*+:\W*+([\w.-]++)[^\w\n]*+\n\W*+(?:Args|Arguments|Input)\**:\** *", re.M | re.I
@@ -24,46 +24,47 @@ _BLOCK = re.compile(
 _FORM = 'Write each step on a line of its own, like: #E1 = tool_name({"parameter": "value"})'
 
 
-class Step(NamedTuple):
+class PlanStep(NamedTuple):
     number: int
     tool: str
     arguments: Json
 
     @property
     def needs(self) -> list[int]:
+        """The numbers of the steps whose results this one uses."""
         return [int(found[1]) for found in _REFERENCE.finditer(json.dumps(self.arguments))]
 
 
-def read_plan(text: str, schemas: Mapping[str, Json], most: int) -> list[Step]:
-    """A step may refer only to earlier ones, so a plan has no cycle. `NONE` is a plan with no steps."""
-    steps: list[Step] = []
+def parse_plan(text: str, schemas: Mapping[str, Json], most: int) -> list[PlanStep]:
+    """Parses the planner's reply. A step may refer only to earlier ones, so there is no cycle. `NONE` has no steps."""
+    steps: list[PlanStep] = []
     names = {normalize_name(name).lower(): name for name in schemas}
     for number, written, given in _written_steps(text):
         tool = written if written in schemas else names.get(normalize_name(written).lower())
         if tool is None:
-            raise UnreadableError(f"There is no tool '{written}'. Use only these: {', '.join(schemas)}.")
+            raise ParseError(f"There is no tool '{written}'. Use only these: {', '.join(schemas)}.")
         arguments = _arguments(given, schemas[tool])
         if arguments is None:
-            raise UnreadableError(f"The arguments of #E{number} are not valid JSON. {_FORM}")
-        step, earlier = Step(number, tool, arguments), [each.number for each in steps]
+            raise ParseError(f"The arguments of #E{number} are not valid JSON. {_FORM}")
+        step, earlier = PlanStep(number, tool, arguments), [each.number for each in steps]
         if step in steps:
             continue
         if number in earlier:
-            raise UnreadableError(f"There are two steps #E{number}. Give each step its own number.")
+            raise ParseError(f"There are two steps #E{number}. Give each step its own number.")
         if missing := [each for each in step.needs if each not in earlier]:
-            raise UnreadableError(f"#E{number} uses #E{missing[0]}, which is not an earlier step.")
+            raise ParseError(f"#E{number} uses #E{missing[0]}, which is not an earlier step.")
         steps.append(step)
-        if len(steps) > max(most, _MOST_READ):
-            raise UnreadableError(f"The plan has over {len(steps) - 1} steps. Write it with at most {most}.")
+        if len(steps) > max(most, _MAX_STEPS_PARSED):
+            raise ParseError(f"The plan has over {len(steps) - 1} steps. Write it with at most {most}.")
     if not steps and not re.search(r"^[^\w\n]*(?:NONE|None[^\w\n]*$|\[\][^\S\n]*$)", text, re.M):
-        raise UnreadableError(f"{_FORM} If no tool is needed, write NONE.")
+        raise ParseError(f"{_FORM} If no tool is needed, write NONE.")
     if len(steps) > most:
-        raise UnreadableError(f"The plan has {len(steps)} steps. Write it with at most {most}.")
+        raise ParseError(f"The plan has {len(steps)} steps. Write it with at most {most}.")
     return steps
 
 
 def _written_steps(text: str) -> Iterator[tuple[int, str, str]]:
-    """`#E1 = tool(...)` lines, or `Tool:` and `Args:` blocks, or a JSON array."""
+    """Each step's number, tool and argument text, from `#E1 = tool(...)` lines, `Tool:` blocks or a JSON array."""
     if blocks := list(_BLOCK.finditer(text)):
         for number, block in enumerate(blocks, 1):
             rest = text[block.end() :].lstrip("`")
@@ -73,7 +74,7 @@ def _written_steps(text: str) -> Iterator[tuple[int, str, str]]:
             number, tool = int(found[1]), found[2]
             given, text = _bracketed(text[found.end() :], number) if tool else ("", "")
             if not tool or re.match(r" ?[-+*/^] ?[\d#(]", text):
-                raise UnreadableError(f"#E{number} is not a tool call. {_FORM}")
+                raise ParseError(f"#E{number} is not a tool call. {_FORM}")
             yield number, tool, given
     else:
         for number, entry in enumerate(json_list(text) or (), 1):
@@ -90,11 +91,11 @@ def _bracketed(text: str, number: int) -> tuple[str, str]:
         depth += (found[0] == opening) - (found[0] == closing)
         if depth == 0:
             return text[: found.end()] if opening == "{" else text[1 : found.start()], text[found.end() :]
-    raise UnreadableError(f"#E{number} has no closing bracket. {_FORM}")
+    raise ParseError(f"#E{number} has no closing bracket. {_FORM}")
 
 
 def _arguments(given: str, schema: Json) -> Json | None:
-    """Models often leave the quotes off a reference that is a whole value."""
+    """Parses a step's arguments. Models often leave the quotes off a reference, so those are added first."""
     if re.match(r"\s*(?:\{\s*\"|\w+ ?= ?(?![\s']))", given):
         quoted = _STRING_OR_REFERENCE.sub(lambda found: found[1] or json.dumps(found[0]), given)
         plain = read_arguments(given, schema)
@@ -103,8 +104,8 @@ def _arguments(given: str, schema: Json) -> Json | None:
     return read_arguments(given, schema)
 
 
-def resolved(step: Step, schema: Json, results: Mapping[int, str]) -> Json:
-    """The step's arguments. A result is never searched for references of its own. Raises LookupError."""
+def resolve_arguments(step: PlanStep, schema: Json, results: Mapping[int, str]) -> Json:
+    """The step's arguments with results filled in. References inside a result are left alone. Raises LookupError."""
     arguments = {}
     for name, written in step.arguments.items():
         value = _filled(written, results)
@@ -143,6 +144,7 @@ def _looked_up(reference: re.Match[str], results: Mapping[int, str]) -> Any:
 
 
 def _decoded(result: str) -> Any:
+    """A tool's result without its list of sources, and parsed if it is a JSON number, list or object."""
     text = result.rpartition("\n\nSources:\n[")[0] or result
     try:
         value = json.loads(text)

@@ -8,8 +8,8 @@ from functools import partial
 from mas_runtime.core.messages import Json
 from mas_runtime.kernel.context import Context
 from mas_runtime.patterns.nested import NESTED
-from mas_runtime.patterns.parsing import mentions, read_choice
-from mas_runtime.patterns.prompting import ask_for, posed
+from mas_runtime.patterns.parsing import mentions, parse_choice
+from mas_runtime.patterns.prompting import ask_and_parse, with_prompt
 from mas_runtime.patterns.react import act
 
 
@@ -18,8 +18,11 @@ async def route(ctx: Context, task: str, routes: Sequence[Json], default: str | 
     choice, by = next((way["name"] for way in routes if mentions(task, way.get("keywords", ()))), ""), "rule"
     if not choice:
         listing = "\n".join(f"{name}: {way['description']}" for name, way in by_name.items())
-        asking, read = posed(ctx, "route-choose", task, routes=listing), partial(read_choice, options=list(by_name))
-        choice = await ask_for(ctx, "route", asking, read, phase="choose", fallback="" if default else None)
+        question, read = (
+            with_prompt(ctx, "route-choose", task, routes=listing),
+            partial(parse_choice, options=list(by_name)),
+        )
+        choice = await ask_and_parse(ctx, "route", question, read, phase="choose", fallback="" if default else None)
         choice, by = (choice, "model") if choice else (str(default), "default")
     ctx.note("choose", choice=choice, by=by)
     instructions = by_name[choice].get("instructions", "")

@@ -6,8 +6,15 @@ from functools import partial
 
 from mas_runtime.core.messages import Message, assistant, user
 from mas_runtime.kernel.context import Context
-from mas_runtime.patterns.parsing import read_list
-from mas_runtime.patterns.prompting import ask_for, ask_for_verdict, numbered, posed, tool_names, tool_results
+from mas_runtime.patterns.parsing import parse_list
+from mas_runtime.patterns.prompting import (
+    ask_and_parse,
+    ask_for_verdict,
+    numbered,
+    tool_names,
+    tool_results,
+    with_prompt,
+)
 from mas_runtime.patterns.react import conclude, next_move
 from mas_runtime.patterns.text_guards import TextGuards
 
@@ -24,16 +31,16 @@ async def router_evaluator_reflector(
         messages += [move.message, *await ctx.run_calls(move)] if move.calls else [assistant(move.text or "-")]
         ctx.fall_back_on("" if move.calls else move.text)
         progress = {"evidence": tool_results(ctx, messages[start:]), "answer": "-" if move.calls else move.text}
-        asking = posed(ctx, _PROMPT + "evaluate", task, **progress)
-        verdict, _ = await ask_for_verdict(ctx, asking, ("DONE", "CONTINUE", "STUCK"), phase="evaluator")
+        question = with_prompt(ctx, _PROMPT + "evaluate", task, **progress)
+        verdict, _ = await ask_for_verdict(ctx, question, ("DONE", "CONTINUE", "STUCK"), phase="evaluator")
         ctx.note("evaluator", verdict=verdict)
         if verdict == "CONTINUE" and move.calls:
             continue
         if verdict == "DONE" or reflections == max_reflections or number == max_iterations:
             break
         reflections += 1
-        asking = posed(ctx, _PROMPT + "reflect", task, tools=tool_names(ctx), **progress)
-        advice = await ctx.llm(asking, phase="reflector")
+        question = with_prompt(ctx, _PROMPT + "reflect", task, tools=tool_names(ctx), **progress)
+        advice = await ctx.llm(question, phase="reflector")
         messages.append(user(ctx.prompt(_PROMPT + "retry", task=task, advice=advice.text)))
     if not move.calls:
         return move.text
@@ -41,7 +48,7 @@ async def router_evaluator_reflector(
 
 
 async def _planned(ctx: Context, task: str, most: int) -> list[Message]:
-    asking = posed(ctx, _PROMPT + "plan", task, most=most, tools=tool_names(ctx))
-    steps = await ask_for(ctx, "plan", asking, partial(read_list, most=most), phase="planner")
+    question = with_prompt(ctx, _PROMPT + "plan", task, most=most, tools=tool_names(ctx))
+    steps = await ask_and_parse(ctx, "plan", question, partial(parse_list, most=most), phase="planner")
     ctx.note("planner", steps=steps)
-    return posed(ctx, _PROMPT + "follow", task, plan=numbered(steps))
+    return with_prompt(ctx, _PROMPT + "follow", task, plan=numbered(steps))

@@ -1,4 +1,4 @@
-"""A parallel map: the same work for each of several items."""
+"""Do the same work for each of several items in parallel, and join the results."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from mas_runtime.core.errors import StoppedError
 from mas_runtime.kernel.context import Context
 from mas_runtime.patterns.parsing import list_entries
-from mas_runtime.patterns.workers import paired, run_workers
+from mas_runtime.patterns.workers import numbered_results, run_workers
 from mas_runtime.spec.placeholders import filled
 
 
@@ -31,16 +31,18 @@ async def sections(
                 f"{max_items}. Send fewer, or raise design_pattern.params.max_items."
             )
     ctx.note("section", count=len(items))
-    briefs = [ctx.conversation(filled(prompt, task, {"item": item}).strip()) for item in items]
-    results = await run_workers(ctx, briefs, phase="section", at_once=max_concurrency, max_iterations=max_iterations)
+    conversations = [ctx.conversation(filled(prompt, task, {"item": item}).strip()) for item in items]
+    results = await run_workers(
+        ctx, conversations, phase="section", at_once=max_concurrency, max_iterations=max_iterations
+    )
     if not combine:
         return "\n\n".join(results)
-    messages = ctx.conversation(filled(combine, task, {"results": paired(items, results)}))
+    messages = ctx.conversation(filled(combine, task, {"results": numbered_results(items, results)}))
     return (await ctx.llm(messages, phase="answer", answer=True)).text
 
 
 def _split(message: str) -> tuple[list[str], str]:
-    """The items, and what the message says to do with them."""
+    """Splits the user's message into the items, and the text that says what to do with them."""
     entries, around = list_entries(message)
     if entries:
         return entries, around

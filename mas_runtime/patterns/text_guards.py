@@ -1,4 +1,4 @@
-"""What to say to a model whose Thought/Action text should not be acted on."""
+"""Catches garbled, repeated and unfinished replies from models that write their tool calls as text."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _ANNOUNCEMENT = re.compile(
 
 
 class TextGuards:
-    """A model that writes its calls as text is often a small one: it garbles them, loops, or stops too soon."""
+    """Checks the replies of one tool loop. Such models are often small: they garble calls, loop, or stop too soon."""
 
     def __init__(self, ctx: Context, on_parse_error: str = "retry", stop_guard: bool = True) -> None:
         self._ctx = ctx
@@ -33,8 +33,8 @@ class TextGuards:
     def allow_tools(self) -> bool:
         return self._repeats < 2
 
-    def objection(self, reply: Reply) -> str | None:
-        """What to tell the model instead of acting on its reply."""
+    def correction(self, reply: Reply) -> str | None:
+        """What to tell the model instead of acting on its reply, or None if the reply is fine."""
         self._unreadable = self._unreadable + 1 if reply.malformed else 0
         if self._unreadable > self._retries:
             raise RunError(
@@ -42,16 +42,16 @@ class TextGuards:
                 "Use a stronger model, or one with function calling."
             )
         if reply.malformed:
-            return self._noted("unreadable", reply.malformed)
+            return self._note_guard("unreadable", reply.malformed)
         if reply.calls:
-            return self._against_repeating(reply)
+            return self._repeat_correction(reply)
         text = reply.text.strip()
         if self._guards_stop and (not text or (self._ctx.tools and _ANNOUNCEMENT.search(text))):
             self._guards_stop = False  # Once only: a model that says it again means it.
-            return self._noted("early_stop", self._ctx.prompt("react-unfinished"))
+            return self._note_guard("early_stop", self._ctx.prompt("react-unfinished"))
         return None
 
-    def _against_repeating(self, reply: Reply) -> str | None:
+    def _repeat_correction(self, reply: Reply) -> str | None:
         function = reply.calls[0]["function"]
         call = digest([function["name"], json.loads(function["arguments"])])
         # Once another call has run, the same call may have a new result; a third time, it is a loop.
@@ -61,8 +61,8 @@ class TextGuards:
             return None
         self._repeats += 1
         prompt = "react-repeated" if self.allow_tools else "react-no-tools"
-        return self._noted("repeated_call", self._ctx.prompt(prompt, tool=function["name"]))
+        return self._note_guard("repeated_call", self._ctx.prompt(prompt, tool=function["name"]))
 
-    def _noted(self, guard: str, objection: str) -> str:
+    def _note_guard(self, guard: str, correction: str) -> str:
         self._ctx.note("guard", guard=guard)
-        return objection
+        return correction

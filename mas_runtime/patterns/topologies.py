@@ -1,4 +1,4 @@
-"""How a team passes its task on. Who may then turn to whom is a matter of each member's tools."""
+"""The patterns of teams, which call no model. Delegation between members happens through the members' tools."""
 
 from __future__ import annotations
 
@@ -11,37 +11,39 @@ from mas_runtime.kernel.context import Context, answer_as_team
 
 
 async def lead(ctx: Context, task: str, entry: str) -> str:
+    """Gives the task to the team's entry member."""
     return await answer_as_team(ctx, entry)
 
 
 async def pipeline(ctx: Context, task: str, steps: list[Json]) -> str:
-    """Each step starts as soon as those before it have answered. The answer is that of the steps that come last."""
+    """Runs a graph of members. A step starts once those before it have answered, and the last ones give the answer."""
     needed = {name for step in steps for name in step["after"]}
     last = [step for step in steps if step["id"] not in needed]
     answers: dict[str, str] = {}
-    over = {step["id"]: asyncio.Event() for step in steps}
+    finished = {step["id"]: asyncio.Event() for step in steps}
 
-    def wording(step: Json) -> str | None:
+    def task_for(step: Json) -> str | None:
         received = [f"[workflow:{name}] {answers[name]}" for name in step["after"]]
         return "\n\n".join([task, *received]) if received else None
 
     async def run(step: Json, branch: Context) -> None:
         try:
             for name in step["after"]:
-                await over[name].wait()
+                await finished[name].wait()
             # A step that failed or suspended leaves no answer, and `gather` raises for it.
             if all(name in answers for name in step["after"]):
-                answers[step["id"]] = await branch.delegate(step["member"], wording(step))
+                answers[step["id"]] = await branch.delegate(step["member"], task_for(step))
         finally:
-            over[step["id"]].set()
+            finished[step["id"]].set()
 
     await ctx.gather(*(partial(run, step) for step in steps if [step] != last))
     if len(last) == 1:
-        return await ctx.delegate(last[0]["member"], wording(last[0]), answer=True)
+        return await ctx.delegate(last[0]["member"], task_for(last[0]), answer=True)
     return "\n\n".join(f"[{step['id']}] {answers[step['id']]}" for step in last)
 
 
 async def remote(ctx: Context, task: str) -> str:
+    """Sends the task to a member that is served elsewhere, over A2A."""
     outcome = await ctx.tool("ask_remote", {"task": task})
     if not outcome.ok:
         raise MemberError(f"the remote member {ctx.agent} gave no answer: {outcome.text.removeprefix('Error: ')}")

@@ -6,14 +6,16 @@ from functools import partial
 from typing import NamedTuple
 
 from mas_runtime.kernel.context import Context
-from mas_runtime.patterns.parsing import read_score, split_final
-from mas_runtime.patterns.prompting import ask_for, numbered, posed, sampling
+from mas_runtime.patterns.parsing import parse_score, split_final
+from mas_runtime.patterns.prompting import ask_and_parse, numbered, sampling_params, with_prompt
 from mas_runtime.patterns.react import respond
 
 _Steps = tuple[str, ...]
 
 
-class _Line(NamedTuple):
+class _Candidate(NamedTuple):
+    """One line of reasoning, and the model's score for it."""
+
     steps: _Steps
     score: float
 
@@ -33,20 +35,22 @@ async def tree_search(
     max_concurrency: int = 5,
 ) -> str:
     async def extend(steps: _Steps, number: int, branch: Context) -> _Steps:
-        messages = posed(ctx, "tree-search-expand", task, steps=numbered(steps) or "-", number=number, count=branching)
-        step = await respond(branch, messages, use_tools=use_tools, phase="expand", **sampling(temperature))
+        messages = with_prompt(
+            ctx, "tree-search-expand", task, steps=numbered(steps) or "-", number=number, count=branching
+        )
+        step = await respond(branch, messages, use_tools=use_tools, phase="expand", **sampling_params(temperature))
         return (*steps, step.strip())
 
-    async def judge(steps: _Steps, branch: Context) -> _Line:
-        messages = posed(ctx, "tree-search-score", task, steps=numbered(steps))
-        return _Line(steps, await ask_for(branch, "score", messages, read_score, phase="score"))
+    async def judge(steps: _Steps, branch: Context) -> _Candidate:
+        messages = with_prompt(ctx, "tree-search-score", task, steps=numbered(steps))
+        return _Candidate(steps, await ask_and_parse(branch, "score", messages, parse_score, phase="score"))
 
-    beam = [_Line((), 0)]
+    beam = [_Candidate((), 0)]
     for level in range(1, depth + 1):
         ways = [partial(extend, line.steps, n) for line in beam if not line.answer for n in range(1, branching + 1)]
         distinct = dict.fromkeys(await ctx.gather(*ways, limit=max_concurrency))
         scored = await ctx.gather(*(partial(judge, steps) for steps in distinct), limit=max_concurrency)
-        # A finished line stays in the running, and wins only if nothing scores higher.
+        # A candidate that has reached an answer stays in the beam, and wins only if nothing scores higher.
         ranked = sorted(
             [line for line in beam if line.answer] + scored, key=lambda line: (-line.score, not line.answer)
         )
@@ -56,5 +60,5 @@ async def tree_search(
         )
         if answer := beam[0].answer:
             return answer
-    messages = posed(ctx, "tree-search-answer", task, steps=numbered(beam[0].steps))
+    messages = with_prompt(ctx, "tree-search-answer", task, steps=numbered(beam[0].steps))
     return (await ctx.llm(messages, phase="answer", answer=True)).text

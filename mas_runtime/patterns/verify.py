@@ -6,7 +6,7 @@ import re
 from collections import Counter
 
 from mas_runtime.kernel.context import Context
-from mas_runtime.patterns.prompting import ask_for_verdict, posed, sampling, tool_results
+from mas_runtime.patterns.prompting import ask_for_verdict, sampling_params, tool_results, with_prompt
 from mas_runtime.patterns.react import act
 
 _VERDICTS = ("TRUE", "FALSE", "UNCERTAIN")
@@ -23,20 +23,20 @@ async def verify(
 ) -> str:
     evidence = ""
     if ctx.tools:
-        messages = posed(ctx, "verify-research", task)
+        messages = with_prompt(ctx, "verify-research", task)
         start = len(messages)
         await act(ctx, messages, limit=max_iterations, phase="research")
         # The voters get the results themselves: the researcher's reading of them would sway every vote alike.
         evidence = tool_results(ctx, messages[start:])
 
     async def cast(branch: Context) -> tuple[str, str]:
-        asking = posed(ctx, "verify-vote", task, evidence=evidence)
-        return await ask_for_verdict(branch, asking, _VERDICTS, phase="vote", **sampling(temperature))
+        question = with_prompt(ctx, "verify-vote", task, evidence=evidence)
+        return await ask_for_verdict(branch, question, _VERDICTS, phase="vote", **sampling_params(temperature))
 
     ballots = await ctx.gather(*[cast] * votes, limit=max_concurrency)
     tally = dict(Counter(verdict for verdict, _ in ballots).most_common())
     verdict = next((each for each, count in tally.items() if count * 2 > votes), "UNCERTAIN")
     ctx.note("vote", verdict=verdict, distribution=tally, confidence=round(tally.get(verdict, 0) / votes, 4))
     counts = ", ".join(f"{count} {each.lower()}" for each, count in tally.items())
-    reasons = (_RULING.sub("", said).strip() for each, said in ballots if each == verdict)
+    reasons = (_RULING.sub("", replies).strip() for each, replies in ballots if each == verdict)
     return ctx.prompt("verify-answer", verdict=verdict, votes=counts, reason=next(filter(None, reasons), "")).strip()

@@ -8,7 +8,7 @@ from collections import Counter
 from mas_runtime.core.errors import RunError
 from mas_runtime.kernel.context import Context
 from mas_runtime.patterns.parsing import split_final
-from mas_runtime.patterns.prompting import posed, sampling
+from mas_runtime.patterns.prompting import sampling_params, with_prompt
 from mas_runtime.patterns.react import respond
 
 _NUMBER = re.compile(r"(?<![\w.,])(\d{1,3}(?:,\d{3})+|\d+)(?:\.(\d*[^\D0])?0*)?(?![\w]|[.,]\d)")
@@ -24,8 +24,8 @@ async def vote(
     max_concurrency: int = 5,
 ) -> str:
     async def cast(branch: Context) -> str:
-        messages = posed(ctx, "vote", task)
-        text = await respond(branch, messages, use_tools=use_tools, phase="vote", **sampling(temperature))
+        messages = with_prompt(ctx, "vote", task)
+        text = await respond(branch, messages, use_tools=use_tools, phase="vote", **sampling_params(temperature))
         return split_final(text)[1] or text.strip()
 
     answers = await ctx.gather(*[cast] * votes, limit=max_concurrency)
@@ -40,7 +40,7 @@ async def vote(
 
 
 def _comparable(answer: str) -> str:
-    """Case, emphasis, a lead-in, a full stop and a number's notation do not make another answer."""
+    """The form in which votes are compared: without case, emphasis, a lead-in, a full stop or a number's notation."""
     text = " ".join(re.sub(r"\*\*|[`\"“”]", "", answer).casefold().split())
     text = re.sub(r"\A(?:the answer is|answer:|it is|it's) ", "", text).rstrip(". ")
     return _NUMBER.sub(lambda found: found[1].replace(",", "") + (f".{found[2]}" if found[2] else ""), text)

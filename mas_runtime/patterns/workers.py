@@ -1,4 +1,4 @@
-"""Work side by side, where one failure does not lose the rest."""
+"""Runs several tool loops in parallel, so that one failure does not lose the others' answers."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from mas_runtime.kernel.context import Context
 from mas_runtime.patterns.react import act
 
 
-class Work(NamedTuple):
+class _WorkerResult(NamedTuple):
     text: str
     failed: bool = False
 
@@ -22,12 +22,12 @@ async def run_workers(
 ) -> list[str]:
     """Each worker's answer, or a line that says why it has none. Limits and policies still stop the whole turn."""
 
-    async def work(number: int, messages: list[Message], branch: Context) -> Work:
+    async def work(number: int, messages: list[Message], branch: Context) -> _WorkerResult:
         try:
-            return Work((await act(branch, messages, limit=max_iterations, phase=phase)).text)
+            return _WorkerResult((await act(branch, messages, limit=max_iterations, phase=phase)).text)
         except RunError as error:
             branch.note(phase, failed=number, error=str(error))
-            return Work(str(error), failed=True)
+            return _WorkerResult(str(error), failed=True)
 
     done = await ctx.gather(*(partial(work, *each) for each in enumerate(conversations, 1)), limit=at_once)
     if all(each.failed for each in done):
@@ -35,6 +35,7 @@ async def run_workers(
     return [ctx.prompt("patterns-failed", error=each.text) if each.failed else each.text for each in done]
 
 
-def paired(headings: Sequence[str], results: Sequence[str]) -> str:
+def numbered_results(headings: Sequence[str], results: Sequence[str]) -> str:
+    """Each result under its numbered heading, for a prompt."""
     pairs = zip(headings, results, strict=False)
     return "\n\n".join(f"{number}. {heading}\n{result}" for number, (heading, result) in enumerate(pairs, 1))

@@ -148,22 +148,22 @@ def react(text):
 def plan(text):
     """A step needs only earlier ones."""
     results = {}
-    for step in rewoo_plan.read_plan(text, SCHEMAS, 10):
+    for step in rewoo_plan.parse_plan(text, SCHEMAS, 10):
         assert set(step.needs) <= results.keys()
         with contextlib.suppress(LookupError):
-            storable(rewoo_plan.resolved(step, SCHEMAS[step.tool], results))
+            storable(rewoo_plan.resolve_arguments(step, SCHEMAS[step.tool], results))
         results[step.number] = '{"result": [1, {"a": "b"}]}'
 
 
 def verdict(text):
     """Lists, choices, scores and votes."""
     options = ("pass", "needs-work", "fail")
-    with contextlib.suppress(parsing.UnreadableError):
-        assert 1 <= len(parsing.read_list(text, 5)) <= 5
-    with contextlib.suppress(parsing.UnreadableError):
-        assert parsing.read_choice(text, options) in options
-    with contextlib.suppress(parsing.UnreadableError):
-        assert 0 <= parsing.read_score(text) <= 10
+    with contextlib.suppress(parsing.ParseError):
+        assert 1 <= len(parsing.parse_list(text, 5)) <= 5
+    with contextlib.suppress(parsing.ParseError):
+        assert parsing.parse_choice(text, options) in options
+    with contextlib.suppress(parsing.ParseError):
+        assert 0 <= parsing.parse_score(text) <= 10
     vote._comparable(parsing.split_final(text)[1] or text)
     verify._RULING.sub("", text)
 
@@ -246,7 +246,7 @@ TARGETS = {
         '```json\n{"action": "calc", "action_input": "2*3"}\n```', "Thought: done.\n**Final Answer:** It is 4.\nThought: so",
         "Now, I will use the calculator.",
     ], ["Thought:", "\nAction: ", "Action Input: ", "Final Answer: ", "calc", "key=", ", I will use", "…", "word "]),
-    "plan": Target(plan, (parsing.UnreadableError,), [
+    "plan": Target(plan, (parsing.ParseError,), [
         'Plan: add\n#E1 = calc({"expression": "1+1"})\n#E2 = put({"key": "k #E1", "value": #E1.result[1]["a"]})',
         'Tool: calc\nArgs: {"expression": "2"}\n\n**Tool**: put\nInput: key="a", value=#E1',
         '[{"tool": "calc", "args": {"expression": "1"}}, {"name": "put", "input": {"key": "a", "value": ["#E1"]}}]', "NONE",

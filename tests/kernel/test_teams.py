@@ -1,3 +1,4 @@
+import functools
 import json
 import re
 import threading
@@ -9,6 +10,7 @@ from tests.support import in_process
 from tests.support.project import NOTE, offered, system, texts
 from tests.support.provider import call, calls, say, tool_call
 
+ask = functools.partial(in_process.ask, manifest="mas.yaml")
 LEAD = "{entry: lead, nodes: [{id: lead, delegates_to: [clerk]}, {id: clerk}]}"
 LINE = "{type: sequential, edges: [{from: a, to: b}]}"
 DELEGATE = call("delegate_to_clerk", {"task": "file it"})
@@ -25,10 +27,6 @@ def team(p, workflow, more="", path="mas.yaml", name="desk", teams=(), **members
         path,
         f"apiVersion: mas/v1\nkind: MAS\nmetadata: {{name: {name}}}\nspec:\n  agency: {{agents: [{', '.join(refs)}]}}\n  workflow: {workflow}\n  {more}\n",
     )
-
-
-def ask(p, *replies, **options):
-    return in_process.ask(p, *replies, manifest="mas.yaml", **options)
 
 
 def who(request):

@@ -4,13 +4,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mas_runtime.patterns.parsing import UnreadableError, mentions, read_choice, read_list, read_score, split_final
+from mas_runtime.patterns.parsing import ParseError, mentions, parse_choice, parse_list, parse_score, split_final
 
 VERDICTS = ("TRUE", "FALSE", "UNCERTAIN")
 
 
 def or_none(read, *arguments):
-    with contextlib.suppress(UnreadableError):
+    with contextlib.suppress(ParseError):
         return read(*arguments)
 
 
@@ -29,7 +29,7 @@ def or_none(read, *arguments):
     ],
 )
 def test_lists(text, entries):
-    assert or_none(read_list, text, 5) == entries
+    assert or_none(parse_list, text, 5) == entries
 
 
 @pytest.mark.parametrize(
@@ -50,7 +50,7 @@ def test_lists(text, entries):
     ],
 )
 def test_verdicts(text, verdict):
-    assert or_none(read_choice, text, VERDICTS) == verdict
+    assert or_none(parse_choice, text, VERDICTS) == verdict
 
 
 @pytest.mark.parametrize(
@@ -70,7 +70,7 @@ def test_verdicts(text, verdict):
     ],
 )
 def test_scores(text, score):
-    assert or_none(read_score, text) == score
+    assert or_none(parse_score, text) == score
 
 
 @pytest.mark.parametrize(
@@ -122,6 +122,6 @@ def test_keywords(text, found):
     ).map("".join)
 )
 def test_any_text_is_read_or_refused(text):
-    assert or_none(read_choice, text, VERDICTS) in (*VERDICTS, None)
-    assert 0 <= (or_none(read_score, text) or 0) <= 10
-    assert all(isinstance(entry, str) for entry in or_none(read_list, text, 5) or ())
+    assert or_none(parse_choice, text, VERDICTS) in (*VERDICTS, None)
+    assert 0 <= (or_none(parse_score, text) or 0) <= 10
+    assert all(isinstance(entry, str) for entry in or_none(parse_list, text, 5) or ())

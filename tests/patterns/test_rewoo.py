@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mas_runtime.patterns.parsing import UnreadableError
-from mas_runtime.patterns.rewoo_plan import Step, read_plan, resolved
+from mas_runtime.patterns.parsing import ParseError
+from mas_runtime.patterns.rewoo_plan import PlanStep, parse_plan, resolve_arguments
 from tests.patterns.scripting import Scripted, asked
 from tests.support.project import offered
 
@@ -127,11 +127,14 @@ SCHEMAS = {
     ],
 )
 def test_the_ways_that_models_write_a_plan(text):
-    assert read_plan(text, SCHEMAS, 5) == [Step(1, "find", {"query": "a (b"}), Step(2, "add", {"a": "#E1.n", "b": 2})]
+    assert parse_plan(text, SCHEMAS, 5) == [
+        PlanStep(1, "find", {"query": "a (b"}),
+        PlanStep(2, "add", {"a": "#E1.n", "b": 2}),
+    ]
 
 
 def test_a_steps_own_text_is_not_taken_for_the_plans():
-    plan = read_plan("#E1 = find[hi :)]\n#E2 = find[so #E1 = find(x)]\n#E2: the last step.", SCHEMAS, 5)
+    plan = parse_plan("#E1 = find[hi :)]\n#E2 = find[so #E1 = find(x)]\n#E2: the last step.", SCHEMAS, 5)
     assert [step.arguments["query"] for step in plan] == ["hi :)", "so #E1 = find(x)"]
 
 
@@ -151,8 +154,8 @@ def test_a_steps_own_text_is_not_taken_for_the_plans():
     ],
 )
 def test_a_faulty_plan_is_refused_with_its_cause(text, cause):
-    with pytest.raises(UnreadableError, match=cause):
-        read_plan(text, SCHEMAS, 2)
+    with pytest.raises(ParseError, match=cause):
+        parse_plan(text, SCHEMAS, 2)
 
 
 @pytest.mark.parametrize(
@@ -171,7 +174,7 @@ def test_a_faulty_plan_is_refused_with_its_cause(text, cause):
 )
 def test_references(name, written, result, value):
     schema = {"properties": {"query": {"type": "string"}, "url": {"type": "string"}, "a": {"type": "number"}}}
-    assert resolved(Step(2, "t", {name: written}), schema, {1: result}) == {name: value}
+    assert resolve_arguments(PlanStep(2, "t", {name: written}), schema, {1: result}) == {name: value}
 
 
 PIECES = [
@@ -205,8 +208,8 @@ PIECES = [
 )
 def test_any_text_is_a_plan_that_can_run_or_is_refused(text, opening):
     try:
-        plan = read_plan(opening + text, SCHEMAS, 9)
-    except UnreadableError:
+        plan = parse_plan(opening + text, SCHEMAS, 9)
+    except ParseError:
         return
     for at, step in enumerate(plan):
         assert step.tool in SCHEMAS and set(step.needs) <= {earlier.number for earlier in plan[:at]}

@@ -4,6 +4,7 @@ from mas_runtime import Agent
 
 
 def ask(p, *replies, query="hi", manifest="agent.yaml", session=None, user=None, **options):
+    """Runs one turn in which the model gives these replies. `options` go to `Agent.load`."""
     p.llm.script += replies
     with Agent.load(manifest, **options) as agent:
         result = agent.run_sync(query, session, user)
