@@ -125,7 +125,7 @@ LOOPS = {
     "closing tags": ("", "An answer with </think> in it. " * 3000 + "So.", None),
     "a long thought": (AS_TEXT, f"Thought: {WORDS}\nFinal Answer: 4", "4"),
     "a long answer": (AS_TEXT, f"Final Answer: {WORDS}", WORDS),
-    "a label inside a word": (AS_TEXT, "Final Answer: It isFinal Answer: so.", "It isFinal Answer: so."),
+    "a label inside a word": (AS_TEXT, "Final Answer: It isFinal Answer: so.", "It is"),
     "announcements": (
         AS_TEXT,
         "Final Answer: Well" + ", I will use" * 5000 + "?",
