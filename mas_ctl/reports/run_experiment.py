@@ -11,10 +11,10 @@ from pathlib import Path
 
 from mas_ctl.chat.setup import run_to_the_end, start_runtime
 from mas_ctl.reports import figures
+from mas_ctl.reports.csv_report import results_csv
+from mas_ctl.reports.html_report import report_page
 from mas_ctl.reports.options import LabStackOptions, RunOptions
-from mas_ctl.reports.page import report_page
 from mas_ctl.reports.progress import Progress
-from mas_ctl.reports.table import results_csv
 from mas_ctl.terminal.output import aligned, err, one_line, out, strip_control, warn
 from mas_runtime import RunError, SetupError
 from mas_runtime.core.files import replace_file

@@ -16,7 +16,7 @@ from mas_runtime.core.messages import Json
 from mas_runtime.core.problems import Place, display_path, suggest
 from mas_runtime.core.text import decode, read_text
 from mas_runtime.documents.encodings import detect_and_decode
-from mas_runtime.evals.cells import doubts_about, spellings
+from mas_runtime.evals.ground_truths import doubts_about, spellings
 from mas_runtime.evals.items import LABELS, Item, item_from
 from mas_runtime.evals.rows import Row, field_names, json_rows, no_question, table_rows
 

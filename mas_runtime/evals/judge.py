@@ -16,7 +16,7 @@ from mas_runtime.core.errors import MasError, SetupError
 from mas_runtime.core.messages import Json, Message, assistant, digest, text_of, user
 from mas_runtime.core.models import ModelRequest
 from mas_runtime.core.text import read_text
-from mas_runtime.evals.identity import model_fingerprint
+from mas_runtime.evals.fingerprint import model_fingerprint
 from mas_runtime.evals.metrics import is_right, text_scores
 from mas_runtime.kernel.session import Usage
 from mas_runtime.runtime.resources import Resources

@@ -11,13 +11,13 @@ from typing import NamedTuple
 
 from mas_runtime.core.errors import ManifestError, MasError, SetupError
 from mas_runtime.core.messages import Json, digest
-from mas_runtime.evals.attempt import attempt
 from mas_runtime.evals.experiment import Experiment, Scenario
-from mas_runtime.evals.identity import fingerprint
+from mas_runtime.evals.fingerprint import fingerprint
 from mas_runtime.evals.isolation import ModelPool, ScenarioResources
 from mas_runtime.evals.items import Item
 from mas_runtime.evals.judge import Judge
 from mas_runtime.evals.outages import is_outage
+from mas_runtime.evals.single_run import attempt
 from mas_runtime.evals.store import Run, RunStore, file_stem
 from mas_runtime.kernel.session import Usage
 from mas_runtime.runtime.runtime import Runtime

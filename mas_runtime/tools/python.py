@@ -20,7 +20,7 @@ from mas_runtime.core.threads import CALL_WAS_ABANDONED, in_thread
 from mas_runtime.core.tools import DEFAULT_TIMEOUT_S, Cited, ToolContext, ToolResult, ToolSpec
 from mas_runtime.spec.resources import PythonTool
 from mas_runtime.tools.abandoned_calls import note_overrun
-from mas_runtime.tools.signature import Signature, read_docstring, read_signature, with_integers
+from mas_runtime.tools.argument_schema import Signature, read_docstring, read_signature, with_integers
 from mas_runtime.user_code.output_capture import prints_to_stderr
 from mas_runtime.user_code.tool_loop import TOOL_LOOP
 

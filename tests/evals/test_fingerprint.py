@@ -6,7 +6,7 @@ import json
 import pytest
 
 from mas_runtime.core.messages import digest
-from mas_runtime.evals.identity import fingerprint
+from mas_runtime.evals.fingerprint import fingerprint
 from mas_runtime.evals.judge import DIMENSIONS
 from mas_runtime.evals.runner import Benchmark
 from mas_runtime.evals.store import RunStore
