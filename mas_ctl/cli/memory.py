@@ -18,6 +18,7 @@ from mas_runtime import MasError
 from mas_runtime.compiler.variables import variables_for
 from mas_runtime.core.errors import SetupError
 from mas_runtime.core.problems import suggest
+from mas_runtime.core.progress_bar import ProgressBar
 from mas_runtime.core.text import decode
 from mas_runtime.memory import AgentMemory, MemoryRecord, open_memory
 from mas_runtime.memory.import_export import export_line, read_memories
@@ -30,12 +31,14 @@ Category = Annotated[str | None, typer.Option(metavar="NAME", help="The category
 
 
 @dataclass(frozen=True)
-class Whose:
+class OwnerOptions:
+    """The options that select a user's memories, and a team member's store."""
+
     user: Annotated[str | None, typer.Option(metavar="ID", help="This user's memories.")] = None
     agent: Annotated[str | None, typer.Option(metavar="ID", help="In a team, this member's memory.")] = None
 
     def __post_init__(self) -> None:
-        # Most likely an unset shell variable, which must not come to mean everyone.
+        # Most likely an unset shell variable, which must not select every user.
         if self.user is not None and not self.user.strip():
             raise typer.BadParameter("it is empty.", param_hint="--user")
 
@@ -43,7 +46,7 @@ class Whose:
 def add(
     manifest: Manifest,
     content: Annotated[str, typer.Argument(help="The text to remember.")],
-    whose: Whose,
+    owner_options: OwnerOptions,
     stack: StackOptions,
     shared: Shared = False,
     source: Source = "",
@@ -54,21 +57,23 @@ def add(
     if malformed := [pair for pair in metadata or () if "=" not in pair[1:]]:
         raise typer.BadParameter(f"{malformed[0]!r} is not KEY=VALUE.", param_hint="--meta")
     fields = dict(pair.split("=", 1) for pair in metadata or ())
-    record = MemoryRecord(content, "", whose.user, _shared(shared, whose), source, category or "", fields)
+    record = MemoryRecord(
+        content, "", owner_options.user, _shared(shared, owner_options), source, category or "", fields
+    )
 
     async def work(memory: AgentMemory) -> None:
-        (saved,) = await memory.save_all([memory.checked(record)])
+        (saved,) = await memory.save_all([memory.validate(record)])
         if saved.status == "duplicate":
             err(f"Not added, since this is there already: {one_line(saved.content, 200)}")
         out(saved.doc_id)
 
-    _with_memory(manifest, stack, whose, work, changes=True)
+    _with_memory(manifest, stack, owner_options, work, changes=True)
 
 
 def search(
     manifest: Manifest,
     query: Annotated[str, typer.Argument(help="What to look for, in plain words.")],
-    whose: Whose,
+    owner_options: OwnerOptions,
     stack: StackOptions,
     top_k: Annotated[int | None, typer.Option("--top-k", "-k", min=1, help="The most to show.")] = None,
     category: Category = None,
@@ -77,30 +82,34 @@ def search(
     """Show what memory_search would find for this user, best first."""
 
     async def work(memory: AgentMemory) -> None:
-        _show(memory, await memory.search(query, user=whose.user, top_k=top_k, category=category), as_json)
+        _show(memory, await memory.search(query, user=owner_options.user, top_k=top_k, category=category), as_json)
 
-    _with_memory(manifest, stack, whose, work)
+    _with_memory(manifest, stack, owner_options, work)
 
 
 def list_(
-    manifest: Manifest, whose: Whose, stack: StackOptions, category: Category = None, as_json: AsJson = False
+    manifest: Manifest,
+    owner_options: OwnerOptions,
+    stack: StackOptions,
+    category: Category = None,
+    as_json: AsJson = False,
 ) -> None:
     """Show every memory, or one user's own, oldest first."""
 
     async def work(memory: AgentMemory) -> None:
-        _show(memory, await memory.records(whose.user, category), as_json)
+        _show(memory, await memory.records(owner_options.user, category), as_json)
 
-    _with_memory(manifest, stack, whose, work)
+    _with_memory(manifest, stack, owner_options, work)
 
 
-def export(manifest: Manifest, whose: Whose, stack: StackOptions, category: Category = None) -> None:
+def export(manifest: Manifest, owner_options: OwnerOptions, stack: StackOptions, category: Category = None) -> None:
     """Write every memory, or one user's own, to stdout as JSON Lines."""
-    list_(manifest, whose, stack, category, as_json=True)
+    list_(manifest, owner_options, stack, category, as_json=True)
 
 
 def import_(
     manifest: Manifest,
-    whose: Whose,
+    owner_options: OwnerOptions,
     stack: StackOptions,
     file: Annotated[
         str, typer.Argument(help="An export, a JSON list, a CSV, or text with a memory a line. By default, stdin.")
@@ -110,23 +119,23 @@ def import_(
     category: Category = None,
 ) -> None:
     """Store the memories in a file. If any of them is invalid, none is stored."""
-    defaults = MemoryRecord("", "", whose.user, _shared(shared, whose), source, category or "")
+    defaults = MemoryRecord("", "", owner_options.user, _shared(shared, owner_options), source, category or "")
     if file == "-" and sys.stdin.isatty():
         raise typer.BadParameter("name a file, or pipe one in.", param_hint="FILE")
     name = "<stdin>" if file == "-" else file
     text = decode(sys.stdin.buffer.read() if file == "-" else Path(file).read_bytes(), name)
 
     async def work(memory: AgentMemory) -> None:
-        records = read_memories(text, name, defaults, memory.checked)
+        records = read_memories(text, name, defaults, memory.validate)
         counts = Counter(saved.status for saved in await memory.save_all(records, _progress(len(records))))
         out(f"{counts['stored']} stored, {counts['replaced']} replaced, {counts['duplicate']} already there")
 
-    _with_memory(manifest, stack, whose, work, changes=True)
+    _with_memory(manifest, stack, owner_options, work, changes=True)
 
 
 def forget(
     manifest: Manifest,
-    whose: Whose,
+    owner_options: OwnerOptions,
     stack: StackOptions,
     doc_ids: Annotated[Many, typer.Argument(metavar="[DOC_ID]...", help="As `memory list` shows them.")] = None,
     category: Category = None,
@@ -136,18 +145,18 @@ def forget(
     """Delete memories for good."""
     if bool(doc_ids) == everything:
         raise typer.BadParameter("give either the doc_ids to forget, or --all.")
-    if everything and whose.user is None and not yes:
+    if everything and owner_options.user is None and not yes:
         raise typer.BadParameter("--all without --user deletes every user's memories. Add --user ID, or --yes.")
 
     async def work(memory: AgentMemory) -> None:
-        records = await memory.records(whose.user, category)
-        doomed = records if everything else _named(records, doc_ids or [], whose)
-        await memory.forget(doomed)
-        if seeds := {seed.doc_id for seed in memory.seeds()} & {record.doc_id for record in doomed}:
+        records = await memory.records(owner_options.user, category)
+        to_delete = records if everything else _with_ids(records, doc_ids or [], owner_options)
+        await memory.forget(to_delete)
+        if seeds := {seed.doc_id for seed in memory.seeds()} & {record.doc_id for record in to_delete}:
             warn(f"memory_seed brings back {', '.join(sorted(seeds))} at the next start. Remove it there too.")
-        out(f"{len(doomed)} forgotten")
+        out(f"{len(to_delete)} forgotten")
 
-    _with_memory(manifest, stack, whose, work, changes=True)
+    _with_memory(manifest, stack, owner_options, work, changes=True)
 
 
 def reembed(
@@ -162,22 +171,23 @@ def reembed(
         await memory.reembed(_progress(count))
         out(f"{count} embedded")
 
-    _with_memory(manifest, stack, Whose(agent=agent), work, changes=True)
+    _with_memory(manifest, stack, OwnerOptions(agent=agent), work, changes=True)
 
 
-def _shared(shared: bool, whose: Whose) -> bool:
-    if shared and whose.user:
+def _shared(shared: bool, owner_options: OwnerOptions) -> bool:
+    if shared and owner_options.user:
         raise typer.BadParameter("a memory is one user's or everyone's: give --user or --shared, not both.")
     return shared
 
 
-def _named(records: list[MemoryRecord], doc_ids: list[str], whose: Whose) -> list[MemoryRecord]:
+def _with_ids(records: list[MemoryRecord], doc_ids: list[str], owner_options: OwnerOptions) -> list[MemoryRecord]:
+    """Returns the records with these doc_ids. Raises SetupError if an id is unknown, or several users have it."""
     wanted = set(doc_ids)
     found = [record for record in records if record.doc_id in wanted]
     owners = Counter(record.doc_id for record in found)
     for doc_id in doc_ids:
         if not owners[doc_id]:
-            holder = f"'{whose.user}' has" if whose.user else "there is"
+            holder = f"'{owner_options.user}' has" if owner_options.user else "there is"
             raise SetupError(f"{holder} no memory '{doc_id}', so nothing was forgotten. See `mas-ctl memory list`.")
         if owners[doc_id] > 1:
             raise SetupError(f"several users have a memory '{doc_id}', so nothing was forgotten. Add --user ID.")
@@ -187,13 +197,14 @@ def _named(records: list[MemoryRecord], doc_ids: list[str], whose: Whose) -> lis
 def _with_memory(
     manifest: Path,
     stack: StackOptions,
-    whose: Whose,
+    owner_options: OwnerOptions,
     work: Callable[[AgentMemory], Awaitable[None]],
     *,
     changes: bool = False,
 ) -> None:
+    """Opens the selected agent's memory, runs `work` on it, and closes it. `changes` says that `work` writes."""
     plan = stack.compile(manifest).plan
-    key, variables = _agent_key(plan, whose.agent), variables_for(plan)
+    key, variables = _agent_key(plan, owner_options.agent), variables_for(plan)
     for warning in variables.warnings:
         err(str(warning), style="warning")
     settings = plan.agents[key].memory
@@ -249,19 +260,17 @@ def _show(memory: AgentMemory, records: Sequence[MemoryRecord], as_json: bool) -
 
 
 def _progress(total: int) -> Callable[[int], None]:
-    """One line that is redrawn at a terminal; elsewhere a line for each tenth."""
-    done, tenth, started = 0, -1, time.monotonic()
+    """Returns a callback that advances a progress bar by a number of memories."""
+    done, started, bar = 0, time.monotonic(), ProgressBar()
 
     def advance(count: int) -> None:
-        nonlocal done, tenth
-        done = min(done + count, total)
+        nonlocal done
+        before, done = done, min(done + count, total)
         left = (time.monotonic() - started) / max(done, 1) * (total - done)
         text = f"{done:,} of {total:,} memories" + (f", about {left:.0f} s left" if done < total else "")
-        if sys.stderr.isatty():
-            sys.stderr.write(f"\r{text:<60}" + ("\n" if done == total else ""))
-            sys.stderr.flush()
-        elif tenth != (tenth := 10 * done // max(total, 1)):
-            err(text)
+        bar.update(before, done, total, text)
+        if done == total:
+            bar.clear()
 
     return advance
 

@@ -7,7 +7,7 @@ import typer
 
 from mas_ctl.options import Many
 from mas_ctl.reports.options import LabStackOptions, RunOptions
-from mas_ctl.reports.run_experiment import conduct
+from mas_ctl.reports.run_experiment import run_experiment
 from mas_runtime.evals.experiment import load_experiment
 
 
@@ -18,7 +18,7 @@ def run(
     scenarios: Annotated[Many, typer.Option("--scenario", metavar="ID", help="Run only this. Repeatable.")] = None,
 ) -> None:
     """Run every scenario on every item, and write report.html and results.csv. Run it again to resume."""
-    conduct(load_experiment(experiment, stack.request(experiment), options.choices(scenarios)), options, stack)
+    run_experiment(load_experiment(experiment, stack.request(experiment), options.overrides(scenarios)), options, stack)
 
 
 SUBCOMMANDS = {"run": run}

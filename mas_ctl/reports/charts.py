@@ -16,17 +16,17 @@ class Bar(NamedTuple):
     name: str
     label: str
     value: float | None
-    span: tuple[float, float] | None = None
+    interval: tuple[float, float] | None = None
 
 
 def bar_chart(title: str, caption: str, bars: Sequence[Bar], top: float | None = None) -> str:
-    """Bars start at zero, and the full width is `top`, or the largest figure. Each has its name and label above it."""
-    top = top or max(max(bar.value or 0, *(bar.span or (0,))) for bar in bars) or 1
+    """Returns a figure of labelled horizontal bars. The scale runs from zero to `top`, or to the largest value."""
+    top = top or max(max(bar.value or 0, *(bar.interval or (0,))) for bar in bars) or 1
     rows = "".join(_row(bar, at, (_WIDTH - 2) / top) for at, bar in enumerate(bars))
-    said = escape(f"{title}. " + "; ".join(f"{bar.name}: {bar.label}" for bar in bars))
+    description = escape(f"{title}. " + "; ".join(f"{bar.name}: {bar.label}" for bar in bars))
     return (
         f"<figure><figcaption><b>{escape(title)}</b> {escape(caption)}</figcaption>"
-        f'<svg viewBox="0 0 {_WIDTH} {_ROW * len(bars)}" role="img" aria-label="{said}">{rows}</svg></figure>'
+        f'<svg viewBox="0 0 {_WIDTH} {_ROW * len(bars)}" role="img" aria-label="{description}">{rows}</svg></figure>'
     )
 
 
@@ -37,7 +37,7 @@ def _row(bar: Bar, at: int, scale: float) -> str:
         f'<rect class="track" x="1" y="20" width="{_WIDTH - 2}" height="14"/>',
         f'<rect class="bar c{at % _COLOURS}" x="1" y="20" width="{(bar.value or 0) * scale:.1f}" height="14"/>',
     ]
-    if bar.span:
-        low, high = (f"{1 + each * scale:.1f}" for each in bar.span)
+    if bar.interval:
+        low, high = (f"{1 + each * scale:.1f}" for each in bar.interval)
         parts.append(f'<path class="span" d="M{low} 22v10m0-5H{high}m0-5v10"/>')
     return f'<g transform="translate(0 {at * _ROW})">{"".join(parts)}</g>'

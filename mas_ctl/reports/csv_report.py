@@ -1,4 +1,4 @@
-"""`results.csv`: a row a run."""
+"""Builds `results.csv`, with one row for each run."""
 
 from __future__ import annotations
 
@@ -7,25 +7,25 @@ import io
 import re
 from collections.abc import Mapping, Sequence
 
-from mas_runtime.evals.experiment import Experiment
+from mas_runtime.evals.experiment import LoadedExperiment
 from mas_runtime.evals.judge import DIMENSIONS
-from mas_runtime.evals.results import SCORES, Scored, Summary
+from mas_runtime.evals.results import SCORES, ScenarioSummary, ScoredRun
 
 _FORMULA = re.compile(r"[\t\r]|[\s\ufeff\u200b]*[=+\-@＝＋－＠]")
 _CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]")
 
 
-def results_csv(experiment: Experiment, summaries: Sequence[Summary], links: Mapping[str, str]) -> str:
+def results_csv(experiment: LoadedExperiment, summaries: Sequence[ScenarioSummary], links: Mapping[str, str]) -> str:
     scores = [name for name in SCORES if experiment.method == "llm_judge" or name not in DIMENSIONS]
     rows = [_row(row, scores, links.get(row.run.key, "")) for summary in summaries for row in summary.rows]
     text = io.StringIO()
     writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
     text.write(",".join(rows[0]) + "\r\n")
-    writer.writerows([_inert(cell) if isinstance(cell, str) else cell for cell in row.values()] for row in rows)
+    writer.writerows([_escape_cell(cell) if isinstance(cell, str) else cell for cell in row.values()] for row in rows)
     return text.getvalue()
 
 
-def _row(row: Scored, scores: Sequence[str], link: str) -> dict[str, object]:
+def _row(row: ScoredRun, scores: Sequence[str], link: str) -> dict[str, object]:
     trial, run = row.trial, row.run
     return {
         "scenario": trial.scenario.name,
@@ -50,12 +50,12 @@ def _row(row: Scored, scores: Sequence[str], link: str) -> dict[str, object]:
     }
 
 
-def warnings_of(row: Scored) -> list[str]:
+def warnings_of(row: ScoredRun) -> list[str]:
     earlier = [f"an earlier attempt: {cause}" for cause in row.run.earlier_failures]
     return [*row.run.warnings, *earlier, *filter(None, [row.judgement.get("problem")])]
 
 
-def _inert(text: str) -> str:
-    """A spreadsheet shows a cell that starts with an apostrophe as text."""
+def _escape_cell(text: str) -> str:
+    """Replaces control characters, and puts an apostrophe before text that a spreadsheet would run as a formula."""
     text = _CONTROL.sub("\ufffd", text)
     return f"'{text}" if _FORMULA.match(text) else text

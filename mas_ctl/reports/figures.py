@@ -1,25 +1,25 @@
-"""The table that compares scenarios, in the words that the terminal and the page share."""
+"""Formats an experiment's numbers, tables and notes, for both the terminal and the HTML report."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
-from mas_runtime.evals.experiment import Experiment
+from mas_runtime.evals.experiment import LoadedExperiment
 from mas_runtime.evals.outages import is_outage
-from mas_runtime.evals.results import SCORES, Summary
+from mas_runtime.evals.results import SCORES, ScenarioSummary
 from mas_runtime.evals.statistics import Estimate
 
-NOTHING = "–"
+NO_VALUE = "–"
 
 
 def percent(share: float) -> str:
-    """Only all is 100%, and only none is 0%."""
+    """Formats a share as a percentage, with decimals where rounding would wrongly give 0% or 100%."""
     whole = f"{share:.0%}"
     return f"{share:.2%}" if whole in ("0%", "100%") and 0 < share < 1 else whole
 
 
 def accuracy(estimate: Estimate | None) -> str:
-    return "{} ({} to {})".format(*map(percent, estimate)) if estimate else NOTHING
+    return "{} ({} to {})".format(*map(percent, estimate)) if estimate else NO_VALUE
 
 
 def gain(estimate: Estimate) -> str:
@@ -41,24 +41,24 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def size(experiment: Experiment) -> str:
+def size(experiment: LoadedExperiment) -> str:
     parts = {"scenario": len(experiment.scenarios), "item": len(experiment.items), "run": experiment.runs}
     return " × ".join(counted(number, noun) for noun, number in parts.items())
 
 
-def unanswered(summary: Summary) -> str:
+def unanswered(summary: ScenarioSummary) -> str:
     return ", ".join(f"{count} {status}" for status, count in summary.statuses.items() if status != "ok") or "0"
 
 
-def comparison(experiment: Experiment, summaries: Sequence[Summary]) -> list[list[str]]:
-    """The first row is the heading."""
+def comparison(experiment: LoadedExperiment, summaries: Sequence[ScenarioSummary]) -> list[list[str]]:
+    """Returns the table that compares the scenarios, with its header as the first row."""
     columns = {
         "Scenario": [each.scenario.name for each in summaries],
         "Accuracy (95% interval)": [accuracy(each.accuracy) for each in summaries],
     }
     if any(each.gain for each in summaries):
         columns[f"Points over {experiment.base.name}"] = [
-            gain(each.gain) if each.gain else NOTHING for each in summaries
+            gain(each.gain) if each.gain else NO_VALUE for each in summaries
         ]
     columns |= {
         "No answer": [unanswered(each) for each in summaries],
@@ -69,12 +69,12 @@ def comparison(experiment: Experiment, summaries: Sequence[Summary]) -> list[lis
     return [list(columns), *map(list, zip(*columns.values(), strict=True))]
 
 
-def scores(summaries: Sequence[Summary]) -> list[list[str]]:
-    """The mean of each score that some run has, under a heading. With no such score, there is no heading either."""
+def scores(summaries: Sequence[ScenarioSummary]) -> list[list[str]]:
+    """Returns the table of each metric's mean by scenario, header first. Empty if no run has a score."""
 
-    def cell(summary: Summary, name: str) -> str:
+    def cell(summary: ScenarioSummary, name: str) -> str:
         if name not in summary.scores:
-            return NOTHING
+            return NO_VALUE
         mean, count = summary.scores[name]
         return f"{mean:.2f}" + (f" ({count} of {len(summary.rows)} runs)" if count < len(summary.rows) else "")
 
@@ -83,29 +83,29 @@ def scores(summaries: Sequence[Summary]) -> list[list[str]]:
     return [["Score", *(each.scenario.name for each in summaries)], *rows] if rows else []
 
 
-def remarks(experiment: Experiment, summaries: Sequence[Summary]) -> list[str]:
-    """What a reader of the figures should know."""
-    rows, said = [row for each in summaries for row in each.rows], []
+def remarks(experiment: LoadedExperiment, summaries: Sequence[ScenarioSummary]) -> list[str]:
+    """Returns the notes shown below the tables: inconclusive differences, failed runs and the judge's cost."""
+    rows, notes = [row for each in summaries for row in each.rows], []
     if unclear := [each.scenario.name for each in summaries if each.gain and each.gain.low <= 0 <= each.gain.high]:
         items = counted(summaries[0].judged_items, "item")
-        said.append(
+        notes.append(
             f"With {items}, chance could explain any gap between {experiment.base.name} and {' or '.join(unclear)}."
         )
     if outages := sum(is_outage(row.run) for row in rows):
         them = "it" if outages == 1 else "them"
-        said.append(f"{counted(outages, 'run')} failed. The same command tries {them} again.")
+        notes.append(f"{counted(outages, 'run')} failed. The same command tries {them} again.")
     if final := sum(each.statuses["failed"] for each in summaries) - outages:
-        said.append(f"{counted(final, 'run')} failed with no outage to blame, and will not be tried again.")
+        notes.append(f"{counted(final, 'run')} failed with no outage to blame, and will not be tried again.")
     if retried := sum(bool(row.run.earlier_failures) for row in rows):
-        said.append(
+        notes.append(
             f"{counted(retried, 'run')} had failed or timed out before. "
             "The last attempt is scored, and all attempts count in tokens and cost."
         )
     if unjudged := sum("problem" in row.judgement for row in rows):
-        said.append(f"The judge left scores out for {counted(unjudged, 'run')}.")
+        notes.append(f"The judge left scores out for {counted(unjudged, 'run')}.")
     if spent := [row.judgement["usage"] for row in rows if "usage" in row.judgement]:
         costs, tokens = [each["cost_usd"] for each in spent], sum(each["total_tokens"] for each in spent)
         cost = "at an unknown price" if None in costs else f"for {dollars(sum(costs))}"
         model = next(row.judgement["model"] for row in rows if "model" in row.judgement)
-        said.append(f"The judge, {model}, used a further {counted(tokens, 'token')} {cost}.")
-    return said
+        notes.append(f"The judge, {model}, used a further {counted(tokens, 'token')} {cost}.")
+    return notes

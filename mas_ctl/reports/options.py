@@ -8,12 +8,12 @@ from typing import Annotated, Literal
 import typer
 
 from mas_ctl.options import Many, StackOptions
-from mas_runtime.evals.experiment import Choices
+from mas_runtime.evals.experiment import ExperimentOverrides
 
 
 @dataclass(frozen=True)
 class LabStackOptions(StackOptions):
-    """Here `-o` is the output folder."""
+    """StackOptions without the `-o` short form of `--overlay`, since in mas-lab `-o` is the output folder."""
 
     overlays: Annotated[
         Many, typer.Option("--overlay", metavar="FILE|NAME", help="Merge an overlay, after a scenario's own.")
@@ -45,15 +45,15 @@ class RunOptions:
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Check the files, and say what would run.")] = False
     progress: Annotated[bool, typer.Option("--progress/--no-progress", help="Show progress on stderr.")] = True
 
-    def choices(self, scenarios: Many = None) -> Choices:
+    def overrides(self, scenarios: Many = None) -> ExperimentOverrides:
         if self.timeout is not None and not 0 < self.timeout < math.inf:
             raise typer.BadParameter("give a number of seconds above 0.", param_hint="--timeout")
         if self.output and self.output.suffix in (".yaml", ".yml") and not self.output.is_dir():
             raise typer.BadParameter("here -o names the output folder. For an overlay, use --overlay.", param_hint="-o")
         if self.judge_model is not None and not self.judge_model.strip():  # As from a shell variable that is not set.
             raise typer.BadParameter("it is empty. Name a model, or use --judge.", param_hint="--judge-model")
-        self.least_accuracy()
-        return Choices(
+        self.min_accuracy()
+        return ExperimentOverrides(
             dataset=self.dataset,
             limit=self.limit,
             runs=self.runs,
@@ -65,8 +65,8 @@ class RunOptions:
             scenarios=scenarios or (),
         )
 
-    def least_accuracy(self) -> float | None:
-        """A number above 1 can only be a percentage."""
+    def min_accuracy(self) -> float | None:
+        """Parses `--fail-under` into a share from 0 to 1. A number above 1 is read as a percentage."""
         if self.fail_under is None:
             return None
         try:

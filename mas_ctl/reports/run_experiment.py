@@ -1,4 +1,4 @@
-"""From a loaded experiment to its report and an exit code."""
+"""Runs a loaded experiment, writes its reports, and sets the exit code."""
 
 from __future__ import annotations
 
@@ -19,19 +19,20 @@ from mas_ctl.terminal.output import aligned, err, one_line, out, strip_control, 
 from mas_runtime import RunError, SetupError
 from mas_runtime.core.files import replace_file
 from mas_runtime.core.problems import display_path
-from mas_runtime.evals.experiment import Experiment
-from mas_runtime.evals.results import Summary, summarise
+from mas_runtime.evals.experiment import LoadedExperiment
+from mas_runtime.evals.results import ScenarioSummary, summarise
 from mas_runtime.evals.runner import Benchmark
 from mas_runtime.evals.store import RunStore
 
 
-def conduct(experiment: Experiment, options: RunOptions, stack: LabStackOptions) -> None:
+def run_experiment(experiment: LoadedExperiment, options: RunOptions, stack: LabStackOptions) -> None:
+    """Checks the options against the experiment, and then runs it, or only describes it for `--dry-run`."""
     for warning in experiment.warnings:
         err(str(warning), style="warning")
     is_judged = experiment.method != "trace_only" and any(item.truths for item in experiment.items)
     if options.fail_under is not None and not is_judged:
         raise SetupError("--fail-under needs an accuracy. Give the items a ground_truth, and do not use trace_only.")
-    if options.least_accuracy() == 0:
+    if options.min_accuracy() == 0:
         warn("--fail-under 0 is a gate that every scenario passes.")
     for plan in (each.plan for each in experiment.scenarios if options.cache_write):
         if plan.engine != "local" or all(agent.endpoint.client == "mock" for agent in plan.agents.values()):
@@ -42,17 +43,17 @@ def conduct(experiment: Experiment, options: RunOptions, stack: LabStackOptions)
         run_to_the_end(_run(experiment, options, stack))
 
 
-def _describe(experiment: Experiment, stack: LabStackOptions) -> None:
+def _describe(experiment: LoadedExperiment, stack: LabStackOptions) -> None:
     out(f"{one_line(experiment.name)}: {figures.size(experiment)} = {experiment.size:,}, {experiment.parallel} at once")
     for scenario in experiment.scenarios:
         overlays = ", ".join(map(display_path, scenario.overlays)) or "no overlay"
         out(one_line(f"{scenario.name}: {overlays}; flavour {scenario.plan.flavour}"))
-    for line in _workers(experiment, stack):
+    for line in _worker_commands(experiment, stack):
         out(line)
 
 
-def _workers(experiment: Experiment, stack: LabStackOptions) -> list[str]:
-    """A worker serves one Plan, so each scenario needs its own."""
+def _worker_commands(experiment: LoadedExperiment, stack: LabStackOptions) -> list[str]:
+    """Returns the `mas-ctl worker` commands that scenarios on Temporal need. A worker serves only one Plan."""
     flags = {"--tool": stack.tools, "--skill": stack.skills, "--set": stack.settings, "--infra-ref": stack.infra_refs}
     flags |= {"--memory": [stack.memory or ""], "--pattern": [stack.pattern or ""], "--model": [stack.model or ""]}
     flags |= {"--plugin": stack.plugins}
@@ -66,18 +67,18 @@ def _workers(experiment: Experiment, stack: LabStackOptions) -> list[str]:
     return ["These workers must be running:", *dict.fromkeys(lines)] if lines else []
 
 
-async def _run(experiment: Experiment, options: RunOptions, stack: LabStackOptions) -> int:
+async def _run(experiment: LoadedExperiment, options: RunOptions, stack: LabStackOptions) -> int:
     name = re.sub(r"[^\w-]+", "-", experiment.name)[:60].strip("-") or "experiment"
     folder, progress = options.output or Path("output", name), Progress(options.progress)
     with contextlib.closing(RunStore(folder, progress.warn)) as store:
-        start, afresh = functools.partial(start_runtime, on_warning=progress.warn), options.force or options.cache_write
-        benchmark = Benchmark(experiment, store, start, afresh=afresh, fills_cache=options.cache_write)
+        start, force = functools.partial(start_runtime, on_warning=progress.warn), options.force or options.cache_write
+        benchmark = Benchmark(experiment, store, start, force=force, fills_cache=options.cache_write)
         if kept := experiment.size - len(benchmark.to_do):
             count = f"{kept:,} of the {experiment.size:,} runs"
             err(f"{display_path(folder)} has {count} already. --force makes them again.")
         if options.fail_under and not benchmark.to_do:
             warn("--fail-under judges those alone, and would miss a change in the model or in what a tool reads.")
-        for line in _workers(experiment, stack) if benchmark.to_do else ():
+        for line in _worker_commands(experiment, stack) if benchmark.to_do else ():
             err(line, style="dim")
         progress.start(kept, experiment.size)
         try:
@@ -86,20 +87,20 @@ async def _run(experiment: Experiment, options: RunOptions, stack: LabStackOptio
             progress.clear()
             if 0 < progress.done < progress.total:
                 kept_so_far = f"{progress.done:,} of {progress.total:,} runs are kept in {display_path(folder)}."
-                err(f"{kept_so_far} {_how_to_go_on(options)}")
+                err(f"{kept_so_far} {_resume_hint(options)}")
         summaries = summarise(experiment, benchmark.trials, benchmark.runs)
-        _write(experiment, summaries, store)
-    _print(experiment, summaries, folder)
-    return _verdict(summaries, options.least_accuracy())
+        _write_reports(experiment, summaries, store)
+    _print_summary(experiment, summaries, folder)
+    return _exit_code(summaries, options.min_accuracy())
 
 
-def _how_to_go_on(options: RunOptions) -> str:
+def _resume_hint(options: RunOptions) -> str:
     if options.cache_write:
         return "The cache lacks the others, and --cache-write starts from the first."
     return "Run it again, without --force, to go on." if options.force else "Run it again to go on."
 
 
-def _write(experiment: Experiment, summaries: Sequence[Summary], store: RunStore) -> None:
+def _write_reports(experiment: LoadedExperiment, summaries: Sequence[ScenarioSummary], store: RunStore) -> None:
     from mas_ctl.plots import trajectory_page
 
     def write(path: Path, text: str) -> None:
@@ -116,7 +117,7 @@ def _write(experiment: Experiment, summaries: Sequence[Summary], store: RunStore
     write(store.folder / "report.html", report_page(experiment, summaries, links))
 
 
-def _print(experiment: Experiment, summaries: Sequence[Summary], folder: Path) -> None:
+def _print_summary(experiment: LoadedExperiment, summaries: Sequence[ScenarioSummary], folder: Path) -> None:
     _print_table(figures.comparison(experiment, summaries))
     if (experiment.method == "llm_judge" or len(summaries) == 1) and (scores := figures.scores(summaries)):
         out("")
@@ -132,17 +133,17 @@ def _print_table(table: Sequence[Sequence[str]]) -> None:
         out(line, style=None if at else "bold")
 
 
-def _verdict(summaries: Sequence[Summary], least: float | None) -> int:
+def _exit_code(summaries: Sequence[ScenarioSummary], min_share: float | None) -> int:
     if all(set(each.statuses) == {"failed"} for each in summaries):
         raise RunError(f"every run failed. The first: {summaries[0].rows[0].run.cause}")
     # Seven right of ten must not miss 0.7 by a rounding error.
-    under = [each for each in summaries if least and each.accuracy and each.accuracy.value < least - 1e-9]
+    under = [each for each in summaries if min_share and each.accuracy and each.accuracy.value < min_share - 1e-9]
     for each in under:
-        assert each.accuracy and least
-        marks = [row.correct for row in each.rows if row.correct is not None]
-        scored = f"is right in {each.accuracy.value * 100:.4g}% of its runs ({sum(marks):,} of {len(marks):,})"
+        assert each.accuracy and min_share
+        outcomes = [row.correct for row in each.rows if row.correct is not None]
+        scored = f"is right in {each.accuracy.value * 100:.4g}% of its runs ({sum(outcomes):,} of {len(outcomes):,})"
         err(
-            f"error: {one_line(each.scenario.name)} {scored}, and --fail-under asks for {least * 100:g}%.",
+            f"error: {one_line(each.scenario.name)} {scored}, and --fail-under asks for {min_share * 100:g}%.",
             style="error",
         )
     return int(bool(under))

@@ -1,1 +1,1 @@
-"""Turns files that were made for people into text or message parts."""
+"""Turns documents (text files, PDFs and images) into text or message parts for a model."""

@@ -1,4 +1,4 @@
-"""Files that go to the model with the user's message."""
+"""Reads the files that are attached to a user's message."""
 
 from __future__ import annotations
 
@@ -13,13 +13,13 @@ from mas_runtime.core.problems import closest
 from mas_runtime.documents.extraction import DocumentError, decode_text, is_pdf, pdf_text
 
 MAX_BYTES = 20_000_000
-_IMAGES = {
+_IMAGE_SIGNATURES = {
     "image/png": re.compile(rb"\x89PNG\r\n\x1a\n"),
     "image/jpeg": re.compile(rb"\xff\xd8\xff"),
     "image/gif": re.compile(rb"GIF8[79]a"),
     "image/webp": re.compile(rb"RIFF....WEBP", re.S),
 }
-_NEVER_TEXT = (".png", ".jpg", ".jpeg", ".gif", ".webp", ".pdf")
+_BINARY_SUFFIXES = (".png", ".jpg", ".jpeg", ".gif", ".webp", ".pdf")
 _REMEDIES = {
     (".doc", ".docx", ".odt", ".pages", ".ppt", ".pptx", ".odp", ".key", ".epub"): "Export it as PDF or as text.",
     (".xls", ".xlsx", ".ods", ".numbers"): "Save it as CSV.",
@@ -30,62 +30,72 @@ _ARCHIVE = re.compile(rb"PK\x03\x04|\x1f\x8b\x08|\xd0\xcf\x11\xe0")
 
 
 def read_attachment(source: str | os.PathLike[str] | tuple[str, bytes]) -> list[Json]:
-    """Chat Completions content parts for a path, or for a name and its bytes. Raises SetupError."""
-    shown, data = source if isinstance(source, tuple) else (os.fspath(source), _read(os.fspath(source)))
-    name = " ".join(Path(shown).name.encode("utf-8", "replace").decode().split())
+    """Returns Chat Completions content parts for a path, or for a `(name, bytes)` pair. Raises SetupError."""
+    source_name, data = source if isinstance(source, tuple) else (os.fspath(source), _read(os.fspath(source)))
+    name = " ".join(Path(source_name).name.encode("utf-8", "replace").decode().split())
     if len(data) > MAX_BYTES:
-        raise _refusal(shown, f"is over the limit of {MAX_BYTES // 10**6} MB", "Attach a part of it, or shrink it.")
+        raise _attachment_error(
+            source_name, f"is over the limit of {MAX_BYTES // 10**6} MB", "Attach a part of it, or shrink it."
+        )
     if not data:
-        raise _refusal(shown, "is empty", "Check that it was saved.")
-    if media_type := next((kind for kind, start in _IMAGES.items() if start.match(data)), None):
+        raise _attachment_error(source_name, "is empty", "Check that it was saved.")
+    if media_type := next((kind for kind, start in _IMAGE_SIGNATURES.items() if start.match(data)), None):
         image = {"type": "image_url", "image_url": {"url": _data_url(media_type, data)}}
         return [{"type": "text", "text": f"Attached image {name}:"}, image]
     if is_pdf(data):
-        return _from_pdf(shown, name, data)
+        return _from_pdf(source_name, name, data)
     suffix = Path(name).suffix.lower()
-    if suffix in _NEVER_TEXT:
-        raise _refusal(shown, f"does not hold what its name says ({suffix})", "Save or download it again.")
+    if suffix in _BINARY_SUFFIXES:
+        raise _attachment_error(
+            source_name, f"does not hold what its name says ({suffix})", "Save or download it again."
+        )
     try:
         if _ARCHIVE.match(data):
             raise DocumentError("is not text")
         text, guess = decode_text(data)
     except DocumentError:
         remedy = next((remedy for suffixes, remedy in _REMEDIES.items() if suffix in suffixes), "Convert it to one.")
-        raise _refusal(shown, "is not text, a PDF, or a PNG, JPEG, GIF or WebP image", remedy) from None
-    return [_quoted(f"{name} (its encoding was guessed to be {guess})" if guess else name, text)]
+        raise _attachment_error(source_name, "is not text, a PDF, or a PNG, JPEG, GIF or WebP image", remedy) from None
+    return [_fenced_part(f"{name} (its encoding was guessed to be {guess})" if guess else name, text)]
 
 
-def _read(shown: str) -> bytes:
-    path = Path(os.path.expanduser(shown))
+def _read(source_name: str) -> bytes:
+    path = Path(os.path.expanduser(source_name))
     try:
         with path.open("rb") as file:
             return file.read(MAX_BYTES + 1)
     except FileNotFoundError:
-        if re.match(r"https?://", shown):
-            raise _refusal(shown, "is a URL", "Download it, or give the agent the scrape_webpage tool.") from None
+        if re.match(r"https?://", source_name):
+            raise _attachment_error(
+                source_name, "is a URL", "Download it, or give the agent the scrape_webpage tool."
+            ) from None
         match = closest(path.name, [each.name for each in path.parent.glob("*")])
-        raise _refusal(shown, "does not exist", f"Did you mean '{match}'?" if match else "Check the path.") from None
+        raise _attachment_error(
+            source_name, "does not exist", f"Did you mean '{match}'?" if match else "Check the path."
+        ) from None
     except IsADirectoryError:
-        raise _refusal(shown, "is a folder", "Attach the files in it one by one.") from None
+        raise _attachment_error(source_name, "is a folder", "Attach the files in it one by one.") from None
     except (OSError, ValueError) as error:
         cause = f"cannot be read ({getattr(error, 'strerror', error)})"
-        raise _refusal(shown, cause, "Check its path and permissions.") from None
+        raise _attachment_error(source_name, cause, "Check its path and permissions.") from None
 
 
-def _from_pdf(shown: str, name: str, data: bytes) -> list[Json]:
-    """Its text, which every model takes. A scan has none, and goes whole to a model that can see."""
+def _from_pdf(source_name: str, name: str, data: bytes) -> list[Json]:
+    """Sends a PDF as its text, which every model accepts. A scan has no text, and is sent as a file."""
     try:
         text = pdf_text(data)
     except DocumentError as error:
-        raise _refusal(shown, str(error), "Open it, and print the pages that you need to a new PDF.") from error
+        raise _attachment_error(
+            source_name, str(error), "Open it, and print the pages that you need to a new PDF."
+        ) from error
     if text:
-        return [_quoted(name, text)]
+        return [_fenced_part(name, text)]
     file = {"type": "file", "file": {"filename": name, "file_data": _data_url("application/pdf", data)}}
     return [{"type": "text", "text": f"Attached file {name}, a PDF with no text layer:"}, file]
 
 
-def _quoted(label: str, text: str) -> Json:
-    """The fence is longer than any in the text, so the file cannot seem to end early."""
+def _fenced_part(label: str, text: str) -> Json:
+    """Wraps text in a code fence longer than any inside it, so that the file cannot seem to end early."""
     fence = "`" * (max(map(len, re.findall(r"`{3,}", text)), default=2) + 1)
     body = text.strip("\n")
     return {"type": "text", "text": f"Attached file {label}:\n{fence}\n{body}\n{fence}"}
@@ -95,5 +105,5 @@ def _data_url(media_type: str, data: bytes) -> str:
     return f"data:{media_type};base64,{base64.b64encode(data).decode()}"
 
 
-def _refusal(shown: str, cause: str, remedy: str) -> SetupError:
-    return SetupError(f"the attachment {shown} {cause}. {remedy}")
+def _attachment_error(source_name: str, cause: str, remedy: str) -> SetupError:
+    return SetupError(f"the attachment {source_name} {cause}. {remedy}")

@@ -16,7 +16,7 @@ from mas_runtime.documents.encodings import detect_and_decode
 
 MAX_TEXT_CHARACTERS = 10_000_000
 MAX_PAGE_BYTES = 5_000_000
-"""Of a PDF page's drawing instructions, unpacked. Parsing takes about a hundred times that in memory."""
+"""The limit on one PDF page's decompressed content stream. Parsing takes about a hundred times that in memory."""
 MAX_PDF_SECONDS = 60
 # Browsers read each of these charset labels as a larger encoding, and web pages rely on that.
 _SUPERSETS = {"iso8859-1": "cp1252", "ascii": "cp1252", "gb2312": "gb18030", "shift_jis": "cp932", "euc_kr": "cp949"}
@@ -24,11 +24,11 @@ _CONTROL = re.compile(r"[\x00-\x06\x0e-\x19]")
 
 
 class DocumentError(Exception):
-    """Its message follows the document's name."""
+    """A document cannot be read. The message is a predicate, such as "is not text", to put after its name."""
 
 
 class _OverLimit(BaseException):
-    """pypdf goes on past any Exception in a part of a page."""
+    """A PDF is over a limit. Not an Exception, since pypdf swallows those while it reads a page."""
 
 
 class DecodedText(NamedTuple):
@@ -71,9 +71,9 @@ def is_pdf(data: bytes) -> bool:
 
 
 def pdf_text(data: bytes) -> str:
-    """Page by page; empty if no page has any. Raises DocumentError."""
+    """Returns a PDF's text with a marker for each page, or "" if no page has text. Raises DocumentError."""
     pypdf = import_extra("pypdf", "pdf", "Reading a PDF")
-    # It logs every flaw that it gets past, which with no handler would land on stderr.
+    # pypdf logs every flaw that it recovers from, and with no handler those messages would go to stderr.
     if not (log := logging.getLogger("pypdf")).handlers:
         log.addHandler(logging.NullHandler())
     pages: list[str] = []
@@ -104,7 +104,7 @@ def pdf_text(data: bytes) -> str:
 
 
 def _is_too_large(page: Any) -> bool:
-    """The page's own instructions, or those of any form that it can draw."""
+    """Whether the page's content stream, or that of any form it embeds, is over MAX_PAGE_BYTES."""
     contents = page.get_contents()
     if contents is not None and len(contents.get_data()) > MAX_PAGE_BYTES:
         return True
@@ -115,7 +115,7 @@ def _is_too_large(page: Any) -> bool:
             if id(form) not in seen and hasattr(form, "get_data") and _entry(form, "/Subtype") != "/Image":
                 seen.add(id(form))
                 pending.append(form)
-                with contextlib.suppress(Exception):  # pypdf passes over a damaged form, too.
+                with contextlib.suppress(Exception):  # pypdf skips a damaged form, too.
                     if len(form.get_data()) > MAX_PAGE_BYTES:
                         return True
     return False

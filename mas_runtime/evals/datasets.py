@@ -1,4 +1,4 @@
-"""Reads a dataset of any kind into items."""
+"""Reads a dataset (CSV, JSONL, JSON or a `kind: Dataset` manifest) into items."""
 
 from __future__ import annotations
 
@@ -16,32 +16,37 @@ from mas_runtime.core.messages import Json
 from mas_runtime.core.problems import Place, display_path, suggest
 from mas_runtime.core.text import decode, read_text
 from mas_runtime.documents.encodings import detect_and_decode
-from mas_runtime.evals.ground_truths import doubts_about, spellings
-from mas_runtime.evals.items import LABELS, Item, item_from
-from mas_runtime.evals.rows import Row, field_names, json_rows, no_question, table_rows
+from mas_runtime.evals.ground_truths import accepted_forms, ground_truth_warnings
+from mas_runtime.evals.items import LABELS, DatasetItem, item_from
+from mas_runtime.evals.rows import Row, field_names, json_rows, missing_question_problem, table_rows
 
 _SPREADSHEETS = (".xlsx", ".xls", ".ods", ".numbers")
 
 
-def read_dataset(path: Path, columns: Node, findings: Findings) -> list[Item]:
-    """`columns` is the experiment's `dataset.columns`."""
-    own = Findings()
+def read_dataset(path: Path, columns: Node, findings: Findings) -> list[DatasetItem]:
+    """Returns the file's items, and adds its problems to `findings`.
+
+    `columns` is the experiment's `dataset.columns`.
+    """
+    file_findings = Findings()
     try:
-        items = _read(path, columns, own)
+        items = _read(path, columns, file_findings)
     except ManifestError as error:
         items = []
-        own.extend(error.problems)
-    first: dict[str, Item] = {}
+        file_findings.extend(error.problems)
+    first: dict[str, DatasetItem] = {}
     for item in items:
         if first.setdefault(item.id, item) is not item:
-            own.error(item.place, f"the id '{item.id}' is taken by {first[item.id].place.short}", "Change one of them.")
-    if not items and not own.failed:
-        own.error(Place(str(path), 1, 1), "this dataset has no items", "Add a question.")
-    findings.extend(own.problems)
+            file_findings.error(
+                item.place, f"the id '{item.id}' is taken by {first[item.id].place.short}", "Change one of them."
+            )
+    if not items and not file_findings.failed:
+        file_findings.error(Place(str(path), 1, 1), "this dataset has no items", "Add a question.")
+    findings.extend(file_findings.problems)
     return items
 
 
-def _read(path: Path, columns: Node, findings: Findings) -> list[Item]:
+def _read(path: Path, columns: Node, findings: Findings) -> list[DatasetItem]:
     suffix, files = path.suffix.lower(), Files()
     if suffix in _SPREADSHEETS:
         findings.error(Place(str(path)), "a workbook cannot be read", "Save the sheet as CSV UTF-8.")
@@ -61,70 +66,76 @@ def _read(path: Path, columns: Node, findings: Findings) -> list[Item]:
     return items + _read_rows(named, columns, findings)
 
 
-def _read_rows(path: Path, columns: Node, findings: Findings) -> list[Item]:
-    text, chosen = _text_of(path, findings), columns.pick("id", "query", "ground_truth")
+def _read_rows(path: Path, columns: Node, findings: Findings) -> list[DatasetItem]:
+    text, column_names = _read_dataset_text(path, findings), columns.pick("id", "query", "ground_truth")
     if path.suffix.lower() in (".jsonl", ".ndjson", ".json") or text.lstrip().startswith("{"):
         rows, delimiter = json_rows(text, str(path), findings), ""
     else:
-        rows, delimiter = table_rows(text, str(path), chosen, findings)
+        rows, delimiter = table_rows(text, str(path), column_names, findings)
     names = list(dict.fromkeys(name for row in rows for name in row.values))
-    found = field_names(names, chosen)
-    for field in (each for each in chosen if rows and each not in found):
-        cause = f"{display_path(path)} has no '{chosen[field]}'"
-        findings.error(columns[field], cause, suggest(chosen[field], filter(None, names)))
+    found = field_names(names, column_names)
+    for field in (each for each in column_names if rows and each not in found):
+        cause = f"{display_path(path)} has no '{column_names[field]}'"
+        findings.error(columns[field], cause, suggest(column_names[field], filter(None, names)))
         return []
     if delimiter and "ground_truth" in found:
-        findings.extend(doubts_about([(row.place, row.values[found["ground_truth"]]) for row in rows], delimiter))
+        findings.extend(
+            ground_truth_warnings([(row.place, row.values[found["ground_truth"]]) for row in rows], delimiter)
+        )
     items = []
     for number, row in enumerate(rows, 1):
-        entry = _as_entry(row, chosen, delimiter)
+        entry = _as_entry(row, column_names, delimiter)
         if entry is None:
-            findings.extend([no_question(row, chosen)])
+            findings.extend([missing_question_problem(row, column_names)])
             if "query" not in found:
                 break
-        elif item := item_from(_checked(entry, number, row.place, findings), findings):
+        elif item := item_from(_validated_entry(entry, number, row.place, findings), findings):
             items.append(item)
     return items
 
 
-def _text_of(path: Path, findings: Findings) -> str:
-    """A spreadsheet's plain CSV is in the code page of its system, and does not say which."""
+def _read_dataset_text(path: Path, findings: Findings) -> str:
+    """Reads the file, guessing a legacy code page with a warning: spreadsheets save plain CSV in their system's."""
     try:
         return read_text(path)
     except ManifestError as error:
-        refusal = error.problems[0]
-        if not refusal.cause.startswith("this is not UTF-8") or not (detected := detect_and_decode(path.read_bytes())):
+        problem = error.problems[0]
+        if not problem.cause.startswith("this is not UTF-8") or not (detected := detect_and_decode(path.read_bytes())):
             raise
         text, encoding = detected
-        findings.warn(refusal.place, f"this is not UTF-8, and is read as {encoding}", "Save it as UTF-8 to be sure.")
+        findings.warn(problem.place, f"this is not UTF-8, and is read as {encoding}", "Save it as UTF-8 to be sure.")
         return decode(text.encode(), str(path))
 
 
-def _checked(entry: Json, number: int, place: Place, findings: Findings) -> Node:
-    return check(Node.of(_as_text(entry) | {"id": entry.get("id") or str(number)}, place), "dataset#Item", findings)
+def _validated_entry(entry: Json, number: int, place: Place, findings: Findings) -> Node:
+    return check(
+        Node.of(_booleans_as_text(entry) | {"id": entry.get("id") or str(number)}, place), "dataset#Item", findings
+    )
 
 
-def _as_text(value: Any) -> Any:
-    """JSON's `true` and `false` are answers like any other."""
+def _booleans_as_text(value: Any) -> Any:
+    """Turns JSON's `true` and `false` into text, since they are answers like any other."""
     if isinstance(value, dict):
-        return {key: each if key in ("metadata", "memory_seeds") else _as_text(each) for key, each in value.items()}
+        return {
+            key: each if key in ("metadata", "memory_seeds") else _booleans_as_text(each) for key, each in value.items()
+        }
     if isinstance(value, list):
-        return [_as_text(each) for each in value]
+        return [_booleans_as_text(each) for each in value]
     return str(value).lower() if isinstance(value, bool) else value
 
 
-def _as_entry(row: Row, chosen: Mapping[str, str], delimiter: str) -> Json | None:
-    """In the shape of a Dataset's item, which a JSON line may have already."""
+def _as_entry(row: Row, column_names: Mapping[str, str], delimiter: str) -> Json | None:
+    """Converts a row to the shape of a Dataset's item, which a JSON line may have already. None with no question."""
     if isinstance(row.values.get("inputs"), dict) or isinstance(row.values.get("expectations"), dict):
         return row.values
-    fields = {field: row.values[name] for field, name in field_names(row.values, chosen).items()}
+    fields = {field: row.values[name] for field, name in field_names(row.values, column_names).items()}
     if "query" not in fields:
         return None
     for listed in ("tools", "tags"):
         if isinstance(fields.get(listed), str):
             fields[listed] = [each for each in re.split(r"\s*[,;|]\s*", fields[listed].strip()) if each]
     if isinstance(truth := fields.get("ground_truth"), str):
-        fields["ground_truth"] = spellings(truth.strip(), delimiter)
+        fields["ground_truth"] = accepted_forms(truth.strip(), delimiter)
     return {
         **{label: fields[label] for label in ("id", *LABELS) if label in fields},
         "inputs": {"user": fields["query"] or ""},

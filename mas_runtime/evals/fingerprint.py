@@ -1,6 +1,7 @@
-"""What answers a scenario. A Plan only names variables, so its digest stays the same when one of them moves a server.
+"""Fingerprints the agent and servers behind a scenario, so that stored runs are repeated when one of them changes.
 
-Values from here go into digests, and are never stored. Keys are left out even of those, so a new key loses no runs.
+A Plan holds only the names of environment variables, so its digest alone would miss a server that has moved. The
+variables' values go into a digest and are never stored. API keys are left out, so rotating one discards no runs.
 """
 
 from __future__ import annotations
@@ -29,26 +30,26 @@ _SECRET = r"(?:key|token|secret|password|passwd|credentials?|authorization|auth|
 _SECRET_NAME = re.compile(rf"{_SECRET}$", re.IGNORECASE)
 _SECRET_IN_URL = re.compile(rf"(?<=://)[^/?#\s]*@|(?<=[?&])[\w-]*{_SECRET}=[^&#\s]*", re.IGNORECASE)
 # Not all of a provider's variables: GITHUB_RUN_ID, for one, changes with every job.
-_CHOOSES_A_SERVER = re.compile(
-    r"BASE$|URL|ENDPOINT|HOST|REGION|LOCATION|PROJECT|ACCOUNT|PROFILE|DEPLOYMENT|API_VERSION"
-)
+_SELECTS_SERVER = re.compile(r"BASE$|URL|ENDPOINT|HOST|REGION|LOCATION|PROJECT|ACCOUNT|PROFILE|DEPLOYMENT|API_VERSION")
 _OTHER_STEMS = {"bedrock": "AWS", "sagemaker": "AWS", "vertex_ai": "GOOGLE_CLOUD", "huggingface": "HF"}
 _QUOTED_NAME = re.compile(rb"""["']([A-Z][A-Z0-9_]+)["']""")
 
 
 def fingerprint(plan: Plan) -> str:
+    """Returns a digest of the Plan, the models' addresses, the mock cache, and the variables that affect answers."""
     env = variables_for(plan).env
     endpoints = [agent.endpoint for agent in plan.agents.values()]
-    chosen = [_address(each, env) for each in endpoints]
+    addresses = [_address(each, env) for each in endpoints]
     cache = cache_file(plan)
     if any(each.client == "mock" for each in endpoints) and cache.is_file():
-        chosen.append(hashlib.sha256(cache.read_bytes()).hexdigest())
+        addresses.append(hashlib.sha256(cache.read_bytes()).hexdigest())
     settings = {key: found for key in plan.agents if (found := _agent_settings(plan, key, env))}
-    # With no such setting, this is the digest under which every release has stored the runs.
-    return digest([plan.digest, chosen, _KEY_VERSION, *([settings] if settings else [])])
+    # Empty settings are left out, so that runs which the first release stored keep their names.
+    return digest([plan.digest, addresses, _KEY_VERSION, *([settings] if settings else [])])
 
 
 def model_fingerprint(endpoint: Endpoint, model: str, env: _Env) -> str:
+    """Returns a digest of the server that answers for `model`."""
     return digest([_without_secrets(_address(endpoint, env)), _model_settings(endpoint, model, env)])[:16]
 
 
@@ -60,7 +61,9 @@ def _agent_settings(plan: Plan, key: str, env: _Env) -> _Settings:
     agent, written = plan.agents[key], plan.as_json["agents"][key]
     servers = [[tool.get("server"), tool["options"]] for tool in written["tools"]]
     memory = agent.memory.url if agent.memory else ""
-    settings = dict(_followed([servers, written["remote"], memory], env)) | _named_in_code(plan, agent, env)
+    settings = dict(_referenced_variables([servers, written["remote"], memory], env)) | _variables_in_code(
+        plan, agent, env
+    )
     if not (agent.is_team or agent.remote):
         models = [choice.name for choice in agent.models.values()]
         if agent.embedder.type == "provider":
@@ -68,7 +71,7 @@ def _agent_settings(plan: Plan, key: str, env: _Env) -> _Settings:
         for model in models:
             settings |= _model_settings(agent.endpoint, model, env)
     if any(isinstance(tool, PythonTool) and tool.code.file.endswith("/web_search.py") for tool in agent.tools):
-        settings |= _values(["SEARCH_PROVIDER", *(each.url_variable for each in SERVICES.values())], env)
+        settings |= _non_secret_values(["SEARCH_PROVIDER", *(each.url_variable for each in SERVICES.values())], env)
         settings |= {name: "set up" for name, each in SERVICES.items() if env.get(each.enabled_by)}
     return settings
 
@@ -80,25 +83,25 @@ def _model_settings(endpoint: Endpoint, model: str, env: _Env) -> _Settings:
     if provider != "openai":
         stems = [*variable_stems(provider), *(stem for name, stem in _OTHER_STEMS.items() if provider.startswith(name))]
         prefixes = tuple(f"{stem}_" for stem in stems)
-        names = [name for name in env if name.startswith(prefixes) and _CHOOSES_A_SERVER.search(name)]
+        names = [name for name in env if name.startswith(prefixes) and _SELECTS_SERVER.search(name)]
     elif endpoint.client == "litellm" and not endpoint.api_base:
         names = ["OPENAI_BASE_URL"]
-    return _values(names, env) | dict(_followed(endpoint.headers, env))
+    return _non_secret_values(names, env) | dict(_referenced_variables(endpoint.headers, env))
 
 
-def _followed(written: Any, env: _Env) -> Iterator[tuple[str, str]]:
-    """The variables that are set, of those to which any text in `written` refers."""
+def _referenced_variables(written: Any, env: _Env) -> Iterator[tuple[str, str]]:
+    """Yields the name and value of each set variable that any string in `written` refers to."""
     if isinstance(written, str):
-        yield from _values(variables_in(written), env).items()
+        yield from _non_secret_values(variables_in(written), env).items()
     elif isinstance(written, dict):
-        yield from _followed([each for name, each in written.items() if not _SECRET_NAME.search(name)], env)
+        yield from _referenced_variables([each for name, each in written.items() if not _SECRET_NAME.search(name)], env)
     elif isinstance(written, list | tuple):
         for each in written:
-            yield from _followed(each, env)
+            yield from _referenced_variables(each, env)
 
 
-def _named_in_code(plan: Plan, agent: AgentPlan, env: _Env) -> _Settings:
-    """Such as the SHOP_URL of `os.environ["SHOP_URL"]`, in the file of one of the user's tools."""
+def _variables_in_code(plan: Plan, agent: AgentPlan, env: _Env) -> _Settings:
+    """Returns the variables whose names are quoted in the user's Python files, as in `os.environ["SHOP_URL"]`."""
     code = [tool.code for tool in agent.tools if isinstance(tool, PythonTool)]
     code += [*(each.code for each in agent.context_providers), agent.pattern.code]
     code += [agent.embedder.code] if agent.embedder.code else []
@@ -106,15 +109,15 @@ def _named_in_code(plan: Plan, agent: AgentPlan, env: _Env) -> _Settings:
     for file in {each.file for each in code if each.file and not each.file.startswith("@")}:
         with contextlib.suppress(OSError):  # The first run reports it.
             names += _QUOTED_NAME.findall(plan.path(file).read_bytes())
-    return _values([name.decode() for name in names], env)
+    return _non_secret_values([name.decode() for name in names], env)
 
 
-def _values(names: list[str], env: _Env) -> _Settings:
-    def counts(name: str) -> bool:
-        # `@FILE#LINE:COLUMN` stands for a secret that a file spells out, which may be part of an address.
+def _non_secret_values(names: list[str], env: _Env) -> _Settings:
+    def is_relevant(name: str) -> bool:
+        # `@FILE#LINE:COLUMN` names a secret that is written in a manifest. It matters only if it is a URL.
         return "://" in env[name] if name.startswith("@") else not _SECRET_NAME.search(name)
 
-    return {name: _without_secrets(env[name]) for name in names if env.get(name) and counts(name)}
+    return {name: _without_secrets(env[name]) for name in names if env.get(name) and is_relevant(name)}
 
 
 def _without_secrets(value: str) -> str:

@@ -1,4 +1,4 @@
-"""What the runs of a benchmark share, and what they must not."""
+"""Lets a benchmark's runs share model clients, while keeping their long-term memories apart."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from mas_runtime.compiler.variables import variables_for
 from mas_runtime.core.models import Model
-from mas_runtime.evals.items import Item
+from mas_runtime.evals.items import DatasetItem
 from mas_runtime.llm.factory import open_model
 from mas_runtime.runtime.resources import Resources
 from mas_runtime.runtime.runtime import Runtime
@@ -24,9 +24,9 @@ ModelPool = list[tuple[tuple[Endpoint, dict[str, str]], Model]]
 
 
 class ScenarioResources(Resources):
-    """Scenarios on one endpoint share its client, so that the embedded model is loaded once.
+    """A scenario's resources. Scenarios on one endpoint share a client, so the embedded model is loaded once.
 
-    A store that lasts is opened without its seeds, which would stay there for every other scenario to recall.
+    A persistent memory store is opened without its seeds, which would stay in it for other scenarios to recall.
     """
 
     def __init__(self, plan: Plan, warn: Callable[[str], None], pool: ModelPool) -> None:
@@ -41,9 +41,9 @@ class ScenarioResources(Resources):
 
     def model(self, key: str) -> Model:
         wanted = self.plan.agents[key].endpoint, self.variables.env
-        if all(held != wanted for held, _ in self._pool):
+        if all(opened_for != wanted for opened_for, _ in self._pool):
             self._pool.append((wanted, open_model(*wanted)))
-        return next(model for held, model in self._pool if held == wanted)
+        return next(model for opened_for, model in self._pool if opened_for == wanted)
 
     async def memory(self, key: str) -> AgentMemory:
         memory = self.memories[key] = await self._stores.memory(key)
@@ -52,8 +52,8 @@ class ScenarioResources(Resources):
 
 
 @contextlib.asynccontextmanager
-async def own_user(runtime: Runtime, item: Item) -> AsyncIterator[str | None]:
-    """A run is a user of its own, so that none recalls another's answer. What it stores is removed afterwards."""
+async def temporary_user(runtime: Runtime, item: DatasetItem) -> AsyncIterator[str | None]:
+    """Gives a run a temporary user, so that it cannot recall another run's answer, and deletes its memories after."""
     plan = runtime.plan
     kinds = {key: agent.memory.type for key, agent in plan.agents.items() if agent.memory}
     user = f"benchmark-{os.urandom(8).hex()}" if kinds else None
@@ -61,7 +61,7 @@ async def own_user(runtime: Runtime, item: Item) -> AsyncIterator[str | None]:
     memories = [await runtime.resources.memory(key) for key in reachable]
     try:
         for memory in memories:
-            await _lend_seeds(memory, user)
+            await _copy_seeds_to_user(memory, user)
             for seed in item.memory_seeds:
                 await memory.save(**seed, user=user)
         yield user
@@ -70,10 +70,11 @@ async def own_user(runtime: Runtime, item: Item) -> AsyncIterator[str | None]:
             await memory.forget(await memory.records(user))
 
 
-async def _lend_seeds(memory: AgentMemory, user: str | None) -> None:
-    lacking = []
+async def _copy_seeds_to_user(memory: AgentMemory, user: str | None) -> None:
+    """Stores the manifest's shared seeds that a persistent store lacks, as memories of this run's user only."""
+    missing = []
     for seed in (each for each in memory.seeds() if each.shared and memory.settings.type != "semantic"):
         stored = await memory.get(seed.doc_id, user=user)
         if stored is None or stored.content != seed.content:
-            lacking.append(replace(seed, user=user, shared=False))
-    await memory.save_all(lacking)
+            missing.append(replace(seed, user=user, shared=False))
+    await memory.save_all(missing)

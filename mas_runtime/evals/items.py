@@ -1,4 +1,4 @@
-"""One question of a dataset, and how it is read from a Dataset's entry."""
+"""A dataset item, and how it is read from an entry of a Dataset."""
 
 from __future__ import annotations
 
@@ -13,53 +13,58 @@ LABELS = ("category", "group", "type", "tags")
 
 
 @dataclass(frozen=True, slots=True)
-class Item:
+class DatasetItem:
+    """One test case: what the agent is asked, and what is expected of it."""
+
     id: str
     place: Place
     turns: tuple[str, ...]
     """The user's messages. The answer to the last one is judged."""
     history: tuple[Json, ...] = ()
     truths: tuple[str, ...] = ()
-    """Any one of them makes an answer right."""
+    """The ground truths. An answer that matches any one of them is right."""
     tools: tuple[str, ...] = ()
     memory_seeds: tuple[Json, ...] = ()
     labels: dict[str, list[str]] = field(default_factory=dict)
 
     @property
     def digest(self) -> str:
-        """Of what the agent is given. To correct what is expected of it costs no new run."""
+        """A digest of the agent's input only, so that correcting a ground truth needs no new run."""
         return digest([self.id, self.turns, self.history, self.memory_seeds])
 
     @property
     def question(self) -> str:
-        """All that was said to the agent, for the judge."""
+        """The whole conversation up to the answer, as text for the judge."""
         return "\n\n".join([*(f"({each['role']}) {each['content']}" for each in self.history), *self.turns])
 
     def values(self, label: str) -> list[str]:
         return [self.id] if label == "id" else self.labels.get(label, [])
 
 
-def item_from(entry: Node, findings: Findings) -> Item | None:
-    """`entry` fits the schema of a Dataset's item."""
-    name, said = entry["id"].text, entry["inputs"]["user"]
-    if said and entry["prompt"]:
+def item_from(entry: Node, findings: Findings) -> DatasetItem | None:
+    """Builds an item from an entry that has passed schema validation.
+
+    Reports an error and returns None if it asks nothing.
+    """
+    name, user_input = entry["id"].text, entry["inputs"]["user"]
+    if user_input and entry["prompt"]:
         findings.warn(entry["prompt"], "prompt has no effect beside inputs.user", "Keep one of them.")
     messages = [
         {"role": each.get("role", "user"), "content": (each.text or each["content"].text).strip()}
-        for each in said or entry["prompt"]
+        for each in user_input or entry["prompt"]
     ]
-    asked_from = max((at + 1 for at, each in enumerate(messages) if each["role"] != "user"), default=0)
-    turns = tuple(each["content"] for each in messages[asked_from:])
+    first_turn = max((at + 1 for at, each in enumerate(messages) if each["role"] != "user"), default=0)
+    turns = tuple(each["content"] for each in messages[first_turn:])
     if not turns or not all(turns):
         cause = "has an empty question" if turns else "does not end with a question from the user"
-        findings.error(said or entry, f"the item '{name}' {cause}", "Write the question, or remove the item.")
+        findings.error(user_input or entry, f"the item '{name}' {cause}", "Write the question, or remove the item.")
         return None
     expected = entry["expectations"]
-    return Item(
+    return DatasetItem(
         name,
         entry.place,
         turns,
-        tuple(messages[:asked_from]),
+        tuple(messages[:first_turn]),
         _texts(expected["ground_truth"]),
         _texts(expected["tools"]),
         tuple(seed for each in entry["inputs"]["memory_seeds"] if (seed := _seed(each, findings))),

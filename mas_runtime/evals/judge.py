@@ -1,4 +1,4 @@
-"""A model's opinion of an answer, on five dimensions."""
+"""LLM-as-judge: asks a model to score an answer on five dimensions."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ from mas_runtime.spec.plan import Plan
 DIMENSIONS = ("factual_accuracy", "completeness", "clarity", "source_usage", "hallucination_risk")
 _Verdicts = dict[str, tuple[float, str]]
 _ATTEMPTS = 2
-_MOST_OBJECTS_TRIED = 50
+_MAX_OBJECTS_TRIED = 50
 _VERDICT = {
     "type": "object",
     "properties": {"feedback": {"type": "string", "maxLength": 200}, "score": {"enum": [0, 0.25, 0.5, 0.75, 1]}},
@@ -36,8 +36,8 @@ _VERDICT = {
 _SCHEMA = {**_VERDICT, "properties": dict.fromkeys(DIMENSIONS, _VERDICT), "required": list(DIMENSIONS)}
 
 
-class Unwatched:
-    """For a model call that is no part of a turn."""
+class QuietObserver:
+    """An observer for model calls outside a turn: it ignores streamed text and retries, and forwards warnings."""
 
     streaming = False
 
@@ -55,7 +55,7 @@ class Unwatched:
 
 
 class Judge:
-    """Uses the endpoint of the Plan's first agent that has a model, and by default that model."""
+    """Scores answers on the endpoint of the Plan's first agent that has a model, by default with that model."""
 
     def __init__(self, plan: Plan, resources: Resources, model: str = "") -> None:
         key = next((key for key, agent in plan.agents.items() if not (agent.is_team or agent.remote)), plan.entry)
@@ -63,7 +63,7 @@ class Judge:
         if agent.endpoint.client == "mock":
             raise SetupError("the judge needs a live model, but this run is mocked. Drop the mock, or the judge.")
         self._model = model or agent.models["main"].name
-        self._prompt, self._again = (_prompt(plan, name) for name in ("judge", "judge-again"))
+        self._prompt, self._retry_prompt = (_prompt(plan, name) for name in ("judge", "judge-again"))
         # Hosted providers each refuse some schemas. The embedded server takes any, and its small models need the help.
         enforced = {"response_format": {"type": "json_schema", "json_schema": {"name": "scores", "schema": _SCHEMA}}}
         self._params: Json = enforced if agent.endpoint.client == "embedded" else {}
@@ -72,14 +72,14 @@ class Judge:
         self.model = agent.endpoint.shown_name(self._model)
 
     async def score(
-        self, query: str, answer: str, sources: Sequence[Json], truths: Sequence[str], spending: Usage
+        self, query: str, answer: str, sources: Sequence[Json], truths: Sequence[str], usage: Usage
     ) -> Json:
-        """`scores`, `feedback`, `model`, `usage`, and a `problem` if some are missing.
+        """Returns `scores`, `feedback`, `model` and `usage`, and a `problem` if some scores are missing.
 
-        Raises MasError, and then `spending` has what was used until then.
+        Raises MasError. `usage` is updated as calls are made, so that a failed judgement's cost is still known.
         """
         secrets = self._resources.variables.secrets
-        # As JSON, so that nothing in an answer can pass for the end of it.
+        # As JSON, so that an answer cannot fake its own end and add instructions.
         case = {
             "question": query,
             "answer": answer,
@@ -96,23 +96,23 @@ class Judge:
                 model=self._model, messages=messages, tools=[], params=self._params, tool_calling="native"
             )
             try:
-                reply = await self._resources.model(self._key).complete(request, Unwatched(lambda _: None))
+                reply = await self._resources.model(self._key).complete(request, QuietObserver(lambda _: None))
             except MasError as error:
                 raise type(error)(secrets.redact(str(error))) from None
-            spending.llm_calls += 1
-            spending.add_reply(dict(reply))
-            verdicts = max(_verdicts(said := text_of(reply["message"]), answer), verdicts, key=len)
+            usage.llm_calls += 1
+            usage.add_reply(dict(reply))
+            verdicts = max(_parse_verdicts(reply_text := text_of(reply["message"]), answer), verdicts, key=len)
             if len(verdicts) == len(DIMENSIONS):
                 break
-            messages = [*messages, assistant(said or "(nothing)"), user(self._again)]
+            messages = [*messages, assistant(reply_text or "(nothing)"), user(self._retry_prompt)]
         judgement: Json = {
             "scores": {name: score for name, (score, _) in verdicts.items()},
             "feedback": {name: feedback for name, (_, feedback) in verdicts.items() if feedback},
             "model": reply["model"],
-            "usage": spending.as_usage(),
+            "usage": usage.as_usage(),
         }
         if missing := [name for name in DIMENSIONS if name not in verdicts]:
-            last = secrets.redact(said)[:200]
+            last = secrets.redact(reply_text)[:200]
             judgement["problem"] = f"the judge gave no score from 0 to 1 for {', '.join(missing)}. It said: {last!r}"
         return secrets.redact(judgement)
 
@@ -126,7 +126,10 @@ async def evaluate_answer(
     ground_truth: str | None = None,
     judge: bool = True,
 ) -> Json:
-    """`scores` and `feedback` by name. With the judge, also `judge`, and `overall_score` if it gave all five."""
+    """Returns `scores` and `feedback` by metric.
+
+    With the judge, also `judge`, and `overall_score` if it gave all five.
+    """
     truths = [ground_truth] if ground_truth and ground_truth.strip() else []
     scores = text_scores(answer, sources) | (
         {"correct": float(is_right(answer, truths, sources=sources))} if truths else {}
@@ -134,9 +137,11 @@ async def evaluate_answer(
     if not judge:
         return {"scores": scores, "feedback": {}}
     judgement = await Judge(runtime.plan, runtime.resources).score(query, answer, sources, truths, Usage())
-    opinions, feedback = judgement.pop("scores"), judgement.pop("feedback")
-    overall = {} if "problem" in judgement else {"overall_score": round(sum(opinions.values()) / len(opinions), 3)}
-    return {"scores": opinions | scores, "feedback": feedback, **overall, "judge": judgement}
+    judge_scores, feedback = judgement.pop("scores"), judgement.pop("feedback")
+    overall = (
+        {} if "problem" in judgement else {"overall_score": round(sum(judge_scores.values()) / len(judge_scores), 3)}
+    )
+    return {"scores": judge_scores | scores, "feedback": feedback, **overall, "judge": judgement}
 
 
 def _prompt(plan: Plan, name: str) -> str:
@@ -146,16 +151,19 @@ def _prompt(plan: Plan, name: str) -> str:
     return read_text(found.path).strip()
 
 
-def _verdicts(reply: str, answer: str) -> _Verdicts:
-    """From the last object that has the most of them. One that the answer planted is not the judge's own."""
-    planted = list(map(_read, _objects(answer)))
-    own = [each for each in map(_read, _objects(reply)) if each not in planted]
-    return max(reversed(own), key=len, default={})
+def _parse_verdicts(reply: str, answer: str) -> _Verdicts:
+    """Reads the scores from the last JSON object in the judge's reply that has the most dimensions.
+
+    Objects that also appear in the answer are ignored, so that an answer cannot plant its own scores.
+    """
+    planted = list(map(_verdicts_in, _json_objects(answer)))
+    candidates = [each for each in map(_verdicts_in, _json_objects(reply)) if each not in planted]
+    return max(reversed(candidates), key=len, default={})
 
 
-def _objects(text: str) -> Iterator[Json]:
-    decoder, end = json.JSONDecoder(strict=False, object_hook=_with_plain_keys), 0
-    for opening in list(re.finditer(r'\{\s*"', text))[:_MOST_OBJECTS_TRIED]:
+def _json_objects(text: str) -> Iterator[Json]:
+    decoder, end = json.JSONDecoder(strict=False, object_hook=_normalize_keys), 0
+    for opening in list(re.finditer(r'\{\s*"', text))[:_MAX_OBJECTS_TRIED]:
         if opening.start() >= end:
             try:
                 value, end = decoder.raw_decode(text, opening.start())
@@ -164,14 +172,15 @@ def _objects(text: str) -> Iterator[Json]:
             yield value
 
 
-def _with_plain_keys(value: Json) -> Json:
+def _normalize_keys(value: Json) -> Json:
     return {re.sub(r"[\s-]+", "_", key.strip().lower()): each for key, each in value.items()}
 
 
-def _read(value: Json) -> _Verdicts:
+def _verdicts_in(value: Json) -> _Verdicts:
+    """Reads each dimension's score and feedback from one JSON object, in any of the layouts that models produce."""
     if len(value) == 1 and value.keys().isdisjoint(DIMENSIONS):  # Such as {"evaluation": {...}}.
-        value = _inner(value, next(iter(value)))
-    scores, notes = (_inner(value, key) for key in ("scores", "feedback"))
+        value = _nested_or_self(value, next(iter(value)))
+    scores, notes = (_nested_or_self(value, key) for key in ("scores", "feedback"))
     verdicts = {}
     for name in DIMENSIONS:
         given = scores.get(name)
@@ -185,7 +194,7 @@ def _read(value: Json) -> _Verdicts:
     return verdicts
 
 
-def _inner(value: Json, key: str) -> Json:
+def _nested_or_self(value: Json, key: str) -> Json:
     return dict(value[key]) if isinstance(value.get(key), dict) else value
 
 

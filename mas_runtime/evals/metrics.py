@@ -1,4 +1,4 @@
-"""What rules can say about an answer. Every score is from 0 to 1, and higher is better."""
+"""Rule-based metrics of an answer. Every score is from 0 to 1, and higher is better."""
 
 from __future__ import annotations
 
@@ -38,9 +38,9 @@ _AMOUNT = re.compile(
     rf"{_NUMBER.pattern}(?P<scale>(?:[ -]?{_SCALE}){{1,3}}|(?P<short>{'|'.join(_MONEY_POWERS)})(?!{_LETTER}))?"
 )
 _ENDS_IN_A_UNIT = re.compile(r"\d ?°?[^\W\d_]{1,12}$")
-# A LaTeX command or a currency, which makes no name of the number that follows it.
-_AHEAD_OF_AN_AMOUNT = re.compile(r"\\[a-z]+(?=[-\d])|\b(?:usd|eur|gbp|chf|jpy|cny|inr|cad|aud|rs)(?=\d)")
-_ADDRESS = re.compile(r"https?://[^\s<>\]]+")
+# A number directly after a LaTeX command or a currency code is still a number, unlike the 2 of CO2.
+_AMOUNT_PREFIX = re.compile(r"\\[a-z]+(?=[-\d])|\b(?:usd|eur|gbp|chf|jpy|cny|inr|cad|aud|rs)(?=\d)")
+_URL = re.compile(r"https?://[^\s<>\]]+")
 _CITATION = re.compile(r"\[(\d{1,4}(?:, *\d{1,4})*)\]")
 _SOURCES_HEADING = re.compile(r"^[#*_ \t]*(?:sources?|references?|citations?)[*_ \t]*(?::|$)", re.I | re.M)
 _LAYOUT = re.compile(r"^ *(?:#{1,6} |[-*+•] |\d{1,3}[.)] |\||```)", re.M)
@@ -50,28 +50,38 @@ _ENOUGH_WORDS, _TOO_MANY_WORDS, _LONG_PARAGRAPH = 20, 400, 120
 
 
 def is_right(answer: str, truths: Sequence[str], match: str = "word", sources: Sequence[Json] = ()) -> bool:
+    """Whether the answer matches any ground truth under the rule `match`: `word`, `exact` or `last_number`."""
     if match == "last_number":
         return (found := last_number(answer)) is not None and found in map(last_number, truths)
-    said = _folded(_uncited(answer, sources))
-    amounts = _with_plain_amounts(said)
-    for truth in map(_folded, truths):
-        text, truth = (amounts, _with_plain_amounts(truth)) if re.search(r"\d", truth) else (said, truth)
-        if _is(_bare(text), _bare(truth)) if match == "exact" else _holds(text, _unstopped(truth)):
+    normalized = _normalize(_strip_citations(answer, sources))
+    amounts = _normalize_amounts(normalized)
+    for truth in map(_normalize, truths):
+        text, truth = (amounts, _normalize_amounts(truth)) if re.search(r"\d", truth) else (normalized, truth)
+        if (
+            _equals(_strip_markup(text), _strip_markup(truth))
+            if match == "exact"
+            else _contains(text, _strip_full_stop(truth))
+        ):
             return True
     return False
 
 
 def last_number(text: str) -> Decimal | None:
-    """One in a citation, an address, `CO2` or `cm^2` counts only if there is no other."""
-    whole = _with_plain_amounts(_folded(_SPACED_THOUSANDS.sub(_joined, text)))
-    prose = _ADDRESS.sub(" ", _CITATION.sub(" ", _AHEAD_OF_AN_AMOUNT.sub(" ", whole)))
-    apart = [each for each in _NUMBER.finditer(prose) if not _follows_a_letter(each) and _before(each) != "^"]
+    """Returns the last number in the text.
+
+    One in a citation, a URL, `CO2` or `cm^2` counts only if there is no other.
+    """
+    whole = _normalize_amounts(_normalize(_SPACED_THOUSANDS.sub(_digits_only, text)))
+    prose = _URL.sub(" ", _CITATION.sub(" ", _AMOUNT_PREFIX.sub(" ", whole)))
+    apart = [
+        each for each in _NUMBER.finditer(prose) if not _follows_a_letter(each) and _previous_character(each) != "^"
+    ]
     numbers = apart or list(_NUMBER.finditer(prose)) or list(_NUMBER.finditer(whole))
     return _value(numbers[-1]) if numbers else None
 
 
 def text_scores(answer: str, sources: Sequence[Json]) -> dict[str, float]:
-    """With no sources there is nothing to cite, and no `citation_coverage`."""
+    """Scores an answer's citations, length and structure. `citation_coverage` is left out if there are no sources."""
     scores = {"citation_coverage": _citation_coverage(answer, sources)} if sources else {}
     words = len(_WORD.findall(answer))
     scores["length_score"] = min(1, words / _ENOUGH_WORDS, _TOO_MANY_WORDS / max(words, 1))
@@ -81,13 +91,16 @@ def text_scores(answer: str, sources: Sequence[Json]) -> dict[str, float]:
 
 
 def tools_score(expected: Collection[str], used: Collection[str]) -> float:
+    """The share of the expected tools that the run used."""
+
     def names(tools: Collection[str]) -> set[str]:
         return {normalize_name(BUNDLED_TOOL_ALIASES.get(name, name)) for name in tools}
 
     return round(len(names(expected) & names(used)) / len(names(expected)), 3)
 
 
-def _folded(text: str) -> str:
+def _normalize(text: str) -> str:
+    """Normalises case, spacing, Unicode forms and digits for comparison."""
     # NFKC would run the digits of 2⁵ or 1½ together.
     apart = re.sub(r"(?<=\d)(?=[²³¹⁰⁴-⁹¼-¾⅐-⅞])", "^", text)
     grouped = re.sub(r"(?<=\d)(?:[\u00a0\u2009\u202f]|\{,\})(?=\d{3}(?!\d))", ",", apart)
@@ -95,17 +108,17 @@ def _folded(text: str) -> str:
     return " ".join(re.sub(r"[^\D0-9]", lambda digit: str(int(digit[0])), plain).split())
 
 
-def _with_plain_amounts(text: str) -> str:
-    """One spelling for each amount: `$-5,000`, `minus $5k` and `-$ 5 thousand` all become `-$5000`."""
+def _normalize_amounts(text: str) -> str:
+    """Rewrites each amount in one form: `$-5,000`, `minus $5k` and `-$ 5 thousand` all become `-$5000`."""
     text = re.sub(rf"(?<={_CURRENCY}) (?=-?\d)|(?<=\d) (?=[%°])|\\(?=[$%])", "", text)
     text = _MINUS.sub("-", re.sub(rf"({_CURRENCY})-(?=\.?\d)", r"-\1", text))
     text = _SPACED_THOUSANDS.sub(
-        lambda found: _joined(found) if _SURELY_ONE_NUMBER.match(found.string, *found.span()) else found[0], text
+        lambda found: _digits_only(found) if _SURELY_ONE_NUMBER.match(found.string, *found.span()) else found[0], text
     )
     return _AMOUNT.sub(_plain_amount, text)
 
 
-def _joined(found: re.Match[str]) -> str:
+def _digits_only(found: re.Match[str]) -> str:
     return re.sub(r"\D", "", found[0])
 
 
@@ -114,39 +127,41 @@ def _plain_amount(found: re.Match[str]) -> str:
         return found[0]
     sign, scale = found["sign"] or "", found["scale"] or ""
     power = sum(_POWERS[word] for word in re.findall(_SCALE, scale))
-    if found["short"] and re.search(_CURRENCY, _before(found) + sign):
+    if found["short"] and re.search(_CURRENCY, _previous_character(found) + sign):
         power = _MONEY_POWERS[scale]
     number = Decimal(f"{found['digits'].replace(',', '')}e{power}")
     return f"{sign}{number:f}{'' if power else scale}"  # With no currency, 5m may be five metres.
 
 
-def _uncited(answer: str, sources: Sequence[Json]) -> str:
-    """The 1 of `[1]` says nothing about the question, if the run has such a source."""
+def _strip_citations(answer: str, sources: Sequence[Json]) -> str:
+    """Removes citation markers such as `[1]` that name one of the run's sources, so they are not taken for answers."""
     known = {source.get("n", at) for at, source in enumerate(sources, 1)}
     return _CITATION.sub(lambda found: " " if known.issuperset(map(int, found[1].split(","))) else found[0], answer)
 
 
-def _bare(text: str) -> str:
+def _strip_markup(text: str) -> str:
     return text.lstrip("*_`\"' ").rstrip("*_`\"'.!。 ") or text
 
 
-def _unstopped(truth: str) -> str:
-    """People end a cell with a full stop, as they would a sentence."""
+def _strip_full_stop(truth: str) -> str:
+    """Removes a ground truth's final full stop, which people type out of habit."""
     return truth[:-1] if truth.endswith((".", "。")) and truth[-2:-1].isalnum() else truth
 
 
-def _is(answer: str, truth: str) -> bool:
+def _equals(answer: str, truth: str) -> bool:
     if _NUMBER.fullmatch(answer) and _NUMBER.fullmatch(truth):
-        return _holds(answer, truth)
-    return bool(re.fullmatch(_pattern(truth), answer))
+        return _contains(answer, truth)
+    return bool(re.fullmatch(_truth_pattern(truth), answer))
 
 
-def _holds(answer: str, truth: str) -> bool:
+def _contains(answer: str, truth: str) -> bool:
+    """Whether the answer contains the ground truth as a whole word or number."""
     number = _NUMBER.fullmatch(truth)
     if number and (wanted := _value(number)) is not None:
         decimals = len(truth.partition(".")[2])
         return any(
-            _value(each) == wanted and len(each[0].partition(".")[2]) >= decimals for each in _whole_numbers(answer)
+            _value(each) == wanted and len(each[0].partition(".")[2]) >= decimals
+            for each in _standalone_numbers(answer)
         )
     before = rf"(?<!{_LETTER})" if _IS_LETTER.match(truth) else ""
     after = rf"(?!{_LETTER})" if _IS_LETTER.match(truth[-1:]) else ""
@@ -160,12 +175,12 @@ def _holds(answer: str, truth: str) -> bool:
     signed = truth.startswith("-") and _NUMBER.match(truth)  # The dash of 2-3% is no sign.
     return any(
         inside.isdisjoint(found.span()) and (found.start() in spans or not signed)
-        for found in re.finditer(before + _pattern(truth) + after, answer)
+        for found in re.finditer(before + _truth_pattern(truth) + after, answer)
     )
 
 
-def _pattern(truth: str) -> str:
-    """The truth as it is written, but a number may have more zeros after its point, and a space before its unit."""
+def _truth_pattern(truth: str) -> str:
+    """Returns a regex for the ground truth that lets a number have trailing zeros, and a space before its unit."""
     if len(truth) > _LONG_TRUTH:
         return re.escape(truth)
     parts, end = [], 0
@@ -182,25 +197,30 @@ def _pattern(truth: str) -> str:
     return "".join(parts) + re.escape(truth[end:])
 
 
-def _whole_numbers(text: str) -> Iterator[re.Match[str]]:
-    """`2,3,5` is a list of them. One inside `1.2.3`, `3/4`, `10:30` or `b12` does not stand alone."""
+def _standalone_numbers(text: str) -> Iterator[re.Match[str]]:
+    """Yields the numbers that stand alone.
+
+    Those in `2,3,5` do; those inside `1.2.3`, `3/4`, `10:30` or `b12` do not.
+    """
     text = re.sub(
-        r"(?<!\d)\d+(?:,\d+){2,}", lambda run: run[0] if _PLAIN_NUMBER.fullmatch(run[0]) else _spaced(run[0]), text
+        r"(?<!\d)\d+(?:,\d+){2,}",
+        lambda run: run[0] if _PLAIN_NUMBER.fullmatch(run[0]) else _space_after_commas(run[0]),
+        text,
     )
     for found in _NUMBER.finditer(text):
         if not _follows_a_letter(found) and not _IS_LETTER.match(text, found.end()):
             yield found
 
 
-def _before(found: re.Match[str]) -> str:
+def _previous_character(found: re.Match[str]) -> str:
     return found.string[max(found.start() - 1, 0) : found.start()]
 
 
 def _follows_a_letter(found: re.Match[str]) -> bool:
-    return bool(_IS_LETTER.match(_before(found)))
+    return bool(_IS_LETTER.match(_previous_character(found)))
 
 
-def _spaced(numbers: str) -> str:
+def _space_after_commas(numbers: str) -> str:
     return numbers.replace(",", ", ")
 
 
@@ -211,22 +231,22 @@ def _value(found: re.Match[str]) -> Decimal | None:
 
 
 def _citation_coverage(answer: str, sources: Sequence[Json]) -> float:
-    """The share of the sources that are cited, by number or by address."""
+    """The share of the sources that the answer cites, by number or by URL."""
     numbers = {int(number) for group in _CITATION.findall(answer) for number in group.split(",")}
-    addresses = {_address(found) for found in _ADDRESS.findall(answer)}
+    urls = {_trim_url(found) for found in _URL.findall(answer)}
     cited = [
-        source.get("n", at) in numbers or _address(str(source.get("url") or "")) in addresses
+        source.get("n", at) in numbers or _trim_url(str(source.get("url") or "")) in urls
         for at, source in enumerate(sources, 1)
     ]
     return sum(cited) / len(cited)
 
 
-def _address(url: str) -> str:
+def _trim_url(url: str) -> str:
     return url.rstrip(".,;:!?)*_\"'/")
 
 
 def _structure(answer: str) -> float:
-    """Half is for paragraphs of a readable length, and half for headings, lists or tables where the text needs them."""
+    """Scores layout: half for paragraphs of a readable length, half for headings, lists or tables in a long text."""
     lines = [len(_WORD.findall(line)) for line in answer.splitlines()]
     readable = sum(words for words in lines if words <= _LONG_PARAGRAPH) / sum(lines)
     return (readable + (sum(lines) <= _LONG_PARAGRAPH or bool(_LAYOUT.search(answer)))) / 2

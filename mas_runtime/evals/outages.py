@@ -1,6 +1,6 @@
-"""Which failed runs are made again. To repeat any other would give the model a second try at what it got wrong.
+"""Decides which failed runs are retried: only outages. Retrying any other would give the model a second chance.
 
-This goes by the words of the cause, since they are all that a stored run has, or one that failed on a Temporal worker.
+The decision rests on the error message, which is all that is kept of a stored run or of a failure on a Temporal worker.
 """
 
 from __future__ import annotations
@@ -9,7 +9,7 @@ import re
 
 from mas_runtime.evals.store import Run
 
-_PASSED_ON = re.compile(r"\A(?:Every worker failed\. The first: )+")
+_TEAM_FAILURE_PREFIX = re.compile(r"\A(?:Every worker failed\. The first: )+")
 # Matched at the start only: further on, a cause may quote the model.
 _SERVICE_FAILED = re.compile(
     r"the model '.*?' at \S+ failed|the embedded model .* stopped|control\.circuit_breaker is open"
@@ -18,7 +18,7 @@ _SERVICE_FAILED = re.compile(
     r"|cannot write the session's journal"
     r"|no Temporal server|no worker of |workers cannot run|\d+ workers in a row|the turn's workflow \S+ ended early"
 )
-# The provider is up, and has refused what the model wrote, or what the run made of the conversation.
+# The provider is up, but rejected the model's output or the conversation that the run built.
 _CONTENT_REFUSED = re.compile(
     r"content[ _](filter|management policy|policy)|larger context window|tool_use_failed|output_parse_failed"
     r"|failed_generation|failed to call a function|tool call validation failed|error parsing tool call"
@@ -33,10 +33,10 @@ _ACCOUNT_PROBLEM = re.compile(
 
 
 def is_outage(run: Run) -> bool:
-    """Whether it failed because a provider, a server or a store could not be used."""
+    """Whether the run failed because a provider, a server or a store was unavailable."""
     if run.status != "failed":
         return False
-    cause = _PASSED_ON.sub("", run.cause)
+    cause = _TEAM_FAILURE_PREFIX.sub("", run.cause)
     if _BAD_REQUEST.match(cause):
         return bool(_ACCOUNT_PROBLEM.search(cause))
     if _SERVICE_FAILED.match(cause):

@@ -1,4 +1,4 @@
-"""Scores each run, and sums up each scenario."""
+"""Scores each run, and aggregates the scores of each scenario."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from statistics import fmean
 
 from mas_runtime.core.messages import Json
-from mas_runtime.evals.experiment import Experiment, Scenario
+from mas_runtime.evals.experiment import CompiledScenario, LoadedExperiment
 from mas_runtime.evals.judge import DIMENSIONS
 from mas_runtime.evals.metrics import TEXT_METRICS, is_right, text_scores, tools_score
 from mas_runtime.evals.runner import Trial
@@ -19,7 +19,9 @@ SCORES = ("tools_score", *TEXT_METRICS, *DIMENSIONS)
 
 
 @dataclass(frozen=True, slots=True)
-class Scored:
+class ScoredRun:
+    """A finished run with its scores."""
+
     trial: Trial
     run: Run
     correct: bool | None
@@ -29,60 +31,67 @@ class Scored:
 
 
 @dataclass(frozen=True, slots=True)
-class Summary:
-    scenario: Scenario
-    rows: Sequence[Scored]
+class ScenarioSummary:
+    """One scenario's aggregate results."""
+
+    scenario: CompiledScenario
+    rows: Sequence[ScoredRun]
     statuses: Counter[str]
     judged_items: int
     accuracy: Estimate | None
     gain: Estimate | None
-    """Over the base scenario."""
+    """The difference in accuracy from the baseline scenario."""
     tokens: float
     cost_usd: float | None
-    """Like `tokens`, the mean of all runs but those that failed for free. None if a model has no known price."""
+    """The mean cost of a run, or None if a price is unknown. Like `tokens`, it omits failures that used no tokens."""
     median_seconds: float
     slow_seconds: float
-    """The 95th percentile."""
+    """The 95th percentile of the runs' durations."""
     scores: dict[str, tuple[float, int]]
-    """Each one's mean, and the number of runs that have it."""
+    """For each metric, its mean and the number of runs that have it."""
 
 
-def summarise(experiment: Experiment, trials: Sequence[Trial], runs: Mapping[str, Run]) -> list[Summary]:
-    rows: dict[str, list[Scored]] = {}
+def summarise(experiment: LoadedExperiment, trials: Sequence[Trial], runs: Mapping[str, Run]) -> list[ScenarioSummary]:
+    rows: dict[str, list[ScoredRun]] = {}
     for trial in trials:
         rows.setdefault(trial.scenario.name, []).append(_scored(experiment, trial, runs[trial.key]))
-    base = _shares(rows[experiment.base.name])
+    base = _accuracy_by_item(rows[experiment.base.name])
     return [_summary(each, rows[each.name], None if each is experiment.base else base) for each in experiment.scenarios]
 
 
-def _scored(experiment: Experiment, trial: Trial, run: Run) -> Scored:
-    hide, item, answered = trial.scenario.secrets.redact, trial.item, run.status == "ok"
+def _scored(experiment: LoadedExperiment, trial: Trial, run: Run) -> ScoredRun:
+    redact, item, answered = trial.scenario.secrets.redact, trial.item, run.status == "ok"
     # From here on an item is only shown, and somebody may have pasted a key into it.
-    trial = trial._replace(item=replace(item, turns=tuple(hide(item.turns)), truths=tuple(hide(item.truths))))
+    trial = trial._replace(item=replace(item, turns=tuple(redact(item.turns)), truths=tuple(redact(item.truths))))
     if experiment.method == "trace_only":
-        return Scored(trial, run, None, {}, {})
+        return ScoredRun(trial, run, None, {}, {})
     judgement = run.judgement if experiment.method == "llm_judge" else {}
     scores = {"tools_score": tools_score(item.tools, run.used_tools)} if item.tools else {}
     scores |= text_scores(run.answer, run.citations) | judgement.get("scores", {}) if answered else {}
     correct = (answered and is_right(run.answer, item.truths, experiment.match, run.citations)) if item.truths else None
-    return Scored(trial, run, correct, scores, judgement)
+    return ScoredRun(trial, run, correct, scores, judgement)
 
 
-def _shares(rows: Sequence[Scored]) -> list[float]:
+def _accuracy_by_item(rows: Sequence[ScoredRun]) -> list[float]:
+    """For each item that has a ground truth, the share of its runs that were right."""
     by_item: dict[str, list[bool]] = {}
     for row in rows:
         if row.correct is not None:
             by_item.setdefault(row.trial.item.id, []).append(row.correct)
-    return [fmean(marks) for marks in by_item.values()]
+    return [fmean(outcomes) for outcomes in by_item.values()]
 
 
-def _summary(scenario: Scenario, rows: Sequence[Scored], base: Sequence[float] | None) -> Summary:
+def _summary(scenario: CompiledScenario, rows: Sequence[ScoredRun], base: Sequence[float] | None) -> ScenarioSummary:
     # A run that a provider refuses is quick and free, and would make its scenario look so.
-    every = [row.run for row in rows]
-    runs = [run for run in every if run.status != "failed" or run.usage["total_tokens"]] or every
-    shares, seconds, costs = _shares(rows), [run.seconds for run in runs], [run.usage["cost_usd"] for run in runs]
+    all_runs = [row.run for row in rows]
+    runs = [run for run in all_runs if run.status != "failed" or run.usage["total_tokens"]] or all_runs
+    shares, seconds, costs = (
+        _accuracy_by_item(rows),
+        [run.seconds for run in runs],
+        [run.usage["cost_usd"] for run in runs],
+    )
     scores = {name: [row.scores[name] for row in rows if name in row.scores] for name in SCORES}
-    return Summary(
+    return ScenarioSummary(
         scenario,
         rows,
         Counter(row.run.status for row in rows),

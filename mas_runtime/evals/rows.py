@@ -1,4 +1,4 @@
-"""Datasets that are rows of named values: CSV as spreadsheets save it, and JSON lines."""
+"""Reads CSV and JSONL datasets into rows of named values, and maps column names to an item's fields."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from mas_runtime.core.messages import Json
 from mas_runtime.core.problems import Place, Problem, suggest
 from mas_runtime.core.text import MAX_FILE_BYTES
 
-_NAMES = {
+_COLUMN_NAMES = {
     "id": ("id",),
     "query": ("query", "question", "prompt", "input"),
     "ground_truth": (
@@ -27,9 +27,9 @@ _NAMES = {
     **{label: (label,) for label in ("category", "group", "type", "tags")},
 }
 _DELIMITERS = ",;\t|"
-_MOST_ROWS_ABOVE_A_HEADER = 50
-_MOST_LINES_OF_A_HEADER = 20
-_HOW_TO_NAME = "Call it `question`, or name it in the experiment: `dataset.columns: {query: NAME}`."
+_MAX_TITLE_ROWS = 50
+_MAX_HEADER_LINES = 20
+_NAMING_REMEDY = "Call it `question`, or name it in the experiment: `dataset.columns: {query: NAME}`."
 
 
 class Row(NamedTuple):
@@ -38,23 +38,27 @@ class Row(NamedTuple):
 
 
 def field_names(names: Iterable[str], chosen: Mapping[str, str]) -> dict[str, str]:
-    """For each field of an item, which of `names` holds it."""
-    present = {_plain(name): name for name in names}
-    taken = set(map(_plain, chosen.values()))
+    """Maps each field of an item to the column in `names` that holds it. `chosen` overrides the usual names."""
+    present = {_normalize_heading(name): name for name in names}
+    taken = set(map(_normalize_heading, chosen.values()))
     found = {}
-    for field, usual in _NAMES.items():
-        wanted = [_plain(chosen[field])] if field in chosen else [n for n in map(_plain, usual) if n not in taken]
+    for field, usual in _COLUMN_NAMES.items():
+        wanted = (
+            [_normalize_heading(chosen[field])]
+            if field in chosen
+            else [n for n in map(_normalize_heading, usual) if n not in taken]
+        )
         if hits := [present[name] for name in wanted if name in present]:
             found[field] = hits[0]
     return found
 
 
-def _plain(name: str) -> str:
+def _normalize_heading(name: str) -> str:
     return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", name).casefold())
 
 
 def json_rows(text: str, file: str, findings: Findings) -> list[Row]:
-    """Objects one after another, or a list of them. Numbers stay as typed."""
+    """Reads consecutive JSON objects, or a list of them. Numbers are kept as text, so that `1.50` stays `1.50`."""
     decoder = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _: None)
     gap, rows, at, line = re.compile(r"[\s\ufeff\x1a,]*"), [], 0, 1
     if in_a_list := re.fullmatch(r"\s*\[(.*)\]\s*", text, re.S):
@@ -76,15 +80,20 @@ def json_rows(text: str, file: str, findings: Findings) -> list[Row]:
 
 
 def table_rows(text: str, file: str, chosen: Mapping[str, str], findings: Findings) -> tuple[list[Row], str]:
-    """The rows under the header, and the delimiter."""
+    """Reads a CSV file. Returns the rows below its header, and its delimiter."""
     csv.field_size_limit(MAX_FILE_BYTES)  # A question may hold a long document.
     lines = [f"{line}\n" for line in text.rstrip("\x1a\n").split("\n")]
-    delimiter, above, header = _find_header(lines, file, chosen)
-    used = list(map(_plain, field_names(header, chosen).values()))
-    for name in {name for name in header if _plain(name) in used and list(map(_plain, header)).count(_plain(name)) > 1}:
-        findings.error(Place(file, above + 1, 1), f"two columns are called '{name}'", "Rename one of them.")
+    delimiter, header_at, header = _find_header(lines, file, chosen)
+    used = list(map(_normalize_heading, field_names(header, chosen).values()))
+    for name in {
+        name
+        for name in header
+        if _normalize_heading(name) in used
+        and list(map(_normalize_heading, header)).count(_normalize_heading(name)) > 1
+    }:
+        findings.error(Place(file, header_at + 1, 1), f"two columns are called '{name}'", "Rename one of them.")
     rows = []
-    for place, cells in _records(lines, above, delimiter, file):
+    for place, cells in _records(lines, header_at, delimiter, file):
         if any(cells[len(header) :]):
             cause = f"this row has {len(cells)} cells, and the header has {len(header)}"
             findings.error(place, cause, f'Put "quotes" around text that holds {delimiter!r}.')
@@ -94,24 +103,27 @@ def table_rows(text: str, file: str, chosen: Mapping[str, str], findings: Findin
 
 
 def _find_header(lines: list[str], file: str, chosen: Mapping[str, str]) -> tuple[str, int, list[str]]:
-    """The first row that names a question's column. One that names nothing else may only be a title."""
-    alone = []
-    for above in range(min(len(lines), _MOST_ROWS_ABOVE_A_HEADER)):
-        window = lines[above : above + _MOST_LINES_OF_A_HEADER]
+    """Returns the delimiter, line index and cells of the first row that names a question column.
+
+    A row that names no other known column may be a title, so it is used only if no better one follows.
+    """
+    fallbacks = []
+    for header_at in range(min(len(lines), _MAX_TITLE_ROWS)):
+        window = lines[header_at : header_at + _MAX_HEADER_LINES]
         readings = {delimiter: _read_record(window, 0, delimiter)[0] for delimiter in _DELIMITERS}
         delimiter = max(readings, key=lambda each: len(field_names(readings[each], chosen)))
         known = field_names(readings[delimiter], chosen)
         if "query" in known and len(known) > 1:
-            return delimiter, above, readings[delimiter]
+            return delimiter, header_at, readings[delimiter]
         if "query" in known:  # With one column, a comma can only be part of a question.
-            alone.append((delimiter if len(readings[delimiter]) > 1 else "\x1f", above, readings[delimiter]))
-    if alone:
-        return alone[0]
+            fallbacks.append((delimiter if len(readings[delimiter]) > 1 else "\x1f", header_at, readings[delimiter]))
+    if fallbacks:
+        return fallbacks[0]
     widest = max((_read_record([line], 0, each)[0] for line in lines[:3] for each in _DELIMITERS), key=len)
     if "query" in chosen:
         cause, remedy = f"no column is called '{chosen['query']}'", suggest(chosen["query"], filter(None, widest))
     else:
-        cause, remedy = "no column holds the questions", _HOW_TO_NAME
+        cause, remedy = "no column holds the questions", _NAMING_REMEDY
     raise ManifestError([Problem(Place(file, 1, 1), cause, remedy)])
 
 
@@ -146,7 +158,7 @@ def _quote_typed_cells(line: str, delimiter: str) -> str:
     )
 
 
-def no_question(row: Row, chosen: Mapping[str, str]) -> Problem:
+def missing_question_problem(row: Row, chosen: Mapping[str, str]) -> Problem:
     if "query" in chosen:
         return Problem(row.place, f"there is no '{chosen['query']}' here", suggest(chosen["query"], row.values))
-    return Problem(row.place, f"none of these holds a question: {', '.join(row.values)[:200]}", _HOW_TO_NAME)
+    return Problem(row.place, f"none of these holds a question: {', '.join(row.values)[:200]}", _NAMING_REMEDY)

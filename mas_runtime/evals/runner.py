@@ -1,4 +1,4 @@
-"""Runs every scenario on every item, several at once, and only what is not stored yet."""
+"""Runs every scenario on every item, several at once, skipping the runs that are already stored."""
 
 from __future__ import annotations
 
@@ -11,13 +11,13 @@ from typing import NamedTuple
 
 from mas_runtime.core.errors import ManifestError, MasError, SetupError
 from mas_runtime.core.messages import Json, digest
-from mas_runtime.evals.experiment import Experiment, Scenario
+from mas_runtime.evals.experiment import CompiledScenario, LoadedExperiment
 from mas_runtime.evals.fingerprint import fingerprint
 from mas_runtime.evals.isolation import ModelPool, ScenarioResources
-from mas_runtime.evals.items import Item
+from mas_runtime.evals.items import DatasetItem
 from mas_runtime.evals.judge import Judge
 from mas_runtime.evals.outages import is_outage
-from mas_runtime.evals.single_run import attempt
+from mas_runtime.evals.single_run import run_item
 from mas_runtime.evals.store import Run, RunStore, file_stem
 from mas_runtime.kernel.session import Usage
 from mas_runtime.runtime.runtime import Runtime
@@ -27,24 +27,27 @@ _TIMER_SLACK = 0.01
 
 
 class Trial(NamedTuple):
-    """A run that the experiment calls for."""
+    """One planned run: a scenario, an item and a repetition number. `key` names its files in the store."""
 
-    scenario: Scenario
-    item: Item
+    scenario: CompiledScenario
+    item: DatasetItem
     number: int
     key: str
 
 
 class Benchmark:
-    """`start` makes the Runtime of a Plan. With `afresh`, no run that is stored is kept."""
+    """Runs and judges the trials that the store lacks.
+
+    `start` makes a Plan's Runtime; `force` discards stored runs.
+    """
 
     def __init__(
         self,
-        experiment: Experiment,
+        experiment: LoadedExperiment,
         store: RunStore,
         start: Callable[[Plan], Runtime],
         *,
-        afresh: bool = False,
+        force: bool = False,
         fills_cache: bool = False,
     ) -> None:
         self._experiment, self._store, self._start = experiment, store, start
@@ -52,7 +55,7 @@ class Benchmark:
         self.trials = list(_trials(experiment))
         self.runs = {trial.key: run for trial in self.trials if (run := store.find(trial.key))}
         self._outdated: list[str] = []
-        if afresh:
+        if force:
             self._outdated, self.runs = list(self.runs), {}
         self._models: ModelPool = []
         self._runtimes: dict[str, Runtime] = {}
@@ -61,10 +64,10 @@ class Benchmark:
             plan = experiment.base.plan
             self._judge = Judge(plan, ScenarioResources(plan, lambda _: None, self._models), experiment.judge_model)
         self.to_do = [trial for trial in self.trials if self._needs_running(trial) or self._needs_judging(trial)]
-        self._left = Counter(trial.scenario.name for trial in self.to_do)
+        self._remaining = Counter(trial.scenario.name for trial in self.to_do)
 
     async def run(self, on_run: Callable[[Trial, Run], None]) -> None:
-        """Scenario by scenario, so that few tool servers are up at once and a model's cached prompt stays of use."""
+        """Works scenario by scenario, so that few tool servers run at once and the model's prompt cache stays warm."""
         queue = iter(self.to_do)
 
         async def work() -> None:
@@ -96,14 +99,14 @@ class Benchmark:
         run = self.runs[trial.key]
         if not self._judge or run.status != "ok":
             return False
-        moved = run.judgement.get("at", self._judge.server) != self._judge.server  # Older judgements do not say.
-        return moved or run.judgement.get("by") != _opinion(self._judge, trial.item)
+        moved = run.judgement.get("at", self._judge.server) != self._judge.server  # Older ones lack "at".
+        return moved or run.judgement.get("by") != _judgement_key(self._judge, trial.item)
 
     async def _complete(self, trial: Trial) -> None:
         name = trial.scenario.name
         if self._needs_running(trial):
             try:
-                run, events = await attempt(
+                run, events = await run_item(
                     self._runtime(trial.scenario), trial.item, trial.key, self._experiment.timeout, self._fills_cache
                 )
             except ManifestError:
@@ -112,58 +115,58 @@ class Benchmark:
                 raise SetupError(trial.scenario.secrets.redact(f"'{name}' cannot run: {error}")) from None
             if earlier := self.runs.get(trial.key):
                 causes = [*earlier.earlier_failures, earlier.cause]
-                run = dataclasses.replace(run, usage=_added(run.usage, earlier.usage), earlier_failures=causes)
-            # Not sooner, so that a missing key loses nothing; nor later, or resuming would take them for new ones.
+                run = dataclasses.replace(run, usage=_sum_usage(run.usage, earlier.usage), earlier_failures=causes)
+            # Old runs are deleted only now, so that a missing API key loses none, and a resume cannot reuse them.
             while self._outdated:
                 self._store.remove(self._outdated.pop())
             self._store.save(run, events)
             self.runs[trial.key] = run
         if self._judge and self._needs_judging(trial):
-            await self._have_judged(self._judge, trial.item, self.runs[trial.key])
-        self._left[name] -= 1
-        if not self._left[name] and name in self._runtimes:
+            await self._judge_run(self._judge, trial.item, self.runs[trial.key])
+        self._remaining[name] -= 1
+        if not self._remaining[name] and name in self._runtimes:
             await self._runtimes[name].aclose()
             del self._runtimes[name]
 
-    async def _have_judged(self, judge: Judge, item: Item, run: Run) -> None:
-        """A judge that fails costs the scores, and never the run. It is asked again next time."""
-        spending = Usage()
+    async def _judge_run(self, judge: Judge, item: DatasetItem, run: Run) -> None:
+        """Has the judge score a run. If the judge fails, the run is kept, and is judged again next time."""
+        judge_usage = Usage()
         try:
             async with asyncio.timeout(self._experiment.timeout):
-                judgement = await judge.score(item.question, run.answer, run.citations, item.truths, spending)
-            judgement |= {"by": _opinion(judge, item), "at": judge.server}
+                judgement = await judge.score(item.question, run.answer, run.citations, item.truths, judge_usage)
+            judgement |= {"by": _judgement_key(judge, item), "at": judge.server}
         except (MasError, TimeoutError) as error:
             judgement = {"problem": f"the judge failed: {str(error) or 'it took too long.'}"}
-        # What a judge took before it failed was paid for too.
-        usage = _added(spending.as_usage(), {} if "by" in run.judgement else run.judgement.get("usage", {}))
+        # The tokens of an earlier, failed judgement were paid for too.
+        usage = _sum_usage(judge_usage.as_usage(), {} if "by" in run.judgement else run.judgement.get("usage", {}))
         if usage["llm_calls"]:
             judgement = {"model": judge.model} | judgement | {"usage": usage}
         self.runs[run.key] = dataclasses.replace(run, judgement=judgement)
         self._store.save(self.runs[run.key])
 
-    def _runtime(self, scenario: Scenario) -> Runtime:
+    def _runtime(self, scenario: CompiledScenario) -> Runtime:
         if scenario.name not in self._runtimes:
             runtime = self._runtimes[scenario.name] = self._start(scenario.plan)
             runtime.resources = ScenarioResources(scenario.plan, runtime.warn, self._models)
         return self._runtimes[scenario.name]
 
 
-def _added(usage: Json, earlier: Json) -> Json:
-    """A cost that is unknown in either is unknown."""
+def _sum_usage(usage: Json, earlier: Json) -> Json:
+    """Adds two usage records. If either cost is unknown, so is the sum."""
     pairs = {name: (amount, earlier.get(name, 0)) for name, amount in usage.items()}
     return {name: None if None in pair else round(sum(pair), 10) for name, pair in pairs.items()}
 
 
-def _opinion(judge: Judge, item: Item) -> str:
-    """Names all that a judgement rests on, besides the run."""
+def _judgement_key(judge: Judge, item: DatasetItem) -> str:
+    """A digest of the judge and the ground truths. A stored judgement with another digest is out of date."""
     return digest([judge.identity, item.truths])[:16]
 
 
-def _trials(experiment: Experiment) -> Iterator[Trial]:
+def _trials(experiment: LoadedExperiment) -> Iterator[Trial]:
     for scenario in experiment.scenarios:
         agent = fingerprint(scenario.plan)
         for item in experiment.items:
-            same = digest([scenario.name, agent, item.digest])[:16]
+            suffix = digest([scenario.name, agent, item.digest])[:16]
             for number in range(1, experiment.runs + 1):
-                key = f"{file_stem(scenario.name)}.{file_stem(item.id)}.{number}.{same}"
+                key = f"{file_stem(scenario.name)}.{file_stem(item.id)}.{number}.{suffix}"
                 yield Trial(scenario, item, number, key)

@@ -1,4 +1,4 @@
-"""One run: one item, put to one scenario's agent in a session of its own."""
+"""Runs one dataset item against one scenario's agent, in a new session."""
 
 from __future__ import annotations
 
@@ -10,9 +10,9 @@ from mas_runtime.core.errors import MasError, SetupError, StoppedError
 from mas_runtime.core.event_json import trace_view
 from mas_runtime.core.events import Event
 from mas_runtime.core.messages import checked_history
-from mas_runtime.evals.isolation import own_user
-from mas_runtime.evals.items import Item
-from mas_runtime.evals.judge import Unwatched
+from mas_runtime.evals.isolation import temporary_user
+from mas_runtime.evals.items import DatasetItem
+from mas_runtime.evals.judge import QuietObserver
 from mas_runtime.evals.store import Run
 from mas_runtime.kernel.session import Usage
 from mas_runtime.runtime.conversation import Conversation
@@ -20,45 +20,52 @@ from mas_runtime.runtime.result import Result
 from mas_runtime.runtime.runtime import Runtime
 
 
-async def attempt(runtime: Runtime, item: Item, key: str, timeout: float, fills_cache: bool) -> tuple[Run, list[Event]]:
-    """However the run goes, this gives a Run. Only a SetupError, which every other run would meet too, is raised."""
+async def run_item(
+    runtime: Runtime, item: DatasetItem, key: str, timeout: float, fills_cache: bool
+) -> tuple[Run, list[Event]]:
+    """Returns the run's record and its events, whether it succeeded, failed or timed out.
+
+    Only a SetupError is raised, since every other run would hit it too.
+    """
     events: list[Event] = []
     results: list[Result] = []
-    timer, began, ended = asyncio.timeout(None), 0.0, 0.0
+    timer, started, ended = asyncio.timeout(None), 0.0, 0.0
     try:
         await _warm_up(runtime)
         async with (
-            own_user(runtime, item) as user,
-            Conversation(runtime, user=user, watch=events.append, fills_cache=fills_cache) as talk,
+            temporary_user(runtime, item) as user,
+            Conversation(runtime, user=user, watch=events.append, fills_cache=fills_cache) as conversation,
         ):
-            began = time.monotonic()
+            started = time.monotonic()
             try:
                 async with timer:
                     timer.reschedule(asyncio.get_running_loop().time() + timeout)
-                    await _take_turns(talk, item, results)
+                    await _take_turns(conversation, item, results)
             finally:
                 ended = time.monotonic()
-        status, cause = results[-1].status, _waiting(results[-1])
+        status, cause = results[-1].status, _suspension_cause(results[-1])
     except SetupError:
         raise
     except MasError as error:
         status, cause = "stopped" if isinstance(error, StoppedError) else "failed", str(error)
     except Exception as error:
-        late = (
+        timeout_cause = (
             f"no answer within {timeout:g} second{'' if timeout == 1 else 's'}. Raise execution.timeout, or --timeout."
         )
-        status, cause = ("timeout", late) if timer.expired() else ("failed", f"{type(error).__name__}: {error}")
-    spending = Usage()
+        status, cause = (
+            ("timeout", timeout_cause) if timer.expired() else ("failed", f"{type(error).__name__}: {error}")
+        )
+    usage = Usage()
     for event in events:
-        spending.count(event)
+        usage.count(event)
     run = Run(
         key,
         status,
         results[-1].answer if status == "ok" else "",
         runtime.secrets.redact(cause),
         events[0]["session"] if events else "",
-        spending.as_usage(),
-        round(ended - began, 3),
+        usage.as_usage(),
+        round(ended - started, 3),
         list(dict.fromkeys(each["tool"] for each in events if each["event"] == "tool_call_end" and each.get("ran"))),
         results[-1].citations if status == "ok" else [],
         list(dict.fromkeys(each["message"] for each in events if each["event"] == "warning")),
@@ -66,7 +73,7 @@ async def attempt(runtime: Runtime, item: Item, key: str, timeout: float, fills_
     return run, [trace_view(event, with_content=runtime.plan.telemetry.trace_content) for event in events]
 
 
-async def _take_turns(conversation: Conversation, item: Item, results: list[Result]) -> None:
+async def _take_turns(conversation: Conversation, item: DatasetItem, results: list[Result]) -> None:
     history = checked_history(item.history) or None
     for query in item.turns:
         results.append(await conversation.run(query, history=None if results else history))
@@ -75,21 +82,23 @@ async def _take_turns(conversation: Conversation, item: Item, results: list[Resu
 
 
 async def _warm_up(runtime: Runtime) -> None:
-    """Starting tool servers and loading a model are no part of a run's time."""
+    """Starts tool servers and loads the embedded model first, so that this is not counted in the run's time."""
     if runtime.plan.engine != "local":
         return
     await runtime.resources.program()
     for key, agent in runtime.plan.agents.items():
         if agent.endpoint.client == "embedded" and not agent.is_team:
-            await runtime.resources.model(key).takes_tools(agent.models["main"].name, Unwatched(runtime.warn))
+            await runtime.resources.model(key).takes_tools(agent.models["main"].name, QuietObserver(runtime.warn))
 
 
-def _waiting(result: Result) -> str:
+def _suspension_cause(result: Result) -> str:
+    """Explains which approval a suspended run waits for. Empty for a run that is not suspended."""
     if not result.pending:
         return ""
-    asked = result.pending[0]
-    about = asked.get("tool") or asked["about"].replace("_", " ")
+    question = result.pending[0]
+    about = question.get("tool") or question["about"].replace("_", " ")
     return (
-        f"{asked['agent']} waits for a person to decide on {about} ({asked['rule']}). Set governance.hitl_mode in an "
-        f"overlay. `mas-ctl resume {shlex.quote(result.session)}` goes on outside the benchmark."
+        f"{question['agent']} waits for a person to decide on {about} ({question['rule']}). "
+        "Set governance.hitl_mode in an overlay. "
+        f"`mas-ctl resume {shlex.quote(result.session)}` goes on outside the benchmark."
     )

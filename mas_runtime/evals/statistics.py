@@ -1,4 +1,4 @@
-"""95% intervals. They count items, not runs: asking the same question again says little about other questions."""
+"""95% confidence intervals. The sample size counts items, not runs, since runs of one item are not independent."""
 
 from __future__ import annotations
 
@@ -16,20 +16,23 @@ class Estimate(NamedTuple):
 
 
 def proportion(shares: Sequence[float]) -> Estimate:
-    """Wilson's interval, from each item's share of right runs. No such share varies more than a 0 or a 1 does."""
+    """The mean of the items' accuracies, with Wilson's interval, which is conservative for values between 0 and 1."""
     count, mean = len(shares), math.fsum(shares) / len(shares)
     centre = (mean + _Z**2 / (2 * count)) / (1 + _Z**2 / count)
-    reach = _Z * math.sqrt(mean * (1 - mean) / count + _Z**2 / (4 * count**2)) / (1 + _Z**2 / count)
-    return Estimate(mean, min(mean, max(0.0, centre - reach)), max(mean, min(1.0, centre + reach)))
+    margin = _Z * math.sqrt(mean * (1 - mean) / count + _Z**2 / (4 * count**2)) / (1 + _Z**2 / count)
+    return Estimate(mean, min(mean, max(0.0, centre - margin)), max(mean, min(1.0, centre + margin)))
 
 
 def difference(shares: Sequence[float], base: Sequence[float]) -> Estimate:
-    """Item by item. One made-up win and one loss keep a few items that all agree from looking certain."""
+    """The mean paired difference in accuracy between two scenarios, with its interval.
+
+    One win and one loss are added to the sample, so that a few items that all agree do not look certain.
+    """
     gaps = [ours - theirs for ours, theirs in zip(shares, base, strict=True)]
     padded, mean = [*gaps, 1.0, -1.0], math.fsum(gaps) / len(gaps)
     centre = math.fsum(padded) / len(padded)
-    reach = _Z * math.sqrt(math.fsum((gap - centre) ** 2 for gap in padded) / (len(padded) - 1) / len(padded))
-    return Estimate(mean, min(mean, max(-1.0, centre - reach)), max(mean, min(1.0, centre + reach)))
+    margin = _Z * math.sqrt(math.fsum((gap - centre) ** 2 for gap in padded) / (len(padded) - 1) / len(padded))
+    return Estimate(mean, min(mean, max(-1.0, centre - margin)), max(mean, min(1.0, centre + margin)))
 
 
 def percentile(values: Sequence[float], share: float) -> float:

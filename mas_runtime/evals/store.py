@@ -1,4 +1,4 @@
-"""A benchmark's finished runs, a file each, so that a killed one loses only those in flight."""
+"""Stores a benchmark's finished runs, one file each, so that a killed benchmark loses only the runs in flight."""
 
 from __future__ import annotations
 
@@ -30,21 +30,23 @@ RUN_FORMAT = 1
 
 @dataclass(frozen=True, slots=True)
 class Run:
+    """The stored outcome of one trial."""
+
     key: str
-    """Its files' name, which ends in a digest of the scenario's Plan and of what it was asked."""
+    """The stem of the run's file names. It ends in a digest of the scenario's fingerprint and the item's input."""
     status: str
     """`ok`, `failed`, `stopped`, `suspended` or `timeout`."""
     answer: str
     cause: str
     session: str
     usage: Json
-    """Of this attempt and of those before it: all were paid for."""
+    """Tokens, calls and cost of this attempt plus all earlier ones, since all were paid for."""
     seconds: float
     used_tools: list[str] = field(default_factory=list)
     citations: list[Json] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     earlier_failures: list[str] = field(default_factory=list)
-    """The cause of each attempt before this one."""
+    """The error message of each earlier attempt."""
     judgement: Json = field(default_factory=dict)
 
 
@@ -66,7 +68,7 @@ def _format_of(path: Path) -> int:
 
 
 class RunStore:
-    """Holds the folder until it is closed."""
+    """The `runs/` folder of a benchmark's output. It is locked against other benchmarks until `close`."""
 
     def __init__(self, folder: Path, warn: Callable[[str], None]) -> None:
         self.folder, self._warn = folder, warn
@@ -79,7 +81,7 @@ class RunStore:
             raise SetupError(
                 f"cannot write in {display_path(folder)}: {error.strerror}. Name another with -o."
             ) from None
-        # All of them: another release gives its runs other names, so `find` would never meet one.
+        # Every file is checked, since a newer format may name its runs in a way that `find` never looks up.
         for path in sorted((folder / "runs").glob("*.json")):
             if (version := _format_of(path)) > RUN_FORMAT:
                 self.close()
@@ -115,7 +117,7 @@ class RunStore:
             self.path(key, ending).unlink(missing_ok=True)
 
     def events(self, key: str) -> list[Event]:
-        """Empty if somebody has removed or damaged them."""
+        """Returns a run's events, or none if their file is missing or damaged."""
         try:
             events = [json.loads(line) for line in self.path(key, ".events.jsonl").read_bytes().splitlines()]
         except (OSError, ValueError):

@@ -1,4 +1,4 @@
-"""One agent's long-term memory."""
+"""One agent's long-term memory: saving, searching and deleting, on any store."""
 
 from __future__ import annotations
 
@@ -12,25 +12,29 @@ from mas_runtime.core.messages import Json
 from mas_runtime.core.secrets import Secrets
 from mas_runtime.core.tools import Tool
 from mas_runtime.memory.embedding.vectors import Vector
-from mas_runtime.memory.index import BATCH, Index, Progress
+from mas_runtime.memory.index import BATCH, MemoryIndex, Progress
 from mas_runtime.memory.ranking import ranked
 from mas_runtime.memory.records import MemoryRecord, SavedMemory, owner_named, owner_of, visible_to
-from mas_runtime.memory.saving import check_category, cleaned, encodable, id_for, is_stored, put
-from mas_runtime.memory.store import Scope, Store
+from mas_runtime.memory.saving import check_category, encodable, id_for, is_stored, put, validated_record
+from mas_runtime.memory.store import MemoryStore, Scope
 from mas_runtime.spec.resources import Memory
 
 
-class _Bar(NamedTuple):
+class _Cutoff(NamedTuple):
+    """The lowest score a result may have: an absolute one, and a share of the best result's."""
+
     score: float
     share_of_best: float
 
 
-_RELEVANT, _WORTH_A_LOOK = _Bar(0.25, 0.5), _Bar(0.12, 0)
+_RECALL_CUTOFF, _SEARCH_CUTOFF = _Cutoff(0.25, 0.5), _Cutoff(0.12, 0)
 _MAX_RECALLED_CHARACTERS = 4000
 
 
 class AgentMemory:
-    def __init__(self, settings: Memory, index: Index, secrets: Secrets) -> None:
+    """The memory behind `Agent.memory`, the memory tools and `mas-ctl memory`."""
+
+    def __init__(self, settings: Memory, index: MemoryIndex, secrets: Secrets) -> None:
         self.settings, self._index, self._secrets = settings, index, secrets
 
     async def save(
@@ -44,21 +48,21 @@ class AgentMemory:
     ) -> SavedMemory:
         """Remember `content` for `user`, unless `memory.dedup` finds it there already."""
         record = MemoryRecord(content, user=user, source=source or "", category=category or "", metadata=metadata or {})
-        return (await self.save_all([self.checked(record)]))[0]
+        return (await self.save_all([self.validate(record)]))[0]
 
     async def search(
         self, query: str, *, user: str | None = None, top_k: int | None = None, category: str | None = None
     ) -> list[MemoryRecord]:
-        """The closest of the memories that `user` may see, best first."""
-        return await self._find(query, user, self.settings.top_k if top_k is None else top_k, category, _WORTH_A_LOOK)
+        """Returns the most relevant of the memories that `user` may see, best first."""
+        return await self._find(query, user, self.settings.top_k if top_k is None else top_k, category, _SEARCH_CUTOFF)
 
     async def recall(self, query: str, user: str | None) -> list[str]:
-        """Nobody asked for these, so the bar is higher than for a search."""
-        records = await self._find(query, user, self.settings.top_k, None, _RELEVANT)
+        """Returns the memories to add to a turn's prompt. The cutoff is stricter than a search's, as nobody asked."""
+        records = await self._find(query, user, self.settings.top_k, None, _RECALL_CUTOFF)
         return list(dict.fromkeys(_shortened(record) for record in records))
 
     async def get(self, doc_id: str, *, user: str | None = None) -> MemoryRecord | None:
-        def get(store: Store) -> MemoryRecord | None:
+        def get(store: MemoryStore) -> MemoryRecord | None:
             return next(filter(None, (store.get(owner, encodable(doc_id)) for owner in visible_to(user))), None)
 
         return await self._index.run(get)
@@ -71,35 +75,36 @@ class AgentMemory:
     async def aclose(self) -> None:
         await self._index.aclose()
 
-    def checked(self, record: MemoryRecord) -> MemoryRecord:
-        return cleaned(record, self.settings, self._secrets)
+    def validate(self, record: MemoryRecord) -> MemoryRecord:
+        return validated_record(record, self.settings, self._secrets)
 
     def redacted(self, record: MemoryRecord) -> MemoryRecord:
-        """What was stored may have become a secret since."""
+        """Redacts a stored record again, since a value in it may have become a secret after it was saved."""
         redact = self._secrets.redact
         return dataclasses.replace(
             record, content=redact(record.content), source=redact(record.source), metadata=redact(record.metadata)
         )
 
-    async def save_all(self, checked: Sequence[MemoryRecord], progress: Progress = lambda _: None) -> list[SavedMemory]:
+    async def save_all(self, records: Sequence[MemoryRecord], progress: Progress = lambda _: None) -> list[SavedMemory]:
+        """Embeds and stores, in batches, records that have been through `validate`."""
         saved = []
-        for start in range(0, len(checked), BATCH):
-            batch = checked[start : start + BATCH]
+        for start in range(0, len(records), BATCH):
+            batch = records[start : start + BATCH]
             vectors = await self._index.vectors([record.content for record in batch])
             work = functools.partial(self._put_all, records=batch, vectors=vectors)
-            saved += await self._index.run(work, write=True, using=vectors[0] if vectors else None)
+            saved += await self._index.run(work, write=True, vector=vectors[0] if vectors else None)
             progress(len(batch))
         return saved
 
     async def load_seeds(self) -> None:
-        """They are embedded by the first search, so that a run which never searches loads no model."""
+        """Stores the manifest's seeds. The first search embeds them, so a run that never searches loads no model."""
         seeds = {(owner_of(seed), seed.doc_id): seed for seed in self.seeds()}.values()
         if new := await self._index.run(lambda store: [seed for seed in seeds if not is_stored(store, seed)]):
             await self._index.run(lambda store: self._put_all(store, new, None), write=True)
 
     def seeds(self) -> list[MemoryRecord]:
         records = [
-            self.checked(
+            self.validate(
                 MemoryRecord(seed.content, seed.id, seed.user, not seed.user, seed.source, seed.category, seed.metadata)
             )
             for seed in self.settings.seeds
@@ -107,10 +112,10 @@ class AgentMemory:
         return [dataclasses.replace(record, doc_id=record.doc_id or id_for(record)) for record in records]
 
     async def records(self, user: str | None, category: str | None = None) -> list[MemoryRecord]:
-        """For whoever runs the store: one user's own memories or, with None, everyone's. Oldest first."""
+        """Lists one user's own memories, oldest first. With `user=None` it lists everyone's, so it is for operators."""
         check_category(category, self.settings)
 
-        def read(store: Store) -> list[MemoryRecord]:
+        def read(store: MemoryStore) -> list[MemoryRecord]:
             found = store.records(None if user is None else owner_named(user))
             wanted = (record for record in found if category in (None, record.category))
             return sorted(wanted, key=lambda record: (record.created, record.doc_id))
@@ -127,14 +132,14 @@ class AgentMemory:
         await self._index.reembed(progress)
 
     def _put_all(
-        self, store: Store, records: Sequence[MemoryRecord], vectors: Sequence[Vector] | None
+        self, store: MemoryStore, records: Sequence[MemoryRecord], vectors: Sequence[Vector] | None
     ) -> list[SavedMemory]:
         return [
             put(store, record, vectors[at] if vectors else None, self.settings) for at, record in enumerate(records)
         ]
 
     async def _find(
-        self, query: str, user: str | None, top_k: int, category: str | None, bar: _Bar
+        self, query: str, user: str | None, top_k: int, category: str | None, cutoff: _Cutoff
     ) -> list[MemoryRecord]:
         if not isinstance(query, str) or not isinstance(user, str | None):
             raise SetupError("a search's query and user must be text.")
@@ -146,14 +151,14 @@ class AgentMemory:
             return []
         vector = next(iter(await self._index.vectors([query]) or ()), None)
         found = await self._index.run(
-            lambda store: ranked(store, query, vector, scope, min(top_k, 2**30)), using=vector
+            lambda store: ranked(store, query, vector, scope, min(top_k, 2**30)), vector=vector
         )
-        least = self.settings.min_score
-        if least is None:
+        threshold = self.settings.min_score
+        if threshold is None:
             baseline = await self._index.embedder.baseline() if vector else 0
             best = (found[0].score or 0) - baseline if found else 0
-            least = baseline + max(bar.score * (1 - baseline) if vector else 0, bar.share_of_best * best)
-        return [record for record in found if (record.score or 0) >= least]
+            threshold = baseline + max(cutoff.score * (1 - baseline) if vector else 0, cutoff.share_of_best * best)
+        return [record for record in found if (record.score or 0) >= threshold]
 
 
 def _shortened(record: MemoryRecord) -> str:

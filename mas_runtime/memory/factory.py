@@ -1,4 +1,4 @@
-"""From a Plan to an open memory."""
+"""Opens the memory that an agent's manifest describes."""
 
 from __future__ import annotations
 
@@ -15,9 +15,9 @@ from mas_runtime.core.xdg import user_folder
 from mas_runtime.llm.resolved_endpoint import read_key
 from mas_runtime.memory.agent_memory import AgentMemory
 from mas_runtime.memory.embedding.embedder import TextEmbedder
-from mas_runtime.memory.index import Index
+from mas_runtime.memory.index import MemoryIndex
 from mas_runtime.memory.records import short_hash
-from mas_runtime.memory.store import Store
+from mas_runtime.memory.store import MemoryStore
 from mas_runtime.spec.endpoint import expand, variables_in
 from mas_runtime.spec.plan import Plan
 from mas_runtime.spec.resources import Embedder, Memory
@@ -26,19 +26,21 @@ from mas_runtime.spec.resources import Embedder, Memory
 async def open_memory(
     plan: Plan, key: str, env: Mapping[str, str], secrets: Secrets, warn: Callable[[str], None]
 ) -> AgentMemory:
-    """`key` is the agent's key in the Plan. Loads the seeds that the store lacks."""
+    """Opens the memory of the agent `key` in the Plan, and stores the seeds that it lacks."""
     agent = plan.agents[key]
     settings = agent.memory
     if settings is None:
         raise SetupError(f"the agent '{agent.name}' has no memory. Add `memory: semantic-persistent` to its spec.")
-    for warning in _without_effect(settings, agent.embedder):
+    for warning in _ineffective_settings(settings, agent.embedder):
         warn(warning)
     store = await in_thread(lambda: _open_store(plan, agent.name, settings, env))
-    index = Index(store, TextEmbedder(plan, key, env, warn, feature="memory"), warn)
+    index = MemoryIndex(store, TextEmbedder(plan, key, env, warn, feature="memory"), warn)
     memory = AgentMemory(settings, index, secrets)
     try:
         if settings.type != "semantic" and not (settings.path or settings.collection):
-            await _check_workspace(index, plan.root, "collection" if settings.url else _OWN_PLACE[settings.type], warn)
+            await _check_workspace(
+                index, plan.root, "collection" if settings.url else _LOCATION_SETTING[settings.type], warn
+            )
         await memory.load_seeds()
     except BaseException:
         await memory.aclose()
@@ -46,7 +48,7 @@ async def open_memory(
     return memory
 
 
-def _without_effect(settings: Memory, embedder: Embedder) -> Iterator[str]:
+def _ineffective_settings(settings: Memory, embedder: Embedder) -> Iterator[str]:
     if settings.tools and settings.tools.cache_ttl:
         yield "the memory tools' results are never cached: a cached search would miss new memories. Remove the cache."
     if settings.dedup == "similarity" and embedder.type == "none":
@@ -56,10 +58,10 @@ def _without_effect(settings: Memory, embedder: Embedder) -> Iterator[str]:
             yield f"{count} memory seeds have the id '{name}', so only the last is kept. Give each its own."
 
 
-_OWN_PLACE = {"semantic-persistent": "path", "qdrant": "path", "redis": "collection"}
+_LOCATION_SETTING = {"semantic-persistent": "path", "qdrant": "path", "redis": "collection"}
 
 
-def _open_store(plan: Plan, agent: str, settings: Memory, env: Mapping[str, str]) -> Store:
+def _open_store(plan: Plan, agent: str, settings: Memory, env: Mapping[str, str]) -> MemoryStore:
     if re.search(r"(^|/)(\$[{A-Z]|env:)", settings.path):
         raise SetupError("memory.path does not take variables. Write the path out; it may start with ~.")
     stem = _file_stem(agent)
@@ -79,8 +81,8 @@ def _open_store(plan: Plan, agent: str, settings: Memory, env: Mapping[str, str]
         key = read_key(settings.api_key_env, env)
         if settings.api_key_env and not key:
             raise SetupError(f"memory.api_key_env names {settings.api_key_env}, which is not set. Add it to .env.")
-        place = _url(settings.url, env) if settings.url else path if settings.path else folder / f"{stem}.qdrant"
-        return QdrantStore(place, settings.collection or stem, key, env)
+        location = _url(settings.url, env) if settings.url else path if settings.path else folder / f"{stem}.qdrant"
+        return QdrantStore(location, settings.collection or stem, key, env)
     from mas_runtime.memory.sqlite_store import SqliteStore
 
     return SqliteStore(None if settings.type == "semantic" else path if settings.path else folder / f"{stem}.sqlite")
@@ -97,18 +99,18 @@ def _url(written: str, env: Mapping[str, str]) -> str:
     raise SetupError(f"the memory's server has no address. Set {', '.join(variables_in(written))}, or memory.url.")
 
 
-async def _check_workspace(index: Index, root: str, setting: str, warn: Callable[[str], None]) -> None:
-    """A default store is named after the agent alone, so two projects can meet in it by chance."""
+async def _check_workspace(index: MemoryIndex, root: str, setting: str, warn: Callable[[str], None]) -> None:
+    """Warns if another project created this store. A default store is named after the agent, so names can collide."""
     here = os.path.realpath(root).encode(errors="backslashreplace").decode()
 
-    def claim(store: Store) -> str:
+    def claim(store: MemoryStore) -> str:
         if not store.setting("workspace"):
             store.set_setting("workspace", here)
         return store.setting("workspace")
 
-    maker = await index.run(lambda store: store.setting("workspace")) or await index.run(claim, write=True)
-    if maker != here:
+    creator = await index.run(lambda store: store.setting("workspace")) or await index.run(claim, write=True)
+    if creator != here:
         warn(
-            f"{index.store.name} was made by another workspace, {maker}, and its memories are shared with this one. "
+            f"{index.store.name} was made by another workspace, {creator}, and its memories are shared with this one. "
             f"Set memory.{setting}: to a new one to keep them apart, or to this one to share them on purpose."
         )

@@ -1,4 +1,4 @@
-"""The files that `mas-ctl memory` imports and exports."""
+"""Reads and writes the files of `mas-ctl memory import` and `export`: JSONL, JSON, CSV and plain lines."""
 
 from __future__ import annotations
 
@@ -19,8 +19,8 @@ from mas_runtime.memory.store import to_json
 
 EXPORT_FORMAT = 1
 _MAX_PROBLEMS = 20
-_CONTENT = ("content", "text", "page_content")
-_TEXTS = ("doc_id", "user", "source", "category", "created")
+_CONTENT_FIELDS = ("content", "text", "page_content")
+_TEXT_FIELDS = ("doc_id", "user", "source", "category", "created")
 _SPACE = re.compile(r"\s*")
 _BETWEEN = re.compile(r"[\s,]*")
 _Entries = Iterator[tuple[int, Any]]
@@ -29,14 +29,17 @@ _Entries = Iterator[tuple[int, Any]]
 def export_line(record: MemoryRecord) -> str:
     score = {} if record.score is None else {"score": record.score}
     line = json.dumps({"v": EXPORT_FORMAT, **json.loads(to_json(record)), **score}, ensure_ascii=False)
-    # Escaped, these neither end a line for some readers nor act on a terminal.
+    # Some readers take these characters for line breaks, and terminals act on them, so they are escaped.
     return re.sub("[\x7f-\x9f\u2028-\u202e\u2066-\u2069]", lambda found: f"\\u{ord(found[0]):04x}", line)
 
 
 def read_memories(
     text: str, name: str, defaults: MemoryRecord, check: Callable[[MemoryRecord], MemoryRecord]
 ) -> list[MemoryRecord]:
-    """All of them, or a ManifestError with the place of each fault. `defaults` fills what an entry leaves out."""
+    """Returns every memory in the text, or raises ManifestError with the line of each invalid one.
+
+    `defaults` fills in the fields that an entry leaves out, and `check` validates each record.
+    """
     records, problems = [], []
     try:
         for line, entry in _entries(text, name):
@@ -54,31 +57,32 @@ def read_memories(
 
 
 def _entries(text: str, name: str) -> _Entries:
+    """Detects the file's format, and yields each entry with its line number."""
     suffix = PurePath(name).suffix.lower()
-    # As a chat assistant hands over a file. The line numbers stay.
+    # Removes the code fence around text that was copied from a chat assistant, keeping the line numbers.
     text = re.sub(r"\A(\s*)```\w*(\n.*\n)```\s*\Z", r"\1\2", text, flags=re.DOTALL)
     if suffix in (".yaml", ".yml"):
         remedy = "Put the list under memory_seed in an overlay, or save it as JSON, CSV or plain text."
         raise ManifestError([Problem(Place(name), "YAML cannot be imported", remedy)])
     if suffix in (".csv", ".tsv") or _starts_with_headings(text):
-        return _rows(text, name)
+        return _csv_entries(text, name)
     looks_like_json = suffix not in (".txt", ".md") and re.match(r'\s*(\{|\[\s*[{"\]])', text)
     if suffix in (".json", ".jsonl", ".ndjson") or looks_like_json or re.match(r'\s*\{\s*"', text):
-        return _values(text, name)
+        return _json_entries(text, name)
     return ((number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip())
 
 
 def _starts_with_headings(text: str) -> bool:
-    """A table that was piped in, or saved as .txt. Read as plain lines, it would lose whose each memory is."""
+    """Whether piped or `.txt` input is really CSV. Read as plain lines, it would lose each memory's user."""
     lines = text[:10_000].lstrip().split("\n")
     cells = re.split(r"[,;\t|]", lines[1] if lines[0].startswith("sep=") and lines[1:] else lines[0])
     fields = {_as_field(cell.strip()) for cell in cells}
     are_names = all(re.fullmatch(r"[\w.]{0,40}", field) for field in fields)
-    return are_names and bool(fields & set(_CONTENT) and fields & {*_TEXTS, "shared", "id"})
+    return are_names and bool(fields & set(_CONTENT_FIELDS) and fields & {*_TEXT_FIELDS, "shared", "id"})
 
 
-def _values(text: str, name: str) -> _Entries:
-    """One list, or values one after another, however they are spread over lines."""
+def _json_entries(text: str, name: str) -> _Entries:
+    """Yields the elements of one JSON list, or consecutive JSON values, however they are spread over lines."""
     decoder, line, counted = json.JSONDecoder(strict=False), 1, 0
     at = _skip(_SPACE, text, 0)
     in_list = text.startswith("[", at)
@@ -101,9 +105,9 @@ def _skip(pattern: re.Pattern[str], text: str, at: int) -> int:
     return found.end() if (found := pattern.match(text, at)) else at
 
 
-def _rows(text: str, name: str) -> _Entries:
+def _csv_entries(text: str, name: str) -> _Entries:
     lines = io.StringIO(text).readlines()
-    start, delimiter, header = _header(lines, name)
+    start, delimiter, header = _find_header(lines, name)
     reader = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True, strict=True)
     line = start + 1
     try:
@@ -120,16 +124,19 @@ def _rows(text: str, name: str) -> _Entries:
         ) from None
 
 
-def _header(lines: list[str], name: str) -> tuple[int, str, list[str]]:
-    """The row that names a content column. A title may stand above it."""
+def _find_header(lines: list[str], name: str) -> tuple[int, str, list[str]]:
+    """Returns the line number, delimiter and fields of the first row that names a content column."""
     for number, line in enumerate(lines[:20], 1):
         for delimiter in sorted(",;\t|", key=lambda each: -line.count(each)):
             cells = [cell.strip() for cell in next(csv.reader([line[:10_000]], delimiter=delimiter), [])]
-            header = [key if (key := _as_field(cell)) in (*_CONTENT, *_TEXTS, "shared") else cell for cell in cells]
-            if set(header) & set(_CONTENT):
-                if twice := [key for key in header if key and header.count(key) > 1]:
+            header = [
+                key if (key := _as_field(cell)) in (*_CONTENT_FIELDS, *_TEXT_FIELDS, "shared") else cell
+                for cell in cells
+            ]
+            if set(header) & set(_CONTENT_FIELDS):
+                if duplicates := [key for key in header if key and header.count(key) > 1]:
                     raise ManifestError(
-                        [Problem(Place(name, number, 1), f"two columns are '{twice[0]}'", "Rename one.")]
+                        [Problem(Place(name, number, 1), f"two columns are '{duplicates[0]}'", "Rename one.")]
                     )
                 return number, delimiter, header
     raise ManifestError([Problem(Place(name, 1, 1), "no column is headed 'content'", "Add a header row with one.")])
@@ -148,34 +155,36 @@ def _record(entry: Any, defaults: MemoryRecord) -> MemoryRecord:
     rest = {}
     for key, value in entry.items():
         if value is not None:
-            rest[name if (name := _as_field(key)) in (*_CONTENT, *_TEXTS) and name not in entry else key] = value
+            rest[
+                name if (name := _as_field(key)) in (*_CONTENT_FIELDS, *_TEXT_FIELDS) and name not in entry else key
+            ] = value
     if (version := rest.pop("v", EXPORT_FORMAT)) not in (EXPORT_FORMAT, str(EXPORT_FORMAT)):
         raise SetupError(f"this is export format {version}, and this mas-ctl reads {EXPORT_FORMAT}. Upgrade mas-ctl.")
-    content = _text(rest.pop(next((key for key in _CONTENT if key in rest), ""), ""))
-    texts = {key: _text(rest.pop(key, "")) or getattr(defaults, key) for key in _TEXTS}
-    shared = _yes_or_no(rest.pop("shared", False)) or defaults.shared
+    content = _number_as_text(rest.pop(next((key for key in _CONTENT_FIELDS if key in rest), ""), ""))
+    texts = {key: _number_as_text(rest.pop(key, "")) or getattr(defaults, key) for key in _TEXT_FIELDS}
+    shared = _parse_shared(rest.pop("shared", False)) or defaults.shared
     if (shared and texts["user"]) or (defaults.user and texts["user"] != defaults.user):
         raise SetupError("this memory's owner is named twice, differently. Remove the option, or the entry's field.")
     metadata = rest.pop("metadata", {})
     if not isinstance(metadata, dict):
         metadata = {"metadata": metadata}
-    texts["created"] = _in_utc(texts["created"]) if texts["created"] else ""
+    texts["created"] = _parse_created(texts["created"]) if texts["created"] else ""
     return MemoryRecord(content, **texts, shared=shared, metadata=defaults.metadata | rest | metadata)
 
 
-def _text(value: Any) -> Any:
-    """What is neither text nor a number is refused later, by its name."""
+def _number_as_text(value: Any) -> Any:
+    """Turns a number into text. Other types are left for validation to reject, with the field's name."""
     return str(value) if isinstance(value, int | float) and not isinstance(value, bool) else value
 
 
-def _yes_or_no(value: Any) -> bool:
+def _parse_shared(value: Any) -> bool:
     word = str(value).lower()
     if word not in ("true", "yes", "1", "false", "no", "0"):
         raise SetupError(f"'shared' is {value!r}. Write true or false.")
     return word in ("true", "yes", "1")
 
 
-def _in_utc(text: Any) -> str:
+def _parse_created(text: Any) -> str:
     try:
         moment = datetime.fromisoformat(text)
         return moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(UTC).isoformat(timespec="microseconds")

@@ -1,4 +1,4 @@
-"""Memories in Qdrant. A collection's vector size is fixed, so vectors live in a second one that can be replaced."""
+"""A memory store on Qdrant. Vectors have a second collection, which is replaced when their size changes."""
 
 from __future__ import annotations
 
@@ -26,14 +26,14 @@ from mas_runtime.memory.store import FORMAT, Hit, Scope, best_first, check_forma
 from mas_runtime.net.address import parse_url
 from mas_runtime.net.for_httpx import network_options
 
-_SETTINGS = str(uuid.UUID(int=0))
-_PAGE = 1000
+_SETTINGS_POINT = str(uuid.UUID(int=0))
+_PAGE_SIZE = 1000
 _MAX_POSTINGS = 2000
 
 
 @dataclass
 class _Client:
-    """A folder takes one client, so the agents of a process share it."""
+    """A reference-counted client. A local Qdrant folder allows only one, so the agents of a process share it."""
 
     qdrant: QdrantClient
     users: int = 0
@@ -41,20 +41,20 @@ class _Client:
 
 
 _clients: dict[tuple[Path | str, str | None], _Client] = {}
-_opening = threading.Lock()
+_clients_lock = threading.Lock()
 
 
 class QdrantStore:
-    def __init__(self, place: Path | str, collection: str, api_key: str | None, env: Mapping[str, str]) -> None:
-        self._on_server = isinstance(place, str)
-        shown = place.rpartition("@")[2].partition("?")[0] if isinstance(place, str) else display_path(place)
+    def __init__(self, location: Path | str, collection: str, api_key: str | None, env: Mapping[str, str]) -> None:
+        self._on_server = isinstance(location, str)
+        shown = location.rpartition("@")[2].partition("?")[0] if isinstance(location, str) else display_path(location)
         self.name, self._records = f"'{collection}' in Qdrant at {shown}", collection
         if collection.startswith(".") or set(collection) & set('<>:"/\\|?*\0'):
             raise SetupError(f"'{collection}' cannot name a Qdrant collection. Use letters, digits, `_` and `-`.")
-        self._key = place if isinstance(place, str) else place.resolve(), api_key
-        with _opening:
+        self._key = location if isinstance(location, str) else location.resolve(), api_key
+        with _clients_lock:
             if self._key not in _clients:
-                _clients[self._key] = _Client(self._connect(place, api_key, env))
+                _clients[self._key] = _Client(self._connect(location, api_key, env))
             self._client = _clients[self._key]
             self._client.users += 1
         self._qdrant = self._client.qdrant
@@ -65,12 +65,12 @@ class QdrantStore:
             self.close()
             raise
 
-    def _connect(self, place: Path | str, api_key: str | None, env: Mapping[str, str]) -> QdrantClient:
+    def _connect(self, location: Path | str, api_key: str | None, env: Mapping[str, str]) -> QdrantClient:
         try:
-            if isinstance(place, str):
-                return _at_server(place, api_key, env)
-            place.mkdir(parents=True, exist_ok=True, mode=0o700)
-            return QdrantClient(path=str(place), force_disable_check_same_thread=True)
+            if isinstance(location, str):
+                return _connect_to_server(location, api_key, env)
+            location.mkdir(parents=True, exist_ok=True, mode=0o700)
+            return QdrantClient(path=str(location), force_disable_check_same_thread=True)
         except RuntimeError as error:
             remedy = "A Qdrant folder serves one process at a time: use a server, or semantic-persistent."
             raise SetupError(f"{self.name} is in use by another process. {remedy}") from error
@@ -82,13 +82,13 @@ class QdrantStore:
 
     def _prepare(self) -> None:
         self._create(self._records, {})
-        # In this order, since another process may write the settings in between.
+        # Count first: another process may write the settings point between these two calls.
         has_points = self._qdrant.count(self._records).count
-        if not self._qdrant.retrieve(self._records, [_SETTINGS]):
+        if not self._qdrant.retrieve(self._records, [_SETTINGS_POINT]):
             if has_points:
                 raise SetupError(f"{self.name} holds another program's points. Set memory.collection to a new name.")
-            self._index(self._records, "owner", "category", "fingerprint", "terms", "space")
-            settings = models.PointStruct(id=_SETTINGS, vector={}, payload={"format": str(FORMAT)})
+            self._create_indexes(self._records, "owner", "category", "fingerprint", "terms", "space")
+            settings = models.PointStruct(id=_SETTINGS_POINT, vector={}, payload={"format": str(FORMAT)})
             self._qdrant.upsert(self._records, [settings])
         check_format(int(self.setting("format")), self.name)
 
@@ -100,12 +100,12 @@ class QdrantStore:
             if error.status_code != 409:  # Another process was faster.
                 raise
 
-    def _index(self, name: str, *keys: str) -> None:
-        """Whoever made the collection may have died before this, and Qdrant Cloud refuses a filter with no index."""
+    def _create_indexes(self, name: str, *keys: str) -> None:
+        """Creates payload indexes. Qdrant Cloud needs them to filter, and the collection's creator may have crashed."""
         for key in keys if self._on_server else ():
             self._qdrant.create_payload_index(name, key, models.PayloadSchemaType.KEYWORD)
 
-    def _vectors(self, space: str) -> str:
+    def _vector_collection(self, space: str) -> str:
         return f"{self._records}-vectors-{short_hash(space)[:8]}"
 
     @contextlib.contextmanager
@@ -118,64 +118,66 @@ class QdrantStore:
             raise RunError(f"{self.name} failed ({cause}). Check it, and the manifest's memory settings.") from error
 
     def setting(self, name: str) -> str:
-        return str((self._qdrant.retrieve(self._records, [_SETTINGS])[0].payload or {}).get(name, ""))
+        return str((self._qdrant.retrieve(self._records, [_SETTINGS_POINT])[0].payload or {}).get(name, ""))
 
     def set_setting(self, name: str, value: str) -> None:
-        self._qdrant.set_payload(self._records, {name: value}, [_SETTINGS])
+        self._qdrant.set_payload(self._records, {name: value}, [_SETTINGS_POINT])
 
     def count(self) -> int:
         return self._qdrant.count(self._records).count - 1
 
     def is_empty(self, owners: Sequence[str]) -> bool:
-        return not self._some(_within(Scope(tuple(owners))), 1)
+        return not self._scroll(_scope_filter(Scope(tuple(owners))), 1)
 
     def _fetch(self, points: Sequence[Any]) -> dict[Any, MemoryRecord]:
         found = self._qdrant.retrieve(self._records, points, with_payload=["record"]) if points else []
         return {point.id: _record(point) for point in found}
 
-    def _some(self, where: models.Filter, limit: int) -> list[MemoryRecord]:
+    def _scroll(self, where: models.Filter, limit: int) -> list[MemoryRecord]:
         return [_record(each) for each in self._qdrant.scroll(self._records, where, limit, with_payload=["record"])[0]]
 
     def get(self, owner: str, doc_id: str) -> MemoryRecord | None:
-        return next(iter(self._fetch([_point(owner, doc_id)]).values()), None)
+        return next(iter(self._fetch([_point_id(owner, doc_id)]).values()), None)
 
     def with_fingerprint(self, owner: str, fingerprint: str) -> MemoryRecord | None:
-        return next(iter(self._some(_within(Scope((owner,)), fingerprint=fingerprint), 1)), None)
+        return next(iter(self._scroll(_scope_filter(Scope((owner,)), fingerprint=fingerprint), 1)), None)
 
     def records(self, owner: str | None) -> Iterator[MemoryRecord]:
-        where, offset = None if owner is None else _within(Scope((owner,))), None
+        where, offset = None if owner is None else _scope_filter(Scope((owner,))), None
         while True:
-            page, offset = self._qdrant.scroll(self._records, where, _PAGE, offset=offset, with_payload=["record"])
-            yield from (_record(point) for point in page if point.id != _SETTINGS)
+            page, offset = self._qdrant.scroll(self._records, where, _PAGE_SIZE, offset=offset, with_payload=["record"])
+            yield from (_record(point) for point in page if point.id != _SETTINGS_POINT)
             if offset is None:
                 return
 
     def add(self, record: MemoryRecord, vector: Vector | None) -> None:
-        found_by = {"fingerprint": fingerprint(record.content), "terms": terms_of(record.content), "space": "none"}
-        payload = _labels(record) | found_by | {"record": to_json(record)}
-        self._qdrant.upsert(self._records, [models.PointStruct(id=_point_of(record), vector={}, payload=payload)])
+        lookup_fields = {"fingerprint": fingerprint(record.content), "terms": terms_of(record.content), "space": "none"}
+        payload = _filter_fields(record) | lookup_fields | {"record": to_json(record)}
+        self._qdrant.upsert(self._records, [models.PointStruct(id=_point_id_of(record), vector={}, payload=payload)])
         if vector:
             self.set_vector(record, vector)
 
     def delete(self, records: Sequence[MemoryRecord]) -> None:
-        points = models.PointIdsList(points=[_point_of(record) for record in records])
+        points = models.PointIdsList(points=[_point_id_of(record) for record in records])
         if records and (space := self.setting("space")):
-            self._qdrant.delete(self._vectors(space), points)
+            self._qdrant.delete(self._vector_collection(space), points)
         if records:
             self._qdrant.delete(self._records, points)
 
     def _cosines(self, vector: Vector, where: models.Filter, limit: int) -> dict[Any, float]:
-        found = self._qdrant.query_points(self._vectors(vector.space), vector.numbers, query_filter=where, limit=limit)
+        found = self._qdrant.query_points(
+            self._vector_collection(vector.space), vector.numbers, query_filter=where, limit=limit
+        )
         return {point.id: point.score for point in found.points}
 
     def nearest(self, vector: Vector, scope: Scope, limit: int) -> list[Hit]:
-        cosines = self._cosines(vector, _within(scope), limit)
+        cosines = self._cosines(vector, _scope_filter(scope), limit)
         records = self._fetch(list(cosines))
         return [Hit(records[point], cosine) for point, cosine in cosines.items() if point in records]
 
     def matching(self, terms: Sequence[str], vector: Vector | None, scope: Scope, limit: int) -> list[Hit]:
         pages = (
-            self._qdrant.scroll(self._records, _within(scope, terms=term), _MAX_POSTINGS, with_payload=False)[0]
+            self._qdrant.scroll(self._records, _scope_filter(scope, terms=term), _MAX_POSTINGS, with_payload=False)[0]
             for term in terms
         )
         best = best_first([point.id for point in page] for page in pages)[:limit]
@@ -184,32 +186,36 @@ class QdrantStore:
         return [Hit(record, cosines.get(point, 0.0)) for point, record in self._fetch(best).items()]
 
     def unembedded(self, limit: int) -> list[MemoryRecord]:
-        return self._some(models.Filter(must=[_is("space", "none")]), limit)
+        return self._scroll(models.Filter(must=[_field_equals("space", "none")]), limit)
 
     def set_vector(self, record: MemoryRecord, vector: Vector) -> None:
-        point = models.PointStruct(id=_point_of(record), vector=vector.numbers, payload=_labels(record))
-        self._qdrant.upsert(self._vectors(vector.space), [point])
+        point = models.PointStruct(id=_point_id_of(record), vector=vector.numbers, payload=_filter_fields(record))
+        self._qdrant.upsert(self._vector_collection(vector.space), [point])
         self._qdrant.set_payload(self._records, {"space": vector.space}, [point.id])
 
     def reset_vectors(self, example: Vector) -> None:
-        others = models.Filter(must_not=[models.HasIdCondition(has_id=[_SETTINGS])])
+        others = models.Filter(must_not=[models.HasIdCondition(has_id=[_SETTINGS_POINT])])
         self._qdrant.set_payload(self._records, {"space": "none"}, others)
         if (old := self.setting("space")) and old != example.space:
-            self._qdrant.delete_collection(self._vectors(old))
-        # The vectors have length 1 already, or are all zeros, of which there is no cosine.
+            self._qdrant.delete_collection(self._vector_collection(old))
+        # The vectors have length 1 already, or are all zeros, which COSINE cannot handle.
         kind = models.VectorParams(size=len(example.numbers), distance=models.Distance.DOT)
-        self._create(self._vectors(example.space), kind)
-        self._index(self._vectors(example.space), "owner", "category")
+        self._create(self._vector_collection(example.space), kind)
+        self._create_indexes(self._vector_collection(example.space), "owner", "category")
 
     def close(self) -> None:
-        with _opening:
+        with _clients_lock:
             self._client.users -= 1
             if not self._client.users:
                 _clients.pop(self._key).qdrant.close()
 
 
-def _at_server(address: str, api_key: str | None, env: Mapping[str, str]) -> QdrantClient:
-    """By itself the client drops a URL's login, takes port 6333 for https too, and sees no `.env` file's settings."""
+def _connect_to_server(address: str, api_key: str | None, env: Mapping[str, str]) -> QdrantClient:
+    """Connects to a Qdrant server.
+
+    The address is parsed here, since the client would drop a URL's login, use port 6333 for https, and miss the proxy
+    and CA settings in `.env`.
+    """
     url = parse_url(address if "://" in address else f"{'https' if api_key else 'http'}://{address}")
     if url is None:
         raise SetupError("memory.url is not a Qdrant address. Write it as http://HOST:6333 or https://HOST:6333.")
@@ -220,27 +226,27 @@ def _at_server(address: str, api_key: str | None, env: Mapping[str, str]) -> Qdr
     return QdrantClient(url=str(url), port=url.port, timeout=30, check_compatibility=False, **options)
 
 
-def _point(owner: str, doc_id: str) -> str:
+def _point_id(owner: str, doc_id: str) -> str:
     return str(uuid.uuid5(uuid.NAMESPACE_OID, ascii((owner, doc_id))))
 
 
-def _point_of(record: MemoryRecord) -> str:
-    return _point(owner_of(record), record.doc_id)
+def _point_id_of(record: MemoryRecord) -> str:
+    return _point_id(owner_of(record), record.doc_id)
 
 
 def _record(point: models.Record) -> MemoryRecord:
     return from_json((point.payload or {})["record"])
 
 
-def _labels(record: MemoryRecord) -> dict[str, Any]:
+def _filter_fields(record: MemoryRecord) -> dict[str, Any]:
     return {"owner": owner_of(record), "category": record.category}
 
 
-def _is(key: str, value: str) -> models.FieldCondition:
+def _field_equals(key: str, value: str) -> models.FieldCondition:
     return models.FieldCondition(key=key, match=models.MatchValue(value=value))
 
 
-def _within(scope: Scope, **more: str) -> models.Filter:
+def _scope_filter(scope: Scope, **more: str) -> models.Filter:
     values = more if scope.category is None else more | {"category": scope.category}
     owned = models.FieldCondition(key="owner", match=models.MatchAny(any=list(scope.owners)))
-    return models.Filter(must=[owned, *itertools.starmap(_is, values.items())])
+    return models.Filter(must=[owned, *itertools.starmap(_field_equals, values.items())])

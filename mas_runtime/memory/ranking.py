@@ -1,4 +1,4 @@
-"""Hybrid search, the same on every store."""
+"""Hybrid ranking by meaning and keyword, shared by all stores."""
 
 from __future__ import annotations
 
@@ -7,14 +7,17 @@ import dataclasses
 from mas_runtime.memory.embedding.keywords import keyword_shares, query_terms, terms_of
 from mas_runtime.memory.embedding.vectors import Vector
 from mas_runtime.memory.records import MemoryRecord, owner_of
-from mas_runtime.memory.store import Scope, Store
+from mas_runtime.memory.store import MemoryStore, Scope
 
 _KEYWORD_WEIGHT = 0.3
 _MIN_CANDIDATES = 20
 
 
-def ranked(store: Store, query: str, vector: Vector | None, scope: Scope, top_k: int) -> list[MemoryRecord]:
-    """The score is the cosine plus a bonus for keywords. With no vector, it is the share of the keywords alone."""
+def ranked(store: MemoryStore, query: str, vector: Vector | None, scope: Scope, top_k: int) -> list[MemoryRecord]:
+    """Returns the `top_k` best memories.
+
+    The score is the cosine plus a keyword bonus, or with no vector, keywords alone.
+    """
     terms, limit = query_terms(query), max(2 * top_k, _MIN_CANDIDATES)
     found = store.nearest(vector, scope, limit) if vector and any(vector.data) else []
     found += store.matching(terms, vector, scope, limit) if terms else []

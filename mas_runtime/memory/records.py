@@ -1,4 +1,4 @@
-"""What a memory is."""
+"""The record types of long-term memory, and the owner keys that keep users apart."""
 
 from __future__ import annotations
 
@@ -14,31 +14,34 @@ SHARED = "*"
 
 @dataclass(frozen=True, slots=True)
 class MemoryRecord:
+    """One memory. Within an owner's memories, `doc_id` is unique."""
+
     content: str
     doc_id: str = ""
     user: str | None = None
     """None for the memories of runs without a user, which no named user sees."""
     shared: bool = False
-    """Every user sees it."""
+    """Whether every user can recall this memory."""
     source: str = ""
     category: str = ""
     metadata: Json = field(default_factory=dict)
     created: str = ""
-    """ISO 8601, in UTC."""
+    """When it was stored, as ISO 8601 in UTC."""
     score: float | None = None
-    """In the result of a search: higher is closer."""
+    """Its relevance, in search results only. Higher is better."""
 
 
 @dataclass(frozen=True, slots=True)
 class SavedMemory:
+    """The outcome of saving a memory. For a duplicate, `doc_id` and `content` are those of the existing one."""
+
     status: Literal["stored", "replaced", "duplicate"]
     doc_id: str
     content: str
-    """For a duplicate, like `doc_id`, that of the memory that was already there."""
 
 
 def owner_named(user: str | None) -> str:
-    """The prefix keeps a user named `*` from writing to everyone."""
+    """Returns a user's owner key. The prefix keeps a user named `*` from writing shared memories."""
     return "user:" + (user or "").encode(errors="backslashreplace").decode()
 
 
@@ -51,7 +54,7 @@ def visible_to(user: str | None) -> tuple[str, ...]:
 
 
 def fingerprint(content: str) -> str:
-    """The same for texts that differ only in spacing or in Unicode form."""
+    """A hash for finding duplicates: texts that differ only in spacing or Unicode form get the same one."""
     return short_hash(unicodedata.normalize("NFC", " ".join(content.split())))
 
 

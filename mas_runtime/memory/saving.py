@@ -1,4 +1,4 @@
-"""Checks a memory, names it, and decides whether it is new."""
+"""Validates a memory, gives it an id, and detects duplicates."""
 
 from __future__ import annotations
 
@@ -20,10 +20,10 @@ from mas_runtime.memory.records import (
     owner_of,
     short_hash,
 )
-from mas_runtime.memory.store import Scope, Store
+from mas_runtime.memory.store import MemoryStore, Scope
 from mas_runtime.spec.resources import Memory
 
-_DECISIVE = re.compile(r"\d+|\b(?:no|not|never|cannot|without)\b|n['’]t\b", re.IGNORECASE)
+_NUMBER_OR_NEGATION = re.compile(r"\d+|\b(?:no|not|never|cannot|without)\b|n['’]t\b", re.IGNORECASE)
 
 
 def check_category(category: str | None, settings: Memory) -> None:
@@ -31,8 +31,8 @@ def check_category(category: str | None, settings: Memory) -> None:
         raise SetupError(f"'{category}' is not in memory.categories. {suggest(category, settings.categories)}")
 
 
-def cleaned(record: MemoryRecord, settings: Memory, secrets: Secrets) -> MemoryRecord:
-    """Fit to be stored. Raises SetupError."""
+def validated_record(record: MemoryRecord, settings: Memory, secrets: Secrets) -> MemoryRecord:
+    """Returns the record validated, trimmed and with its secrets redacted. Raises SetupError."""
     texts = {name: getattr(record, name) for name in ("content", "doc_id", "source", "category")}
     for name, value in (texts | {"user": record.user or ""}).items():
         if not isinstance(value, str):
@@ -54,30 +54,30 @@ def cleaned(record: MemoryRecord, settings: Memory, secrets: Secrets) -> MemoryR
 
 
 def encodable(text: str) -> str:
-    """A model's JSON can hold half of a surrogate pair, which no store takes."""
+    """Replaces lone surrogates, which a model's JSON can hold and no store accepts."""
     return text.encode(errors="replace").decode()
 
 
 def id_for(record: MemoryRecord) -> str:
-    """Neither the clock nor chance plays a part, so a store that is built again gives the same ids."""
+    """Derives a doc_id from the owner and the content, so that a rebuilt store gives the same ids."""
     return short_hash(owner_of(record), fingerprint(record.content))
 
 
-def is_stored(store: Store, record: MemoryRecord) -> bool:
+def is_stored(store: MemoryStore, record: MemoryRecord) -> bool:
     old = store.get(owner_of(record), record.doc_id)
     return old is not None and dataclasses.replace(old, created=record.created) == record
 
 
-def put(store: Store, record: MemoryRecord, vector: Vector | None, settings: Memory) -> SavedMemory:
-    """A memory that comes with a `doc_id` takes that place, whatever else the store holds."""
+def put(store: MemoryStore, record: MemoryRecord, vector: Vector | None, settings: Memory) -> SavedMemory:
+    """Stores a record. One with a `doc_id` replaces the memory of that id; one without is checked for duplicates."""
     owner, old = owner_of(record), None
     if record.doc_id:
         if is_stored(store, record):
             return SavedMemory("duplicate", record.doc_id, record.content)
         if old := store.get(owner, record.doc_id):
             store.delete([old])
-    elif twin := _twin(store, record, vector, settings):
-        return SavedMemory("duplicate", twin.doc_id, twin.content)
+    elif duplicate := _find_duplicate(store, record, vector, settings):
+        return SavedMemory("duplicate", duplicate.doc_id, duplicate.content)
     else:
         stem = id_for(record)
         names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
@@ -87,20 +87,27 @@ def put(store: Store, record: MemoryRecord, vector: Vector | None, settings: Mem
     return SavedMemory("replaced" if old else "stored", record.doc_id, record.content)
 
 
-def _twin(store: Store, record: MemoryRecord, vector: Vector | None, settings: Memory) -> MemoryRecord | None:
+def _find_duplicate(
+    store: MemoryStore, record: MemoryRecord, vector: Vector | None, settings: Memory
+) -> MemoryRecord | None:
     if settings.dedup == "none":
         return None
     owners = tuple(dict.fromkeys((owner_of(record), SHARED)))
     for owner in owners:
-        if twin := store.with_fingerprint(owner, fingerprint(record.content)):
-            return twin
+        if duplicate := store.with_fingerprint(owner, fingerprint(record.content)):
+            return duplicate
     if settings.dedup == "similarity" and vector and any(vector.data):
         for hit in store.nearest(vector, Scope(owners), 5):
-            if hit.cosine >= settings.dedup_threshold and _decisive(hit.record.content) == _decisive(record.content):
+            if hit.cosine >= settings.dedup_threshold and _numbers_and_negations(
+                hit.record.content
+            ) == _numbers_and_negations(record.content):
                 return hit.record
     return None
 
 
-def _decisive(text: str) -> list[str]:
-    """Embedders barely notice another number or a "not", yet these are what a correction changes."""
-    return sorted(word if word.isdigit() else "not" for word in _DECISIVE.findall(text))
+def _numbers_and_negations(text: str) -> list[str]:
+    """Returns the text's numbers and negations.
+
+    Embeddings barely reflect them, yet they are what a correction changes.
+    """
+    return sorted(word if word.isdigit() else "not" for word in _NUMBER_OR_NEGATION.findall(text))

@@ -1,6 +1,7 @@
-"""One bit for each number of a vector: a thirty-second of the data, scanned first to shortlist a large store.
+"""Binary quantization for large SQLite stores: one bit for each dimension, scanned to shortlist candidates.
 
-A bit says whether the number is above the store's mean. Plain signs would tell little where all vectors lean one way.
+A bit says whether the value is above the store's mean. Plain signs would tell little where all vectors lean one way.
+The table and its settings are stored under the name `sketch`.
 """
 
 from __future__ import annotations
@@ -16,7 +17,7 @@ from mas_runtime.memory.embedding.vectors import unpacked
 from mas_runtime.memory.records import short_hash
 from mas_runtime.memory.store import Scope
 
-EXACT_UP_TO = 2000
+MAX_EXACT_SCAN = 2000
 _MIN_BITS, _MAX_BITS = 256, 8192
 _MAX_K = 4096
 _SHORTLIST = 400
@@ -25,17 +26,17 @@ _MARGIN = 0.06
 _BITS = "vec_quantize_binary(vec_sub(:vector, :centre))"
 
 
-class Sketch:
+class BinaryIndex:
     def __init__(self, database: apsw.Connection) -> None:
         self._db = database
 
     def _setting(self, name: str) -> Any:
-        # Read each time, since another process may have built the sketch anew.
+        # Read each time, since another process may have rebuilt the index.
         return self._db.execute("select value from settings where name = ?", (name,)).get
 
     def add(self, row: int, owner: str, category: str, data: bytes) -> None:
         if centre := self._setting("sketch_centre"):
-            values = {"row": row, "owner": _number(owner), "category": _number(category)}
+            values = {"row": row, "owner": _name_hash(owner), "category": _name_hash(category)}
             self._db.execute(
                 f"insert into sketch (rowid, bits, owner, category) values (:row, {_BITS}, :owner, :category)",
                 values | {"vector": data, "centre": centre},
@@ -48,11 +49,11 @@ class Sketch:
     def drop(self) -> None:
         self._db.execute("drop table if exists sketch; delete from settings where name like 'sketch%'")
 
-    def settle(self) -> None:
-        """Builds the sketch once the store is large, and again each time it has grown fourfold: the mean drifts."""
+    def rebuild_if_grown(self) -> None:
+        """Builds the index once the store is large, and again whenever it has grown fourfold, since the mean drifts."""
         counted = "select (select count(*) from memories) - (select count(*) from memories where not embedded)"
         count = self._db.execute(counted).get
-        if count <= max(EXACT_UP_TO, 4 * (self._setting("sketch_rows") or 0)):
+        if count <= max(MAX_EXACT_SCAN, 4 * (self._setting("sketch_rows") or 0)):
             return
         size = self._db.execute("select length(data) / 4 from vectors limit 1").get
         if size % 8 or not _MIN_BITS <= size <= _MAX_BITS:
@@ -67,13 +68,13 @@ class Sketch:
             self.add(*row)
 
     def shortlist(self, data: bytes, scope: Scope, wanted: int) -> list[int] | None:
-        """Rows among which the `wanted` nearest most likely are. None when all must be compared."""
+        """Returns row ids that most likely include the `wanted` nearest, or None if an exact scan is needed."""
         centre, size = self._setting("sketch_centre"), max(_SHORTLIST, 4 * wanted)
         if not centre or size > _MAX_K:
             return None
-        where = f"bits match {_BITS} and owner in ({', '.join(str(_number(owner)) for owner in scope.owners)})"
+        where = f"bits match {_BITS} and owner in ({', '.join(str(_name_hash(owner)) for owner in scope.owners)})"
         if scope.category is not None:
-            where += f" and category = {_number(scope.category)}"
+            where += f" and category = {_name_hash(scope.category)}"
         values = {"vector": data, "centre": centre}
         # vec0 takes a pass over each chunk for each of the k that it keeps, unless a bound on the distance leaves it
         # few to choose from. So a small k finds that bound first: the two scans take a quarter of the time of one.
@@ -85,6 +86,6 @@ class Sketch:
         return [row for (row,) in rows]
 
 
-def _number(name: str) -> int:
-    """vec0 filters on integers much faster than on text. The caller checks the names again."""
+def _name_hash(name: str) -> int:
+    """Hashes a name to an integer, which vec0 filters on much faster than on text. The caller rechecks the names."""
     return int(short_hash(name)[:15], 16)

@@ -1,4 +1,4 @@
-"""Memories in SQLite: FTS5 for keywords, sqlite-vec for meaning."""
+"""A memory store on SQLite: FTS5 for keyword search, sqlite-vec for vector search."""
 
 from __future__ import annotations
 
@@ -18,10 +18,10 @@ from mas_runtime.core.problems import display_path
 from mas_runtime.memory.embedding.keywords import terms_of
 from mas_runtime.memory.embedding.vectors import Vector
 from mas_runtime.memory.records import MemoryRecord, fingerprint, owner_of
-from mas_runtime.memory.sqlite_binary_index import EXACT_UP_TO, Sketch
+from mas_runtime.memory.sqlite_binary_index import MAX_EXACT_SCAN, BinaryIndex
 from mas_runtime.memory.store import FORMAT, Hit, Scope, check_format, from_json, to_json
 
-_APPLICATION = int.from_bytes(b"masM")
+_APPLICATION_ID = int.from_bytes(b"masM")
 _BUSY_S = 60
 _MAX_POSTINGS = 1500
 _SCHEMA = f"""
@@ -36,7 +36,7 @@ _SCHEMA = f"""
     create table vectors (id integer primary key, data blob not null);
     create virtual table words using fts5 (terms, tokenize = ascii, detail = none);
     insert into words (words, rank) values ('secure-delete', 1);
-    pragma application_id = {_APPLICATION};
+    pragma application_id = {_APPLICATION_ID};
     pragma user_version = {FORMAT};
 """
 _IN_SCOPE = "owner in (select value from json_each(:owners)) and (:category is null or category = :category)"
@@ -63,7 +63,7 @@ class SqliteStore:
             cause = getattr(error, "strerror", None) or error
             remedy = "Check the file and its folder, or set memory.path to another."
             raise SetupError(f"{self.name} cannot be opened as a memory store ({cause}). {remedy}") from error
-        self._sketch = Sketch(self._db)
+        self._binary_index = BinaryIndex(self._db)
 
     def _prepare(self) -> None:
         self._db.set_busy_timeout(_BUSY_S * 1000)
@@ -72,9 +72,9 @@ class SqliteStore:
         self._db.enable_load_extension(False)
         # Five default vectors fill a page of this size; a page of half the size wastes a quarter.
         self._db.execute("pragma page_size = 8192; pragma cache_size = -32000; pragma secure_delete = on").fetchall()
-        if not self._is_ready():
-            with self._begun("immediate"):
-                if not self._is_ready():
+        if not self._has_schema():
+            with self._begin("immediate"):
+                if not self._has_schema():
                     self._db.execute(_SCHEMA)
         # Changing the journal mode does not wait for other processes by itself.
         deadline = time.monotonic() + _BUSY_S
@@ -89,17 +89,17 @@ class SqliteStore:
                     raise
                 time.sleep(0.02)
 
-    def _is_ready(self) -> bool:
-        application, version, tables = self._one(
+    def _has_schema(self) -> bool:
+        application, version, tables = self._query_one(
             "select *, (select count(*) from sqlite_schema) from pragma_application_id, pragma_user_version"
         )
-        if tables and application != _APPLICATION:
+        if tables and application != _APPLICATION_ID:
             raise SetupError(f"{self.name} is another program's database. Set memory.path to a new file.")
         check_format(version, self.name)
         return bool(tables)
 
     @contextlib.contextmanager
-    def _begun(self, mode: str) -> Iterator[None]:
+    def _begin(self, mode: str) -> Iterator[None]:
         self._db.execute(f"begin {mode}")
         try:
             yield
@@ -111,39 +111,41 @@ class SqliteStore:
     @contextlib.contextmanager
     def transaction(self, *, write: bool) -> Iterator[None]:
         try:
-            with self._begun("immediate" if write else "deferred"):
+            with self._begin("immediate" if write else "deferred"):
                 yield
                 if write:
-                    self._sketch.settle()
+                    self._binary_index.rebuild_if_grown()
             if self._deleted:
-                # The log still holds the deleted text.
+                # The write-ahead log still holds the deleted text.
                 self._deleted = False
                 self._db.execute("pragma wal_checkpoint(truncate)").fetchall()
         except apsw.Error as error:
             raise RunError(f"{self.name} failed ({error}). Check its disk, and what else is using it.") from error
 
-    def _one(self, sql: str, values: Any = ()) -> Any:
+    def _query_one(self, sql: str, values: Any = ()) -> Any:
         return self._db.execute(sql, values).get
 
     def setting(self, name: str) -> str:
-        return str(self._one("select value from settings where name = ?", (name,)) or "")
+        return str(self._query_one("select value from settings where name = ?", (name,)) or "")
 
     def set_setting(self, name: str, value: str) -> None:
         self._db.execute("replace into settings values (?, ?)", (name, value))
 
     def count(self) -> int:
-        return int(self._one("select count(*) from memories"))
+        return int(self._query_one("select count(*) from memories"))
 
     def is_empty(self, owners: Sequence[str]) -> bool:
-        return not self._one(f"select 1 from memories where {_IN_SCOPE} limit 1", _values(Scope(tuple(owners))))
+        return not self._query_one(
+            f"select 1 from memories where {_IN_SCOPE} limit 1", _scope_parameters(Scope(tuple(owners)))
+        )
 
     def get(self, owner: str, doc_id: str) -> MemoryRecord | None:
-        found = self._one("select record from memories where owner = ? and doc_id = ?", (owner, doc_id))
+        found = self._query_one("select record from memories where owner = ? and doc_id = ?", (owner, doc_id))
         return from_json(found) if found else None
 
     def with_fingerprint(self, owner: str, fingerprint: str) -> MemoryRecord | None:
         sql = "select record from memories where owner = ? and fingerprint = ? limit 1"
-        return from_json(found) if (found := self._one(sql, (owner, fingerprint))) else None
+        return from_json(found) if (found := self._query_one(sql, (owner, fingerprint))) else None
 
     def records(self, owner: str | None) -> Iterator[MemoryRecord]:
         where, values = ("", ()) if owner is None else ("where owner = ?", (owner,))
@@ -159,21 +161,21 @@ class SqliteStore:
 
     def _add_vector(self, row: int, record: MemoryRecord, vector: Vector) -> None:
         self._db.execute("insert into vectors values (?, ?)", (row, vector.data))
-        self._sketch.add(row, owner_of(record), record.category, vector.data)
+        self._binary_index.add(row, owner_of(record), record.category, vector.data)
 
     def delete(self, records: Sequence[MemoryRecord]) -> None:
         for record in records:
             key = (owner_of(record), record.doc_id)
-            if row := self._one("delete from memories where owner = ? and doc_id = ? returning id", key):
+            if row := self._query_one("delete from memories where owner = ? and doc_id = ? returning id", key):
                 self._db.execute("delete from words where rowid = ?; delete from vectors where id = ?", (row, row))
-                self._sketch.remove(row)
+                self._binary_index.remove(row)
                 self._deleted = True
 
     def nearest(self, vector: Vector, scope: Scope, limit: int) -> list[Hit]:
-        values = _values(scope) | {"vector": vector.data, "limit": limit}
+        values = _scope_parameters(scope) | {"vector": vector.data, "limit": limit}
         in_scope = f"select id from memories where {_IN_SCOPE}"
-        is_large = self._one(f"select 1 from ({in_scope}) limit 1 offset {EXACT_UP_TO}", values)
-        shortlist = self._sketch.shortlist(vector.data, scope, limit) if is_large else None
+        is_large = self._query_one(f"select 1 from ({in_scope}) limit 1 offset {MAX_EXACT_SCAN}", values)
+        shortlist = self._binary_index.shortlist(vector.data, scope, limit) if is_large else None
         candidates = in_scope if shortlist is None else "select value as id from json_each(:shortlist)"
         rows = self._db.execute(
             f"""select record, cosine from (
@@ -193,15 +195,15 @@ class SqliteStore:
                     select id, record from words cross join memories on id = words.rowid
                     where words match :terms and {_IN_SCOPE} order by bm25(words), id limit :limit
                 ) left join vectors using (id)""",
-            _values(scope) | {"terms": " OR ".join(quoted), "vector": vector and vector.data, "limit": limit},
+            _scope_parameters(scope) | {"terms": " OR ".join(quoted), "vector": vector and vector.data, "limit": limit},
         )
         return [Hit(from_json(text), cosine) for text, cosine in rows]
 
     def _rarest(self, terms: list[str]) -> list[str]:
-        """Ranking all that hold a common word is slow, and adds nothing to the search by meaning."""
+        """Keeps the rarest terms. Ranking every match of a common word is slow, and adds little to vector search."""
         sql = f"select count(*) from (select 1 from words where words match ? limit {_MAX_POSTINGS + 1})"
         kept, postings = [], 0
-        for count, term in sorted((self._one(sql, (term,)), term) for term in terms):
+        for count, term in sorted((self._query_one(sql, (term,)), term) for term in terms):
             if count and (postings := postings + count) <= _MAX_POSTINGS:
                 kept.append(term)
         return kept
@@ -212,16 +214,16 @@ class SqliteStore:
 
     def set_vector(self, record: MemoryRecord, vector: Vector) -> None:
         sql = "update memories set embedded = 1 where owner = ? and doc_id = ? and not embedded returning id"
-        if row := self._one(sql, (owner_of(record), record.doc_id)):
+        if row := self._query_one(sql, (owner_of(record), record.doc_id)):
             self._add_vector(row, record, vector)
 
     def reset_vectors(self, example: Vector) -> None:
-        self._sketch.drop()
+        self._binary_index.drop()
         self._db.execute("delete from vectors; update memories set embedded = 0 where embedded")
 
     def close(self) -> None:
         self._db.close()
 
 
-def _values(scope: Scope) -> dict[str, Any]:
+def _scope_parameters(scope: Scope) -> dict[str, Any]:
     return {"owners": json.dumps(scope.owners), "category": scope.category}

@@ -1,4 +1,4 @@
-"""What every kind of store provides. All of it blocks, and is called by one thread at a time."""
+"""The protocol that the SQLite, Redis and Qdrant memory stores implement."""
 
 from __future__ import annotations
 
@@ -19,6 +19,8 @@ _FIELDS = ("content", "doc_id", "user", "shared", "source", "category", "metadat
 
 
 class Scope(NamedTuple):
+    """The memories that a search covers: those of these owners and, if one is given, in this category."""
+
     owners: tuple[str, ...]
     category: str | None = None
 
@@ -28,14 +30,14 @@ class Hit(NamedTuple):
     cosine: float
 
 
-class Store(Protocol):
-    """A memory's key is its owner and its `doc_id`."""
+class MemoryStore(Protocol):
+    """Storage for memories, keyed by owner and `doc_id`. Methods block, and are called by one thread at a time."""
 
     name: str
-    """For messages. Holds no password."""
+    """Describes the store in messages. It never includes a password."""
 
     def transaction(self, *, write: bool) -> AbstractContextManager[None]:
-        """Every other call but `close` is made inside one. It turns the store's failures into MasErrors."""
+        """Wraps every call except `close`, and turns the store's own exceptions into MasErrors."""
 
     def setting(self, name: str) -> str: ...
     def set_setting(self, name: str, value: str) -> None: ...
@@ -45,24 +47,24 @@ class Store(Protocol):
     def with_fingerprint(self, owner: str, fingerprint: str) -> MemoryRecord | None: ...
 
     def records(self, owner: str | None) -> Iterator[MemoryRecord]:
-        """Of one owner, or of all, in any order."""
+        """Yields one owner's memories, or everyone's for None, in any order."""
 
     def add(self, record: MemoryRecord, vector: Vector | None) -> None:
-        """The key is free."""
+        """Stores a memory whose key is not in use."""
 
     def delete(self, records: Sequence[MemoryRecord]) -> None: ...
     def nearest(self, vector: Vector, scope: Scope, limit: int) -> list[Hit]: ...
 
     def matching(self, terms: Sequence[str], vector: Vector | None, scope: Scope, limit: int) -> list[Hit]:
-        """The best by keyword, each with its cosine to `vector`, or 0."""
+        """Returns the best keyword matches, each with its cosine to `vector`, or 0 if either has no vector."""
 
     def unembedded(self, limit: int) -> list[MemoryRecord]: ...
 
     def set_vector(self, record: MemoryRecord, vector: Vector) -> None:
-        """For a stored memory, which may have one already."""
+        """Sets the vector of a stored memory, which may have one already."""
 
     def reset_vectors(self, example: Vector) -> None:
-        """Drop every vector, and be ready for ones like this."""
+        """Deletes every vector, and prepares for vectors of the same space and size as `example`."""
 
     def close(self) -> None: ...
 
@@ -80,9 +82,9 @@ def check_format(found: int, name: str) -> None:
         raise SetupError(f"{name} has memory format {found}, and this mas-ctl reads up to {FORMAT}. Upgrade mas-ctl.")
 
 
-def best_first(holders: Iterable[Collection[_Key]]) -> list[_Key]:
-    """Given the keys that hold each term, those with the most and the rarest terms first."""
+def best_first(postings: Iterable[Collection[_Key]]) -> list[_Key]:
+    """Ranks keys by how many query terms they match, weighting rare terms higher. `postings` has each term's keys."""
     scores: Counter[_Key] = Counter()
-    for keys in holders:
+    for keys in postings:
         scores.update(dict.fromkeys(keys, 1 / math.log(2 + len(keys))))
     return sorted(scores, key=lambda key: (-scores[key], str(key)))

@@ -1,4 +1,4 @@
-"""memory_search, memory_get and memory_store."""
+"""The tools that give a model its long-term memory: memory_search, memory_get and memory_store."""
 
 from __future__ import annotations
 
@@ -60,7 +60,7 @@ def memory_tools(memory: AgentMemory) -> list[Tool]:
             "Search long-term memory for facts and preferences that were saved earlier.",
             "read",
             _search,
-            query=_text("What to look for, in plain words."),
+            query=_string_parameter("What to look for, in plain words."),
             **category,
         ),
         tool(
@@ -68,50 +68,50 @@ def memory_tools(memory: AgentMemory) -> list[Tool]:
             "Read one saved memory in full.",
             "read",
             _get,
-            doc_id=_text("As memory_search or memory_store gave it."),
+            doc_id=_string_parameter("As memory_search or memory_store gave it."),
         ),
         tool(
             "memory_store",
             "Save a fact, preference or correction to long-term memory, for later conversations.",
             "write" if settings.dedup == "none" else "idempotent",
             _store,
-            content=_text("One fact, as a sentence that is clear on its own."),
-            source=_text("Where it came from, such as user_preference."),
+            content=_string_parameter("One fact, as a sentence that is clear on its own."),
+            source=_string_parameter("Where it came from, such as user_preference."),
             **category,
         ),
     ]
 
 
-def _text(description: str) -> Json:
+def _string_parameter(description: str) -> Json:
     return {"type": "string", "description": description}
 
 
 async def _search(memory: AgentMemory, arguments: Json, user: str | None) -> Json:
-    # Where none is on offer, a category is the model's invention, and would hide every match.
+    # If no categories are configured, the model made this one up, and filtering by it would hide every match.
     category = _category(arguments) if memory.settings.categories else None
     found = await memory.search(arguments["query"], user=user, category=category)
-    return {"results": [_shown(record) for record in found]}
+    return {"results": [_for_model(record) for record in found]}
 
 
 async def _get(memory: AgentMemory, arguments: Json, user: str | None) -> Json:
     record = await memory.get(arguments["doc_id"].strip(), user=user)
     if record is None:
         raise SetupError("There is no memory with this doc_id. Use memory_search to find one.")
-    return _shown(record)
+    return _for_model(record)
 
 
 async def _store(memory: AgentMemory, arguments: Json, user: str | None) -> Json:
     source = arguments.get("source", "")
     saved = await memory.save(arguments["content"], user=user, source=source, category=_category(arguments))
-    kept = {"already_stored": saved.content} if saved.status == "duplicate" else {}
-    return {"status": saved.status, "doc_id": saved.doc_id, **kept}
+    existing = {"already_stored": saved.content} if saved.status == "duplicate" else {}
+    return {"status": saved.status, "doc_id": saved.doc_id, **existing}
 
 
 def _category(arguments: Json) -> str:
     return str(arguments.get("category") or "")
 
 
-def _shown(record: MemoryRecord) -> Json:
-    """No time and no score: they differ between runs and machines, and would change the model's next request."""
+def _for_model(record: MemoryRecord) -> Json:
+    """A record as the model sees it. Time and score are left out: they vary between runs, and would break replay."""
     names = ("doc_id", "content", "source", "category", "metadata")
     return {name: value for name in names if (value := getattr(record, name))}

@@ -1,1 +1,1 @@
-"""Turns the tool bindings of a Plan into tools that run."""
+"""Tools that an agent can call: Python functions, skills, MCP servers, remote agents and the web."""

@@ -1,4 +1,4 @@
-"""Writes that nobody waits for any more, but whose Python code cannot be stopped and still runs."""
+"""Tracks write tools that timed out or were cancelled but still run, since a Python thread cannot be stopped."""
 
 from __future__ import annotations
 
@@ -10,27 +10,27 @@ from typing import NamedTuple
 _POLL_S = 0.02
 
 
-class _Overrun(NamedTuple):
+class _AbandonedCall(NamedTuple):
     session: str
     tool: str
     busy: threading.Lock
 
 
-# Of the process, like the threads: a session's next turn may come on another event loop.
-_overruns: list[_Overrun] = []
-_changing = threading.Lock()
+# Process-wide, like the threads, since a session's next turn may come on another event loop.
+_abandoned: list[_AbandonedCall] = []
+_lock = threading.Lock()
 
 
-def note_overrun(session: str, tool: str, busy: threading.Lock) -> None:
-    """`busy` is held for as long as the tool's code runs."""
-    with _changing:
-        _overruns[:] = [each for each in (*_overruns, _Overrun(session, tool, busy)) if each.busy.locked()]
+def track_abandoned_call(session: str, tool: str, busy: threading.Lock) -> None:
+    """Records an abandoned call. `busy` is held for as long as the tool's code runs."""
+    with _lock:
+        _abandoned[:] = [each for each in (*_abandoned, _AbandonedCall(session, tool, busy)) if each.busy.locked()]
 
 
-async def wait_for_overruns(session: str, seconds: float) -> str:
-    """The name of a tool of this session that is still running after that long, or nothing."""
+async def wait_for_abandoned_calls(session: str, seconds: float) -> str:
+    """Waits up to `seconds` for the session's abandoned calls. Returns the name of a tool that still runs, or ""."""
     deadline = time.monotonic() + seconds
-    while running := [each.tool for each in _overruns if each.session == session and each.busy.locked()]:
+    while running := [each.tool for each in _abandoned if each.session == session and each.busy.locked()]:
         if time.monotonic() >= deadline:
             return running[0]
         await asyncio.sleep(_POLL_S)

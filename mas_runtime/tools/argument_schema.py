@@ -1,4 +1,4 @@
-"""From a function's type hints and docstring to the JSON Schema of its arguments, and back."""
+"""Derives the JSON Schema of a tool's arguments from its type hints and docstring."""
 
 from __future__ import annotations
 
@@ -20,11 +20,11 @@ _GOOGLE_SECTION = re.compile(r"\n\s*Args:\n((?: +\w+: .*(?:\n|$))+)\Z")
 class Signature(NamedTuple):
     schema: Json
     convert: Callable[[Json], dict[str, Any]]
-    """From arguments that fit the schema to the types that the hints name."""
+    """Converts arguments that are valid under the schema to the Python types in the hints."""
 
 
 def read_docstring(docstring: str) -> tuple[str, dict[str, str]]:
-    """The description, and that of each parameter."""
+    """Returns a docstring's description, and the description of each parameter by name."""
     if not _SECTION.search(docstring):
         return docstring.strip(), {}
     if plain := _GOOGLE_SECTION.search(docstring):  # The usual form, read without the cost of an import.
@@ -39,18 +39,20 @@ def read_docstring(docstring: str) -> tuple[str, dict[str, str]]:
     return description, {each.arg_name: " ".join((each.description or "").split()) for each in parsed.params}
 
 
-def read_signature(parameters: list[inspect.Parameter], notes: Mapping[str, str], *, takes_any: bool) -> Signature:
-    """Plain hints are read here. The others go to pydantic, which takes a tenth of a second to import."""
+def read_signature(
+    parameters: list[inspect.Parameter], descriptions: Mapping[str, str], *, takes_kwargs: bool
+) -> Signature:
+    """Builds the schema. Simple hints take a fast path, since importing pydantic costs a tenth of a second."""
     properties: Json = {}
     for parameter in parameters:
-        schema = _plain_schema(parameter.annotation)
+        schema = _simple_hint_schema(parameter.annotation)
         default = parameter.default
         if schema is None or not (default is parameter.empty or _is_json(default)):
-            return _through_pydantic(parameters, notes, takes_any)
-        schema |= {"description": notes[parameter.name]} if notes.get(parameter.name) else {}
+            return _schema_from_pydantic(parameters, descriptions, takes_kwargs)
+        schema |= {"description": descriptions[parameter.name]} if descriptions.get(parameter.name) else {}
         properties[parameter.name] = schema if default in (parameter.empty, None) else schema | {"default": default}
     required = [each.name for each in parameters if each.default is each.empty]
-    whole = {"type": "object", "properties": properties, "required": required, "additionalProperties": takes_any}
+    whole = {"type": "object", "properties": properties, "required": required, "additionalProperties": takes_kwargs}
     return Signature(whole, lambda arguments: with_integers(arguments, whole))
 
 
@@ -61,7 +63,8 @@ def _is_json(value: object) -> bool:
         return False
 
 
-def _plain_schema(hint: Any) -> Json | None:
+def _simple_hint_schema(hint: Any) -> Json | None:
+    """Returns the schema of a scalar, string Literal, list, dict or optional hint, and None for any other."""
     origin, inner = typing.get_origin(hint), typing.get_args(hint)
     if hint in (inspect.Parameter.empty, Any):
         return {}
@@ -69,18 +72,18 @@ def _plain_schema(hint: Any) -> Json | None:
         return {"type": _SCALARS[hint]}
     if origin is Literal and all(type(each) is str for each in inner):
         return {"type": "string", "enum": list(inner)}
-    if list in (hint, origin) and (items := _plain_schema(inner[0] if inner else Any)) is not None:
+    if list in (hint, origin) and (items := _simple_hint_schema(inner[0] if inner else Any)) is not None:
         return {"type": "array", "items": items}
     if dict in (hint, origin) and inner in ((), (str, Any)):
         return {"type": "object"}
     if origin in (typing.Union, types.UnionType) and len(inner) == 2 and inner[1] is type(None):
-        some = _plain_schema(inner[0])
-        return some and {"anyOf": [some, {"type": "null"}]}
+        value_schema = _simple_hint_schema(inner[0])
+        return value_schema and {"anyOf": [value_schema, {"type": "null"}]}
     return None
 
 
 def with_integers(value: Any, schema: Json) -> Any:
-    """To JSON Schema 3.0 is an integer, but not to `range`."""
+    """Turns floats into ints where the schema says integer: JSON Schema accepts 3.0 as one, but `range` does not."""
     schema = schema.get("anyOf", [schema])[0]
     if isinstance(value, dict):
         return {key: with_integers(each, schema.get("properties", {}).get(key, {})) for key, each in value.items()}
@@ -89,19 +92,23 @@ def with_integers(value: Any, schema: Json) -> Any:
     return int(value) if isinstance(value, float) and schema.get("type") == "integer" else value
 
 
-def _through_pydantic(parameters: list[inspect.Parameter], notes: Mapping[str, str], takes_any: bool) -> Signature:
+def _schema_from_pydantic(
+    parameters: list[inspect.Parameter], descriptions: Mapping[str, str], takes_kwargs: bool
+) -> Signature:
     import pydantic
     from pydantic.fields import FieldInfo
 
-    # Under other names, since pydantic keeps some for itself: `schema`, `copy`, `model_config`.
+    # Fields get numbered names and aliases, since pydantic reserves some: `schema`, `copy`, `model_config`.
     fields: dict[str, Any] = {}
     for number, each in enumerate(parameters):
         hint = Any if each.annotation is each.empty else each.annotation
         texts = [extra for extra in getattr(hint, "__metadata__", ()) if isinstance(extra, str)]
-        described: dict[str, Any] = {"description": note} if (note := notes.get(each.name) or " ".join(texts)) else {}
+        described: dict[str, Any] = (
+            {"description": note} if (note := descriptions.get(each.name) or " ".join(texts)) else {}
+        )
         named = typing.Annotated[hint, pydantic.Field(alias=each.name, **described)]  # type: ignore[valid-type]
         fields[f"field{number}"] = (named, ... if each.default is each.empty else each.default)
-    config = pydantic.ConfigDict(extra="allow" if takes_any else "forbid")
+    config = pydantic.ConfigDict(extra="allow" if takes_kwargs else "forbid")
     model = pydantic.create_model("Arguments", __config__=config, **fields)
 
     def convert(arguments: Json) -> dict[str, Any]:

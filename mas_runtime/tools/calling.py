@@ -1,4 +1,4 @@
-"""Runs one tool call. Whatever the tool does, the model gets a result of bounded size."""
+"""Runs one tool call with a timeout, turns exceptions into error results, and truncates long output."""
 
 from __future__ import annotations
 
@@ -10,14 +10,16 @@ import re
 from mas_runtime.core.messages import Json
 from mas_runtime.core.secrets import shorten
 from mas_runtime.core.tools import Tool, ToolContext, ToolResult
-from mas_runtime.tools.abandoned_calls import wait_for_overruns
+from mas_runtime.tools.abandoned_calls import wait_for_abandoned_calls
 
 _WORD = re.compile(r"\S+")
 _CUT_NOTE = "\n[Output cut: "
 
 
 async def run_tool(tool: Tool, arguments: Json, context: ToolContext, max_words: int) -> ToolResult:
-    if tool.spec["effect"] == "write" and (earlier := await wait_for_overruns(context.session, tool.spec["timeout"])):
+    if tool.spec["effect"] == "write" and (
+        earlier := await wait_for_abandoned_calls(context.session, tool.spec["timeout"])
+    ):
         cause = f"an earlier call of {earlier} is still running, and writes run one at a time"
         return {"status": "error", "content": f"Error: this call was not run: {cause}."}
     timer = asyncio.timeout(tool.spec["timeout"])
@@ -39,6 +41,7 @@ async def run_tool(tool: Tool, arguments: Json, context: ToolContext, max_words:
 
 
 def cut(text: str, max_words: int) -> str:
+    """Truncates text to `max_words` words, or ten characters for each, and says so at its end."""
     if len(text) > max_words:
         head = text[: max_words * 10]
         one_too_many = next(itertools.islice(_WORD.finditer(head), max_words, None), None)
@@ -50,13 +53,13 @@ def cut(text: str, max_words: int) -> str:
 
 
 def cut_again(text: str, max_words: int) -> str:
-    """For a result that may have been cut before. It changes only if the limit is lower now."""
+    """Truncates a result that may have been truncated before. It changes only if the limit is lower now."""
     kept = text.rpartition(_CUT_NOTE)[0] or text
     return text if (shorter := cut(kept, max_words)) == kept else shorter
 
 
 def _timed_out(tool: Tool) -> ToolResult:
-    doubt = " It may still take effect, so do not assume that it failed." if tool.spec["effect"] == "write" else ""
+    caution = " It may still take effect, so do not assume that it failed." if tool.spec["effect"] == "write" else ""
     seconds = "1 second" if tool.spec["timeout"] == 1 else f"{tool.spec['timeout']:g} seconds"
-    content = f"Error: {tool.spec['name']} timed out after {seconds}.{doubt}"
+    content = f"Error: {tool.spec['name']} timed out after {seconds}.{caution}"
     return {"status": "error", "content": content, "timed_out": True}

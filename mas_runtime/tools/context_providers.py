@@ -1,4 +1,4 @@
-"""Context providers: users' functions whose text joins the prompt."""
+"""Runs context providers: users' functions whose result is added to the prompt."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ class Provider:
             ) from error
 
     async def provide(self, query: str, context: ToolContext, warn: Callable[[str], None]) -> str:
-        """Empty, after a warning, if it fails or is slow."""
+        """Returns the provider's text for this query. If it fails or times out, warns and returns ""."""
         declared, timer = self._declared, asyncio.timeout(self._declared.timeout)
         try:
             async with timer:

@@ -19,71 +19,71 @@ from mas_runtime.core.messages import Json
 from mas_runtime.core.threads import CALL_WAS_ABANDONED, in_thread
 from mas_runtime.core.tools import DEFAULT_TIMEOUT_S, Cited, ToolContext, ToolResult, ToolSpec
 from mas_runtime.spec.resources import PythonTool
-from mas_runtime.tools.abandoned_calls import note_overrun
+from mas_runtime.tools.abandoned_calls import track_abandoned_call
 from mas_runtime.tools.argument_schema import Signature, read_docstring, read_signature, with_integers
 from mas_runtime.user_code.output_capture import prints_to_stderr
 from mas_runtime.user_code.tool_loop import TOOL_LOOP
 
 
 class FunctionTool:
-    """Raises SetupError for code that cannot be a tool."""
+    """Wraps a function, class or LangChain object as a tool. Raises SetupError if it cannot be one."""
 
     def __init__(self, declared: PythonTool, target: Any) -> None:
-        marks = getattr(target, "__mas_tool__", {})
-        self._fixed, self._context_names = dict(declared.params), list[str]()
+        decorator_options = getattr(target, "__mas_tool__", {})
+        self._fixed_arguments, self._context_names = dict(declared.params), list[str]()
         self._is_bundled = declared.code.file.startswith("@")
         self._positional: list[inspect.Parameter] = []
         if inspect.isclass(target):
             with prints_to_stderr():
-                target, self._fixed = target(**declared.params), {}
+                target, self._fixed_arguments = target(**declared.params), {}
         if _is_langchain_tool(target):
-            self._function, description, signature = _from_langchain(target, self._fixed)
+            self._function, description, signature = _from_langchain(target, self._fixed_arguments)
         else:
             self._function = getattr(target, "execute", target)
             if not callable(self._function):
                 raise SetupError("it is neither a function nor a class with an execute method")
-            description, notes = read_docstring(inspect.getdoc(self._function) or inspect.getdoc(target) or "")
-            signature = self._read_function(declared, notes)
-        marks = getattr(self._function, "__mas_tool__", marks)
+            description, descriptions = read_docstring(inspect.getdoc(self._function) or inspect.getdoc(target) or "")
+            signature = self._read_function(declared, descriptions)
+        decorator_options = getattr(self._function, "__mas_tool__", decorator_options)
         self._convert = signature.convert
         self.spec: ToolSpec = {
             "name": declared.name,
             "description": declared.description or description,
             "parameters": signature.schema,
-            "effect": declared.options.effect or marks.get("effect", "write"),
-            "timeout": declared.options.timeout or marks.get("timeout", DEFAULT_TIMEOUT_S),
+            "effect": declared.options.effect or decorator_options.get("effect", "write"),
+            "timeout": declared.options.timeout or decorator_options.get("timeout", DEFAULT_TIMEOUT_S),
             "aliases": list(declared.aliases),
         }
         if declared.options.hidden:
             self.spec["hidden"] = True
 
     async def call(self, arguments: Json, context: ToolContext) -> ToolResult:
-        values = self._convert(arguments) | self._fixed | dict.fromkeys(self._context_names, context)
+        values = self._convert(arguments) | self._fixed_arguments | dict.fromkeys(self._context_names, context)
         ordered = [values.pop(each.name, each.default) for each in self._positional]
         function, busy = functools.partial(self._function, *ordered, **values), threading.Lock()
         try:
-            value = await call_function(function, busy, is_ours=self._is_bundled)
+            value = await call_function(function, busy, is_bundled=self._is_bundled)
         except asyncio.CancelledError:
             if self.spec["effect"] == "write":
-                note_overrun(context.session, self.spec["name"], busy)
+                track_abandoned_call(context.session, self.spec["name"], busy)
             raise
         if isinstance(value, Cited):
             return {"status": "ok", "content": as_text(value.value), "sources": list(value.sources)}
         return {"status": "ok", "content": as_text(value)}
 
     def as_received(self, arguments: Json) -> Json:
-        """What `call` would pass to the function, as JSON, for policies to judge."""
+        """Returns the arguments as the function would get them after conversion, as JSON, for policies to check."""
         try:
             return dict(json.loads(json.dumps(self._convert(copy.deepcopy(arguments)), default=_as_received)))
         except Exception:  # Users' validators run here. If they refuse the arguments, so will the call.
             return arguments
 
-    def _read_function(self, declared: PythonTool, notes: dict[str, str]) -> Signature:
+    def _read_function(self, declared: PythonTool, descriptions: dict[str, str]) -> Signature:
         parameters = _parameters_of(self._function, needs_hints=declared.parameters is None)
-        takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters)
+        takes_kwargs = any(each.kind is each.VAR_KEYWORD for each in parameters)
         named = {each.name: each for each in parameters if each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL)}
-        given = [*self._fixed, *(declared.parameters or {}).get("properties", ())]
-        if not takes_any and (unknown := [name for name in given if name not in named]):
+        given = [*self._fixed_arguments, *(declared.parameters or {}).get("properties", ())]
+        if not takes_kwargs and (unknown := [name for name in given if name not in named]):
             raise SetupError(f"it has no parameter '{unknown[0]}'; it has: {', '.join(named) or 'none'}")
         self._positional = [each for each in parameters if each.kind is each.POSITIONAL_ONLY]
         self._context_names = [name for name, each in named.items() if _is_context(each.annotation)]
@@ -96,17 +96,18 @@ class FunctionTool:
         for_model = [
             each
             for name, each in named.items()
-            if name not in (*self._fixed, *self._context_names) and not (bundled and each.kind is each.KEYWORD_ONLY)
+            if name not in (*self._fixed_arguments, *self._context_names)
+            and not (bundled and each.kind is each.KEYWORD_ONLY)
         ]
-        return read_signature(for_model, notes, takes_any=takes_any and not bundled)
+        return read_signature(for_model, descriptions, takes_kwargs=takes_kwargs and not bundled)
 
 
 def _is_langchain_tool(target: object) -> bool:
     return all(hasattr(target, name) for name in ("name", "ainvoke", "tool_call_schema"))
 
 
-async def call_function(function: Callable[[], Any], busy: threading.Lock, *, is_ours: bool = False) -> Any:
-    """Sync or async. A generator gives the list of what it yields. `busy` is held while any of its code runs."""
+async def call_function(function: Callable[[], Any], busy: threading.Lock, *, is_bundled: bool = False) -> Any:
+    """Calls a sync or async function, collecting a generator into a list. `busy` is held while its code runs."""
 
     def blocking() -> Any:
         try:
@@ -123,17 +124,18 @@ async def call_function(function: Callable[[], Any], busy: threading.Lock, *, is
     try:
         with prints_to_stderr():
             if not (is_async := inspect.iscoroutinefunction(function)):
-                busy.acquire()  # Here, since the thread may be slow to start and cannot be called off.
+                busy.acquire()  # Before the thread starts, since it may start late and cannot be cancelled.
                 given = await in_thread(blocking)
                 if not (inspect.isawaitable(given) or inspect.isasyncgen(given)):
                     return given
-            return await (awaiting() if is_ours else TOOL_LOOP.run(awaiting))
+            return await (awaiting() if is_bundled else TOOL_LOOP.run(awaiting))
     except asyncio.CancelledError:
         CALL_WAS_ABANDONED.set()
         raise
 
 
 def as_text(value: object) -> str:
+    """Formats a function's return value as the text that the model reads."""
     if isinstance(value, str):
         return value
     if isinstance(value, bytes):
@@ -161,6 +163,7 @@ def _as_received(value: Any) -> object:
 
 
 def context_parameters(function: Callable[..., Any]) -> list[str]:
+    """Returns the names of the parameters that are annotated as ToolContext."""
     return [each.name for each in _parameters_of(function, needs_hints=False) if _is_context(each.annotation)]
 
 
@@ -169,7 +172,10 @@ def _is_context(hint: Any) -> bool:
 
 
 def _parameters_of(function: Callable[..., Any], *, needs_hints: bool) -> list[inspect.Parameter]:
-    """Hints are evaluated one by one: that of the result may name what only a type checker imports."""
+    """Returns a function's parameters with their hints evaluated.
+
+    `typing.get_type_hints` is not used, since the return hint may name a type that only a type checker imports.
+    """
     namespace = getattr(inspect.unwrap(getattr(function, "func", function)), "__globals__", {})
     parameters = []
     for each in inspect.signature(function).parameters.values():
@@ -188,7 +194,7 @@ def _from_langchain(target: Any, fixed: Json) -> tuple[Callable[..., Any], str, 
     async def invoke(**arguments: Any) -> Any:
         return await target.ainvoke(arguments)
 
-    def invoke_here(**arguments: Any) -> Any:
+    def invoke_sync(**arguments: Any) -> Any:
         return target.invoke(arguments)
 
     # For a sync function, `ainvoke` has a thread pool of its own, which would block our exit.
@@ -203,4 +209,4 @@ def _from_langchain(target: Any, fixed: Json) -> tuple[Callable[..., Any], str, 
         "properties": {name: each for name, each in properties.items() if name not in fixed},
         "required": [name for name in schema.get("required", ()) if name in properties and name not in fixed],
     }
-    return invoke_here if is_sync else invoke, target.description, Signature(schema, dict)
+    return invoke_sync if is_sync else invoke, target.description, Signature(schema, dict)

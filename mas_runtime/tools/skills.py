@@ -1,4 +1,4 @@
-"""The tools with which a model loads a skill, and the files in its folder, when it needs them."""
+"""The tools with which a model loads a skill and its files on demand."""
 
 from __future__ import annotations
 
@@ -26,18 +26,18 @@ class _SkillError(Exception):
 
 
 def skill_tools(plan: Plan, key: str) -> list[Tool]:
-    """`activate_skill` and `read_skill_file`; none for an agent that has no skill on demand."""
+    """Returns `activate_skill` and `read_skill_file`, or nothing if the agent has no on-demand skills."""
     if not (skills := plan.agents[key].skills):
         return []
-    shelf = _Shelf(plan, skills)
+    reader = _SkillReader(plan, skills)
     name = {"name": f"The skill's name: {', '.join(skill.name for skill in skills)}."}
     path = {"path": "The file's path inside the skill's folder, such as references/guide.md."}
     return [
         _SkillTool(
             _spec("activate_skill", "Load a skill's instructions. Do so before a task that it fits.", name),
-            shelf.activate,
+            reader.activate,
         ),
-        _SkillTool(_spec("read_skill_file", "Read a file that comes with a skill.", name | path), shelf.read),
+        _SkillTool(_spec("read_skill_file", "Read a file that comes with a skill.", name | path), reader.read),
     ]
 
 
@@ -65,7 +65,7 @@ class _SkillTool:
             return {"status": "error", "content": str(error)}
 
 
-class _Shelf:
+class _SkillReader:
     def __init__(self, plan: Plan, skills: tuple[Skill, ...]) -> None:
         self._plan, self._skills = plan, {normalize_name(skill.name): skill for skill in skills}
 
@@ -82,7 +82,7 @@ class _Shelf:
         if not skill.folder:
             raise _SkillError(f"The skill '{skill.name}' has no files. activate_skill gives all of it.")
         folder = self._folder(skill)
-        file = _inside(folder, path.replace("\\", "/"))
+        file = _resolve_inside(folder, path.replace("\\", "/"))
         if file is None:
             rule = "Give a path inside the skill's folder; hidden files and links that lead out are not read."
             raise _SkillError(f"'{path}' is not part of the skill '{skill.name}'. {rule}")
@@ -109,8 +109,11 @@ class _Shelf:
         return list(itertools.islice(_walk(self._folder(skill)), MAX_LISTED_FILES + 1)) if skill.folder else []
 
 
-def _inside(folder: Path, path: str) -> Path | None:
-    """Where the path leads once links are followed, unless that is outside the folder or hidden, as `.env` is."""
+def _resolve_inside(folder: Path, path: str) -> Path | None:
+    """Resolves `path` and its symlinks.
+
+    Returns None if it leads outside `folder`, or to a hidden file such as `.env`.
+    """
     try:
         file = Path(os.path.realpath(folder / path))
         # After a loop of links, realpath leaves the rest of the path unresolved.
@@ -127,7 +130,7 @@ def _walk(folder: Path) -> Iterator[str]:
         folders[:] = sorted(name for name in folders if not name.startswith(".") and name not in _NOT_LISTED)
         for name in sorted(names):
             path = Path(parent, name).relative_to(folder).as_posix()
-            if path.lower() != "skill.md" and (file := _inside(folder, path)) and os.path.isfile(file):
+            if path.lower() != "skill.md" and (file := _resolve_inside(folder, path)) and os.path.isfile(file):
                 yield path
 
 

@@ -23,20 +23,22 @@ from mas_runtime.user_code.output_capture import prints_to_stderr
 
 _added_folders: set[str] = set()
 
-# A module is in sys.modules before it has run, and another thread must not find it half made.
-_importing = threading.RLock()
+# A module is in sys.modules before it has run, and another thread must not see it half initialised.
+_import_lock = threading.RLock()
 
 
 def load_code(plan: Plan, code: Code) -> Any:
-    """Raises SetupError, with the line at which the import failed."""
+    """Imports and returns the function or class that `code` names. Raises SetupError, with the failing line."""
     path = plan.path(code.file) if code.file else None
     name = display_path(path) if path else code.module
     if path and not path.exists():
         raise SetupError(f"{name} is gone, and this turn needs it. Restore the file, or ask a new question.")
     try:
-        with _importing, prints_to_stderr():
+        with _import_lock, prints_to_stderr():
             module = _import_file(path, not code.file.startswith("@")) if path else importlib.import_module(code.module)
-        return functools.reduce(getattr, code.attribute.split("."), module) if code.attribute else _only_class(module)
+        return (
+            functools.reduce(getattr, code.attribute.split("."), module) if code.attribute else _only_tool_class(module)
+        )
     except MasError:
         raise
     except (Exception, SystemExit) as error:
@@ -53,7 +55,10 @@ def has_changed(plan: Plan, code: Code) -> bool:
 
 
 def _import_file(path: Path, is_users: bool) -> ModuleType:
-    """The folder stands in as a package, so that `tools/json.py` hides nothing and `from . import helper` works."""
+    """Imports a file as part of a package made up for its folder.
+
+    That way `tools/json.py` does not shadow the standard library, and `from . import helper` works.
+    """
     source = path.read_bytes()
     package = "_mas_" + fingerprint(bytes(path.parent))[:12]
     name = f"{package}.{path.stem.replace('-', '_').replace('.', '_')}"
@@ -62,7 +67,7 @@ def _import_file(path: Path, is_users: bool) -> ModuleType:
         return known
     sys.modules.setdefault(package, ModuleType(package)).__path__ = [str(path.parent)]
     if is_users:
-        _prefer_neighbours([str(path.parent), str(path.parent.parent)])
+        _add_to_sys_path([str(path.parent), str(path.parent.parent)])
     spec = importlib.util.spec_from_file_location(name, path)
     assert spec is not None
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
@@ -76,8 +81,11 @@ def _import_file(path: Path, is_users: bool) -> ModuleType:
     return module
 
 
-def _prefer_neighbours(folders: list[str]) -> None:
-    """They come after installed packages, but before other agents' folders: each may have a `helper.py` of its own."""
+def _add_to_sys_path(folders: list[str]) -> None:
+    """Puts `folders` on sys.path after installed packages, but before other agents' folders.
+
+    Each agent may have its own `helper.py`, so a module of that name that another agent imported is unloaded.
+    """
     _added_folders.update(folder for folder in folders if folder not in sys.path)
     ours = [folder for folder in folders if folder in _added_folders]
     others = [folder for folder in sys.path if folder in _added_folders and folder not in folders]
@@ -87,13 +95,13 @@ def _prefer_neighbours(folders: list[str]) -> None:
         file = getattr(module, "__dict__", {}).get("__file__")
         if isinstance(file, str) and file.startswith(prefixes):
             stem = name.replace(".", os.sep)
-            twins = [os.path.join(folder, stem + end) for folder in ours for end in (".py", "/__init__.py")]
-            if file not in twins and any(map(os.path.isfile, twins)):
+            own_copies = [os.path.join(folder, stem + end) for folder in ours for end in (".py", "/__init__.py")]
+            if file not in own_copies and any(map(os.path.isfile, own_copies)):
                 sys.modules.pop(name, None)
                 sys.modules.pop(name.partition(".")[0], None)
 
 
-def _only_class(module: ModuleType) -> Any:
+def _only_tool_class(module: ModuleType) -> Any:
     own = [each for each in vars(module).values() if inspect.isclass(each) and each.__module__ == module.__name__]
     tools = [each for each in own if hasattr(each, "execute")]
     if len(tools) != 1:

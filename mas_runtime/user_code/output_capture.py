@@ -1,4 +1,4 @@
-"""Sends what users' code prints to stderr, without secrets, and leaves alone what the rest of the program prints."""
+"""Redirects what users' code prints to stderr, with secrets redacted. The rest of the program's output is untouched."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from mas_runtime.core.secrets import SECRETS_IN_USE as SECRETS_IN_USE
 from mas_runtime.core.secrets import Secrets
 
 _diverted = contextvars.ContextVar("diverted", default=False)
-_changing = threading.Lock()
+_install_lock = threading.Lock()
 _DRAIN_S = 0.3
 
 
@@ -26,15 +26,15 @@ def _redacted(text: str) -> str:
     return text
 
 
-class _Switch:
-    """Stands in for sys.stdout or sys.stderr."""
+class _StreamProxy:
+    """Replaces sys.stdout or sys.stderr, and redirects only the writes made inside `prints_to_stderr`."""
 
-    def __init__(self, own: TextIO, stderr: TextIO) -> None:
-        self.own, self.stderr, self.users = own, stderr, 0
+    def __init__(self, original: TextIO, stderr: TextIO) -> None:
+        self.original, self.stderr, self.users = original, stderr, 0
 
     def write(self, text: str) -> int:
         if not _diverted.get():
-            return self.own.write(text)
+            return self.original.write(text)
         self.stderr.write(_redacted(text))
         return len(text)
 
@@ -42,31 +42,31 @@ class _Switch:
         self.write("".join(lines))
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self.stderr if _diverted.get() else self.own, name)
+        return getattr(self.stderr if _diverted.get() else self.original, name)
 
 
 @contextlib.contextmanager
 def prints_to_stderr() -> Iterator[None]:
-    with _changing:
-        switches = {name: _switch_in(name) for name in ("stdout", "stderr")}
-    mark = _diverted.set(True)
+    with _install_lock:
+        proxies = {name: _install_proxy(name) for name in ("stdout", "stderr")}
+    token = _diverted.set(True)
     try:
         yield
     finally:
-        _diverted.reset(mark)
-        with _changing:
-            for name, switch in switches.items():
-                switch.users -= 1
-                if not switch.users and getattr(sys, name) is switch:
-                    setattr(sys, name, switch.own)
+        _diverted.reset(token)
+        with _install_lock:
+            for name, proxy in proxies.items():
+                proxy.users -= 1
+                if not proxy.users and getattr(sys, name) is proxy:
+                    setattr(sys, name, proxy.original)
 
 
-def _switch_in(name: str) -> _Switch:
+def _install_proxy(name: str) -> _StreamProxy:
     stream = getattr(sys, name)
-    switch = stream if isinstance(stream, _Switch) else _Switch(stream, sys.stderr)
-    switch.users += 1
-    setattr(sys, name, switch)
-    return switch
+    proxy = stream if isinstance(stream, _StreamProxy) else _StreamProxy(stream, sys.stderr)
+    proxy.users += 1
+    setattr(sys, name, proxy)
+    return proxy
 
 
 class _RedactingStream(io.TextIOWrapper):
@@ -79,35 +79,36 @@ class _RedactingStream(io.TextIOWrapper):
 
 
 def redact_all_of_stderr(secrets: Secrets) -> None:
-    """For a process whose stdout already leads to stderr: covers the threads and child processes of users' code.
+    """Redacts secrets from all that is written to descriptors 1 and 2, also by threads and child processes.
 
-    A terminal is left alone, since programs behave differently once they write to a pipe.
+    Only for a process whose stdout already leads to stderr. A terminal is left alone, since programs behave differently
+    when they write to a pipe.
     """
     if sys.stderr.isatty() or sys.stderr is not sys.__stderr__:
         return
-    real, (source, sink) = os.dup(2), os.pipe()
+    real_stderr, (source, sink) = os.dup(2), os.pipe()
     os.dup2(sink, 1)
     os.dup2(sink, 2)
     os.close(sink)
-    raw = io.FileIO(real, "w", closefd=False)
+    raw = io.FileIO(real_stderr, "w", closefd=False)
     sys.stdout = sys.stderr = _RedactingStream(io.BufferedWriter(raw), "utf-8", "backslashreplace", line_buffering=True)
-    pump = threading.Thread(target=_pass_on, args=(source, real, secrets), name="mas-stderr", daemon=True)
+    pump = threading.Thread(target=_copy_redacted, args=(source, real_stderr, secrets), name="mas-stderr", daemon=True)
     pump.start()
 
     @atexit.register
     def drain() -> None:
-        os.dup2(real, 1)
-        os.dup2(real, 2)
+        os.dup2(real_stderr, 1)
+        os.dup2(real_stderr, 2)
         pump.join(_DRAIN_S)  # A child that lives on keeps the pipe open.
 
 
-def _pass_on(source: int, real: int, secrets: Secrets) -> None:
-    held, chunk = "", b"-"
+def _copy_redacted(source: int, real_stderr: int, secrets: Secrets) -> None:
+    pending, chunk = "", b"-"
     while chunk:
         chunk = os.read(source, 65536)
-        text = held + chunk.decode("utf-8", "surrogateescape")
-        shown, held = secrets.split_stream(text) if chunk else (text, "")
+        text = pending + chunk.decode("utf-8", "surrogateescape")
+        shown, pending = secrets.split_stream(text) if chunk else (text, "")
         data = _redacted(shown).encode("utf-8", "surrogateescape")
         with contextlib.suppress(OSError):  # The reader has gone, but the writers must not block.
             while data:
-                data = data[os.write(real, data) :]
+                data = data[os.write(real_stderr, data) :]

@@ -1,4 +1,4 @@
-"""An event loop for users' async code, so that code which blocks it holds up no time-out, signal or other turn."""
+"""A separate event loop for users' async code, so that a tool that blocks cannot stall timeouts or other turns."""
 
 from __future__ import annotations
 
@@ -12,27 +12,27 @@ _CLEAN_UP_S = 1.0
 
 
 class ToolLoop:
-    """Off unless the process is ours: in a host program, a tool may use connections of the host's own loop."""
+    """Runs coroutines on a background loop. It is off inside a host program, whose tools may need the host's loop."""
 
     def __init__(self) -> None:
         self.is_on = False
         self._loop: asyncio.AbstractEventLoop | None = None
-        self._starting = threading.Lock()
+        self._start_lock = threading.Lock()
 
     async def run(self, work: Callable[[], Awaitable[Any]]) -> Any:
         if not self.is_on:
             return await work()
         outcome: concurrent.futures.Future[Any] = concurrent.futures.Future()
 
-        async def there() -> None:
-            if not outcome.set_running_or_notify_cancel():  # It timed out behind code that blocks, and must not start.
+        async def run_on_tool_loop() -> None:
+            if not outcome.set_running_or_notify_cancel():  # It timed out while queued, so it must not start.
                 return
             try:
                 outcome.set_result(await work())
             except BaseException as error:  # SystemExit would stop the loop.
                 outcome.set_exception(error if isinstance(error, Exception) else RuntimeError(repr(error)))
 
-        task = asyncio.run_coroutine_threadsafe(there(), self._started())
+        task = asyncio.run_coroutine_threadsafe(run_on_tool_loop(), self._running_loop())
         try:
             return await asyncio.wrap_future(outcome)
         except asyncio.CancelledError:
@@ -45,8 +45,8 @@ class ToolLoop:
                     _ = cleaned_up.cancel() or cleaned_up.exception()
             raise
 
-    def _started(self) -> asyncio.AbstractEventLoop:
-        with self._starting:
+    def _running_loop(self) -> asyncio.AbstractEventLoop:
+        with self._start_lock:
             if self._loop is None:
                 self._loop = asyncio.new_event_loop()
                 threading.Thread(target=self._loop.run_forever, name="mas-tools", daemon=True).start()

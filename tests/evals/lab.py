@@ -6,7 +6,7 @@ import csv
 import json
 
 from mas_runtime.compiler.request import Request
-from mas_runtime.evals.experiment import Choices, load_experiment
+from mas_runtime.evals.experiment import ExperimentOverrides, load_experiment
 from mas_runtime.evals.results import summarise
 from mas_runtime.evals.runner import Benchmark
 from mas_runtime.evals.store import RunStore
@@ -52,15 +52,15 @@ def results(p, folder="out"):
         return list(csv.DictReader(file))
 
 
-def load(p, flavour=None, **choices):
-    return load_experiment(p.root / "experiment.yaml", Request("", flavour=flavour), Choices(**choices))
+def load(p, flavour=None, **overrides):
+    return load_experiment(p.root / "experiment.yaml", Request("", flavour=flavour), ExperimentOverrides(**overrides))
 
 
-def run(p, warn=print, afresh=False, **choices):
+def run(p, warn=print, force=False, **overrides):
     """Needs the `inside` fixture. Gives a summary for each scenario."""
-    loaded = load(p, **choices)
+    loaded = load(p, **overrides)
     with contextlib.closing(RunStore(p.root / "out", warn)) as store:
-        benchmark = Benchmark(loaded, store, Runtime, afresh=afresh)
+        benchmark = Benchmark(loaded, store, Runtime, force=force)
         asyncio.run(benchmark.run(lambda *_: None))
     assert not p.llm.objections
     return summarise(loaded, benchmark.trials, benchmark.runs)

@@ -6,7 +6,7 @@ import pytest
 
 from mas_runtime import ManifestError, SetupError
 from mas_runtime.compiler.request import Request
-from mas_runtime.evals.experiment import Choices, experiment_of_one
+from mas_runtime.evals.experiment import ExperimentOverrides, single_agent_experiment
 from tests.evals.lab import dataset, doubles, doubling, experiment, load, question, run
 from tests.support.project import system, texts
 from tests.support.provider import call, error, say
@@ -179,7 +179,7 @@ def test_a_failed_run_is_wrong_but_does_not_make_its_scenario_look_cheap(inside)
 def test_evaluate_sends_an_experiment_to_the_other_command(inside):
     experiment(inside)
     with pytest.raises(ManifestError, match="mas-lab benchmark run"):
-        experiment_of_one(Request("experiment.yaml"), Choices())
+        single_agent_experiment(Request("experiment.yaml"), ExperimentOverrides())
 
 
 def test_a_scenario_that_cannot_start_is_named(inside):

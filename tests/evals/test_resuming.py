@@ -78,7 +78,7 @@ def test_a_damaged_run_is_made_again_and_a_newer_one_is_refused(inside):
         assert asked_by(inside, lambda: run(inside, warnings.append)) == ["double 1"] and "damaged" in warnings.pop()
     stored.with_name("as-a-later-release-names-it.json").write_text(json.dumps({"v": 2}))
     with pytest.raises(SetupError, match=r"has format 2.*Upgrade"):
-        run(inside, afresh=True)
+        run(inside, force=True)
     assert len(list(stored.parent.glob("*.json"))) == 5
 
 
@@ -117,5 +117,5 @@ def test_forcing_loses_nothing_if_no_run_can_start(inside):
     bench(p)
     (p.root / "licence").unlink()
     with pytest.raises(SetupError, match="licence"):
-        run(p, afresh=True)
+        run(p, force=True)
     assert run(p)[0].accuracy.value == 1

@@ -1,4 +1,4 @@
-"""The embedder that an agent's manifest chose."""
+"""Embeds text with the embedder that an agent's manifest chose: a local model, a provider, or a Python function."""
 
 from __future__ import annotations
 
@@ -12,13 +12,13 @@ from typing import Any
 
 from mas_runtime.core.errors import MasError, RunError
 from mas_runtime.core.threads import in_thread
-from mas_runtime.memory.embedding.local import DEFAULT_MODEL, LocalModel, model_from_hub, model_in
-from mas_runtime.memory.embedding.serial import Serial
+from mas_runtime.memory.embedding.local import DEFAULT_MODEL, LocalModel, model_from_folder, model_from_hub
+from mas_runtime.memory.embedding.serial import SerialRunner
 from mas_runtime.memory.embedding.vectors import Vector, cosine, normalised
 from mas_runtime.spec.plan import Plan
 
 _MAX_CHARACTERS = 6000
-_REST_S = 120
+_COOLDOWN_S = 120
 _UNRELATED = (
     "The ferry leaves the harbour at dawn.",
     "How do I reset my router?",
@@ -33,34 +33,39 @@ class TextEmbedder:
     def __init__(
         self, plan: Plan, key: str, env: Mapping[str, str], warn: Callable[[str], None], *, feature: str
     ) -> None:
-        """`feature` names the feature in warnings."""
+        """`feature` is what warnings call the user of this embedder, such as "memory"."""
         self._plan, self._agent, self._env, self._warn, self._feature = plan, plan.agents[key], env, warn, feature
-        self._choice = self._agent.embedder
-        self._serial = Serial()
+        self._settings = self._agent.embedder
+        self._serial = SerialRunner()
         self._local: LocalModel | None = None
         self._function: Any = None
-        self._resting_until = 0.0
-        self._said: set[str] = set()
-        self._baseline = 0.0 if self._choice.type == "local" and self._choice.model in ("", DEFAULT_MODEL) else None
+        self._cooldown_until = 0.0
+        self._warned: set[str] = set()
+        self._baseline = 0.0 if self._settings.type == "local" and self._settings.model in ("", DEFAULT_MODEL) else None
 
     async def embed(self, texts: Sequence[str]) -> list[Vector] | None:
-        """None when there is no embedder to be had, which is said once. A fault in the user's function is raised."""
-        if self._choice.type == "none" or time.monotonic() < self._resting_until:
+        """Returns a vector for each text, or None if no embedder is available, which is warned of once.
+
+        After a failure the embedder is not tried for two minutes. An error in the user's own function is raised.
+        """
+        if self._settings.type == "none" or time.monotonic() < self._cooldown_until:
             return None
-        cut = [text[:_MAX_CHARACTERS].encode(errors="replace").decode() for text in texts]
-        if self._choice.type == "python":
-            identity, vectors = await self._by_function(cut)
+        truncated = [text[:_MAX_CHARACTERS].encode(errors="replace").decode() for text in texts]
+        if self._settings.type == "python":
+            identity, vectors = await self._embed_by_function(truncated)
         else:
             try:
-                identity, vectors = await (self._locally if self._choice.type == "local" else self._by_provider)(cut)
+                identity, vectors = await (
+                    self._embed_locally if self._settings.type == "local" else self._embed_by_provider
+                )(truncated)
             except MasError as error:
-                self._resting_until = time.monotonic() + _REST_S
-                self._say(f"{self._feature} searches by keyword only: {error}")
+                self._cooldown_until = time.monotonic() + _COOLDOWN_S
+                self._warn_once(f"{self._feature} searches by keyword only: {error}")
                 return None
         return [Vector(f"{identity}:{len(data) // 4}", data) for data in vectors]
 
     async def baseline(self) -> float:
-        """The cosine of unrelated texts: about 0 with the default model, but 0.7 or more with some others."""
+        """The typical cosine of unrelated texts: about 0 with the default model, but 0.7 or more with some others."""
         if self._baseline is None:
             try:
                 vectors = [vector.numbers for vector in await self.embed(_UNRELATED) or ()]
@@ -68,42 +73,44 @@ class TextEmbedder:
                 vectors = []
             cosines = [cosine(*pair) for pair in itertools.combinations(vectors, 2)]
             usual = statistics.median(cosines or [0.0])
-            # An embedder that cannot tell these texts apart knows only its own subject, and shows nothing here.
+            # An embedder that cannot tell these texts apart is specialised in another subject, so no baseline is used.
             self._baseline = max(usual, 0.0) if usual < 0.95 else 0.0
         return self._baseline
 
-    def _say(self, text: str) -> None:
-        if text not in self._said:
-            self._said.add(text)
+    def _warn_once(self, text: str) -> None:
+        if text not in self._warned:
+            self._warned.add(text)
             self._warn(text)
 
-    async def _locally(self, texts: list[str]) -> tuple[str, list[bytes]]:
+    async def _embed_locally(self, texts: list[str]) -> tuple[str, list[bytes]]:
         loop = asyncio.get_running_loop()
 
-        def say(text: str) -> None:
-            loop.call_soon_threadsafe(self._say, text)
+        def notify(text: str) -> None:
+            loop.call_soon_threadsafe(self._warn_once, text)
 
         def work() -> tuple[str, list[bytes]]:
-            name = self._choice.model or DEFAULT_MODEL
+            name = self._settings.model or DEFAULT_MODEL
             if self._local is None:
                 in_folder = name.startswith("./")
-                self._local = model_in(self._plan.path(name)) if in_folder else model_from_hub(name, self._env, say)
+                self._local = (
+                    model_from_folder(self._plan.path(name)) if in_folder else model_from_hub(name, self._env, notify)
+                )
             return self._local.identity, self._local.embed(texts)
 
         return await self._serial.run(work)
 
-    async def _by_provider(self, texts: list[str]) -> tuple[str, list[bytes]]:
+    async def _embed_by_provider(self, texts: list[str]) -> tuple[str, list[bytes]]:
         from mas_runtime.llm.factory import embed
 
         endpoint = self._agent.endpoint
-        rows = await embed(endpoint, self._env, self._choice.model, texts)
-        name = endpoint.wire_name(self._choice.model or endpoint.default_embedder or "")
-        return f"provider:{name}", await in_thread(lambda: _checked(rows, len(texts), name))
+        rows = await embed(endpoint, self._env, self._settings.model, texts)
+        name = endpoint.wire_name(self._settings.model or endpoint.default_embedder or "")
+        return f"provider:{name}", await in_thread(lambda: _validated_vectors(rows, len(texts), name))
 
-    async def _by_function(self, texts: list[str]) -> tuple[str, list[bytes]]:
+    async def _embed_by_function(self, texts: list[str]) -> tuple[str, list[bytes]]:
         from mas_runtime.user_code.loader import load_code
 
-        code = self._choice.code
+        code = self._settings.code
         assert code is not None
         name = f"{code.file or code.module}:{code.attribute}"
         if self._function is None:
@@ -115,10 +122,10 @@ class TextEmbedder:
         except Exception as error:
             raise RunError(f"the embedder {name} raised {type(error).__name__}: {error}") from error
         identity = f"python:{code.sha256[:16] or code.module}:{code.attribute}"
-        return identity, await in_thread(lambda: _checked(rows, len(texts), name))
+        return identity, await in_thread(lambda: _validated_vectors(rows, len(texts), name))
 
 
-def _checked(rows: Any, count: int, name: str) -> list[bytes]:
+def _validated_vectors(rows: Any, count: int, name: str) -> list[bytes]:
     try:
         vectors = [normalised([float(number) for number in row]) for row in rows]
         if len(vectors) != count:

@@ -1,4 +1,4 @@
-"""A sentence-embedding model on onnxruntime."""
+"""Downloads and runs a sentence-embedding model with onnxruntime."""
 
 from __future__ import annotations
 
@@ -19,8 +19,8 @@ DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
 _WEIGHTS = ("onnx/model.onnx", "model.onnx")
 _TOKENIZER = "tokenizer.json"
 _MAX_TOKENS = 256
-_TOKENS_A_RUN = 1024
-_loading = threading.Lock()
+_TOKENS_PER_BATCH = 1024
+_load_lock = threading.Lock()
 
 
 class LocalModel:
@@ -40,14 +40,14 @@ class LocalModel:
         self.identity = f"onnx:{_sha256(weights)[:16]}"
 
     def embed(self, texts: Sequence[str]) -> list[bytes]:
-        """Texts of one length run together: with no padding, a text's vector does not depend on its neighbours."""
+        """Embeds texts in batches of equal token count. With no padding, a vector does not depend on its batch."""
         tokens = [self._tokenizer.encode(text).ids or [0] for text in texts]
         by_length = defaultdict(list)
         for index, ids in enumerate(tokens):
             by_length[len(ids)].append(index)
         vectors: dict[int, bytes] = {}
         for length, indexes in by_length.items():
-            step = _TOKENS_A_RUN // length
+            step = _TOKENS_PER_BATCH // length
             for start in range(0, len(indexes), step):
                 batch = indexes[start : start + step]
                 vectors.update(zip(batch, self._run([tokens[index] for index in batch]), strict=True))
@@ -66,7 +66,7 @@ class LocalModel:
 
 
 def _open_tokenizer(tokenizers: ModuleType, path: Path) -> Any:
-    """One that cuts a long text and pads none, whatever its file says."""
+    """Loads a tokenizer that truncates long texts and never pads, whatever its file says."""
     tokenizer = tokenizers.Tokenizer.from_file(str(path))
     if hasattr(tokenizer, "compile"):  # From 1.0 on, a Tokenizer only holds the settings, and cannot encode.
         tokenizer.padding, tokenizer.truncation = None, tokenizers.Truncation(_MAX_TOKENS)
@@ -76,36 +76,38 @@ def _open_tokenizer(tokenizers: ModuleType, path: Path) -> Any:
     return tokenizer
 
 
-def model_in(folder: Path) -> LocalModel:
+def model_from_folder(folder: Path) -> LocalModel:
     weights = next((folder / name for name in _WEIGHTS if (folder / name).is_file()), None)
     if weights is None or not (folder / _TOKENIZER).is_file():
         raise SetupError(f"{folder} holds no embedding model. It needs {_TOKENIZER}, and {' or '.join(_WEIGHTS)}.")
-    with _loading:
-        return _loaded(weights, folder / _TOKENIZER)
+    with _load_lock:
+        return _load_cached(weights, folder / _TOKENIZER)
 
 
-def model_from_hub(repository: str, env: Mapping[str, str], say: Callable[[str], None]) -> LocalModel:
-    """A model that is in the cache is used without asking the hub."""
-    # First, since the hub's client comes with the base install, and would fetch a model that cannot be run.
+def model_from_hub(repository: str, env: Mapping[str, str], notify: Callable[[str], None]) -> LocalModel:
+    """Loads a model from the Hugging Face cache, and contacts the hub only if it is not there."""
+    # Check for the `memory` extra first, so that no model is downloaded that cannot be run.
     _libraries()
-    hub = _needed("huggingface_hub")
+    hub = _import_library("huggingface_hub")
     cache = env.get("HF_HUB_CACHE") or (env.get("HF_HOME") and os.path.join(env["HF_HOME"], "hub"))
-    place = {"cache_dir": os.path.expanduser(cache) if cache else None}
+    cache_option = {"cache_dir": os.path.expanduser(cache) if cache else None}
     try:
-        found = [hub.try_to_load_from_cache(repository, name, **place) for name in (_TOKENIZER, *_WEIGHTS)]
+        found = [hub.try_to_load_from_cache(repository, name, **cache_option) for name in (_TOKENIZER, *_WEIGHTS)]
     except ValueError:
         raise SetupError(f"the embedder '{repository}' is neither a folder nor a hub's owner/name.") from None
     if isinstance(found[0], str) and any(isinstance(each, str) for each in found[1:]):
-        return model_in(Path(found[0]).parent)
+        return model_from_folder(Path(found[0]).parent)
     if env.get("HF_HUB_OFFLINE", "").lower() in ("1", "true", "yes", "on"):
         raise SetupError(f"{repository} is not on this machine, and HF_HUB_OFFLINE is set. Unset it for one run.")
-    say(f"downloading the embedding model {repository}, once" + (" (90 MB)." if repository == DEFAULT_MODEL else "."))
+    notify(
+        f"downloading the embedding model {repository}, once" + (" (90 MB)." if repository == DEFAULT_MODEL else ".")
+    )
     hub.utils.disable_progress_bars()
     access = {"token": env.get("HF_TOKEN") or None, "endpoint": env.get("HF_ENDPOINT") or None}
     try:
         files = hub.HfApi(**access).model_info(repository, timeout=15).siblings or ()
         weights = next((name for name in _WEIGHTS if name in [file.rfilename for file in files]), _WEIGHTS[0])
-        paths = [hub.hf_hub_download(repository, name, **place, **access) for name in (_TOKENIZER, weights)]
+        paths = [hub.hf_hub_download(repository, name, **cache_option, **access) for name in (_TOKENIZER, weights)]
     except Exception as error:  # The hub's client lets through the errors of whichever HTTP library it uses.
         status = getattr(getattr(error, "response", None), "status_code", None)
         cause = f"HTTP {status}" if status else str(error).partition("\n")[0][:200].rstrip(".")
@@ -113,20 +115,20 @@ def model_from_hub(repository: str, env: Mapping[str, str], say: Callable[[str],
             f"{repository} could not be downloaded ({cause}). Check the name and the network, "
             "or set memory.embedder.model to a folder with an ONNX model."
         ) from error
-    return model_in(Path(paths[0]).parent)
+    return model_from_folder(Path(paths[0]).parent)
 
 
 @functools.lru_cache(maxsize=4)
-def _loaded(weights: Path, tokenizer: Path) -> LocalModel:
+def _load_cached(weights: Path, tokenizer: Path) -> LocalModel:
     return LocalModel(weights, tokenizer)
 
 
 def _libraries() -> list[ModuleType]:
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-    return [_needed(name) for name in ("numpy", "onnxruntime", "tokenizers")]
+    return [_import_library(name) for name in ("numpy", "onnxruntime", "tokenizers")]
 
 
-def _needed(module: str) -> ModuleType:
+def _import_library(module: str) -> ModuleType:
     try:
         return import_extra(module, "memory", "The local embedder")
     except (ImportError, OSError) as error:
@@ -135,7 +137,7 @@ def _needed(module: str) -> ModuleType:
 
 
 def _sha256(path: Path) -> str:
-    """The hub's cache names a file by its checksum, which saves reading it."""
+    """Returns a file's checksum. The hub's cache names files by theirs, which saves reading them."""
     if re.fullmatch("[0-9a-f]{64}", name := path.resolve().name):
         return name
     with path.open("rb") as file:

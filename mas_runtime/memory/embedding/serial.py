@@ -1,4 +1,4 @@
-"""Blocking work that must be done one piece at a time."""
+"""Runs blocking calls on a thread, one at a time and in order."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ _T = TypeVar("_T")
 
 
 class PerLoopLock(threading.local):
-    """An in-process memory is shared by the loops of `run` and `run_sync`, and an asyncio.Lock serves only one."""
+    """Gives each event loop its own asyncio.Lock, since the loops of `run` and `run_sync` can share a memory."""
 
     _loop: asyncio.AbstractEventLoop | None = None
 
@@ -23,17 +23,17 @@ class PerLoopLock(threading.local):
         return self._lock
 
 
-class Serial:
+class SerialRunner:
     def __init__(self) -> None:
-        # Waiting on the loop keeps the order, and a thousand turns from taking a thread each.
+        # Callers queue on the event loop, which keeps their order and needs no thread for each.
         self._queue = PerLoopLock()
-        # A cancelled caller leaves the queue while its work still runs.
+        # A thread lock too, since a cancelled caller leaves the queue while its work still runs.
         self._running = threading.Lock()
 
     async def run(self, work: Callable[[], _T]) -> _T:
-        def alone() -> _T:
+        def locked() -> _T:
             with self._running:
                 return work()
 
         async with self._queue():
-            return await in_thread(alone)
+            return await in_thread(locked)

@@ -1,4 +1,4 @@
-"""Vectors as they are stored. No numpy here: only the local model needs it."""
+"""Embedding vectors in their stored form. This avoids numpy, which only the local model needs."""
 
 from __future__ import annotations
 
@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 class Vector(NamedTuple):
     space: str
-    """Names the embedder and the size. Vectors of two spaces are never compared."""
+    """The embedding space: the embedder's identity and the dimension. Vectors of two spaces are never compared."""
     data: bytes
-    """32-bit floats, of length 1 unless all are 0."""
+    """Packed 32-bit floats, normalised to length 1 unless all are 0."""
 
     @property
     def numbers(self) -> list[float]:
