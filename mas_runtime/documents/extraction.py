@@ -66,6 +66,11 @@ def _decode(data: bytes, declared: str) -> DecodedText:
     return DecodedText(text, "" if encoding.startswith("utf") else encoding)
 
 
+def strip_code_fence(text: str) -> str:
+    """Removes the Markdown fence around a file that was copied from a chat assistant, keeping its line numbers."""
+    return re.sub(r"\A(\s*)```\w*(\n.*\n)```\s*\Z", r"\1\2", text, flags=re.DOTALL)
+
+
 def is_pdf(data: bytes) -> bool:
     return data[:1024].lstrip(b"\xef\xbb\xbf \t\r\n\0").startswith(b"%PDF-")
 

@@ -16,6 +16,7 @@ from mas_runtime.core.messages import Json
 from mas_runtime.core.problems import Place, display_path, suggest
 from mas_runtime.core.text import decode, read_text
 from mas_runtime.documents.encodings import detect_and_decode
+from mas_runtime.documents.extraction import strip_code_fence
 from mas_runtime.evals.ground_truths import accepted_forms, ground_truth_warnings
 from mas_runtime.evals.items import LABELS, DatasetItem, item_from
 from mas_runtime.evals.rows import Row, field_names, json_rows, missing_question_problem, table_rows
@@ -67,7 +68,8 @@ def _read(path: Path, columns: Node, findings: Findings) -> list[DatasetItem]:
 
 
 def _read_rows(path: Path, columns: Node, findings: Findings) -> list[DatasetItem]:
-    text, column_names = _read_dataset_text(path, findings), columns.pick("id", "query", "ground_truth")
+    text = strip_code_fence(_read_dataset_text(path, findings))
+    column_names = columns.pick("id", "query", "ground_truth")
     if path.suffix.lower() in (".jsonl", ".ndjson", ".json") or text.lstrip().startswith("{"):
         rows, delimiter = json_rows(text, str(path), findings), ""
     else:

@@ -14,6 +14,7 @@ from typing import Any
 
 from mas_runtime.core.errors import ManifestError, SetupError
 from mas_runtime.core.problems import Place, Problem
+from mas_runtime.documents.extraction import strip_code_fence
 from mas_runtime.memory.records import MemoryRecord
 from mas_runtime.memory.store import to_json
 
@@ -59,8 +60,7 @@ def read_memories(
 def _entries(text: str, name: str) -> _Entries:
     """Detects the file's format, and yields each entry with its line number."""
     suffix = PurePath(name).suffix.lower()
-    # Removes the code fence around text that was copied from a chat assistant, keeping the line numbers.
-    text = re.sub(r"\A(\s*)```\w*(\n.*\n)```\s*\Z", r"\1\2", text, flags=re.DOTALL)
+    text = strip_code_fence(text)
     if suffix in (".yaml", ".yml"):
         remedy = "Put the list under memory_seed in an overlay, or save it as JSON, CSV or plain text."
         raise ManifestError([Problem(Place(name), "YAML cannot be imported", remedy)])

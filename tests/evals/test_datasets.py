@@ -30,6 +30,8 @@ def read(p, name, content, **settings):
         ("d.csv", "Question\nMarch, 2026\n\n" + PLAIN),
         ("d.csv", "sep=;\nOur quiz;;\n" + SEMICOLONS),
         ("d.txt", SEMICOLONS.replace(";", "\t")),
+        ("d.csv", f"```csv\n{PLAIN}```\n"),
+        ("d.jsonl", f"```json\n{LINES}\n```"),
         ("d.jsonl", LINES),
         ("d.jsonl", LINES.encode("utf-16")),
         ("d.json", f"[\n{LINES.replace('}', '},', 1)}]"),
