@@ -26,7 +26,6 @@ from mas_runtime.core.tools import normalize_name
 from mas_runtime.runtime.conversation import Conversation
 from mas_runtime.runtime.result import Result
 from mas_runtime.runtime.runtime import Runtime
-from mas_runtime.sessions.paths import file_name
 from mas_runtime.spec.plan import Plan
 
 if TYPE_CHECKING:
@@ -219,13 +218,10 @@ class Agent:
             return await self._steerable(conversation, conversation.run(query, attachments=parts, history=earlier))
 
     async def _stored(self, name: str, runtime: Runtime) -> StoredSession:
-        from mas_runtime.sessions.stored import StoredSession
-
-        path = runtime.sessions_folder / file_name(name)
-        if not path.is_file():
+        async with runtime.queue_for(name):  # Waits for a turn that this process is running in the session.
+            stored = await in_thread(lambda: runtime.store.read(name))
+        if stored is None:
             raise SetupError(f"there is no session '{name}' in this workspace. `mas-ctl sessions list` shows them.")
-        async with runtime.queue_for(name):  # A turn that this process is running in it comes first.
-            stored = await in_thread(lambda: StoredSession.read(path))
         if stored.agent not in ("", self.name):
             raise SetupError(
                 f"the turn in '{name}' belongs to the agent {stored.agent}, not {self.name}. "

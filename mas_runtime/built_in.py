@@ -13,7 +13,7 @@ _MODULES = {
     },
     **dict.fromkeys(("lead", "pipeline", "remote"), "mas_runtime.patterns.topologies"),
     "EventLogPlugin": "mas_runtime.telemetry.event_printer",
-    "removed_tool": "mas_runtime.runtime.resuming",
+    "removed_tool": "mas_runtime.sessions.stored",
 }
 
 

@@ -13,7 +13,8 @@ from mas_ctl.terminal.output import err, stdout, warn
 from mas_runtime.core.effects import Answer, Decision
 from mas_runtime.runtime.conversation import Conversation
 from mas_runtime.runtime.resuming import runtime_to_resume
-from mas_runtime.sessions.stored import StoredSession, find_session
+from mas_runtime.sessions.file_store import find_session
+from mas_runtime.sessions.stored import StoredSession
 
 
 def command(
@@ -39,7 +40,7 @@ def command(
     if len(decisions) > 1 or ((reason or only is not None) and not decisions):
         raise typer.BadParameter("give one of --approve, --always, --deny, --retry and --skip.")
     answer: Answer | None = {"decision": decisions[0], "reason": reason} if decisions else None
-    stored = StoredSession.read(find_session(name, workspace))
+    stored = find_session(name, workspace)
     try:
         os.chdir(stored.folder() or ".")  # The turn's tools, `.env` files and event log are relative to it.
     except OSError:

@@ -1,5 +1,6 @@
 """List, read, copy and remove stored sessions."""
 
+import asyncio
 import json
 import shlex
 from typing import Annotated
@@ -11,7 +12,9 @@ from mas_ctl.chat.screen import resume_command
 from mas_ctl.options import AsJson, SessionName, Workspace
 from mas_ctl.terminal.output import aligned, err, one_line, out, strip_control, warn
 from mas_runtime import SetupError
-from mas_runtime.sessions.stored import StoredSession, find_session, fork_session, remove_session, session_paths
+from mas_runtime.sessions.file_store import find_session, store_holding, visible_sessions
+from mas_runtime.sessions.store import fork_session
+from mas_runtime.sessions.stored import StoredSession
 
 
 def list_sessions(
@@ -20,12 +23,15 @@ def list_sessions(
     as_json: AsJson = False,
 ) -> None:
     """List this workspace's sessions, newest first."""
-    rows, paths = [], session_paths(workspace)
-    unnamed = [path for path in paths if not StoredSession.is_named(path)]
-    left_out = set(unnamed[limit:] if limit else ())
-    for path in (each for each in paths if each not in left_out):
+    rows, unnamed, left_out = [], 0, 0
+    for store, info in visible_sessions(workspace):
+        unnamed += not info.is_named
+        if not info.is_named and 0 < limit < unnamed:
+            left_out += 1
+            continue
         try:
-            rows.append(StoredSession.read(path).overview())
+            if stored := store.read(info.name):
+                rows.append(stored.overview())
         except (SetupError, OSError) as error:
             warn(str(error))
     if as_json:
@@ -41,22 +47,21 @@ def list_sessions(
     else:
         err("There are no sessions in this workspace.")
     if left_out:
-        err(f"{len(left_out)} older unnamed sessions are left out. --limit 0 shows all.", style="dim")
+        err(f"{left_out} older unnamed sessions are left out. --limit 0 shows all.", style="dim")
 
 
 def show(name: SessionName, workspace: Workspace = None, as_json: AsJson = False) -> None:
     """Print a session's conversation, or with --json its events."""
-    stored = StoredSession.read(find_session(name, workspace))
+    stored = find_session(name, workspace)
     for event in stored.events():
-        kind = event["event"]
         if as_json:
             out(json.dumps(event, ensure_ascii=False))
-        elif kind == "turn_start":
+        elif event["event"] == "turn_start":
             out(strip_control(f"Turn {event['turn']}. You: {event['query']}"), style="bold")
-        elif kind == "turn_end":
+        elif event["event"] == "turn_end":
             ending = event["answer"] if event["status"] == "ok" else f"({event['status']}) {event.get('error', '')}"
             out(strip_control(f"{event['agent']}: {ending}\n"))
-        elif line := "(reset)" if kind == "session_reset" else event_text.exchange(event):
+        elif line := "(reset)" if event["event"] == "session_reset" else event_text.exchange(event):
             out(f"  {line}", style="dim")
     if not as_json:
         _show_state(stored)
@@ -82,14 +87,15 @@ def fork(
     workspace: Workspace = None,
 ) -> None:
     """Copy a session's finished turns, to take the conversation another way."""
-    fork_session(find_session(name, workspace), new_name, turns)
+    asyncio.run(fork_session(store_holding(name, workspace), find_session(name, workspace), new_name, turns))
     err(f"Go on with: mas-ctl chat MANIFEST --session {shlex.quote(new_name)}")
 
 
 def remove(names: Annotated[list[str], typer.Argument(help="The sessions.")], workspace: Workspace = None) -> None:
     """Delete sessions for good."""
-    for path in dict.fromkeys(find_session(name, workspace) for name in names):
-        remove_session(path)
+    stores = {name: store_holding(name, workspace) for name in names}  # A wrong name fails before anything is deleted.
+    for name, store in stores.items():
+        store.delete(name)
 
 
 SUBCOMMANDS = {"list": list_sessions, "show": show, "fork": fork, "rm": remove}

@@ -9,7 +9,7 @@ from mas_ctl.options import SessionName, Workspace
 from mas_ctl.terminal.output import err
 from mas_runtime import SetupError
 from mas_runtime.core.errors import import_extra
-from mas_runtime.sessions.stored import StoredSession, find_session
+from mas_runtime.sessions.file_store import find_session
 
 
 def command(
@@ -20,7 +20,7 @@ def command(
     """Tell a turn that is running on Temporal something before its next model call."""
     if not text.strip():
         raise typer.BadParameter("the text is empty.")
-    stored = StoredSession.read(find_session(name, workspace))
+    stored = find_session(name, workspace)
     if stored.plan().engine != "temporal":
         raise SetupError(
             f"the turns of '{name}' do not run on Temporal, so only their own process can steer them. "

@@ -70,6 +70,11 @@ class Conversation:
         return self.ledger.known.state
 
     @property
+    def is_stored(self) -> bool:
+        """Whether the session is in the store, where it can be read and resumed."""
+        return self.ledger.on_disk
+
+    @property
     def user(self) -> str | None:
         """Of the latest turn, so that a resumed turn stays that person's."""
         return self.state.latest.start.get("user") if self.state.latest else self._user
@@ -210,9 +215,8 @@ class Conversation:
             return False  # Its run has ended, or was withdrawn.
         if turn.start["plan_digest"] == plan.digest:
             return plan.engine == "temporal"
-        from mas_runtime.sessions.stored import StoredSession
-
-        return StoredSession.read(self.ledger.path).engine == "temporal"
+        stored = self.runtime.store.read(self.name)
+        return stored is not None and stored.plan().engine == "temporal"
 
     async def _collect_from_temporal(self) -> None:
         import_extra("temporalio", "temporal", "Going on with a session whose latest turn ran on Temporal")

@@ -4,17 +4,11 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import AsyncIterator, Callable
-from dataclasses import replace
 
-from mas_runtime.compiler.patterns import with_new_prompts
-from mas_runtime.core.errors import RunError
 from mas_runtime.runtime.runtime import Runtime
 from mas_runtime.runtime.variants import is_variant, variant_of
 from mas_runtime.sessions.stored import StoredSession
-from mas_runtime.spec.plan import AgentPlan, Plan
-from mas_runtime.spec.resources import BUILT_IN, Code, PythonTool, ServerTools
-
-_ANY_ARGUMENTS = {"type": "object", "properties": {}, "additionalProperties": True}
+from mas_runtime.spec.plan import Plan
 
 
 @contextlib.asynccontextmanager
@@ -29,29 +23,9 @@ async def runtime_to_resume(
     if current and stored.plan_digest == current.plan.digest:
         yield current
         return
-    plan = stored.plan()
-    agents = {key: _runnable(agent, plan) for key, agent in plan.agents.items()}
-    plan = replace(plan, agents=agents).with_digest(stored.plan_digest)
+    plan = stored.plan_to_resume()
     if current and is_variant(current.plan, plan):
         yield variant_of(current, plan)
         return
     async with current.beside(plan) if current else contextlib.aclosing(start(plan)) as runtime:
         yield runtime
-
-
-def removed_tool(**arguments: object) -> str:
-    """This tool has been removed. Do not call it."""
-    raise RunError("this tool has been removed since the turn began, and did not run")
-
-
-def _runnable(agent: AgentPlan, plan: Plan) -> AgentPlan:
-    """With the prompts that this release has added, and with a stand-in for each tool whose file is gone."""
-
-    def or_stand_in(tool: PythonTool | ServerTools) -> PythonTool | ServerTools:
-        if isinstance(tool, PythonTool) and tool.code.file and not plan.path(tool.code.file).exists():
-            stand_in = Code("removed_tool", module=BUILT_IN)
-            return replace(tool, code=stand_in, params={}, description=None, parameters=_ANY_ARGUMENTS)
-        return tool
-
-    prompts = agent.prompts if agent.is_team else with_new_prompts(agent.pattern, agent.prompts)
-    return replace(agent, tools=tuple(map(or_stand_in, agent.tools)), prompts=prompts)

@@ -14,7 +14,8 @@ from typing import TYPE_CHECKING, Any, Protocol
 from mas_runtime.compiler.variables import variables_for
 from mas_runtime.core.events import Event
 from mas_runtime.runtime.resources import Resources
-from mas_runtime.sessions.paths import folder_of_workspace
+from mas_runtime.sessions.file_store import FileStore
+from mas_runtime.sessions.store import SessionStore
 from mas_runtime.spec.plan import Plan
 from mas_runtime.spec.resources import PythonTool
 from mas_runtime.telemetry.event_log import EventLog
@@ -52,7 +53,9 @@ class Runtime:
             self.warn(f"{problem.place}: {problem.message}")
         self._live_tools = live_tools or {}
         self.resources = Resources(plan, self.variables, self.warn, self._live_tools)
-        self.sessions_folder = folder_of_workspace(plan.root)
+        store = FileStore.for_workspace(plan.root)
+        self.store: SessionStore = store
+        self.sessions_folder = store.folder
         events_file = plan.telemetry.events_file
         self.event_log = EventLog(Path(events_file).expanduser().absolute(), self.warn) if events_file else None
         self.sinks = self._open_sinks()
@@ -76,7 +79,7 @@ class Runtime:
     async def beside(self, plan: Plan) -> AsyncIterator[Runtime]:
         """A Runtime for another Plan, with the same sessions, and the same in-process memories where they are alike."""
         other = Runtime(plan, warn=self._warn, live_tools=self._live_tools)
-        other.sessions_folder, other._queues = self.sessions_folder, self._queues
+        other.store, other._queues = self.store, self._queues
         lent = {
             key: memory
             for key, memory in self.resources.memories.items()

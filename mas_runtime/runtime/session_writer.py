@@ -3,21 +3,17 @@
 from __future__ import annotations
 
 import os
-import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from mas_runtime.core.errors import SetupError
 from mas_runtime.core.event_json import as_line, as_text, timestamp, trace_view
 from mas_runtime.core.events import EVENT_FORMAT, Event
-from mas_runtime.core.threads import in_thread
 from mas_runtime.kernel.session import SessionState
 from mas_runtime.runtime.runtime import Runtime
-from mas_runtime.sessions.journal import Journal
-from mas_runtime.sessions.paths import file_name, new_session_name, prune
+from mas_runtime.sessions.store import Lease, new_session_name, session_key
 
 _REMEMBERED_SESSIONS = 128
-_QUICK_SYNC_S = 0.001
 
 
 @dataclass(slots=True)
@@ -29,24 +25,22 @@ class CachedSession:
     seq: int = 0
     plan_digest: str = ""
     """Of the last Plan that the journal holds."""
-    stamp: tuple[int, int, int] | None = None
+    stamp: object = None
     redo: list[Event] = field(default_factory=list)
     """The session's writes to in-process memories, for Temporal workers that have yet to see them."""
 
 
 class SessionWriter:
-    _syncs_are_quick = False
-
     def __init__(self, runtime: Runtime, name: str | None, watch: Callable[[Event], None] | None) -> None:
         self._runtime, self._watch, self._named = runtime, watch, name is not None
         self.name = new_session_name() if name is None else name
-        self.path = runtime.sessions_folder / (file_name(self.name) if self._named else f"{self.name}.jsonl")
+        self.path = runtime.sessions_folder / f"{session_key(self.name)}.jsonl"
         if self._named and runtime.secrets.occur_in_json(as_text(self.name)):
             raise SetupError("the session's name holds a secret, and names are stored. Use another.")
         self.known = CachedSession()
         self.trace_id = os.urandom(16).hex()
         self.to_redo: list[Event] = []
-        self._journal: Journal | None = None
+        self._journal: Lease | None = None
         self._unwritten: list[bytes] = []
 
     @property
@@ -69,7 +63,7 @@ class SessionWriter:
     def close(self) -> None:
         if self._journal:
             if self._named:
-                self.known.stamp = self._journal.stamp
+                self.known.stamp = self._journal.version
                 self._runtime.remembered[self.name] = self.known
                 if len(self._runtime.remembered) > _REMEMBERED_SESSIONS:
                     self._runtime.remembered.popitem(last=False)
@@ -107,20 +101,8 @@ class SessionWriter:
             self._watch(trace_view(safe, with_content=True))
 
     async def sync(self) -> None:
-        if self._journal is None:
-            return
-        journal = self._journal
-
-        def timed() -> None:
-            began = time.monotonic()
-            journal.sync()
-            SessionWriter._syncs_are_quick = time.monotonic() - began < _QUICK_SYNC_S
-
-        # On a fast disk the trip to a thread costs more than the wait. On a slow one, others must not wait with us.
-        if SessionWriter._syncs_are_quick:
-            timed()
-        else:
-            await in_thread(timed)
+        if self._journal:
+            await self._journal.flush(durable=True)
 
     def _store(self, line: bytes, event: Event) -> None:
         if self._journal is None and event["event"] == "turn_end" and self._needs_a_person(event):
@@ -136,10 +118,10 @@ class SessionWriter:
         return turn_end["status"] == "suspended" or bool(turn and turn.running_writes)
 
     def _open_journal(self) -> None:
-        journal, runtime = Journal(self.path, self.name), self._runtime
+        journal, runtime = self._runtime.store.open(self.name), self._runtime
         try:
             remembered = runtime.remembered.pop(self.name, None)
-            if remembered and remembered.stamp == journal.stamp:
+            if remembered and remembered.stamp == journal.version:
                 self.known = remembered
             else:
                 self._load(journal)
@@ -148,16 +130,15 @@ class SessionWriter:
             raise
         self._journal = journal
 
-    def _load(self, journal: Journal) -> None:
+    def _load(self, journal: Lease) -> None:
         runtime, known = self._runtime, self.known
-        header, events, _ = journal.read()
-        if not header:
-            prune(runtime.sessions_folder)
+        stored = journal.read()
+        if not stored:
             where = {"workspace": runtime.plan.root, "folder": os.getcwd()}
-            journal.start({"session": self.name, "named": self._named, "seal": known.seal, **where})
+            journal.create({"session": self.name, "named": self._named, "seal": known.seal, **where})
             return
-        known.seal = header["seal"]
-        for event in runtime.secrets.restore(events, known.seal):
+        known.seal = stored.header["seal"]
+        for event in runtime.secrets.restore(stored.sealed, known.seal):
             known.state.observe(event)
             known.seq, known.plan_digest = event["seq"], event.get("plan_digest", known.plan_digest)
             self.to_redo += [event] if "redo" in event else []

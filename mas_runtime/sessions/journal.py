@@ -1,4 +1,4 @@
-"""A session's private file: a header, then every event, whole. One process writes it at a time."""
+"""The journal file of one session: a header line, then one JSON line for each event."""
 
 from __future__ import annotations
 
@@ -6,33 +6,134 @@ import contextlib
 import errno
 import json
 import os
+import time
 from pathlib import Path
-from typing import NamedTuple
+from typing import cast
 
 from mas_runtime.core.errors import RunError, SessionBusyError, SetupError
 from mas_runtime.core.event_json import as_line
 from mas_runtime.core.events import Event
 from mas_runtime.core.locks import close_locked, open_locked
 from mas_runtime.core.messages import Json
-from mas_runtime.sessions.journal_check import first_unusable
+from mas_runtime.core.nesting import MAX_JSON_DEPTH, nests_too_deep
+from mas_runtime.core.threads import in_thread
+from mas_runtime.kernel.session import SessionState
+from mas_runtime.sessions.stored import StoredSession
 
 JOURNAL_FORMAT = 1
+_FAST_FSYNC_S = 0.001
+_SHAPE_ERRORS = (LookupError, TypeError, AttributeError, ValueError, OverflowError)
+_REQUIRED_FIELDS = {"seq": int, "timestamp": str, "agent": str}
 
 
-class Contents(NamedTuple):
-    header: Json
-    events: list[Event]
-    size: int
-    """Of the whole lines. What lies beyond was torn by a crash."""
+class JournalFile:
+    """The file store's `Lease`: an open journal, locked with `flock`."""
+
+    _fsync_is_fast = False
+
+    def __init__(self, path: Path, session: str) -> None:
+        self._path, self._session = path, session
+        self._folder_is_synced = False
+        try:
+            self._fd = self._open_locked()
+        except BlockingIOError:
+            raise SessionBusyError(
+                f"the session '{session}' is in use by another process. Wait for it to end, or use another name."
+            ) from None
+        except OSError as error:
+            if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.ENFILE):
+                raise self._write_error(error) from None
+            raise SetupError(
+                f"cannot open the session's journal {path}: {error.strerror}. "
+                "Set XDG_STATE_HOME to a folder that you can write to."
+            ) from None
+        self.size = os.fstat(self._fd).st_size
+
+    @property
+    def version(self) -> object:
+        status = os.fstat(self._fd)
+        return status.st_ino, status.st_size, status.st_mtime_ns
+
+    def read(self) -> StoredSession | None:
+        """Also cuts off a last line that a crash left incomplete, so that the next event starts on a new line."""
+        if not self.size:
+            return None
+        stored, intact = read_journal(self._path, self._session)
+        if intact < self.size:
+            os.ftruncate(self._fd, intact)
+            self.size = intact
+        return stored if stored.header else None
+
+    def create(self, header: Json) -> None:
+        self.append(as_line({"journal": JOURNAL_FORMAT, **header}))
+
+    def append(self, lines: bytes) -> None:
+        try:
+            written = 0
+            while written < len(lines):
+                written += os.write(self._fd, lines[written:])
+        except OSError as error:
+            with contextlib.suppress(OSError):  # A full disk must leave no half line for the next event to run into.
+                os.ftruncate(self._fd, self.size)
+            raise self._write_error(error) from None
+        self.size += len(lines)
+
+    async def flush(self, *, durable: bool = False) -> None:
+        if not durable:
+            return  # `append` does not buffer.
+        # On a fast disk a thread costs more than the wait. On a slow one, other conversations must not wait too.
+        if JournalFile._fsync_is_fast:
+            self._fsync()
+        else:
+            await in_thread(self._fsync)
+
+    def close(self) -> None:
+        if not self.size:
+            self._path.unlink(missing_ok=True)
+        close_locked(self._fd)
+
+    def _fsync(self) -> None:
+        began = time.monotonic()
+        try:
+            os.fsync(self._fd)
+            if not self._folder_is_synced:  # Or a power cut could lose the new file's name.
+                self._folder_is_synced = True
+                folder = os.open(self._path.parent, os.O_RDONLY)
+                with contextlib.suppress(OSError):  # Some file systems cannot sync a folder.
+                    os.fsync(folder)
+                os.close(folder)
+        except OSError as error:
+            raise self._write_error(error) from None
+        JournalFile._fsync_is_fast = time.monotonic() - began < _FAST_FSYNC_S
+
+    def _open_locked(self) -> int:
+        while True:
+            try:
+                fd = open_locked(self._path, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600)
+            except FileNotFoundError:
+                self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+                continue
+            if os.fstat(fd).st_nlink:  # Without a link, the lock's previous holder has just deleted the file.
+                return fd
+            close_locked(fd)
+
+    def _write_error(self, error: OSError) -> RunError:
+        return RunError(
+            f"cannot write the session's journal {self._path}: {error.strerror}. Nothing that was recorded is lost. "
+            f"Make room, then run: mas-ctl resume {self._session}"
+        )
 
 
-def read_journal(path: Path) -> Contents:
-    """Takes no lock. A journal without one whole line has an empty header."""
-    data = path.read_bytes()
-    lines = data.split(b"\n")[:-1]
+def read_journal(path: Path, session: str) -> tuple[StoredSession, int]:
+    """The session, and the size in bytes of the lines that are intact. It takes no lock.
+
+    A last line that a crash tore is ignored; any other damage raises SetupError. A file without one whole line
+    gives an empty header.
+    """
+    lines = path.read_bytes().split(b"\n")[:-1]
     records = []
     for number, line in enumerate(lines, 1):
-        record = _parsed(line)
+        record = _parse(line)
         if number == 1 and record:
             _check_format(path, record)
         elif not record or not isinstance(record.get("event"), str):
@@ -40,15 +141,17 @@ def read_journal(path: Path) -> Contents:
                 break
             raise _damaged(path, number)
         records.append(record)
-    if (at := first_unusable(records[1:], lines[1:])) is not None:
-        raise _damaged(path, at + 2)
-    return Contents(records[0] if records else {}, records[1:], sum(len(each) + 1 for each in lines[: len(records)]))
+    events = cast(list[Event], records[1:])
+    if (index := _first_invalid_event(events, lines[1:])) is not None:
+        raise _damaged(path, index + 2)
+    stored = StoredSession(session, records[0] if records else {}, events, str(path))
+    return stored, sum(len(line) + 1 for line in lines[: len(records)])
 
 
 def read_header(path: Path) -> Json:
-    """Empty if it cannot be read."""
+    """A journal's first line, or an empty dict if that cannot be read."""
     with contextlib.suppress(OSError), path.open("rb") as file:
-        return _parsed(file.readline(65536))
+        return _parse(file.readline(65536))
     return {}
 
 
@@ -59,7 +162,7 @@ def _damaged(path: Path, number: int) -> SetupError:
     )
 
 
-def _parsed(line: bytes) -> Json:
+def _parse(line: bytes) -> Json:
     try:
         record = json.loads(line)
     except (ValueError, RecursionError):
@@ -77,85 +180,31 @@ def _check_format(path: Path, header: Json) -> None:
         )
 
 
-class Journal:
-    """Holds the lock until it is closed, or until the process dies."""
+def _first_invalid_event(events: list[Event], lines: list[bytes]) -> int | None:
+    """The index of the first event that is valid JSON but has the wrong shape.
 
-    def __init__(self, path: Path, session: str) -> None:
-        self.path, self._session = path, session
-        self._name_is_synced = False
+    The check is to rebuild the session's state from the events, so there is no second schema to keep up to date.
+    If the fault shows only when the turn's messages are built, the index is that of the turn's start.
+    """
+    state, turn_index, max_depth = SessionState(), 0, 3 * MAX_JSON_DEPTH
+    for index, (event, line) in enumerate(zip(events, lines, strict=False)):
+        if event["event"] == "turn_start":
+            if not _builds_messages(state):
+                return turn_index
+            turn_index, state = index, SessionState()
+        if not all(isinstance(event.get(name), kind) for name, kind in _REQUIRED_FIELDS.items()):
+            return index
+        if line.count(b"[") + line.count(b"{") > max_depth and nests_too_deep(event, max_depth):
+            return index
         try:
-            self._fd = self._open_locked()
-        except BlockingIOError:
-            raise SessionBusyError(
-                f"the session '{session}' is in use by another process. Wait for it to end, or use another name."
-            ) from None
-        except OSError as error:
-            if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.ENFILE):
-                raise self._failure(error) from None
-            raise SetupError(
-                f"cannot open the session's journal {path}: {error.strerror}. "
-                "Set XDG_STATE_HOME to a folder that you can write to."
-            ) from None
-        self._size = os.fstat(self._fd).st_size
+            state.observe(event)
+        except _SHAPE_ERRORS:
+            return index
+    return None if _builds_messages(state) else turn_index
 
-    @property
-    def stamp(self) -> tuple[int, int, int]:
-        """Equal stamps mean that nobody has written in between."""
-        status = os.fstat(self._fd)
-        return status.st_ino, status.st_size, status.st_mtime_ns
 
-    def read(self) -> Contents:
-        contents = read_journal(self.path) if self._size else Contents({}, [], 0)
-        if contents.size < self._size:
-            os.ftruncate(self._fd, contents.size)
-            self._size = contents.size
-        return contents
-
-    def start(self, header: Json) -> None:
-        self.append(as_line({"journal": JOURNAL_FORMAT, **header}))
-
-    def append(self, lines: bytes) -> None:
-        """All or nothing, so that a full disk leaves no half line for the next event to run into."""
-        try:
-            written = 0
-            while written < len(lines):
-                written += os.write(self._fd, lines[written:])
-        except OSError as error:
-            with contextlib.suppress(OSError):
-                os.ftruncate(self._fd, self._size)
-            raise self._failure(error) from None
-        self._size += len(lines)
-
-    def sync(self) -> None:
-        try:
-            os.fsync(self._fd)
-            if not self._name_is_synced:
-                self._name_is_synced = True
-                folder = os.open(self.path.parent, os.O_RDONLY)
-                with contextlib.suppress(OSError):  # Some file systems cannot sync a folder.
-                    os.fsync(folder)
-                os.close(folder)
-        except OSError as error:
-            raise self._failure(error) from None
-
-    def close(self) -> None:
-        if not self._size:
-            self.path.unlink(missing_ok=True)
-        close_locked(self._fd)
-
-    def _open_locked(self) -> int:
-        while True:
-            try:
-                fd = open_locked(self.path, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600)
-            except FileNotFoundError:
-                self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-                continue
-            if os.fstat(fd).st_nlink:  # Or else its last holder removed it just now.
-                return fd
-            close_locked(fd)
-
-    def _failure(self, error: OSError) -> RunError:
-        return RunError(
-            f"cannot write the session's journal {self.path}: {error.strerror}. Nothing that was recorded is lost. "
-            f"Make room, then run: mas-ctl resume {self._session}"
-        )
+def _builds_messages(state: SessionState) -> bool:
+    try:
+        return state.latest is None or (bool(state.latest.messages()) and isinstance(state.turn_count, int))
+    except _SHAPE_ERRORS:
+        return False

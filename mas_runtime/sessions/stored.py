@@ -1,61 +1,50 @@
-"""Stored sessions, from outside: find, read, fork and remove them."""
+"""A session as it was read from a store: its events, its state, and the Plan of its latest turn."""
 
 from __future__ import annotations
 
-import contextlib
-import dataclasses
-import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
 
-from mas_runtime.compiler.files import Files, absolute
-from mas_runtime.compiler.findings import Findings
+from mas_runtime.compiler.patterns import with_new_prompts
 from mas_runtime.compiler.variables import variables_for
-from mas_runtime.compiler.workspace import find_workspace
-from mas_runtime.core.errors import SetupError
-from mas_runtime.core.event_json import as_line, trace_view
-from mas_runtime.core.events import Event
+from mas_runtime.core.errors import RunError, SetupError
+from mas_runtime.core.event_json import trace_view
+from mas_runtime.core.events import Event, TurnStart
 from mas_runtime.core.messages import Json
-from mas_runtime.core.problems import display_path, suggest
 from mas_runtime.core.secrets import Secrets
 from mas_runtime.kernel.session import SessionState
-from mas_runtime.sessions.journal import Journal, read_header, read_journal
-from mas_runtime.sessions.paths import all_workspaces, file_name, folder_of_workspace, session_of
-from mas_runtime.spec.plan import Plan
+from mas_runtime.spec.plan import AgentPlan, Plan
+from mas_runtime.spec.resources import BUILT_IN, Code, PythonTool
 
 _T = TypeVar("_T")
+_ANY_ARGUMENTS = {"type": "object", "properties": {}, "additionalProperties": True}
 
 
 @dataclass(frozen=True)
 class StoredSession:
-    path: Path
+    """A read-only copy of a session."""
+
+    name: str
     header: Json
     sealed: list[Event]
-
-    @classmethod
-    def read(cls, path: Path) -> StoredSession:
-        return cls(path, *read_journal(path)[:2])
-
-    @staticmethod
-    def is_named(path: Path) -> bool:
-        return bool(read_header(path).get("named", True))
-
-    @property
-    def name(self) -> str:
-        return session_of(self.path)
+    """The events as stored. Each secret in them is replaced by a placeholder that contains the header's `seal`."""
+    location: str
+    """Where the session is stored, for messages."""
 
     def events(self) -> list[Event]:
-        """As a live watcher would have had them."""
+        """The events as a live watcher sees them: with content, but without secrets and journal-only fields."""
         return [trace_view(event, with_content=True) for event in self._redacted()]
 
     def state(self) -> SessionState:
+        """The session's state, rebuilt from its events, with secrets redacted."""
         state = SessionState()
         for event in self._redacted():
             state.observe(event)
         return state
 
     def overview(self) -> Json:
+        """The session's row in `mas-ctl sessions list`."""
         state = self.state()
         turn = state.latest
         return {
@@ -68,121 +57,121 @@ class StoredSession:
         }
 
     def folder(self) -> str:
-        """The working folder of the latest turn."""
-        folder = str(next((each["folder"] for each in reversed(self.sealed) if "folder" in each), ""))
-        # A project's name may well be its database's password, too.
-        return self._unsealed(folder) if self.header.get("seal", "") in folder else folder
+        """The working folder of the latest turn, or an empty string."""
+        folder = next((start["folder"] for start in self._turn_starts() if "folder" in start), "")
+        # The path may contain a secret: a project's name is often its database's password, too.
+        return self._with_secrets(folder) if self.header.get("seal", "") in folder else folder
 
     @property
     def agent(self) -> str:
-        """Of the latest turn, or empty."""
-        return str(self._latest_start().get("agent", ""))
+        """The name of the agent that ran the latest turn, or an empty string."""
+        return next((start["agent"] for start in self._turn_starts()), "")
+
+    @property
+    def user(self) -> str | None:
+        """The user who asked the latest turn's question."""
+        return next((start.get("user") for start in self._turn_starts()), None)
 
     @property
     def plan_digest(self) -> str:
-        """Of the latest turn, or empty."""
-        return str(self._latest_start().get("plan_digest", ""))
-
-    @property
-    def engine(self) -> str:
-        """Of the latest turn."""
-        return str(self._saved_plan()["engine"])
+        """The digest of the Plan that the latest turn began with, or an empty string."""
+        return next((start.get("plan_digest", "") for start in self._turn_starts()), "")
 
     def plan(self) -> Plan:
-        """The one that the latest turn began with. To go on with that turn, use `runtime_to_resume`."""
-        saved = self._unsealed(self._saved_plan())
+        """The Plan that the latest turn began with. To continue that turn, use `plan_to_resume`."""
+        saved = self._with_secrets(self._saved_plan())
         plan = Plan.from_json(saved)
-        if unknown := _dropped_key(saved, plan.as_json):  # It may well be a limit or a rule.
+        if unknown := _dropped_key(saved, plan.as_json):  # It may be a limit or a rule, so it must not be ignored.
             raise SetupError(f"a newer mas-ctl began this turn, with a setting '{unknown}'. Upgrade mas-ctl.")
         return plan
 
-    def _latest_start(self) -> Event:
-        return next((event for event in reversed(self.sealed) if event["event"] == "turn_start"), {})
+    def plan_to_resume(self) -> Plan:
+        """The stored Plan, made to run under this release and today's files. It keeps its stored digest."""
+        plan = self.plan()
+        agents = {key: _made_runnable(agent, plan) for key, agent in plan.agents.items()}
+        return replace(plan, agents=agents).with_digest(self.plan_digest)
+
+    def _turn_starts(self) -> list[TurnStart]:
+        """The `turn_start` events, newest first."""
+        return [event for event in reversed(self.sealed) if event["event"] == "turn_start"]
 
     def _saved_plan(self) -> Json:
-        saved: Json | None = next((event["plan"] for event in reversed(self.sealed) if "plan" in event), None)
-        if saved is None:
-            raise SetupError(f"the session '{self.name}' has no turn to resume. Ask a question in it instead.")
-        return saved
+        for start in self._turn_starts():
+            if "plan" in start:
+                return start["plan"]
+        raise SetupError(f"the session '{self.name}' has no turn to resume. Ask a question in it instead.")
 
-    def _unsealed(self, value: _T) -> _T:
+    def _with_secrets(self, value: _T) -> _T:
+        """Replaces the placeholders in `value` with the secrets that the stored Plan finds in this environment."""
         try:
             sealed = Plan.from_json(self._saved_plan())
         except ValueError:
             remedy = "Ask a new question in the session instead, or remove it."
-            raise SetupError(f"{self.path}: the agent that this journal holds is damaged. {remedy}") from None
+            raise SetupError(f"{self.location}: the agent that this journal holds is damaged. {remedy}") from None
         return variables_for(sealed).secrets.restore(value, self.header["seal"])
 
     def _redacted(self) -> list[Event]:
         return Secrets().restore(self.sealed, self.header.get("seal", ""))
 
+    # BY PATH: for callers that do not use `SessionStore` yet.
+    @classmethod
+    def read(cls, path: Path) -> StoredSession:
+        from urllib.parse import unquote
 
-def session_paths(workspace: Path | None = None) -> list[Path]:
-    """Newest first: the sessions of the workspace here, and of others that were started from this very folder."""
-    own = _own_folder(workspace)
-    paths = list(own.glob("*.jsonl"))
-    if workspace is None:
-        paths += [each for each in all_workspaces().glob("*/*.jsonl") if each.parent != own and _started_here(each)]
-    return sorted(paths, key=_changed, reverse=True)
+        from mas_runtime.sessions.journal import read_journal
 
+        return read_journal(path, unquote(path.stem))[0]
 
-def find_session(name: str, workspace: Path | None = None) -> Path:
-    own = _own_folder(workspace) / file_name(name)
-    if own.is_file():
-        return own
-    others = [] if workspace else [folder / own.name for folder in all_workspaces().glob("*")]
-    found = [path for path in others if path.is_file()]
-    if len(near := list(filter(_started_here, found))) == 1:
-        return near[0]
-    if found:
-        roots = ", ".join(display_path(read_header(path).get("workspace", "")) for path in found)
-        raise SetupError(f"the session '{name}' belongs to another workspace: {roots}. Name it with --workspace.")
-    remedy = suggest(name, map(session_of, session_paths(workspace)[:50]), label="There are")
-    raise SetupError(f"there is no session '{name}' in this workspace. {remedy or 'Start one with chat --session.'}")
+    @staticmethod
+    def is_named(path: Path) -> bool:
+        from mas_runtime.sessions.journal import read_header
+
+        return bool(read_header(path).get("named", True))
+
+    @property
+    def path(self) -> Path:
+        return Path(self.location)
 
 
-def fork_session(source: Path, name: str, turns: int | None = None) -> None:
-    """A copy of the first `turns` turns. An unfinished one is left out, since both could run its pending write."""
-    stored = StoredSession.read(source)
-    count = stored.state().turn_count
-    if turns is not None and turns > count:
-        raise SetupError(f"the session '{stored.name}' has only {count} turns.")
-    starts = [at for at, event in enumerate(stored.sealed) if event["event"] == "turn_start"]
-    events = stored.sealed[: starts[turns]] if turns is not None and turns < count else stored.sealed
-    latest = dataclasses.replace(stored, sealed=events).state().latest
-    if latest and latest.status not in ("ok", "stopped"):
-        events = events[: starts[latest.start["turn"] - 1]]
-    with contextlib.closing(Journal(source.with_name(file_name(name)), name)) as journal:
-        if journal.read().header:
-            raise SetupError(f"there is a session '{name}' already. Choose another name, or remove that one.")
-        header = stored.header | {"session": name, "named": True}
-        journal.append(b"".join(map(as_line, [header, *(event | {"session": name} for event in events)])))
-        journal.sync()
+def session_paths(workspace: Path) -> list[Path]:
+    from mas_runtime.sessions.file_store import FileStore
+
+    store = FileStore.for_workspace(workspace)
+    return [store.path_of(info.name) for info in store.list()]
 
 
 def remove_session(path: Path) -> None:
-    with contextlib.closing(Journal(path, session_of(path))):
-        path.unlink()
+    from urllib.parse import unquote
+
+    from mas_runtime.sessions.file_store import FileStore
+
+    FileStore(path.parent).delete(unquote(path.stem))
+    # END BY PATH
 
 
-def _dropped_key(saved: object, read: object) -> str | None:
-    if isinstance(saved, dict) and isinstance(read, dict):
-        found = (_dropped_key(value, read[key]) if key in read else key for key, value in saved.items())
+def removed_tool(**arguments: object) -> str:
+    """This tool has been removed. Do not call it."""
+    raise RunError("this tool has been removed since the turn began, and did not run")
+
+
+def _made_runnable(agent: AgentPlan, plan: Plan) -> AgentPlan:
+    """Adds the prompts that are new in this release, and puts `removed_tool` in place of tools whose file is gone."""
+    stand_in = Code("removed_tool", module=BUILT_IN)
+    tools = [
+        replace(tool, code=stand_in, params={}, description=None, parameters=_ANY_ARGUMENTS)
+        if isinstance(tool, PythonTool) and tool.code.file and not plan.path(tool.code.file).exists()
+        else tool
+        for tool in agent.tools
+    ]
+    prompts = agent.prompts if agent.is_team else with_new_prompts(agent.pattern, agent.prompts)
+    return replace(agent, tools=tuple(tools), prompts=prompts)
+
+
+def _dropped_key(saved: object, parsed: object) -> str | None:
+    """The first key of the saved JSON, at any depth, that did not survive parsing."""
+    if isinstance(saved, dict) and isinstance(parsed, dict):
+        found = (_dropped_key(value, parsed[key]) if key in parsed else key for key, value in saved.items())
         return next(filter(None, found), None)
-    if isinstance(saved, list) and isinstance(read, list | tuple):
-        return next(filter(None, map(_dropped_key, saved, read)), None)
+    if isinstance(saved, list) and isinstance(parsed, list | tuple):
+        return next(filter(None, map(_dropped_key, saved, parsed)), None)
     return None
-
-
-def _own_folder(workspace: Path | None) -> Path:
-    return folder_of_workspace(find_workspace(absolute(workspace or "."), Files(), Findings()).root)
-
-
-def _started_here(path: Path) -> bool:
-    return read_header(path).get("folder") == os.getcwd()
-
-
-def _changed(path: Path) -> float:
-    with contextlib.suppress(FileNotFoundError):
-        return path.stat().st_mtime
-    return 0.0

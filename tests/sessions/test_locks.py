@@ -8,17 +8,17 @@ import pytest
 
 from mas_runtime import SetupError
 from mas_runtime.evals.store import RunStore
-from mas_runtime.sessions.journal import Journal
+from mas_runtime.sessions.file_store import FileStore
 
 # The child lives until its stdin is closed.
 HOLDER = """
 import ctypes, os, signal, sys
 from pathlib import Path
-from mas_runtime.sessions.journal import Journal
+from mas_runtime.sessions.file_store import FileStore
 from mas_runtime.evals.store import RunStore
 
-held = [Journal(Path("s.jsonl"), "s"), RunStore(Path("out"), print)]
-held[0].start({"seal": "x"})
+held = [FileStore(Path()).open("s"), RunStore(Path("out"), print)]
+held[0].create({"seal": "x"})
 if not (ctypes.PyDLL(None).fork if sys.argv[1] == "c" else os.fork)():
     if sys.argv[1] == "closing":
         for each in held:
@@ -35,7 +35,7 @@ while True:
 
 @pytest.mark.parametrize(("fork", "end"), [("python", "kill"), ("c", "terminate"), ("closing", "kill")])
 def test_a_forked_child_neither_keeps_nor_frees_a_lock(p, fork, end):
-    takers = [lambda: Journal(p.root / "s.jsonl", "s"), lambda: RunStore(p.root / "out", pytest.fail)]
+    takers = [lambda: FileStore(p.root).open("s"), lambda: RunStore(p.root / "out", pytest.fail)]
     holder = p.start("-c", HOLDER, fork, program=sys.executable, stdin=subprocess.PIPE)
     assert {holder.stdout.readline(), holder.stdout.readline()} == {"forked\n", "ready\n"}
     for take in takers:

@@ -24,8 +24,6 @@ from mas_runtime.engines.temporal.identity import Identity
 from mas_runtime.engines.temporal.variant import CHOSEN, can_run_patterns, patterns_in
 from mas_runtime.runtime.resuming import runtime_to_resume
 from mas_runtime.runtime.runtime import Runtime
-from mas_runtime.sessions.paths import file_name
-from mas_runtime.sessions.stored import StoredSession
 from mas_runtime.spec.plan import Plan
 
 _START_UP = timedelta(minutes=5)
@@ -98,10 +96,9 @@ class Router:
         return Route(self._identity, needs_choices=True) if fits else None
 
     async def _earlier_route(self, session: str, plan_digest: str) -> Route | None:
-        path = self._runtime.sessions_folder / file_name(session)
-        if not path.is_file():
+        stored = await in_thread(lambda: self._runtime.store.read(session))
+        if stored is None:
             return None
-        stored = await in_thread(lambda: StoredSession.read(path))
         turn = stored.state().latest
         if not turn or stored.plan_digest != plan_digest or not any("relayed" in event for event in turn.events):
             return None  # No worker has ever accepted this turn.

@@ -1,0 +1,115 @@
+"""The interface to session storage. `file_store.py` implements it, and tests/sessions/test_store.py is its contract."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import os
+import re
+import time
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
+from urllib.parse import quote
+
+from mas_runtime.core.errors import SetupError
+from mas_runtime.core.event_json import as_line
+from mas_runtime.core.messages import Json
+from mas_runtime.sessions.stored import StoredSession
+
+_MAX_KEY_LENGTH = 200
+
+
+class SessionInfo(NamedTuple):
+    """What a listing tells about a session without reading its events."""
+
+    name: str
+    is_named: bool
+    """False if the name was generated. Such a session is deleted when it gets old."""
+    folder: str
+    """The working folder of the process that created the session."""
+    updated: float
+    """The time of the last write, in seconds since the epoch."""
+
+
+class Lease(Protocol):
+    """The exclusive right to write one session. It lasts until it is closed or its process dies."""
+
+    @property
+    def version(self) -> object:
+        """A value that changes with every write, so that a cached copy of the session can be checked against it."""
+
+    def read(self) -> StoredSession | None:
+        """The session as it is stored, or None if it has yet to be created."""
+
+    def create(self, header: Json) -> None:
+        """Stores the header of a new session: its `session` name, `named`, `seal`, `workspace` and `folder`."""
+
+    def append(self, lines: bytes) -> None:
+        """Adds events, given as JSON lines: all of them, or none and RunError. A store may buffer until `flush`."""
+
+    async def flush(self, *, durable: bool = False) -> None:
+        """Returns once the events would survive the death of this process, or with `durable` a power cut."""
+
+    def close(self) -> None:
+        """Stores what is buffered, and gives up the lease."""
+
+
+class SessionStore(Protocol):
+    """Holds the sessions of one workspace, by name. Its methods block, so read long sessions on a thread."""
+
+    @property
+    def location(self) -> str:
+        """Where the sessions are kept, for messages."""
+
+    def open(self, name: str) -> Lease:
+        """Takes the lease on a session, which need not exist yet. Raises SessionBusyError if it is taken."""
+
+    def read(self, name: str, after: int = 0) -> StoredSession | None:
+        """The session, with the events whose `seq` is above `after`, or None if there is none. Needs no lease."""
+
+    def list(self) -> Sequence[SessionInfo]:
+        """All sessions, the most recently written first."""
+
+    def delete(self, name: str) -> None:
+        """Removes a session, if it exists. Raises SessionBusyError if its lease is taken."""
+
+
+def new_session_name() -> str:
+    return f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{os.urandom(5).hex()}"
+
+
+def session_key(name: str) -> str:
+    """The name, percent-encoded so that it is safe as a file name. Raises SetupError if it is not a valid name."""
+
+    def escape(found: re.Match[str]) -> str:
+        return found[0] if len(found[0]) > 1 else f"%{ord(found[0]):02X}"
+
+    # Capitals are escaped too, since some file systems would take `Bob` for `bob`.
+    key = re.sub(r"%..|[A-Z]|^\.", escape, quote(name, safe="", errors="replace"))
+    if not name.strip() or not name.isprintable() or name[0] == "-" or len(key) > _MAX_KEY_LENGTH:
+        raise SetupError(
+            f"{name[:80]!r} cannot be a session's name. Use up to 60 printable characters, with no '-' first."
+        )
+    return key
+
+
+async def fork_session(store: SessionStore, source: StoredSession, name: str, turns: int | None = None) -> None:
+    """Copies the first `turns` turns to a new session.
+
+    An unfinished turn is left out, since both sessions could otherwise run its pending write.
+    """
+    count, events = source.state().turn_count, source.sealed
+    if turns is not None and turns > count:
+        raise SetupError(f"the session '{source.name}' has only {count} turns.")
+    starts = [index for index, event in enumerate(events) if event["event"] == "turn_start"]
+    if turns is not None and turns < count:
+        events = events[: starts[turns]]
+    latest = dataclasses.replace(source, sealed=events).state().latest
+    if latest and latest.status not in ("ok", "stopped"):
+        events = events[: starts[latest.start["turn"] - 1]]
+    with contextlib.closing(store.open(name)) as lease:
+        if lease.read():
+            raise SetupError(f"there is a session '{name}' already. Choose another name, or remove that one.")
+        lease.create(source.header | {"session": name, "named": True})
+        lease.append(b"".join(as_line({**event, "session": name}) for event in events))
+        await lease.flush(durable=True)
