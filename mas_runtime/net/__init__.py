@@ -1,1 +1,1 @@
-"""A small HTTP/1.1 client. The general ones cost more to import, and per call, than the rest of a turn."""
+"""Network plumbing: the HTTP client, URLs with their proxy and certificate settings, and Redis URLs."""

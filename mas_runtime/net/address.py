@@ -1,4 +1,4 @@
-"""Where a request goes: its URL, and the proxy and the certificates that the environment names."""
+"""Parsed URLs, and the proxy and certificate settings that the environment gives for them."""
 
 from __future__ import annotations
 
@@ -18,6 +18,8 @@ _URL_PUNCTUATION = "%/:=&?~+!$,;'@()*[]"
 
 
 class Url(NamedTuple):
+    """An http or https URL, with its host in ASCII and its path and query percent-encoded."""
+
     scheme: str
     host: str
     port: int
@@ -25,6 +27,10 @@ class Url(NamedTuple):
     query: str
     basic_auth: str | None
     """The URL's user and password, as the value of an authorization header."""
+
+    @property
+    def origin(self) -> tuple[str, str, int]:
+        return self.scheme, self.host, self.port
 
     @property
     def host_and_port(self) -> str:
@@ -38,13 +44,18 @@ class Url(NamedTuple):
     def target(self) -> str:
         return (self.path or "/") + (f"?{self.query}" if self.query else "")
 
+    @property
+    def with_query(self) -> str:
+        """The URL to request: with its query, but without its user and password."""
+        return f"{self.scheme}://{self.authority}{self.target}"
+
     def __str__(self) -> str:
-        """Without the password and the query, which may be secret."""
+        """The URL for messages: without the password and the query, which may be secret."""
         return f"{self.scheme}://{self.authority}{self.path}"
 
 
 def parse_url(text: str) -> Url | None:
-    """None unless `text` is an http or https URL."""
+    """Parses an http or https URL. Returns None for anything else."""
     try:
         parts = urlsplit(text.strip())
         host, port = parts.hostname or "", parts.port
@@ -61,6 +72,7 @@ def parse_url(text: str) -> Url | None:
 
 
 def proxy_for(url: Url, env: Mapping[str, str]) -> Url | None:
+    """The proxy that `env` sets for the URL, or None if it is to be reached directly."""
     names = (f"{url.scheme}_proxy", f"{url.scheme.upper()}_PROXY", "all_proxy", "ALL_PROXY")
     name = next((name for name in names if env.get(name, "").strip()), None)
     exceptions = (env.get("no_proxy") or env.get("NO_PROXY") or "").lower().replace(",", " ").split()
@@ -82,26 +94,43 @@ def _covers(entry: str, url: Url) -> bool:
         return entry == "*" or f".{url.host}".endswith(suffix) or f".{url.host_and_port}".endswith(suffix)
 
 
-def tls_context(env: Mapping[str, str]) -> ssl.SSLContext:
-    file_variable = next((n for n in ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE") if env.get(n)), None)
-    file, folder = env[file_variable] if file_variable else None, env.get("SSL_CERT_DIR") or None
+def ca_locations(env: Mapping[str, str]) -> tuple[str | None, str | None]:
+    """The PEM file and the folder of the certificate authorities to trust: those that `env` names, or the system's."""
+    variable = _ca_file_variable(env)
+    file, folder = env[variable] if variable else None, env.get("SSL_CERT_DIR") or None
     if file and os.path.isdir(file):
-        file, folder = None, file
+        return None, file
+    if file and not os.access(file, os.R_OK):
+        raise unreadable_certificates(env, "Permission denied" if os.path.exists(file) else "No such file or directory")
+    if file or folder:
+        return file, folder
+    system = ssl.get_default_verify_paths()
+    if system.cafile:
+        return system.cafile, None  # With a folder too, libcurl would parse the file again for each connection.
+    # Some builds of Python, such as python.org's for macOS, come with no certificates.
+    import certifi
+
+    return certifi.where(), system.capath
+
+
+def tls_context(env: Mapping[str, str]) -> ssl.SSLContext:
+    """A context that trusts `ca_locations(env)`, for libraries that make their own connections."""
     try:
-        return _tls_context(file, folder)
+        return _tls_context(*ca_locations(env))
     except OSError as error:
-        raise SetupError(
-            f"cannot read certificates from {file or folder}, which {file_variable or 'SSL_CERT_DIR'} names: "
-            f"{error.strerror}. Point it at a PEM file, or unset it."
-        ) from error
+        raise unreadable_certificates(env, str(error.strerror)) from error
+
+
+def unreadable_certificates(env: Mapping[str, str], cause: str) -> SetupError:
+    variable = _ca_file_variable(env) or "SSL_CERT_DIR"
+    source = f"{env[variable]}, which {variable} names" if env.get(variable) else "the system's store"
+    return SetupError(f"cannot read certificates from {source}: {cause}. Point it at a PEM file, or unset it.")
+
+
+def _ca_file_variable(env: Mapping[str, str]) -> str | None:
+    return next((name for name in ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE") if env.get(name)), None)
 
 
 @cache
 def _tls_context(file: str | None, folder: str | None) -> ssl.SSLContext:
-    context = ssl.create_default_context(cafile=file, capath=folder)
-    if not (file or folder or context.cert_store_stats()["x509_ca"]):
-        # Some builds of Python, such as python.org's for macOS, come with no certificates.
-        import certifi
-
-        context.load_verify_locations(certifi.where())
-    return context
+    return ssl.create_default_context(cafile=file, capath=folder)

@@ -16,8 +16,7 @@ import trustme
 from mas_runtime.core.errors import RunError, SetupError
 from mas_runtime.llm.resolved_endpoint import resolve_target
 from mas_runtime.net.address import parse_url, proxy_for
-from mas_runtime.net.client import HttpClient
-from mas_runtime.net.connection import HttpError
+from mas_runtime.net.client import HttpClient, HttpError
 from mas_runtime.spec.endpoint import Endpoint
 from tests.llm.loopback import (
     CLOSE,

@@ -1,15 +1,17 @@
-"""The forms in which servers frame a reply."""
+"""The HTTP client: the ways in which servers frame a reply, compression, forks and event loops."""
 
 import asyncio
+import gzip
+import multiprocessing
 import ssl
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import trustme
 
 from mas_runtime.net.address import parse_url
-from mas_runtime.net.client import HttpClient
-from mas_runtime.net.connection import HttpError
-from tests.llm.loopback import CLOSE, Server
+from mas_runtime.net.client import HttpClient, HttpError
+from tests.llm.loopback import CLOSE, Server, http
 
 OK = b"HTTP/1.1 200 OK\r\n"
 SIZED = OK + b"Content-Length: 5\r\n\r\nhello"
@@ -89,7 +91,8 @@ def test_a_reply_without_a_body_is_not_waited_for(method, reply):
         ([b"SSH-2.0-OpenSSH\r\n"], "not HTTP"),
         ([CHUNKED + b"nonsense\r\n"], "not HTTP"),
         ([b"HTTP/1.1 101 Switching\r\nUpgrade: websocket\r\nConnection: Upgrade\r\n\r\n"], "not HTTP"),
-        ([OK + b"X-Long: " + b"x" * 100_000], "limit of 64 KB"),
+        ([OK + b"X-Long: " + b"x" * 66_000 + b"\r\n"], "limit of 64 KB"),
+        ([OK + b"X-Endless: " + b"x" * 110_000], "limit of 64 KB"),
         ([b"HTTP/1.1 102 Processing\r\n\r\n" * 4000], "limit of 64 KB"),
         ([CHUNKED + b"5\r\nhello\r\n0\r\nX-Long: " + b"x" * 100_000], "limit of 64 KB"),
     ],
@@ -122,3 +125,76 @@ def test_a_reply_over_tls_is_whole_when_the_close_comes_with_it(tmp_path, length
 
     with Server([OK + length + b"\r\n" + b"x" * 60_000, CLOSE], tls=context) as server:
         assert len(asyncio.run(asyncio.wait_for(ask(server), 30))) == 60_000
+
+
+async def get(client, url, **options):
+    async with asyncio.timeout(30):
+        with await client.request("GET", parse_url(url), [], **options) as response:
+            return await response.body()
+
+
+def test_the_size_limit_counts_decompressed_bytes():
+    client = HttpClient({}, max_reply_bytes=1 << 20)
+    fits, too_large = (http(gzip.compress(b"x" * size), content_encoding="gzip") for size in (1 << 20, (1 << 20) + 1))
+    with Server(fits, too_large) as server:
+        assert asyncio.run(get(client, server.url)) == b"x" * (1 << 20)
+        with pytest.raises(HttpError, match="limit of 1 MB"):
+            asyncio.run(get(client, server.url))
+    asyncio.run(client.aclose())
+
+
+def test_one_client_serves_several_event_loops():
+    client = HttpClient({})
+    with Server(*[SIZED] * 8) as server, ThreadPoolExecutor(4) as threads:
+        assert list(threads.map(lambda _: asyncio.run(get(client, server.url)), range(8))) == [b"hello"] * 8
+    asyncio.run(client.aclose())
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_forked_child_makes_requests_and_leaves_the_parent_its_connection():
+    def in_child():
+        with asyncio.Runner() as own:
+            assert own.run(get(client, url)) == b"hello"
+            own.run(client.aclose())
+
+    client = HttpClient({})
+    with Server(SIZED, SIZED, SIZED) as server, asyncio.Runner() as runner:
+        url = server.url.replace("127.0.0.1", "localhost")
+        assert runner.run(get(client, url)) == b"hello"
+        child = multiprocessing.get_context("fork").Process(target=in_child)
+        child.start()
+        child.join()
+        assert child.exitcode == 0 and runner.run(get(client, url)) == b"hello"
+        runner.run(client.aclose())
+    assert server.connections == 2
+
+
+def test_a_request_that_must_not_repeat_is_not_resent():
+    client = HttpClient({})
+    with Server(SIZED, CLOSE, SIZED) as server, asyncio.Runner() as runner:
+        runner.run(get(client, server.url))
+        with pytest.raises(HttpError, match="without a reply"):
+            runner.run(get(client, server.url, resend=False))
+        runner.run(client.aclose())
+    assert len(server.requests) == 2
+
+
+def test_only_the_given_environment_chooses_the_proxy(monkeypatch):
+    with Server(SIZED) as server, Server(SIZED) as proxy:
+        monkeypatch.setenv("http_proxy", proxy.address)
+        monkeypatch.delenv("no_proxy", raising=False)
+        monkeypatch.delenv("NO_PROXY", raising=False)
+        fetch(server)
+        assert (len(server.requests), len(proxy.requests)) == (1, 0)
+        monkeypatch.setenv("no_proxy", "*")
+        client = HttpClient({"http_proxy": proxy.address})
+        asyncio.run(get(client, server.url))
+        asyncio.run(client.aclose())
+        assert (len(server.requests), len(proxy.requests)) == (1, 1)
+
+
+def test_only_the_given_headers_are_sent():
+    with Server(SIZED) as server:
+        fetch(server, method="POST", headers=[("X-Empty", ""), ("X-A", "a")])
+    expected = {"host": server.address, "accept-encoding": "identity", "content-length": "0", "x-empty": "", "x-a": "a"}
+    assert server.requests[0].headers == expected

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import re
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import Mapping
 
 import httpx
 from a2a.client import Client, ClientConfig, ClientFactory
@@ -15,13 +15,14 @@ from google.protobuf.json_format import ParseError
 from mas_runtime.core.errors import RunError
 from mas_runtime.core.hosts import is_loopback
 from mas_runtime.net.address import Url, parse_url
-from mas_runtime.net.for_httpx import inflated, network_options
+from mas_runtime.net.for_httpx import httpx_transport
 
 _BINDINGS = ["JSONRPC", "HTTP+JSON"]
 _CARD_PATHS = ("/.well-known/agent-card.json", "/.well-known/agent.json")
 _CONNECT_S = 10.0
 _CARD_S = 30.0
 _MAX_REPLY_BYTES = 64_000_000
+_TOO_LARGE = f"it sent a reply over the limit of {_MAX_REPLY_BYTES // 1_000_000} MB"
 
 
 class Origin:
@@ -32,11 +33,11 @@ class Origin:
         """Where the card wants the key, if not as a bearer token."""
         self._http = httpx.AsyncClient(
             timeout=httpx.Timeout(None, connect=_CONNECT_S),
-            limits=httpx.Limits(max_connections=None),
             headers={"accept-encoding": "identity"},
             follow_redirects=True,
-            event_hooks={"request": [self._authorize], "response": [_bound]},
-            **network_options(url, env, httpx.Proxy),
+            event_hooks={"request": [self._authorize]},
+            transport=httpx_transport(httpx, url, env, _MAX_REPLY_BYTES, _TOO_LARGE),
+            trust_env=False,
         )
         config = ClientConfig(httpx_client=self._http, polling=True, supported_protocol_bindings=_BINDINGS)
         self._factory = ClientFactory(config)
@@ -128,26 +129,6 @@ class Origin:
         if url.host in ("0.0.0.0", "::") or (is_loopback(url.host) and not beside_it):
             return self.url._replace(path=url.path, query=url.query)
         return url
-
-
-async def _bound(response: httpx.Response) -> None:
-    if isinstance(response.stream, httpx.AsyncByteStream):
-        response.stream = _Bounded(response.stream, response.headers.pop("content-encoding", ""))
-
-
-class _Bounded(httpx.AsyncByteStream):
-    def __init__(self, body: httpx.AsyncByteStream, coding: str) -> None:
-        self._body, self._coding = body, coding
-
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        size = 0
-        async for chunk in inflated(self._body, self._coding, httpx.ReadError):
-            if (size := size + len(chunk)) > _MAX_REPLY_BYTES:
-                raise httpx.ReadError(f"it sent a reply over the limit of {_MAX_REPLY_BYTES // 1_000_000} MB")
-            yield chunk
-
-    async def aclose(self) -> None:
-        await self._body.aclose()
 
 
 def _key_header(card: AgentCard) -> str:

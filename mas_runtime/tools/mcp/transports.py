@@ -18,7 +18,7 @@ from mcp.shared.exceptions import ConnectionClosedError, MCPError
 from mcp.shared.message import SessionMessage
 
 from mas_runtime.core.messages import Json
-from mas_runtime.net.for_httpx import inflated, network_options
+from mas_runtime.net.for_httpx import httpx_transport
 from mas_runtime.tools.mcp.process import MAX_MESSAGE_BYTES, TOO_LONG, ServerProcess
 from mas_runtime.tools.mcp.sanitize import mended
 from mas_runtime.tools.mcp.settings import Address
@@ -152,9 +152,11 @@ class HttpLink:
         return httpx2.AsyncClient(
             headers={"accept-encoding": "identity", **self._address.headers},
             timeout=None,  # The start and each call have their own.
-            limits=httpx2.Limits(max_connections=None),
             event_hooks={"response": [self._note, _mend]},
-            **network_options(self._address.url, self._env, httpx2.Proxy),
+            transport=httpx_transport(
+                httpx2, self._address.url, self._env, MAX_MESSAGE_BYTES, TOO_LONG, endless_events=True
+            ),
+            trust_env=False,
         )
 
     async def _note(self, response: httpx2.Response) -> None:
@@ -193,24 +195,22 @@ class HttpLink:
 
 async def _mend(response: httpx2.Response) -> None:
     if isinstance(response.stream, httpx2.AsyncByteStream):
-        response.stream = _Mended(response.stream, response.headers)
+        response.stream = _Mended(response.stream)
 
 
 class _Mended(httpx2.AsyncByteStream):
-    def __init__(self, body: httpx2.AsyncByteStream, headers: httpx2.Headers) -> None:
-        self._body, self._coding = body, headers.pop("content-encoding", "")
-        self._is_one_message = not headers.get("content-type", "").lower().startswith("text/event-stream")
+    def __init__(self, body: httpx2.AsyncByteStream) -> None:
+        self._body = body
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
-        held, size = bytearray(), 0
-        async for chunk in inflated(self._body, self._coding, httpx2.ReadError):
+        held = bytearray()
+        async for chunk in self._body:
             # Neither a character nor an escape spans a line end.
             if end := max(chunk.rfind(b"\n"), chunk.rfind(b"\r")) + 1:
                 yield mended(held + chunk[:end]).encode()
                 held.clear()
             held += chunk[end:]
-            size = size + len(chunk) if self._is_one_message else len(held)  # The SDK bounds a stream's events.
-            if size > MAX_MESSAGE_BYTES:
+            if len(held) > MAX_MESSAGE_BYTES:  # The SDK limits whole events, but never sees an unfinished line.
                 raise httpx2.ReadError(TOO_LONG)
         yield mended(held).encode()
 

@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING
 from mas_runtime.core.errors import SetupError, import_extra
 from mas_runtime.core.secrets import shorten
 from mas_runtime.tools.web.address_guard import WebError
-from mas_runtime.tools.web.fetch import USER_AGENT, Fetcher, Reply, spelled, web_url
+from mas_runtime.tools.web.fetch import USER_AGENT, Fetcher, Reply, web_url
 
 if TYPE_CHECKING:
     from playwright.async_api import Browser, Playwright, Route
@@ -45,12 +45,12 @@ async def render(first: Reply, fetcher: Fetcher, wait_s: float) -> tuple[str, st
             context = await browser.new_context(service_workers="block", accept_downloads=False, user_agent=USER_AGENT)
             await context.route("**/*", relay.answer)
             page = await context.new_page()
-            await page.goto(spelled(first.url), wait_until="domcontentloaded", timeout=0)
+            await page.goto(first.url.with_query, wait_until="domcontentloaded", timeout=0)
             with contextlib.suppress(playwright.TimeoutError):  # A page that polls is never idle.
                 await page.wait_for_load_state("networkidle", timeout=wait_s * 1000)
             if not page.url.startswith(("http://", "https://")):
                 raise relay.failed_navigation or WebError(f"{first.url} went on to something other than a web page")
-            return spelled(web_url(page.url)), shorten(await page.content(), fetcher.max_bytes)
+            return web_url(page.url).with_query, shorten(await page.content(), fetcher.max_bytes)
         except playwright.Error as error:
             cause = f"the browser could not show {first.url}: {error.message.splitlines()[0]}"
             raise relay.failed_navigation or WebError(cause) from error
@@ -124,9 +124,9 @@ class _Relay:
         headers = [each for each in (await request.all_headers()).items() if not each[0].startswith(":")]
         async with self._slots:
             reply = await self._fetcher.fetch(url, request.method, headers, request.post_data_buffer or b"")
-        if navigates and spelled(reply.url) != spelled(url):
+        if navigates and reply.url.with_query != url.with_query:
             # Playwright is not asked about the target of a redirect, but it is about that of a refresh.
-            refresh = f'<meta http-equiv="refresh" content="0;url={escape(spelled(reply.url))}">'
+            refresh = f'<meta http-equiv="refresh" content="0;url={escape(reply.url.with_query)}">'
             return await route.fulfill(content_type="text/html", body=refresh)
         return await _hand_over(route, reply)
 

@@ -13,7 +13,7 @@ from mas_runtime.core.errors import import_extra
 from mas_runtime.core.secrets import shorten
 from mas_runtime.documents.extraction import DocumentError, decode_text, is_pdf, pdf_text
 from mas_runtime.tools.web.address_guard import WebError
-from mas_runtime.tools.web.fetch import Reply, spelled
+from mas_runtime.tools.web.fetch import Reply
 
 MAX_LINKS = 50
 # trafilatura copies the tree several times: a million elements take over a gigabyte.
@@ -54,7 +54,7 @@ def read_page(reply: Reply) -> Page:
         text = text_of(reply)
     except DocumentError as error:
         raise WebError(f"{reply.url} ({media_type(reply) or 'of no stated type'}) {error}") from error
-    return read_html(text, spelled(reply.url)) if is_html(reply) else Page("", text.strip(), [])
+    return read_html(text, reply.url.with_query) if is_html(reply) else Page("", text.strip(), [])
 
 
 def text_of(reply: Reply) -> str:

@@ -9,7 +9,7 @@ from mas_runtime.core.messages import Json
 from mas_runtime.core.threads import in_thread
 from mas_runtime.core.tools import Cited
 from mas_runtime.tools.web.address_guard import WebError
-from mas_runtime.tools.web.fetch import Fetcher, spelled, web_url
+from mas_runtime.tools.web.fetch import Fetcher, web_url
 from mas_runtime.tools.web.page import is_html, read_html, read_page
 from mas_runtime.tools.web.settings import tell_author
 
@@ -27,7 +27,7 @@ async def scrape(address: str, fetcher: Fetcher, *, extract_links: bool, browser
             url, html = await render(reply, fetcher, wait_s)
             page = await in_thread(lambda: read_html(html, url))
         else:
-            url, page = spelled(reply.url), await in_thread(lambda: read_page(reply))
+            url, page = reply.url.with_query, await in_thread(lambda: read_page(reply))
     except SetupError as error:
         tell_author(str(error))
         raise

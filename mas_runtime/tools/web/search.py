@@ -17,8 +17,7 @@ from mas_runtime.core.secrets import shorten
 from mas_runtime.core.threads import in_thread
 from mas_runtime.core.tools import Cited
 from mas_runtime.net.address import parse_url
-from mas_runtime.net.client import HttpClient
-from mas_runtime.net.connection import HttpError
+from mas_runtime.net.client import HttpClient, HttpError
 from mas_runtime.tools.web.address_guard import WebError
 from mas_runtime.tools.web.fetch import USER_AGENT
 from mas_runtime.tools.web.search_services import SERVICES, Query, Service
@@ -121,7 +120,7 @@ async def _send(service: Service, query: Query, env: Mapping[str, str]) -> _Repl
         with await client.request(request.method, url, list(headers.items()), body) as response:
             return _Reply(response.status, _json(await response.body()), response.headers.get("retry-after", ""))
     except HttpError as error:
-        raise _ServiceError(str(error), passing=error.passing) from error
+        raise _ServiceError(str(error), passing=error.retryable) from error
     finally:
         await client.aclose()
 
