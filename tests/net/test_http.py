@@ -91,7 +91,7 @@ def test_a_reply_without_a_body_is_not_waited_for(method, reply):
         ([b"SSH-2.0-OpenSSH\r\n"], "not HTTP"),
         ([CHUNKED + b"nonsense\r\n"], "not HTTP"),
         ([b"HTTP/1.1 101 Switching\r\nUpgrade: websocket\r\nConnection: Upgrade\r\n\r\n"], "not HTTP"),
-        ([OK + b"X-Long: " + b"x" * 66_000 + b"\r\n"], "limit of 64 KB"),
+        ([OK + b"X-Long: " + b"x" * 66_000 + b"\r\nContent-Length: 0\r\n\r\n"], "limit of 64 KB"),
         ([OK + b"X-Endless: " + b"x" * 110_000], "limit of 64 KB"),
         ([b"HTTP/1.1 102 Processing\r\n\r\n" * 4000], "limit of 64 KB"),
         ([CHUNKED + b"5\r\nhello\r\n0\r\nX-Long: " + b"x" * 100_000], "limit of 64 KB"),
