@@ -6,8 +6,12 @@ import re
 import runpy
 import shlex
 import shutil
+import subprocess
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import httpx
 import pytest
 import typer
 import yaml
@@ -78,6 +82,59 @@ def test_python_examples_run(inside, block):
         if name.startswith("test_"):
             function()
     assert not inside.llm.objections
+
+
+def save_files_of(page, project, folder="."):
+    """Saves the page's examples that start with a file name, and returns its shell examples."""
+    text = (REPOSITORY / "docs" / page).read_text("utf-8")
+    for name, content in re.findall(r"```(?:yaml|python)\n# (\S+)\n(.*?)```", text, re.S):
+        project.write(f"{folder}/{name}", content)
+    return re.findall(r"```bash\n(.*?)```", text, re.S)
+
+
+def test_getting_started_works_as_written(p):
+    _install, *steps = save_files_of("getting-started.md", p, "shop")
+    p.llm.script += [
+        call("calculator", {"expression": "17*23"}),
+        say("It is 391."),
+        call("refund", {"order": "A-17", "eur": 39}),
+        say("Your refund is on its way."),
+    ]
+    done = [
+        subprocess.run(["sh", "-ec", step], cwd=p.root / folder, env=p.env, capture_output=True, text=True)
+        for folder, step in zip([".", *["shop"] * 5], steps, strict=True)
+    ]
+    assert [step.returncode for step in done] == [0, 0, 0, 5, 0, 0], [step.stderr for step in done]
+    assert '[shop] TOOL (calculator) -> AGENT: {"result": 391}' in done[1].stderr
+    assert 'shop wants to call refund {"order": "A-17", "eur": 39}' in done[3].stderr
+    assert done[4].stdout == "Your refund is on its way.\n" and "Refunded 39" in texts(p.last, "tool")[0]
+    assert "A-17" in (p.root / "shop/trajectory.html").read_text("utf-8")
+
+
+def test_the_fastapi_recipe_gives_each_request_its_own_dependencies(p):
+    create_data = save_files_of("fastapi.md", p)[0].partition("uvicorn")[0]
+    subprocess.run(["sh", "-ec", create_data], cwd=p.root, env=p.env, check=True)
+    both_under_way = threading.Barrier(2, timeout=30)
+
+    def model(request):
+        if results := texts(request, "tool"):
+            return say(results[0])
+        both_under_way.wait()  # Otherwise a global variable would pass too.
+        return call("my_orders", {})
+
+    p.llm.policy = model
+    log = p.start("app:app", "--port", "0", program="uvicorn").stderr
+    url = next(filter(None, (re.search(r"http://127\.0\.0\.1:\d+", line) for line in log)))[0]
+
+    def ask(customer):
+        headers = {"X-Customer": customer}
+        return httpx.post(
+            f"{url}/ask", json={"query": "My orders?"}, headers=headers, timeout=60, trust_env=False
+        ).json()
+
+    with ThreadPoolExecutor() as pool:
+        replies = list(pool.map(ask, ["ana", "ben"]))
+    assert replies == [{"status": "ok", "answer": '["kettle"]'}, {"status": "ok", "answer": '["lamp"]'}]
 
 
 PROGRAMS = {
