@@ -6,8 +6,8 @@ import typer
 from mas_ctl.options import StackOptions
 from mas_ctl.terminal.output import err, out, strip_control
 from mas_ctl.terminal.verdicts import as_lines
-from mas_runtime.review.diffing import diff_manifest, diff_stacks
-from mas_runtime.review.summaries import as_json, as_markdown, as_text, widens
+from mas_runtime.review.diff import diff_manifest, diff_stacks
+from mas_runtime.review.diff_formats import as_json, as_markdown, as_text, widens
 
 
 def command(

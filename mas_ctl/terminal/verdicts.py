@@ -8,8 +8,8 @@ import typer
 from mas_ctl.terminal.output import err, one_line, out, strip_control
 from mas_runtime.compiler.findings import Verdict
 from mas_runtime.core.problems import Problem
-from mas_runtime.review import reports
-from mas_runtime.review.reports import STACK
+from mas_runtime.review import check_formats
+from mas_runtime.review.check_formats import STACK
 
 
 def finish(verdicts: Sequence[Verdict], form: str, noun: str) -> None:
@@ -18,10 +18,10 @@ def finish(verdicts: Sequence[Verdict], form: str, noun: str) -> None:
         out(_summary(verdicts, noun))
     else:
         render = {
-            "json": reports.as_json,
-            "github": reports.as_github,
-            "sarif": reports.as_sarif,
-            "junit": reports.as_junit,
+            "json": check_formats.as_json,
+            "github": check_formats.as_github,
+            "sarif": check_formats.as_sarif,
+            "junit": check_formats.as_junit,
         }[form]
         if report := render(verdicts):
             out(strip_control(report))

@@ -13,7 +13,7 @@ from mas_runtime.compiler.files import is_file
 from mas_runtime.compiler.findings import Findings
 from mas_runtime.compiler.nodes import Node
 from mas_runtime.compiler.proximity import module_source
-from mas_runtime.compiler.signatures import keywords_in
+from mas_runtime.compiler.static_analysis import keywords_in
 from mas_runtime.core.errors import ManifestError
 from mas_runtime.core.problems import Place, display_path, suggest
 from mas_runtime.core.text import fingerprint, read_bytes

@@ -8,7 +8,7 @@ from typing import get_args
 from mas_runtime.compiler.code import parse_python
 from mas_runtime.compiler.compilation import Compilation
 from mas_runtime.compiler.findings import Findings
-from mas_runtime.compiler.signatures import settled_definitions
+from mas_runtime.compiler.static_analysis import settled_definitions
 from mas_runtime.compiler.tool_inventory import ToolEntry
 from mas_runtime.core.tools import ToolEffect
 from mas_runtime.spec.plan import AgentPlan, path_of

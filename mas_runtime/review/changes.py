@@ -12,9 +12,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, TypeVar
 
 from mas_runtime.review.classification import judgement_of
-from mas_runtime.review.judgements import Edit
 from mas_runtime.review.snapshot import Side
-from mas_runtime.review.sources import Sources, same_program
+from mas_runtime.review.source_files import Sources, same_program
+from mas_runtime.review.widening import Edit
 
 _T = TypeVar("_T")
 _MOST_COMPARISONS = 1_000_000

@@ -9,8 +9,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from mas_runtime.review import judgements as judge
-from mas_runtime.review.judgements import ENDPOINT, UNKNOWN, Judgement, always, harmless, limit, unless_off
+from mas_runtime.review import widening as judge
+from mas_runtime.review.widening import ENDPOINT, UNKNOWN, Judgement, always, harmless, limit, unless_off
 
 
 class Setting(NamedTuple):

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import TypeVar
 
 from mas_runtime.core.bundled import LIBRARY
-from mas_runtime.review import capabilities, guardrails, memories, models, reasoning
+from mas_runtime.review import agent_settings, capabilities, guardrails, memories, reasoning
 from mas_runtime.review.capabilities import Program
 from mas_runtime.review.changes import Change, Notes, paired
 from mas_runtime.review.snapshot import Side
@@ -77,7 +77,7 @@ def _compare_agent(notes: Notes, key: str, old: AgentPlan | None, new: AgentPlan
     for name in filter(before.__contains__, after):
         notes.settings(f"context provider {name}", before[name], after[name], f"provider/{name}")
     if not new.is_team:
-        models.compare_models(notes, key, old, new)
+        agent_settings.compare_models(notes, key, old, new)
     memories.compare_seeds(notes, old, new)
     memories.compare_embedder(notes, old, new)
     guardrails.compare_governance(notes, key, old, new)

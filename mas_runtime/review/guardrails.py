@@ -11,9 +11,9 @@ from mas_runtime.compiler.requirements import cost_limit
 from mas_runtime.compiler.tool_inventory import ToolEntry, is_glob, tools_of
 from mas_runtime.core.tools import EFFECT_PREFIX, ToolEffect, any_name_matches, normalize_name
 from mas_runtime.review.changes import Notes, paired
-from mas_runtime.review.judgements import loosened
 from mas_runtime.review.snapshot import Side
 from mas_runtime.review.subsumption import catches_as_much, covers
+from mas_runtime.review.widening import loosened
 from mas_runtime.spec.plan import AgentPlan
 from mas_runtime.spec.rules import Budget, Governance, Hook, Policy
 

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from mas_runtime.llm.providers import api_provider
 from mas_runtime.review.capabilities import Program, compare_programs
 from mas_runtime.review.changes import Notes
-from mas_runtime.review.judgements import ENDPOINT
+from mas_runtime.review.widening import ENDPOINT
 from mas_runtime.spec.plan import AgentPlan
 from mas_runtime.spec.resources import MemorySeed
 

@@ -7,7 +7,7 @@ from mas_runtime.compiler.tool_inventory import tools_of
 from mas_runtime.core.messages import Json
 from mas_runtime.review.capabilities import Program, compare_programs
 from mas_runtime.review.changes import Notes
-from mas_runtime.review.judgements import loosened
+from mas_runtime.review.widening import loosened
 from mas_runtime.spec.plan import AgentPlan, Pattern
 
 _EVERYWHERE = "*"

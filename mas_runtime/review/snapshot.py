@@ -19,9 +19,9 @@ from mas_runtime.core.environment import env_files, read_env_file
 from mas_runtime.core.errors import ManifestError
 from mas_runtime.core.problems import Place
 from mas_runtime.core.secrets import REDACTED
+from mas_runtime.review.git import Tree
 from mas_runtime.review.reading import lines_in
-from mas_runtime.review.revision import Tree
-from mas_runtime.review.sources import SourceReader, Sources
+from mas_runtime.review.source_files import SourceReader, Sources
 from mas_runtime.spec.endpoint import expand
 from mas_runtime.spec.plan import AgentPlan
 from mas_runtime.spec.resources import Code, ToolServer

@@ -18,8 +18,8 @@ from mas_runtime.compiler.request import Request
 from mas_runtime.compiler.workspace import CONFIG, find_workspace
 from mas_runtime.core.errors import ManifestError, MasError, SetupError
 from mas_runtime.core.problems import Place, Problem, display_path, suggest
+from mas_runtime.review.check_formats import REPLAY, STACK
 from mas_runtime.review.reading import WatchedFiles
-from mas_runtime.review.reports import REPLAY, STACK
 
 _HOW_TO_LIST = "Write, for example, `stacks: {prod: {manifest: agent.yaml, overlays: [overlays/prod.yaml]}}`."
 _RUNNABLE_KIND = re.compile(r"kind\W+(Agent|MAS)\b")

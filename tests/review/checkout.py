@@ -3,7 +3,7 @@
 import subprocess
 
 from mas_runtime.compiler.request import Request
-from mas_runtime.review.diffing import diff_manifest
+from mas_runtime.review.diff import diff_manifest
 
 AGENT = """
 tools: [note, scrape_webpage, 'mcp:files', {name: shout, ref: tools/loud.py}]

@@ -6,7 +6,7 @@ import jsonschema
 import pytest
 
 from mas_runtime import SetupError
-from mas_runtime.review.reports import as_github, as_junit, as_sarif
+from mas_runtime.review.check_formats import as_github, as_junit, as_sarif
 from mas_runtime.review.stacks import check_stacks
 from tests.compiler.helpers import patch, team
 from tests.support.programs import npm_file

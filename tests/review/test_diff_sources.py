@@ -6,8 +6,8 @@ import pytest
 
 from mas_runtime import SetupError
 from mas_runtime.compiler.request import Request
-from mas_runtime.review.diffing import diff_manifest, diff_stacks
-from mas_runtime.review.summaries import as_markdown, as_text
+from mas_runtime.review.diff import diff_manifest, diff_stacks
+from mas_runtime.review.diff_formats import as_markdown, as_text
 from tests.compiler.helpers import patch
 from tests.review.checkout import changes, commit, edit, git, widenings
 

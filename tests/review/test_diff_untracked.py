@@ -7,8 +7,8 @@ import pytest
 
 from mas_runtime import ManifestError
 from mas_runtime.compiler.request import Request
-from mas_runtime.review.diffing import diff_manifest, diff_stacks
-from mas_runtime.review.summaries import as_json, as_markdown, as_text, widens
+from mas_runtime.review.diff import diff_manifest, diff_stacks
+from mas_runtime.review.diff_formats import as_json, as_markdown, as_text, widens
 from tests.compiler.helpers import patch
 from tests.review.checkout import commit, git
 from tests.review.pull_requests import document, server

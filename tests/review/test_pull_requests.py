@@ -1,6 +1,6 @@
 import pytest
 
-from mas_runtime.review.diffing import diff_stacks
+from mas_runtime.review.diff import diff_stacks
 from tests.review.checkout import commit
 from tests.review.pull_requests import HARMLESS, PROJECT, WIDENING, agent
 

@@ -20,10 +20,10 @@ from mas_runtime.core.errors import ManifestError
 from mas_runtime.core.problems import Problem, display_path
 from mas_runtime.review.changes import Change
 from mas_runtime.review.comparison import compare
-from mas_runtime.review.listing import Listed, compare_listing
+from mas_runtime.review.git import Tree, export, read_index, repository_of
 from mas_runtime.review.reading import WatchedFiles
-from mas_runtime.review.revision import Tree, export, read_index, repository_of
 from mas_runtime.review.snapshot import Side, env_files_of
+from mas_runtime.review.stack_coverage import Listed, compare_listing
 from mas_runtime.review.stacks import find_config, read_stacks
 
 

@@ -15,7 +15,7 @@ from mas_runtime.compiler.files import Files, absolute, is_file, is_folder
 from mas_runtime.compiler.findings import Findings
 from mas_runtime.compiler.proximity import module_source
 from mas_runtime.core.text import MAX_FILE_BYTES
-from mas_runtime.review.revision import Tree
+from mas_runtime.review.git import Tree
 
 Sources = dict[str, str]
 """The text of some files, by their paths in the repository."""

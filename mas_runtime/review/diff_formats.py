@@ -7,8 +7,8 @@ import re
 from collections.abc import Sequence
 
 from mas_runtime.review.changes import Change, same_start
-from mas_runtime.review.diffing import Difference
-from mas_runtime.review.reports import REPORT_VERSION
+from mas_runtime.review.check_formats import REPORT_VERSION
+from mas_runtime.review.diff import Difference
 
 _MOST_LINES = 40
 _MOST_NOT_COMPARED = 20

@@ -7,7 +7,7 @@ import dataclasses
 from mas_runtime.llm.prices import price_of
 from mas_runtime.llm.providers import api_provider
 from mas_runtime.review.changes import Notes, paired
-from mas_runtime.review.judgements import ENDPOINT
+from mas_runtime.review.widening import ENDPOINT
 from mas_runtime.spec.endpoint import Endpoint, Price
 from mas_runtime.spec.plan import AgentPlan
 
