@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 import typer
 
 from mas_ctl.terminal.output import reserve_stdout
-from mas_ctl.terminal.verdicts import finish
+from mas_ctl.terminal.verdicts import report_and_exit
 from mas_runtime.review.stacks import check_stacks
 
 
@@ -20,4 +20,4 @@ def command(
 ) -> None:
     """Validate every stack in config.yaml, enforce `require`, and replay the recordings. Needs no key."""
     reserve_stdout()
-    finish(check_stacks(path, only or ()), form, "stack")
+    report_and_exit(check_stacks(path, only or ()), form, "stack")

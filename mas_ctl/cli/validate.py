@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 import typer
 
 from mas_ctl.options import StackOptions
-from mas_ctl.terminal.verdicts import finish
+from mas_ctl.terminal.verdicts import report_and_exit
 from mas_runtime.compiler.any_file import validate_paths
 
 
@@ -16,4 +16,4 @@ def command(
     ] = "text",
 ) -> None:
     """Report every problem in these files. Runs no code and needs no key."""
-    finish(validate_paths(paths, stack.request(paths[0])), form, "file")
+    report_and_exit(validate_paths(paths, stack.request(paths[0])), form, "file")

@@ -12,7 +12,7 @@ from mas_runtime.review import check_formats
 from mas_runtime.review.check_formats import STACK
 
 
-def finish(verdicts: Sequence[Verdict], form: str, noun: str) -> None:
+def report_and_exit(verdicts: Sequence[Verdict], form: str, noun: str) -> None:
     if form == "text":
         _print_text(verdicts)
         out(_summary(verdicts, noun))

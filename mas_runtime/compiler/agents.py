@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from pathlib import Path, PurePosixPath
 
-from mas_runtime.compiler.code import check_params, code_at, code_named, describe, registered_code
+from mas_runtime.compiler.code import check_params, code_at, code_named, describe_code, registered_code
 from mas_runtime.compiler.compilation import AgentContext
 from mas_runtime.compiler.files import is_file
 from mas_runtime.compiler.flavour import Flavour
@@ -14,7 +14,7 @@ from mas_runtime.compiler.infra import Infra
 from mas_runtime.compiler.memory import read_memory
 from mas_runtime.compiler.nodes import Node
 from mas_runtime.compiler.pattern_params import warn_of_unused_settings
-from mas_runtime.compiler.patterns import bind_pattern, one_spelling
+from mas_runtime.compiler.patterns import bind_pattern, either_key
 from mas_runtime.compiler.skills import bind_skills
 from mas_runtime.compiler.tools import MemoryTools, bind_tools
 from mas_runtime.core.entry_points import entry_points
@@ -30,159 +30,161 @@ _LISTENER_ALIASES = {"mas.runtime.plugins.event_log_plugin:EventLogPlugin": "eve
 
 
 def plan_agent(
-    site: AgentContext, name: str, document: Node, team_models: Node, flavour: Flavour, infra: Infra
+    context: AgentContext, name: str, document: Node, team_models: Node, flavour: Flavour, infra: Infra
 ) -> AgentPlan:
     spec = document["spec"]
-    pattern, prompts = bind_pattern(site, spec["design_pattern"])
+    pattern, prompts = bind_pattern(context, spec["design_pattern"])
     if pattern.code.module.startswith("mas_runtime."):
-        warn_of_unused_settings(site, pattern.name, pattern.params, spec)
-    skill_instructions, skills = bind_skills(site, spec)
-    tools = bind_tools(site, spec, flavour, infra)
+        warn_of_unused_settings(context, pattern.name, pattern.params, spec)
+    skill_instructions, skills = bind_skills(context, spec)
+    tools = bind_tools(context, spec, flavour, infra)
     memory_tools = next((tool.options for tool in tools if isinstance(tool, MemoryTools)), None)
-    memory, embedder = read_memory(site, spec, memory_tools)
+    memory, embedder = read_memory(context, spec, memory_tools)
     return AgentPlan(
         name=name,
         description=spec["description"].text.strip(),
         version=document["metadata"]["version"].text,
         pattern=pattern,
         endpoint=infra.endpoint,
-        instructions=_instructions(site, spec["context"]) | skill_instructions,
-        models=_models(site, spec, team_models),
+        instructions=_instructions(context, spec["context"]) | skill_instructions,
+        models=_models(context, spec, team_models),
         tools=tuple(tool for tool in tools if not isinstance(tool, MemoryTools)),
         skills=tuple(skills),
-        context_providers=tuple(filter(None, (_provider(site, entry) for entry in spec["context_providers"]))),
+        context_providers=tuple(filter(None, (_provider(context, entry) for entry in spec["context_providers"]))),
         memory=memory,
         embedder=embedder,
-        output_schema=_output_schema(site, spec["output_schema"]),
+        output_schema=_output_schema(context, spec["output_schema"]),
         prompts=prompts,
-        window=_window(site, spec["context_manager"]),
+        window=_window(context, spec["context_manager"]),
         max_tool_output_words=spec.get("max_tool_output_words", 3000),
-        governance=read_governance(site, spec["governance"]),
-        budget=read_budget(site, spec),
+        governance=read_governance(context, spec["governance"]),
+        budget=read_budget(context, spec),
         controls=read_controls(spec["control"]),
     )
 
 
-def _instructions(site: AgentContext, context: Node) -> dict[str, str]:
+def _instructions(context: AgentContext, block: Node) -> dict[str, str]:
     instructions = {}
-    for key, value in context.items():
+    for key, value in block.items():
         fragments = []
-        site.came_from(value, "instructions", key)
+        context.record_origin(value, "instructions", key)
         for fragment in value:
             if not fragment.is_map:
                 fragments.append(fragment.text)
-                if _NAME_OF_A_FILE.fullmatch(fragment.text) and is_file(site.folder / fragment.text):
+                if _NAME_OF_A_FILE.fullmatch(fragment.text) and is_file(context.folder / fragment.text):
                     remedy = f"To give it the file's text, write `{{ref: {fragment.text}}}`."
-                    site.findings.warn(fragment, "the model gets this path as it is", remedy)
-            elif path := _prompt_file(site, fragment["ref"]):
-                site.bound("prompt", fragment["ref"].text, display_path(path), fragment)
-                fragments.append(site.compilation.files.text(path, site.findings) or "")
+                    context.findings.warn(fragment, "the model gets this path as it is", remedy)
+            elif path := _prompt_file(context, fragment["ref"]):
+                context.record_binding("prompt", fragment["ref"].text, display_path(path), fragment)
+                fragments.append(context.compilation.files.text(path, context.findings) or "")
                 if not value.is_list:
-                    site.came_from(Node(None, Place(str(path), 1, 1)), "instructions", key)
+                    context.record_origin(Node(None, Place(str(path), 1, 1)), "instructions", key)
         instructions[key] = "\n".join(fragments)
     return instructions
 
 
-def _prompt_file(site: AgentContext, reference: Node) -> Path | None:
+def _prompt_file(context: AgentContext, reference: Node) -> Path | None:
     """A path, or else a name to find by proximity."""
-    if re.fullmatch(r"[\w-]+", reference.text) and not is_file(site.folder / reference.text):
-        if found := site.search.find("prompts", reference.text):
+    if re.fullmatch(r"[\w-]+", reference.text) and not is_file(context.folder / reference.text):
+        if found := context.search.find("prompts", reference.text):
             return found.path
-        site.findings.error(
-            reference, f"unknown prompt '{reference.text}'", site.search.remedy("prompts", reference.text)
+        context.findings.error(
+            reference, f"unknown prompt '{reference.text}'", context.search.remedy("prompts", reference.text)
         )
         return None
-    return site.file(reference)
+    return context.file(reference)
 
 
-def _main_model(site: AgentContext, spec: Node, by_id: dict[str, Node], team_models: Node) -> Node:
+def _main_model(context: AgentContext, spec: Node, by_id: dict[str, Node], team_models: Node) -> Node:
     first = next(iter(by_id.values()), Node({}, spec.place))
     main = by_id.get("main", first)
     if first.place.file != main.place.file:
         # The first entry was the main model until an overlay added one, which changes only what it names.
-        main = main.holding(first.without("id").value | main.value)
+        main = main.with_value(first.without("id").value | main.value)
     llm = spec["llm"]
     if llm["provider"].text not in ("", "mock"):
-        site.findings.warn(llm["provider"], "llm.provider has no effect", "Name the model as provider/model.")
+        context.findings.warn(llm["provider"], "llm.provider has no effect", "Name the model as provider/model.")
     for key, value in llm.without("provider").items():
         if main[key] and value.place.file == spec.place.file and main[key].value != value.value:
-            site.findings.warn(main[key], f"this {key} has no effect", f"llm.{key} at {value.place.short} wins.")
-        main = main.having(key, value)
+            context.findings.warn(main[key], f"this {key} has no effect", f"llm.{key} at {value.place.short} wins.")
+        main = main.with_key(key, value)
     teams = [each["model"] for each in sorted(team_models, key=lambda each: each.get("id", "main") != "main")]
-    names = (main["model"], *teams[:1], site.compilation.workspace.setting("defaults", "model"))
-    return main.having("model", next((name for name in names if name.text not in ("", "any")), names[-1]))
+    names = (main["model"], *teams[:1], context.compilation.workspace.setting("defaults", "model"))
+    return main.with_key("model", next((name for name in names if name.text not in ("", "any")), names[-1]))
 
 
-def _models(site: AgentContext, spec: Node, team_models: Node) -> dict[str, ModelChoice]:
+def _models(context: AgentContext, spec: Node, team_models: Node) -> dict[str, ModelChoice]:
     by_id: dict[str, Node] = {}
     for entry in spec["models"] or team_models:
         if by_id.setdefault(entry.get("id", "main"), entry) is not entry:
             remedy = "Give it the id of a phase of the pattern, or remove it."
-            site.findings.warn(entry, f"a second model with the id '{entry.get('id', 'main')}' has no effect", remedy)
-    main = _main_model(site, spec, by_id, team_models)
+            context.findings.warn(
+                entry, f"a second model with the id '{entry.get('id', 'main')}' has no effect", remedy
+            )
+    main = _main_model(context, spec, by_id, team_models)
     choices = {}
     for model_id, entry in (by_id | {"main": main}).items():
         name = entry["model"] if entry["model"].text not in ("", "any") else main["model"]
         for key, value in entry["params"].items():
             if key in _SET_BY_THE_RUNTIME:
-                site.findings.error(value, f"'{key}' cannot be set in params", "The runtime or infra sets it.")
+                context.findings.error(value, f"'{key}' cannot be set in params", "The runtime or infra sets it.")
         params = entry["params"].without(*(key for key, _ in entry["params"].items() if key.startswith("x-")))
         settings = (params.plain() or {}) | entry.pick("temperature", "max_tokens")
         choices[model_id] = ModelChoice(name.text, settings, **entry.pick("tool_calling", "context_window"))
-        site.came_from(name or entry, "model", model_id)
+        context.record_origin(name or entry, "model", model_id)
         for key, value in (*params.items(), *entry.items()):
-            site.came_from(value, "model", model_id, key)
+            context.record_origin(value, "model", model_id, key)
     return choices
 
 
-def _window(site: AgentContext, block: Node) -> Window:
-    default = site.compilation.workspace.setting("defaults", "context_manager").text or "sliding-window"
+def _window(context: AgentContext, block: Node) -> Window:
+    default = context.compilation.workspace.setting("defaults", "context_manager").text or "sliding-window"
     kind = block.text or block.get("type", default)
-    params = one_spelling(site, block, "params", "config")
-    turns = one_spelling(site, params, "max_turns", "window_size")
+    params = either_key(context, block, "params", "config")
+    turns = either_key(context, params, "max_turns", "window_size")
     fields = params.pick("max_messages", "reserve_tokens", "keep_turns")
     if kind.startswith("summar"):
         fields["summary_threshold"] = params.get("summary_threshold", 4000)
     else:
         for key in ("summary_threshold", "keep_turns"):
             if params[key]:
-                site.findings.warn(params[key], f"{key} has no effect on {kind}", "Set `type: summarising`.")
-    site.came_from(block, "window")
+                context.findings.warn(params[key], f"{key} has no effect on {kind}", "Set `type: summarising`.")
+    context.record_origin(block, "window")
     max_turns = turns.value if turns else 20 if kind.startswith("sliding") else None
-    return Window(max_turns, token_budget=one_spelling(site, params, "token_budget", "max_tokens").value, **fields)
+    return Window(max_turns, token_budget=either_key(context, params, "token_budget", "max_tokens").value, **fields)
 
 
-def _provider(site: AgentContext, entry: Node) -> ContextProvider | None:
-    code = code_named(site, entry["ref"] or entry)
+def _provider(context: AgentContext, entry: Node) -> ContextProvider | None:
+    code = code_named(context, entry["ref"] or entry)
     if code is None:
         return None
     name = entry.get("name", code.attribute)
-    site.came_from(entry, "provider", name)
-    site.bound("context provider", name, describe(site, code), entry)
-    check_params(site, code, entry["params"])
+    context.record_origin(entry, "provider", name)
+    context.record_binding("context provider", name, describe_code(context, code), entry)
+    check_params(context, code, entry["params"])
     phases = tuple(entry.get("phases", ()))
     return ContextProvider(name, code, phases, entry.get("timeout_seconds", 10.0), entry.get("params", {}))
 
 
-def _output_schema(site: AgentContext, block: Node) -> Json | None:
+def _output_schema(context: AgentContext, block: Node) -> Json | None:
     if not block:
         return None
     from jsonschema import Draft202012Validator, SchemaError
 
     schema: Json = block.plain()
-    site.came_from(block, "output_schema")
+    context.record_origin(block, "output_schema")
     try:
         Draft202012Validator.check_schema(schema)
     except SchemaError as error:
         for step in error.absolute_path:
             block = block.value[step]
-        site.findings.error(block, f"output_schema is not a valid JSON Schema: {error.message}", "Correct it.")
+        context.findings.error(block, f"output_schema is not a valid JSON Schema: {error.message}", "Correct it.")
     else:
-        _check_references(site, block, schema)
+        _check_references(context, block, schema)
     return schema
 
 
-def _check_references(site: AgentContext, block: Node, schema: Json) -> None:
+def _check_references(context: AgentContext, block: Node, schema: Json) -> None:
     """With a `$ref` that leads nowhere, no answer could be checked."""
     from referencing import Registry
     from referencing.exceptions import Unresolvable
@@ -198,10 +200,10 @@ def _check_references(site: AgentContext, block: Node, schema: Json) -> None:
                 resolver.lookup(target)
             except (Unresolvable, ValueError, TypeError):
                 remedy = "Put that part under $defs, and write #/$defs/NAME."
-                site.findings.error(block, f"output_schema refers to '{target}', which is not in it", remedy)
+                context.findings.error(block, f"output_schema refers to '{target}', which is not in it", remedy)
 
 
-def bind_listeners(site: AgentContext, entries: list[Node]) -> tuple[Listener, ...]:
+def bind_listeners(context: AgentContext, entries: list[Node]) -> tuple[Listener, ...]:
     registered = entry_points("listeners")
     listeners: list[Listener] = []
     for entry in sorted(entries, key=lambda each: each.get("priority", 100)):
@@ -214,17 +216,17 @@ def bind_listeners(site: AgentContext, entries: list[Node]) -> tuple[Listener, .
         if text in registered:
             code = registered_code(registered[text])
         elif entry["module_path"] and entry["class_name"]:
-            code = code_at(site, named, entry["class_name"].text)
+            code = code_at(context, named, entry["class_name"].text)
         elif ":" in named.text or PurePosixPath(named.text).suffix:
-            code = code_named(site, named)
+            code = code_named(context, named)
         else:
             remedy = f"{suggest(named.text, registered, label='Installed')} Your own is named as MODULE:CLASS."
-            site.findings.error(named, f"unknown plugin '{named.text}'", remedy)
-        config = one_spelling(site, entry, "config", "params")
+            context.findings.error(named, f"unknown plugin '{named.text}'", remedy)
+        config = either_key(context, entry, "config", "params")
         listener = code and Listener(code, config.plain() or {})
         if listener and listener not in listeners:
-            check_params(site, listener.code, config)
+            check_params(context, listener.code, config)
             listeners.append(listener)
-            site.came_from(entry, "plugin", listener.code.attribute)
-            site.bound("plugin", listener.code.attribute, describe(site, listener.code), entry)
+            context.record_origin(entry, "plugin", listener.code.attribute)
+            context.record_binding("plugin", listener.code.attribute, describe_code(context, listener.code), entry)
     return tuple(listeners)

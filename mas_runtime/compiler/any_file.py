@@ -8,7 +8,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from mas_runtime.compiler.assembly import check_alone
+from mas_runtime.compiler.assembly import check_overlay_alone
 from mas_runtime.compiler.code import code_in_file
 from mas_runtime.compiler.compilation import AgentContext, Compilation
 from mas_runtime.compiler.files import Files, absolute, is_file, is_folder, loose_text
@@ -20,7 +20,7 @@ from mas_runtime.compiler.nodes import Node
 from mas_runtime.compiler.overlays import read_overlay
 from mas_runtime.compiler.patterns import check_pattern_alone
 from mas_runtime.compiler.planning import compile_manifest
-from mas_runtime.compiler.proximity import Shelf
+from mas_runtime.compiler.proximity import ResourceKind
 from mas_runtime.compiler.request import Request
 from mas_runtime.compiler.schemas import load_schema
 from mas_runtime.compiler.skills import read_skill
@@ -38,7 +38,7 @@ _OUR_VERSION = re.compile(r"(mas|infra|flavour|deployment|lab|mas\.config)/")
 _VERSION_LINE = re.compile(r"^[^\w\n]*apiVersion[^\w\n]+(.*)", re.MULTILINE)
 _OUR_TOP_KEY = re.compile(r"^\ufeff?(spec|experiment) *:", re.MULTILINE)
 _OUR_FILE_NAME = re.compile(r".*\.ya?ml|SKILL\.md|.*mcp.*\.json")
-_NEVER_ENTERED = ("node_modules", "__pycache__", "site-packages")
+_SKIPPED_FOLDERS = ("node_modules", "__pycache__", "site-packages")
 
 
 def validate_paths(paths: Sequence[Path], request: Request) -> list[Verdict]:
@@ -63,13 +63,13 @@ def _files_in(folder: Path, files: Files) -> list[Path]:
     """Ours, that is: a folder also holds other programs' YAML."""
     found = []
     for parent, folders, names in os.walk(folder):
-        folders[:] = sorted(name for name in folders if name[0] != "." and name not in _NEVER_ENTERED)
+        folders[:] = sorted(name for name in folders if name[0] != "." and name not in _SKIPPED_FOLDERS)
         paths = [Path(parent, name) for name in sorted(names) if _OUR_FILE_NAME.fullmatch(name)]
-        found += [path for path in paths if is_file(path) and _is_ours(path, files)]
+        found += [path for path in paths if is_file(path) and _is_mas_file(path, files)]
     return found
 
 
-def _is_ours(path: Path, files: Files) -> bool:
+def _is_mas_file(path: Path, files: Files) -> bool:
     if path.suffix == ".md" or path.name.endswith((".tool.yaml", ".tool.yml")):
         return True
     if path.name == CONFIG and is_mas_config(path, files):
@@ -180,17 +180,17 @@ def _validate_part(compilation: Compilation, document: Node, kind: str) -> None:
 def _validate_overlay(compilation: Compilation) -> None:
     findings, overlay = compilation.findings, read_overlay(compilation, compilation.manifest)
     folder = compilation.manifest.parent
-    site = AgentContext(compilation, "", folder.parent if folder.name == "overlays" else folder)
-    shelves: tuple[Shelf, ...] = ("tools", "skills")
-    for spec in check_alone(compilation, overlay) if overlay else ():
+    context = AgentContext(compilation, "", folder.parent if folder.name == "overlays" else folder)
+    resource_kinds: tuple[ResourceKind, ...] = ("tools", "skills")
+    for spec in check_overlay_alone(compilation, overlay) if overlay else ():
         for policy in spec["governance"]["policies"]:
             check_condition(policy["trigger"], findings)
         chosen = spec["design_pattern"]["type"] or spec["design_pattern"]
         if chosen.text and ":" not in chosen.text:
-            check_pattern_alone(site, chosen, spec["design_pattern"])
+            check_pattern_alone(context, chosen, spec["design_pattern"])
         # What a name binds to depends on the agent, so only a likely slip is worth a word.
-        for shelf in shelves:
-            known = [found.name for found in site.search.visible(shelf)]
-            for name in spec[shelf]:
-                if name.text and not site.search.find(shelf, name.text) and (match := closest(name.text, known)):
+        for kind in resource_kinds:
+            known = [found.name for found in context.search.visible(kind)]
+            for name in spec[kind]:
+                if name.text and not context.search.find(kind, name.text) and (match := closest(name.text, known)):
                     findings.warn(name, f"'{name.text}' is not found from here", f"Did you mean '{match}'?")

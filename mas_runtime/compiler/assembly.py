@@ -8,7 +8,7 @@ from typing import Literal
 
 from mas_runtime.compiler.compilation import Compilation, folder_of
 from mas_runtime.compiler.findings import Findings
-from mas_runtime.compiler.legacy_keys import respell
+from mas_runtime.compiler.legacy_keys import upgrade_legacy_keys
 from mas_runtime.compiler.merge import Merger
 from mas_runtime.compiler.nodes import Node
 from mas_runtime.compiler.overlays import Overlay, apply_patches, check_patch
@@ -47,13 +47,13 @@ class Assembled:
         if self.kind != "MAS" or not self.spec["agency"]:
             return self.document
         entries = [
-            each.listing.holding(each.listing.without("ref").value | each.whole(every_member=every_member).value)
+            each.listing.with_value(each.listing.without("ref").value | each.whole(every_member=every_member).value)
             if each.kind != "Remote" and (every_member or each.patched)
             else each.listing
             for each in self.members
         ]
-        agency = self.spec["agency"].having("agents", self.spec["agency"]["agents"].holding(entries))
-        return self.document.having("spec", self.spec.having("agency", agency))
+        agency = self.spec["agency"].with_key("agents", self.spec["agency"]["agents"].with_value(entries))
+        return self.document.with_key("spec", self.spec.with_key("agency", agency))
 
 
 def assemble(
@@ -85,7 +85,7 @@ def _assemble_agent(
     findings: Findings, document: Node, folder: Path, overlays: list[Overlay], listing: Node
 ) -> Assembled:
     names = (listing["id"].text, document["metadata"]["name"].text)
-    patches = [overlay.patch for overlay in overlays if overlay.aims_at("Agent", names)]
+    patches = [overlay.patch for overlay in overlays if overlay.applies_to("Agent", names)]
     merged, layers = apply_patches(document, patches, "agent", findings)
     return Assembled(names[0] or names[1], "Agent", merged, folder, listing, layers)
 
@@ -95,11 +95,11 @@ def _assemble_team(
 ) -> Assembled:
     findings = compilation.findings
     names = (listing["id"].text, document["metadata"]["name"].text)
-    document = document.having("spec", _with_agency(document["spec"], findings))
+    document = document.with_key("spec", _with_agency(document["spec"], findings))
     patches: list[Node] = []
     for_members: list[Overlay | tuple[str, Node]] = []
     for overlay in overlays:
-        if not overlay.aims_at("MAS", names):
+        if not overlay.applies_to("MAS", names):
             for_members.append(overlay)
             continue
         own, for_all, by_id = _split_team_patch(overlay.patch)
@@ -140,7 +140,7 @@ def _assemble_member(
     if any(name == other.id for other in team.members):
         findings.error(entry, f"two members have the id '{name}'", "Rename one.")
         return None
-    entry = entry.having("id", entry["id"] or Node(name, entry.place))
+    entry = entry.with_key("id", entry["id"] or Node(name, entry.place))
     if entry["url"]:
         return Assembled(name, "Remote", Node({}, entry.place), team.folder, entry)
     if entry["ref"]:
@@ -178,10 +178,10 @@ def _split_team_patch(patch: Node) -> tuple[list[Node], Node, list[tuple[str, No
         Node.of({"agency": {"agents": change if change.is_map else {"$op": {"add": change}}}}, change.place)
         for change in changes
     ]
-    return own, patch.holding({key: patch[key] for key in theirs}), [(name, each) for name, each in by_id if each]
+    return own, patch.with_value({key: patch[key] for key in theirs}), [(name, each) for name, each in by_id if each]
 
 
-def check_alone(compilation: Compilation, overlay: Overlay) -> list[Node]:
+def check_overlay_alone(compilation: Compilation, overlay: Overlay) -> list[Node]:
     """What can be said of an overlay with no manifest under it. Gives its valid parts, as specs."""
     findings = compilation.findings
     if overlay.kind == "Infra":  # Which infra kind it patches shows only when it is applied.
@@ -203,14 +203,14 @@ def _with_agency(spec: Node, findings: Findings) -> Node:
     if spec["agency"]:
         findings.error(spec["agents"], "members are listed under both agents and agency.agents", "Keep one list.")
         return spec.without("agents")
-    return spec.without("agents").having("agency", Node({"agents": spec["agents"]}, spec["agents"].place))
+    return spec.without("agents").with_key("agency", Node({"agents": spec["agents"]}, spec["agents"].place))
 
 
 def _check_member_ids(by_id: list[tuple[str, Node]], spec: Node, patches: list[Node], findings: Findings) -> None:
     """Against the team as it is at this overlay: a later one may well take the member out."""
     quiet = Findings()
     for patch in patches if by_id else ():
-        spec = Merger(quiet).merge(spec, respell(patch, quiet)[0])
+        spec = Merger(quiet).merge(spec, upgrade_legacy_keys(patch, quiet)[0])
     known = [member_id(entry) for entry in spec["agency"]["agents"]]
     for name, patch in by_id:
         if name not in known and name not in _GROUPS:

@@ -67,7 +67,9 @@ def catalogue(kind: Kind, request: Request | None) -> tuple[list[Entry], list[Pr
             entries.append((found, dataclasses.replace(entry, shadowed_by=winner)))
     if compiled is None:
         return [entry for _, entry in entries], findings.problems
-    return _with_uses(kind, entries, compiled) + (_served(compiled) if kind == "tools" else []), findings.problems
+    return _with_uses(kind, entries, compiled) + (
+        _server_entries(compiled) if kind == "tools" else []
+    ), findings.problems
 
 
 def _with_uses(kind: Kind, entries: list[tuple[Found, Entry]], compiled: Compiled) -> list[Entry]:
@@ -95,7 +97,7 @@ def _is_bound_to(binding: Binding, found: Found, entry: Entry, compiled: Compile
     return not entry.shadowed_by and normalize_name(found.name) in map(normalize_name, names)
 
 
-def _served(compiled: Compiled) -> list[Entry]:
+def _server_entries(compiled: Compiled) -> list[Entry]:
     """No server is started, so only the tools that infra declares are named one by one."""
     bound = [(key, t) for key, agent in compiled.plan.agents.items() for t in agent.tools if isinstance(t, ServerTools)]
     entries = []

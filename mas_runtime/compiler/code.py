@@ -13,7 +13,7 @@ from mas_runtime.compiler.files import is_file
 from mas_runtime.compiler.findings import Findings
 from mas_runtime.compiler.nodes import Node
 from mas_runtime.compiler.proximity import module_source
-from mas_runtime.compiler.static_analysis import keywords_in
+from mas_runtime.compiler.static_analysis import keyword_parameters
 from mas_runtime.core.errors import ManifestError
 from mas_runtime.core.problems import Place, display_path, suggest
 from mas_runtime.core.text import fingerprint, read_bytes
@@ -22,7 +22,7 @@ from mas_runtime.spec.plan import path_of
 from mas_runtime.spec.resources import BUILT_IN, Code
 
 _MODULE = re.compile(r"[^\W\d]\w*(\.[^\W\d]\w*)*")
-_FOREIGN_HOOKS = ("on_collect_tools", "on_execute_tool")
+_MAS_LAB_HOOKS = ("on_collect_tools", "on_execute_tool")
 _HOW_TO_PORT = """Port it: drop the `mas` imports, the base class, on_collect_tools and on_execute_tool, and keep
     class {name}:
         def __init__(self, **params): ...    # gets impl.params
@@ -35,65 +35,65 @@ class _Outline(NamedTuple):
     names: set[str]
     """Every name that the module may bind; with `*` when there is no telling."""
     definitions: list[str]
-    foreign: dict[str, int]
+    mas_lab_lines: dict[str, int]
     """The lines of classes written for MAS-Lab's own API, and under "" that of an import of it."""
 
 
-def code_in_file(site: AgentContext, path: Path, attribute: str, named_at: Node) -> Code | None:
-    outline = _checked_outline(site, path, attribute, named_at)
-    return outline and Code(attribute, file=site.compilation.stored(path), sha256=outline.sha256)
+def code_in_file(context: AgentContext, path: Path, attribute: str, named_at: Node) -> Code | None:
+    outline = _checked_outline(context, path, attribute, named_at)
+    return outline and Code(attribute, file=context.compilation.stored(path), sha256=outline.sha256)
 
 
-def code_at(site: AgentContext, location: Node, attribute: str, *, agent_first: bool = False) -> Code | None:
+def code_at(context: AgentContext, location: Node, attribute: str, *, agent_first: bool = False) -> Code | None:
     """`location` is a file or a dotted module."""
     if built_in := built_in_at(location.text, attribute):
         return built_in
     if location.text.endswith(".py") or not _MODULE.fullmatch(location.text):
-        path = site.file(location, agent_first=agent_first)
-        return code_in_file(site, path, attribute, location) if path else None
-    for folder in site.compilation.workspace.folders_from(site.folder):
+        path = context.file(location, agent_first=agent_first)
+        return code_in_file(context, path, attribute, location) if path else None
+    for folder in context.compilation.workspace.folders_from(context.folder):
         for ending in (".py", "/__init__.py"):
             if is_file(path := folder / (location.text.replace(".", "/") + ending)):
-                return code_in_file(site, path, attribute, location)
+                return code_in_file(context, path, attribute, location)
     source = module_source(location.text)
     if location.text.split(".")[0] == "mas" and not source:
         cause = f"{location.text} is part of MAS-Lab's own Python API, which this runtime does not have"
-        site.findings.error(location, cause, "Remove the entry, or see docs/extending.md for how to write your own.")
+        context.findings.error(location, cause, "Remove the entry, or see docs/extending.md for how to write your own.")
     elif not source:
         remedy = "Install its package, or name a .py file by its path."
-        site.findings.error(location, f"there is no module '{location.text}'", remedy)
+        context.findings.error(location, f"there is no module '{location.text}'", remedy)
     elif isinstance(source, bool):
         return Code(attribute, module=location.text)
-    elif outline := _checked_outline(site, source, attribute, location):
+    elif outline := _checked_outline(context, source, attribute, location):
         return Code(attribute, module=location.text, sha256=outline.sha256)
     return None
 
 
-def code_named(site: AgentContext, reference: Node) -> Code | None:
+def code_named(context: AgentContext, reference: Node) -> Code | None:
     """`reference` is `FILE.py:NAME` or `MODULE:NAME`."""
     location, _, attribute = reference.text.rpartition(":")
     if not location or not attribute.isidentifier():
         remedy = "Write `FILE.py:NAME` or `MODULE:NAME`."
-        site.findings.error(reference, f"'{reference.text}' does not name a Python function or class", remedy)
+        context.findings.error(reference, f"'{reference.text}' does not name a Python function or class", remedy)
         return None
-    return code_at(site, reference.holding(location), attribute)
+    return code_at(context, reference.with_value(location), attribute)
 
 
-def check_params(site: AgentContext, code: Code, params: Node) -> None:
+def check_params(context: AgentContext, code: Code, params: Node) -> None:
     """Each is passed by name, so one that the code does not take would fail at the start of a run."""
     if not params.items() or not code.file:
         return
-    path = path_of(code.file, site.compilation.workspace.root)
+    path = path_of(code.file, context.compilation.workspace.root)
 
     def read(findings: Findings) -> dict[str, list[str]]:
         parsed = parse_python(path, findings)
-        return keywords_in(parsed[1]) if parsed else {}
+        return keyword_parameters(parsed[1]) if parsed else {}
 
-    known = (site.compilation.files.once("keywords", path, Findings(), read) or {}).get(code.attribute)
+    known = (context.compilation.files.once("keywords", path, Findings(), read) or {}).get(code.attribute)
     for key, value in params.items():
         if known is not None and key not in known:
             remedy = suggest(key, known, label="It has") or "It has none."
-            site.findings.error(value, f"{code.attribute} has no parameter '{key}'", remedy)
+            context.findings.error(value, f"{code.attribute} has no parameter '{key}'", remedy)
 
 
 def registered_code(target: str) -> Code:
@@ -101,30 +101,30 @@ def registered_code(target: str) -> Code:
     return Code(attribute, module=BUILT_IN if module.startswith("mas_runtime.") else module)
 
 
-def describe(site: AgentContext, code: Code) -> str:
+def describe_code(context: AgentContext, code: Code) -> str:
     if code.file.startswith("@"):
         return f"the bundled {code.file.partition('/library/')[2]}"
     if code.module == BUILT_IN:
         return f"the built-in {code.attribute}"
     if code == Code():
         return "an object that the caller gives"
-    where = code.module or display_path(site.compilation.workspace.root / code.file)
+    where = code.module or display_path(context.compilation.workspace.root / code.file)
     return f"{where}:{code.attribute}" if code.attribute else where
 
 
-def _checked_outline(site: AgentContext, path: Path, attribute: str, named_at: Node) -> _Outline | None:
-    outline = site.compilation.files.once("outline", path, site.findings, lambda own: _outline(path, own))
+def _checked_outline(context: AgentContext, path: Path, attribute: str, named_at: Node) -> _Outline | None:
+    outline = context.compilation.files.once("outline", path, context.findings, lambda own: _outline(path, own))
     if outline is None:
         return None
-    lines = outline.foreign.values() if not attribute else map(outline.foreign.get, (attribute, ""))
+    lines = outline.mas_lab_lines.values() if not attribute else map(outline.mas_lab_lines.get, (attribute, ""))
     if line := next(filter(None, lines), None):
         name = attribute or next(iter(outline.definitions), "Tool")
         cause = f"{name} is written against MAS-Lab's own Python API, which this runtime does not have"
-        site.findings.error(Place(str(path), line, 1), cause, _HOW_TO_PORT.format(name=name))
+        context.findings.error(Place(str(path), line, 1), cause, _HOW_TO_PORT.format(name=name))
         return None
     if attribute and outline.names.isdisjoint((attribute.partition(".")[0], "*")):
         remedy = suggest(attribute, outline.definitions, label="It defines") or f"Write `def {attribute}(...)` there."
-        site.findings.error(named_at, f"{display_path(path)} does not define '{attribute}'", remedy)
+        context.findings.error(named_at, f"{display_path(path)} does not define '{attribute}'", remedy)
         return None
     return outline
 
@@ -152,24 +152,24 @@ def _outline(path: Path, findings: Findings) -> _Outline | None:
     outline = _Outline(fingerprint(source), set(), [], {})
     pending: list[ast.AST] = list(reversed(tree.body))
     while pending:
-        pending += reversed(_take_note(pending.pop(), outline))
+        pending += reversed(_add_to_outline(pending.pop(), outline))
     return outline
 
 
-def _take_note(node: ast.AST, outline: _Outline) -> list[ast.AST]:
+def _add_to_outline(node: ast.AST, outline: _Outline) -> list[ast.AST]:
     """Returns the parts of the node that are still at the module's top level."""
     if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
         outline.names.add("*" if node.name == "__getattr__" else node.name)
         outline.definitions.extend([] if node.name.startswith("_") else [node.name])
         methods = {each.name for each in node.body if isinstance(each, ast.FunctionDef | ast.AsyncFunctionDef)}
-        if isinstance(node, ast.ClassDef) and methods.intersection(_FOREIGN_HOOKS) and "execute" not in methods:
-            outline.foreign[node.name] = node.lineno
+        if isinstance(node, ast.ClassDef) and methods.intersection(_MAS_LAB_HOOKS) and "execute" not in methods:
+            outline.mas_lab_lines[node.name] = node.lineno
         return []
     if isinstance(node, ast.Import | ast.ImportFrom):
         outline.names.update(each.asname or each.name.partition(".")[0] for each in node.names)
         modules = [node.module or ""] if isinstance(node, ast.ImportFrom) else [each.name for each in node.names]
         if any(module.startswith(("mas.runtime", "mas.library")) for module in modules):
-            outline.foreign.setdefault("", node.lineno)
+            outline.mas_lab_lines.setdefault("", node.lineno)
     elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
         outline.names.add(node.id)
     return list(ast.iter_child_nodes(node))

@@ -49,7 +49,7 @@ class Compilation:
     members: int = 0
     """Met so far, in the team and the teams inside it."""
 
-    def quietly(self) -> Compilation:
+    def scratch_copy(self) -> Compilation:
         """For trying something out: nothing that it finds or binds is kept."""
         return Compilation(self.manifest, self.files, Findings(), self.workspace)
 
@@ -119,10 +119,10 @@ class AgentContext:
         bases = [folder_of(reference), self.folder]
         return self.compilation.existing_file(reference, *(bases[::-1] if agent_first else bases))
 
-    def came_from(self, node: Node, *part: str) -> None:
+    def record_origin(self, node: Node, *part: str) -> None:
         self.compilation.origins["/".join((self.key, *part))] = node.place
 
-    def bound(self, kind: str, name: str, target: str, node: Node) -> None:
+    def record_binding(self, kind: str, name: str, target: str, node: Node) -> None:
         self.compilation.bindings.append(Binding(self.key, kind, name, target, node.place))
 
 

@@ -22,7 +22,7 @@ def explain(compiled: Compiled, field: str = "") -> Json:
     """`field` is a dotted path, with or without `spec.`; a list's entry goes by its position, id or name."""
     document = compiled.assembled.whole(every_member=True)
     node, name, rest = _descend(document, field)
-    values = [_unset(compiled, node, name, rest)] if rest else list(_walk(node, name))
+    values = [_default_value(compiled, node, name, rest)] if rest else list(_walk(node, name))
     places = set() if rest else set(_places(node))
     kinds = {"spec.design_pattern": "pattern", "spec.models": "model"}
     bindings = [
@@ -71,7 +71,7 @@ def _joined(name: str, key: str, parent: Node) -> str:
     return f"{name}[{key}]" if parent.is_list else f"{name}.{key}".removeprefix(".")
 
 
-def _unset(compiled: Compiled, node: Node, name: str, rest: list[str]) -> Json:
+def _default_value(compiled: Compiled, node: Node, name: str, rest: list[str]) -> Json:
     """A field of the format that no file sets has its default. Anything else is a slip."""
     field = ".".join(filter(None, (name, *rest)))
     schema = load_schema("mas" if compiled.assembled.kind == "MAS" else "agent")

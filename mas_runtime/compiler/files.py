@@ -73,7 +73,7 @@ class Files:
     def checked(self, path: Path, schema: str, findings: Findings) -> Node | None:
         def work(own: Findings) -> Node | None:
             document = self.yaml(path, own)
-            return None if document is None else check(document or document.holding({}), schema, own)
+            return None if document is None else check(document or document.with_value({}), schema, own)
 
         return self.once(schema, path, findings, work)
 

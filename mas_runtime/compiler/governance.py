@@ -16,29 +16,29 @@ from mas_runtime.core.tools import EFFECT_PREFIX, ToolEffect, any_name_matches
 from mas_runtime.spec.conditions import parse_condition
 from mas_runtime.spec.rules import Budget, Controls, Governance, Policy
 
-_ALWAYS = ("agent", "user", "cumulative")
+_COMMON_ROOTS = ("agent", "user", "cumulative")
 _ROOTS = {
-    "tool_input": ("arguments", "tool", "effect", *_ALWAYS),
-    "tool_failure_streak": ("arguments", "tool", "effect", *_ALWAYS),
-    "tool_output": ("result", "output", "arguments", "tool", "effect", *_ALWAYS),
-    "delegation_output": ("result", "output", "arguments", "tool", *_ALWAYS),
-    "llm_output": ("result", "output", *_ALWAYS),
-    "budget_threshold": _ALWAYS,
+    "tool_input": ("arguments", "tool", "effect", *_COMMON_ROOTS),
+    "tool_failure_streak": ("arguments", "tool", "effect", *_COMMON_ROOTS),
+    "tool_output": ("result", "output", "arguments", "tool", "effect", *_COMMON_ROOTS),
+    "delegation_output": ("result", "output", "arguments", "tool", *_COMMON_ROOTS),
+    "llm_output": ("result", "output", *_COMMON_ROOTS),
+    "budget_threshold": _COMMON_ROOTS,
 }
 _CUMULATIVE = ("total_cost_usd", "total_tokens", "input_tokens", "output_tokens", "llm_calls", "tool_calls", "seconds")
 _EFFECTS = get_args(ToolEffect)
 _SYNTAX = 'Write a path, one of > < >= <= == != in, not in, contains, matches, and a value: "arguments.eur > 50".'
 
 
-def read_governance(site: AgentContext, block: Node) -> Governance:
+def read_governance(context: AgentContext, block: Node) -> Governance:
     def names(key: str) -> tuple[str, ...]:
         return tuple(block.get(key)) if block[key].is_list else ("*",) * block.get(key, False)
 
-    site.came_from(block, "governance")
-    check_effect_names([*block["hitl_on_tool"], *block["hitl_on_tool_result"]], site.findings)
+    context.record_origin(block, "governance")
+    check_effect_names([*block["hitl_on_tool"], *block["hitl_on_tool_result"]], context.findings)
     written = [policy for policy in block["policies"] if policy.get("enabled", True)]
-    policies = [_read_policy(site, policy) for policy in written]
-    _warn_of_exceptions(site, list(zip(policies, written, strict=True)))
+    policies = [_read_policy(context, policy) for policy in written]
+    _warn_of_overruled_policies(context, list(zip(policies, written, strict=True)))
     return Governance(
         names("hitl_on_tool"),
         names("hitl_on_tool_result"),
@@ -48,23 +48,25 @@ def read_governance(site: AgentContext, block: Node) -> Governance:
     )
 
 
-def _read_policy(site: AgentContext, policy: Node) -> Policy:
+def _read_policy(context: AgentContext, policy: Node) -> Policy:
     trigger, action = policy["trigger"], policy.get("action")
-    site.came_from(policy, "policy", policy["name"].text)
-    check_condition(trigger, site.findings)
-    check_effect_names(trigger["tool"], site.findings)
+    context.record_origin(policy, "policy", policy["name"].text)
+    check_condition(trigger, context.findings)
+    check_effect_names(trigger["tool"], context.findings)
     if trigger["on"].text == "delegation_output" and any(
         each.text.startswith(EFFECT_PREFIX) for each in trigger["tool"]
     ):
-        site.findings.error(trigger["tool"], "a member has no effect to match", "For delegation_output, name members.")
+        context.findings.error(
+            trigger["tool"], "a member has no effect to match", "For delegation_output, name members."
+        )
     if action in ("modify", "retry"):
-        site.findings.warn(policy["action"], f"the action '{action}' is carried out as 'block'", "Write block.")
+        context.findings.warn(policy["action"], f"the action '{action}' is carried out as 'block'", "Write block.")
         action = "block"
     if trigger["threshold"] and trigger["on"].text != "tool_failure_streak":
         remedy = "It counts for tool_failure_streak; elsewhere, write a condition."
-        site.findings.warn(trigger["threshold"], "threshold has no effect here", remedy)
+        context.findings.warn(trigger["threshold"], "threshold has no effect here", remedy)
     if trigger["tool"].text not in ("", "*") and trigger["on"].text in ("llm_output", "budget_threshold"):
-        site.findings.warn(trigger["tool"], "tool has no effect here", "The policy applies whatever the tool.")
+        context.findings.warn(trigger["tool"], "tool has no effect here", "The policy applies whatever the tool.")
     return Policy(
         policy["name"].text,
         trigger.get("on"),
@@ -76,7 +78,7 @@ def _read_policy(site: AgentContext, policy: Node) -> Policy:
     )
 
 
-def _warn_of_exceptions(site: AgentContext, policies: list[tuple[Policy, Node]]) -> None:
+def _warn_of_overruled_policies(context: AgentContext, policies: list[tuple[Policy, Node]]) -> None:
     """In MAS-Lab the first match wins, so a file may put a mild rule ahead of a wide refusal to make an exception."""
     for (mild, mild_at), (strict, strict_at) in itertools.combinations(policies, 2):
         if (
@@ -88,7 +90,7 @@ def _warn_of_exceptions(site: AgentContext, policies: list[tuple[Policy, Node]])
             and all(any_name_matches([glob], strict.tools) for glob in mild.tools)
         ):
             cause = f"the policy '{mild.name}' has no effect: '{strict.name}' is stricter, and matches whenever it does"
-            site.findings.warn(mild_at, cause, f"Order does not count. Narrow the one at {strict_at.place.short}.")
+            context.findings.warn(mild_at, cause, f"Order does not count. Narrow the one at {strict_at.place.short}.")
 
 
 def check_condition(trigger: Node, findings: Findings) -> None:
@@ -120,12 +122,12 @@ def check_effect_names(names: Iterable[Node], findings: Findings) -> None:
             findings.error(name, f"'{name.text}' names no effect", f"Write one of: {', '.join(known)}.")
 
 
-def warn_of_rules_without_a_tool(site: AgentContext, block: Node, tools: list[str]) -> None:
+def warn_of_rules_without_a_tool(context: AgentContext, block: Node, tools: list[str]) -> None:
     on_tools = [each["trigger"] for each in block["policies"] if each["trigger"]["on"].text.startswith("tool")]
     names = [*block["hitl_on_tool"], *block["hitl_on_tool_result"], *(n for each in on_tools for n in each["tool"])]
     for name in names:
         if isinstance(name.value, str) and (problem := misspelt_rule(name.text, tools)):
-            site.findings.warn(name, *problem)
+            context.findings.warn(name, *problem)
 
 
 def tools_named_in(governance: Governance) -> list[str]:
@@ -141,13 +143,13 @@ def misspelt_rule(name: str, tools: list[str]) -> tuple[str, str] | None:
     return (f"this rule names '{name}', which is no tool here", f"Did you mean '{match}'?") if match else None
 
 
-def read_budget(site: AgentContext, spec: Node) -> Budget:
+def read_budget(context: AgentContext, spec: Node) -> Budget:
     limits = {}
     for name in (each.name for each in dataclasses.fields(Budget)):
         if given := [each for each in (spec["budget"][name], spec["control"]["budget"][name]) if each]:
             lowest = min(given, key=lambda each: each.value)
             limits[name] = lowest.value
-            site.came_from(lowest, "budget", name)
+            context.record_origin(lowest, "budget", name)
     return Budget(**limits)
 
 

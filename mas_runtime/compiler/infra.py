@@ -76,7 +76,9 @@ class Infra:
             self._findings.error(document["kind"], "this is not an infra file", suggest(kind, INFRA_SCHEMAS))
         elif checked := files.checked(path, INFRA_SCHEMAS[kind], self._findings):
             name = checked["metadata"]["name"].text
-            overlays = [each for each in self._overlays if each.kind == "Infra" and _suits(each, INFRA_SCHEMAS[kind])]
+            overlays = [
+                each for each in self._overlays if each.kind == "Infra" and _overlay_applies(each, INFRA_SCHEMAS[kind])
+            ]
             patched = patch_document(checked, "Infra", (name,), INFRA_SCHEMAS[kind], overlays, self._findings)
             spec = patched["spec"]
             self.add([*spec["includes"], *(entry["ref"] for entry in spec["entries"])], (*chain, path))
@@ -171,7 +173,7 @@ class Infra:
                 "url": entry.first(*_URL_KEYS),
             }
             if kind := entry.first("type", "transport"):
-                fields["transport"] = kind.holding("http") if kind.text.lower().startswith("streamable") else kind
+                fields["transport"] = kind.with_value("http") if kind.text.lower().startswith("streamable") else kind
             self._add_server(check(Node.of(fields, entry.place), "tool-servers#ToolServer", self._findings, name=name))
 
     def _add_server(self, server: Node) -> None:
@@ -204,7 +206,7 @@ class Infra:
         )
 
 
-def _suits(overlay: Overlay, schema: str) -> bool:
+def _overlay_applies(overlay: Overlay, schema: str) -> bool:
     """With no name in its target, an overlay is for the kind of infra that has its keys."""
     keys = {key for key, _ in overlay.patch.items()}
     having = {

@@ -8,18 +8,18 @@ from mas_runtime.compiler.nodes import Node
 from mas_runtime.core.problems import suggest
 
 _GOVERNANCE_ID = "sample_governance"
-_ALWAYS_SO = {
+_BUILT_IN_BEHAVIOUR = {
     "gov_no_undeclared_tool": "A call of an undeclared tool is always refused.",
     "retry_on_error": "Model calls are retried as infra says, and a tool's error goes back to the model.",
 }
 
 
-def respell(spec: Node, findings: Findings) -> list[Node]:
+def upgrade_legacy_keys(spec: Node, findings: Findings) -> list[Node]:
     """The spec, then the patches that its `tools_remove` and the like stand for."""
     if spec["governance"].is_list:
-        spec = spec.having("governance", _governance_map(spec["governance"], findings))
+        spec = spec.with_key("governance", _governance_map(spec["governance"], findings))
     if spec["governance"].is_map and spec["governance"]["policies"].is_list:
-        _refuse_twin_policies(spec["governance"]["policies"], findings)
+        _reject_duplicate_policies(spec["governance"]["policies"], findings)
     follow_ups = []
     if spec["tools_remove"]:
         follow_ups.append(Node.of({"tools": {"$op": {"remove": spec["tools_remove"]}}}, spec["tools_remove"].place))
@@ -31,8 +31,8 @@ def _governance_map(entries: Node, findings: Findings) -> Node:
     for entry in entries:
         for name, settings in entry.items() if entry.is_map else [(entry.text, Node(None, entry.place))]:
             plugin = name.removesuffix("@v1")
-            if plugin in _ALWAYS_SO:
-                findings.warn(settings, f"'{plugin}' has no effect", _ALWAYS_SO[plugin])
+            if plugin in _BUILT_IN_BEHAVIOUR:
+                findings.warn(settings, f"'{plugin}' has no effect", _BUILT_IN_BEHAVIOUR[plugin])
             elif plugin != _GOVERNANCE_ID:
                 remedy = f"{suggest(plugin, [_GOVERNANCE_ID])} Or write governance as a map, with no list."
                 findings.error(settings, f"unknown governance plugin '{name}'", remedy)
@@ -44,7 +44,7 @@ def _governance_map(entries: Node, findings: Findings) -> Node:
     return merged
 
 
-def _refuse_twin_policies(policies: Node, findings: Findings) -> None:
+def _reject_duplicate_policies(policies: Node, findings: Findings) -> None:
     """The merge would fold them into one, and a rule would be lost."""
     seen: dict[str, Node] = {}
     for name in (policy["name"] for policy in policies if policy["name"].text):

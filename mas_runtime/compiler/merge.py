@@ -28,7 +28,7 @@ _SYNONYMS = {
     "memory_seed": [("content", "text")],
 }
 _CALCULATOR = ("calc", "calculator")
-_MOST_SUGGESTIONS = 10  # Each searches the whole list.
+_MAX_SUGGESTIONS = 10  # Each searches the whole list.
 _OPERATIONS = ("clear", "replace", "remove", "add", "merge")
 
 
@@ -146,7 +146,7 @@ class Merger:
             if not gone:
                 misses += 1
                 left = (_stem(entry) or name for name, entry in kept if name not in taken)
-                remedy = suggest(wanted_gone, left, label="It holds") if misses <= _MOST_SUGGESTIONS else ""
+                remedy = suggest(wanted_gone, left, label="It holds") if misses <= _MAX_SUGGESTIONS else ""
                 self._findings.warn(
                     each, f"there is no '{each.text or wanted_gone}' in {'.'.join(path)} to remove", remedy
                 )
@@ -162,7 +162,7 @@ def _replacing(base: Node, patch: Node) -> Node:
     if not base and not patch:
         return base
     was_there = bool(base) or base.overrode is not None
-    return Node(patch.value, patch.place, patch.typed, overrode=base if was_there else None)
+    return Node(patch.value, patch.place, patch.raw_text, overrode=base if was_there else None)
 
 
 def _emptied(base: Node, patch: Node, empty: object) -> Node:

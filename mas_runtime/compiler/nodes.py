@@ -14,13 +14,13 @@ class Node:
     `node["a"]["b"]` never fails: what is not there is a false Node, placed where it was deleted or else at its parent.
     """
 
-    __slots__ = ("overrode", "place", "removed", "typed", "value")
+    __slots__ = ("overrode", "place", "raw_text", "removed", "value")
 
     def __init__(
         self,
         value: Any,
         place: Place,
-        typed: str | None = None,
+        raw_text: str | None = None,
         overrode: Node | None = None,
         removed: Mapping[str, Node] | None = None,
     ) -> None:
@@ -28,7 +28,7 @@ class Node:
         """A scalar, a dict of Nodes or a list of Nodes."""
         self.place = place
         """For an entry of a map, the place of its key."""
-        self.typed = typed
+        self.raw_text = raw_text
         """An unquoted scalar's text."""
         self.overrode = overrode
         self.removed: Mapping[str, Node] = removed or {}
@@ -74,7 +74,7 @@ class Node:
         """A scalar as typed; empty for anything else."""
         if isinstance(self.value, str):
             return self.value
-        return "" if self.value is None or self.is_map or self.is_list else self.typed or str(self.value)
+        return "" if self.value is None or self.is_map or self.is_list else self.raw_text or str(self.value)
 
     def items(self) -> list[tuple[str, Node]]:
         return list(self.value.items()) if self.is_map else []
@@ -94,14 +94,16 @@ class Node:
             return {key: each.plain() for key, each in self.value.items()}
         return [each.plain() for each in self.value] if self.is_list else self.value
 
-    def holding(self, value: Any) -> Node:
-        return Node(value, self.place, self.typed, self.overrode, self.removed)
+    def with_value(self, value: Any) -> Node:
+        return Node(value, self.place, self.raw_text, self.overrode, self.removed)
 
     def at(self, place: Place) -> Node:
-        return Node(self.value, place, self.typed, self.overrode, self.removed)
+        return Node(self.value, place, self.raw_text, self.overrode, self.removed)
 
-    def having(self, key: str, child: Node) -> Node:
-        return self.holding((self.value if self.is_map else {}) | {key: child})
+    def with_key(self, key: str, child: Node) -> Node:
+        return self.with_value((self.value if self.is_map else {}) | {key: child})
 
     def without(self, *keys: str) -> Node:
-        return self.holding({key: each for key, each in self.items() if key not in keys}) if self.is_map else self
+        return self.with_value({key: each for key, each in self.items() if key not in keys}) if self.is_map else self
+
+    holding = with_value  # Until evals/experiment.py uses the new name.

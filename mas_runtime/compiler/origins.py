@@ -32,32 +32,32 @@ _COLLECTIONS = (
 )
 
 
-def record_origins(site: AgentContext, layers: list[Node]) -> None:
+def record_origins(context: AgentContext, layers: list[Node]) -> None:
     """`layers` holds a spec as it was at first, and after each patch."""
-    origins = site.compilation.origins
+    origins = context.compilation.origins
     for name, path in _SETTINGS.items() if layers else ():
-        origins[f"{site.key}/{name}"] = _under(layers[0], path).place
+        origins[f"{context.key}/{name}"] = _under(layers[0], path).place
     if layers:
-        origins[f"{site.key}/manifest"] = layers[0].place
+        origins[f"{context.key}/manifest"] = layers[0].place
     for before, after in itertools.pairwise(layers):
         for name, path in _SETTINGS.items():
             old, new = _under(before, path), _under(after, path)
             if old.value is not new.value:
-                origins[f"{site.key}/{name}"] = what_changed(old, new)
+                origins[f"{context.key}/{name}"] = first_changed_place(old, new)
         for path, prefix in _COLLECTIONS:
             old, new = _under(before, path), _under(after, path)
             now = _by_name(new)
             for name, entry in _by_name(old).items() if old.value is not new.value else ():
                 if name not in now:
                     gone = new.removed.get(name, new.removed.get(normalize_name(name)))
-                    origins[f"{site.key}/removed/{prefix}{name}"] = (
-                        what_changed(old, new) if gone is None else gone.place
+                    origins[f"{context.key}/removed/{prefix}{name}"] = (
+                        first_changed_place(old, new) if gone is None else gone.place
                     )
                 elif now[name] is not entry:
-                    origins[f"{site.key}/changed/{prefix}{name}"] = what_changed(entry, now[name])
+                    origins[f"{context.key}/changed/{prefix}{name}"] = first_changed_place(entry, now[name])
 
 
-def what_changed(before: Node, after: Node) -> Place:
+def first_changed_place(before: Node, after: Node) -> Place:
     known = set(_leaves(before))
     return next((place for place in _leaves(after) if place not in known), after.place)
 

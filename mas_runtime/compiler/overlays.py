@@ -10,7 +10,7 @@ from typing import Literal
 from mas_runtime.compiler.compilation import Compilation, folder_of
 from mas_runtime.compiler.files import is_file
 from mas_runtime.compiler.findings import Findings
-from mas_runtime.compiler.legacy_keys import respell
+from mas_runtime.compiler.legacy_keys import upgrade_legacy_keys
 from mas_runtime.compiler.merge import Merger
 from mas_runtime.compiler.nodes import Node
 from mas_runtime.compiler.patterns import pattern_name
@@ -23,46 +23,48 @@ from mas_runtime.core.tools import normalize_name
 class Overlay:
     patch: Node
     target: Node
-    landed: bool = False
-    passed_over: list[str] = field(default_factory=list)
+    applied: bool = False
+    unmatched_names: list[str] = field(default_factory=list)
     """The names that it might have meant."""
 
     @property
     def kind(self) -> str:
         return self.target["kind"].text or "any"
 
-    def aims_at(self, kind: str, names: Collection[str]) -> bool:
+    def applies_to(self, kind: str, names: Collection[str]) -> bool:
         """With no kind of its own, an overlay is for agents and teams."""
         if self.kind != kind and not (self.kind == "any" and kind in ("Agent", "MAS")):
             return False
         if self.target["name"] and normalize_name(self.target["name"].text) not in map(normalize_name, names):
-            self.passed_over += filter(None, names)
+            self.unmatched_names += filter(None, names)
             return False
-        self.landed = True
+        self.applied = True
         return True
 
     def report_if_missed(self, findings: Findings) -> None:
-        if self.landed:
+        if self.applied:
             return
         name = self.target["name"]
         what = "manifest" if self.kind == "any" else self.kind
-        if name and self.passed_over:
-            findings.error(name, f"the target '{name.text}' matches no {what}", suggest(name.text, self.passed_over))
+        if name and self.unmatched_names:
+            findings.error(
+                name, f"the target '{name.text}' matches no {what}", suggest(name.text, self.unmatched_names)
+            )
         else:
             remedy = f"Correct the target, or use this overlay where there is a matching {what}."
             findings.error(self.target["kind"], f"the target matches nothing: there is no {what} here", remedy)
 
 
-def find_file(compilation: Compilation, shelf: Literal["overlays", "flavours"], reference: Node) -> Path | None:
+def find_file(compilation: Compilation, kind: Literal["overlays", "flavours"], reference: Node) -> Path | None:
     """A path, or else a name to find by proximity."""
     search, text = compilation.search(), reference.text
     if is_file(path := search.file(text, folder_of(reference))):
         return path
     if "/" in text or "\\" in text or text.endswith((".yaml", ".yml", ".json")):
         return compilation.existing_file(reference)
-    if found := search.find(shelf, text):
+    if found := search.find(kind, text):
         return found.path
-    compilation.findings.error(reference, f"unknown {shelf.removesuffix('s')} '{text}'", search.remedy(shelf, text))
+    compilation.findings.error(reference, f"unknown {kind.removesuffix('s')} '{text}'", search.remedy(kind, text))
     return None
 
 
@@ -79,7 +81,7 @@ def read_overlay(compilation: Compilation, path: Path) -> Overlay | None:
     if not spec.is_map or "patch" in spec or "overrides" in spec:
         checked = check(document, "overlay-envelope", findings)["spec"]
         return Overlay(spec["patch"] if checked["patch"] else Node({}, spec.place), checked["target"])
-    envelope = document.having("spec", spec.holding({"target": spec["target"]}))
+    envelope = document.with_key("spec", spec.with_value({"target": spec["target"]}))
     return Overlay(spec.without("target"), check(envelope, "overlay-envelope", findings)["spec"]["target"])
 
 
@@ -87,7 +89,7 @@ def check_patch(patch: Node, schema: str, findings: Findings) -> Node:
     """Checks what a patch would make of nothing, so that a bad value is found even if a later overlay hides it."""
     faults = Findings()
     alone = Node({}, patch.place)
-    for step in respell(patch, findings):
+    for step in upgrade_legacy_keys(patch, findings):
         alone = Merger(faults, pattern_name).merge(alone, step)
     findings.extend(problem for problem in faults.problems if problem.severity == "error")
     return check(Node({"spec": alone}, patch.place), schema, findings, partial=True)["spec"]
@@ -95,24 +97,24 @@ def check_patch(patch: Node, schema: str, findings: Findings) -> Node:
 
 def apply_patches(document: Node, patches: list[Node], schema: str, findings: Findings) -> tuple[Node, list[Node]]:
     """Checks each layer, and then the result. Gives that, and the spec as it was at first and after each step."""
-    spec, *follow_ups = respell(document["spec"], findings)
+    spec, *follow_ups = upgrade_legacy_keys(document["spec"], findings)
     if spec and not spec.is_map:
         return check(document, schema, findings).without("spec"), []
     if patches:
-        check(document.having("spec", spec), schema, findings, partial=True)
+        check(document.with_key("spec", spec), schema, findings, partial=True)
     for patch in patches:
         check_patch(patch, schema, findings)
     merger, layers = Merger(findings, pattern_name), [spec]
-    for step in [*follow_ups, *(step for patch in patches for step in respell(patch, findings))]:
+    for step in [*follow_ups, *(step for patch in patches for step in upgrade_legacy_keys(patch, findings))]:
         # An `$op` can bring in the list form of governance, which only shows once it is merged.
-        spec = respell(merger.merge(spec, step), findings)[0]
+        spec = upgrade_legacy_keys(merger.merge(spec, step), findings)[0]
         layers.append(spec)
-    return check(document.having("spec", spec), schema, findings), layers
+    return check(document.with_key("spec", spec), schema, findings), layers
 
 
 def patch_document(
     document: Node, kind: str, names: Collection[str], schema: str, overlays: list[Overlay], findings: Findings
 ) -> Node:
     """For a document that has been checked already."""
-    patches = [overlay.patch for overlay in overlays if overlay.aims_at(kind, names)]
+    patches = [overlay.patch for overlay in overlays if overlay.applies_to(kind, names)]
     return apply_patches(document, patches, schema, findings)[0] if patches else document

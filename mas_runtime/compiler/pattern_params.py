@@ -13,47 +13,47 @@ from mas_runtime.spec.placeholders import TASK_NAMES, names_in
 
 _RUNTIME_PHASES = ("summarise", "output")
 MAX_BRANCHES = 1000
-_WITH_TOOLS = 4
-_READ = 3
+_CALLS_WITH_TOOLS = 4
+_CALLS_TO_PARSE = 3
 """The calls that one plan or verdict may take, if it is asked for again."""
-_MOST_CALLS: dict[str, Callable[[Json], int]] = {
-    "plan_execute": lambda p: _READ + p["max_plan_steps"] * p["max_iterations"] + 1,
-    "reflection": lambda p: 1 + p["critique_turns"] * (_READ + 1),
-    "reflexion": lambda p: _WITH_TOOLS + p["critique_turns"] * (_READ + _WITH_TOOLS),
-    "orchestrator": lambda p: _READ + p["max_subtasks"] * p["max_iterations"] + 1,
+_MAX_CALLS: dict[str, Callable[[Json], int]] = {
+    "plan_execute": lambda p: _CALLS_TO_PARSE + p["max_plan_steps"] * p["max_iterations"] + 1,
+    "reflection": lambda p: 1 + p["critique_turns"] * (_CALLS_TO_PARSE + 1),
+    "reflexion": lambda p: _CALLS_WITH_TOOLS + p["critique_turns"] * (_CALLS_TO_PARSE + _CALLS_WITH_TOOLS),
+    "orchestrator": lambda p: _CALLS_TO_PARSE + p["max_subtasks"] * p["max_iterations"] + 1,
     "tree_search": lambda p: (
-        p["branching"] * (1 + p["width"] * (p["depth"] - 1)) * (2 + (_WITH_TOOLS if p["use_tools"] else 1)) + 1
+        p["branching"] * (1 + p["width"] * (p["depth"] - 1)) * (2 + (_CALLS_WITH_TOOLS if p["use_tools"] else 1)) + 1
     ),
-    "router_evaluator_reflector": lambda p: _READ + 3 * p["max_iterations"] + p["max_reflections"] + 1,
-    "chain": lambda p: sum(_WITH_TOOLS if step.get("use_tools") else 1 for step in p.get("steps", ())),
+    "router_evaluator_reflector": lambda p: _CALLS_TO_PARSE + 3 * p["max_iterations"] + p["max_reflections"] + 1,
+    "chain": lambda p: sum(_CALLS_WITH_TOOLS if step.get("use_tools") else 1 for step in p.get("steps", ())),
     "sections": lambda p: (len(p.get("items", ())) or p["max_items"]) * p["max_iterations"] + 1,
-    "vote": lambda p: p["votes"] * (_WITH_TOOLS if p["use_tools"] else 1),
-    "verify": lambda p: p["max_iterations"] + p["votes"] * _READ,
+    "vote": lambda p: p["votes"] * (_CALLS_WITH_TOOLS if p["use_tools"] else 1),
+    "verify": lambda p: p["max_iterations"] + p["votes"] * _CALLS_TO_PARSE,
 }
 
 
-def refine_params(site: AgentContext, name: str, params: Node) -> Node:
+def refine_params(context: AgentContext, name: str, params: Node) -> Node:
     """Params that have passed their schema, in one spelling, with their files read and `max_steps` to fit."""
     fields = load_schema(f"patterns#{name}")["properties"]
     for key, value in params.items():
         if usual := fields.get(key, {}).get("x-same-as"):
             if params[usual]:
-                site.findings.error(value, f"'{key}' and '{usual}' are the same setting", "Keep one of them.")
-            params = params.without(key).having(usual, value)
+                context.findings.error(value, f"'{key}' and '{usual}' are the same setting", "Keep one of them.")
+            params = params.without(key).with_key(usual, value)
     for key in ("votes", "branching"):  # Every branch is set up before the first call counts against a budget.
         if isinstance(params[key].value, int | float) and params[key].value > MAX_BRANCHES:
-            site.findings.error(params[key], f"'{key}' is over the limit of {MAX_BRANCHES:,}", "Lower it.")
+            context.findings.error(params[key], f"'{key}' is over the limit of {MAX_BRANCHES:,}", "Lower it.")
     if name in _REFINERS:
-        params = _REFINERS[name](site, params)
-    if name in _MOST_CALLS and not params["max_steps"]:
+        params = _REFINERS[name](context, params)
+    if name in _MAX_CALLS and not params["max_steps"]:
         defaults = {key: field["default"] for key, field in fields.items() if "default" in field}
-        needed = _MOST_CALLS[name](defaults | params.plain())
+        needed = _MAX_CALLS[name](defaults | params.plain())
         if needed > defaults["max_steps"]:
-            params = params.having("max_steps", Node(needed, params.place))
+            params = params.with_key("max_steps", Node(needed, params.place))
     return params
 
 
-def warn_of_unused_settings(site: AgentContext, name: str, params: Json, spec: Node) -> None:
+def warn_of_unused_settings(context: AgentContext, name: str, params: Json, spec: Node) -> None:
     """Models and context providers for phases that the pattern lacks, and tools that it never calls."""
     phases = _phases(name, params)
     if phases is None:
@@ -62,19 +62,19 @@ def warn_of_unused_settings(site: AgentContext, name: str, params: Json, spec: N
     has_main = any(entry.get("id", "main") == "main" for entry in entries)
     for entry in entries if has_main else entries[1:]:  # With no main model, the first one serves as that.
         if entry.get("id", "main") not in ("main", *_RUNTIME_PHASES, *phases):
-            _warn_of_phase(site, entry["id"], name, phases)
+            _warn_of_phase(context, entry["id"], name, phases)
     for provider in spec["context_providers"]:
         for phase in provider["phases"]:
             if phase.text not in phases:
-                _warn_of_phase(site, phase, name, phases)
+                _warn_of_phase(context, phase, name, phases)
     remedy = _how_to_use_tools(name, params)
     if remedy and (tools := spec.first("tools", "tool_registry")).value:
-        site.findings.warn(tools, f"the pattern {name} calls no tools", remedy)
+        context.findings.warn(tools, f"the pattern {name} calls no tools", remedy)
 
 
-def _warn_of_phase(site: AgentContext, phase: Node, name: str, phases: list[str]) -> None:
+def _warn_of_phase(context: AgentContext, phase: Node, name: str, phases: list[str]) -> None:
     remedy = suggest(phase.text, phases, label="Its phases are")
-    site.findings.warn(phase, f"'{phase.text}' has no effect: the pattern {name} has no such phase", remedy)
+    context.findings.warn(phase, f"'{phase.text}' has no effect: the pattern {name} has no such phase", remedy)
 
 
 def _phases(name: str, params: Json) -> list[str] | None:
@@ -99,64 +99,64 @@ def _how_to_use_tools(name: str, params: Json) -> str:
     return ""
 
 
-def _chain(site: AgentContext, params: Node) -> Node:
-    _refuse_twins(site, params["steps"], "step")
+def _chain(context: AgentContext, params: Node) -> Node:
+    _reject_duplicate_names(context, params["steps"], "step")
     known, steps = list(TASK_NAMES), []
     every_name = [step["name"].text for step in params["steps"]]
     for step in params["steps"]:
         if step["name"].text in TASK_NAMES:
-            site.findings.error(step["name"], f"{{{step['name'].text}}} is the user's message", "Rename the step.")
-        steps.append(_with_prompt(site, step, "prompt", known, later=every_name))
+            context.findings.error(step["name"], f"{{{step['name'].text}}} is the user's message", "Rename the step.")
+        steps.append(_with_prompt(context, step, "prompt", known, later=every_name))
         known.append(step["name"].text)
     if steps and not any(name in TASK_NAMES for step in steps for name in names_in(step["prompt"].text)):
-        site.findings.warn(params["steps"], "no step sees the user's message", "Put {task} in a prompt.")
-    return params.having("steps", params["steps"].holding(steps)) if steps else params
+        context.findings.warn(params["steps"], "no step sees the user's message", "Put {task} in a prompt.")
+    return params.with_key("steps", params["steps"].with_value(steps)) if steps else params
 
 
-def _route(site: AgentContext, params: Node) -> Node:
-    _refuse_twins(site, params["routes"], "route")
+def _route(context: AgentContext, params: Node) -> Node:
+    _reject_duplicate_names(context, params["routes"], "route")
     names = [route["name"].text for route in params["routes"]]
     default = params["default"]
     if names and default and default.text not in names:
-        site.findings.error(default, f"there is no route '{default.text}'", suggest(default.text, names))
-    routes = [_with_text(site, route, "instructions") for route in params["routes"]]
-    return params.having("routes", params["routes"].holding(routes)) if routes else params
+        context.findings.error(default, f"there is no route '{default.text}'", suggest(default.text, names))
+    routes = [_with_text(context, route, "instructions") for route in params["routes"]]
+    return params.with_key("routes", params["routes"].with_value(routes)) if routes else params
 
 
-def _sections(site: AgentContext, params: Node) -> Node:
+def _sections(context: AgentContext, params: Node) -> Node:
     for key, needed in (("prompt", "item"), ("combine", "results")):
-        params = _with_prompt(site, params, key, [*TASK_NAMES, needed])
+        params = _with_prompt(context, params, key, [*TASK_NAMES, needed])
         if params[key].text and needed not in names_in(params[key].text):
-            site.findings.error(params[key], f"{key} does not use {{{needed}}}", f"Put {{{needed}}} in it.")
+            context.findings.error(params[key], f"{key} does not use {{{needed}}}", f"Put {{{needed}}} in it.")
     return params
 
 
 _REFINERS = {"chain": _chain, "route": _route, "sections": _sections}
 
 
-def _refuse_twins(site: AgentContext, entries: Node, what: str) -> None:
+def _reject_duplicate_names(context: AgentContext, entries: Node, what: str) -> None:
     seen = set()
     for entry in entries:
         if entry["name"].text.lower() in seen:
-            site.findings.error(entry["name"], f"there is already a {what} '{entry['name'].text}'", "Rename one.")
+            context.findings.error(entry["name"], f"there is already a {what} '{entry['name'].text}'", "Rename one.")
         seen.add(entry["name"].text.lower())
 
 
-def _with_text(site: AgentContext, block: Node, key: str) -> Node:
+def _with_text(context: AgentContext, block: Node, key: str) -> Node:
     if not block[key].is_map:
         return block
-    path = site.file(block[key]["ref"])
-    text = site.compilation.files.text(path, site.findings) if path else ""
-    return block.having(key, Node((text or "").strip(), block[key].place))
+    path = context.file(block[key]["ref"])
+    text = context.compilation.files.text(path, context.findings) if path else ""
+    return block.with_key(key, Node((text or "").strip(), block[key].place))
 
 
-def _with_prompt(site: AgentContext, block: Node, key: str, known: list[str], later: Sequence[str] = ()) -> Node:
-    block = _with_text(site, block, key)
+def _with_prompt(context: AgentContext, block: Node, key: str, known: list[str], later: Sequence[str] = ()) -> Node:
+    block = _with_text(context, block, key)
     for name in names_in(block[key].text):
         if name in later and name not in known:
             cause = f"{{{name}}} is the output of a step that has not run yet"
-            site.findings.error(block[key], cause, "Move that step ahead of this one.")
+            context.findings.error(block[key], cause, "Move that step ahead of this one.")
         elif name not in known:
             remedy = f"{suggest(name, known, label='The names here are')} To keep the braces, write {{{{{name}}}}}."
-            site.findings.error(block[key], f"unknown name {{{name}}} in {key}", remedy)
+            context.findings.error(block[key], f"unknown name {{{name}}} in {key}", remedy)
     return block

@@ -5,7 +5,7 @@ from __future__ import annotations
 import fnmatch
 import functools
 
-from mas_runtime.compiler.code import check_params, code_named, describe, registered_code
+from mas_runtime.compiler.code import check_params, code_named, describe_code, registered_code
 from mas_runtime.compiler.compilation import AgentContext
 from mas_runtime.compiler.nodes import Node
 from mas_runtime.compiler.pattern_params import refine_params
@@ -33,30 +33,34 @@ def pattern_name(written: str) -> str:
     return next((own for own, schema in _built_in().items() if name in schema["x-aliases"]), name)
 
 
-def bind_pattern(site: AgentContext, block: Node) -> tuple[Pattern, dict[str, str]]:
+def bind_pattern(context: AgentContext, block: Node) -> tuple[Pattern, dict[str, str]]:
     """The pattern, and the text of each prompt that it may use."""
-    default = site.compilation.workspace.setting("defaults", "design_pattern") or Node("react", block.place)
+    default = context.compilation.workspace.setting("defaults", "design_pattern") or Node("react", block.place)
     chosen = block if block.text else block.first("ref", "type") or default
     if block["ref"] and block["type"]:
-        site.findings.warn(block["type"], "design_pattern.type has no effect beside ref", "Remove one of them.")
-    params = one_spelling(site, block, "params", "config")
-    name, code = _find(site, chosen)
+        context.findings.warn(block["type"], "design_pattern.type has no effect beside ref", "Remove one of them.")
+    params = either_key(context, block, "params", "config")
+    name, code = _find(context, chosen)
     schema = _schema_of(name, code)
     if schema:
-        params = check(params or params.holding({}), f"patterns#{name}", site.findings, name=f"the params of {name}")
-        params = refine_params(site, name, params)
+        params = check(
+            params or params.with_value({}), f"patterns#{name}", context.findings, name=f"the params of {name}"
+        )
+        params = refine_params(context, name, params)
     fields = schema["properties"] if schema else {}
     own = {key: each.plain() for key, each in params.items() if not key.startswith("x-")}
     own = {key: value for key, value in own.items() if "x-ignored" not in fields.get(key, ())}
     max_steps = own.pop("max_steps", fields.get("max_steps", {}).get("default", DEFAULT_MAX_STEPS))
-    check_params(site, code, params.holding({key: params[key] for key in own}))
-    site.came_from(chosen, "pattern")
+    check_params(context, code, params.with_value({key: params[key] for key in own}))
+    context.record_origin(chosen, "pattern")
     for key, each in params.items():
-        site.came_from(each, "pattern", key)
+        context.record_origin(each, "pattern", key)
     written = block.text or block.first("ref", "type") or chosen.place != block.place
-    site.bound("pattern", name, describe(site, code), chosen if written else chosen.at(Place("the default")))
+    context.record_binding(
+        "pattern", name, describe_code(context, code), chosen if written else chosen.at(Place("the default"))
+    )
     pattern = Pattern(name, code, own, max_steps)
-    return pattern, _prompts(site, pattern)
+    return pattern, _prompts(context, pattern)
 
 
 def with_new_prompts(pattern: Pattern, stored: dict[str, str]) -> dict[str, str]:
@@ -66,31 +70,31 @@ def with_new_prompts(pattern: Pattern, stored: dict[str, str]) -> dict[str, str]
     return stored | {name: bundled[name].read_text(encoding="utf-8").strip() for name in missing}
 
 
-def check_pattern_alone(site: AgentContext, chosen: Node, block: Node) -> None:
+def check_pattern_alone(context: AgentContext, chosen: Node, block: Node) -> None:
     """For an overlay on its own, which may leave a required parameter to the manifest."""
-    name, code = _find(site, chosen)
+    name, code = _find(context, chosen)
     params = block.first("params", "config")
     if params and _schema_of(name, code):
-        check(params, f"patterns#{name}", site.findings, name=f"the params of {name}", partial=True)
+        check(params, f"patterns#{name}", context.findings, name=f"the params of {name}", partial=True)
 
 
-def one_spelling(site: AgentContext, block: Node, key: str, synonym: str) -> Node:
+def either_key(context: AgentContext, block: Node, key: str, synonym: str) -> Node:
     if block[key] and block[synonym]:
-        site.findings.error(block[synonym], f"'{synonym}' and '{key}' are the same setting", "Keep one of them.")
+        context.findings.error(block[synonym], f"'{synonym}' and '{key}' are the same setting", "Keep one of them.")
     return block.first(key, synonym)
 
 
-def _find(site: AgentContext, chosen: Node) -> tuple[str, Code]:
+def _find(context: AgentContext, chosen: Node) -> tuple[str, Code]:
     registered = {normalize_name(name): target for name, target in entry_points("patterns").items()}
     name = pattern_name(chosen.text)
     if name in registered:
         return name, registered_code(registered[name])
     if ":" in chosen.text:
-        code = code_named(site, chosen) or Code()
+        code = code_named(context, chosen) or Code()
         return code.attribute, code
     aliases = [alias for schema in _built_in().values() for alias in schema["x-aliases"]]
     remedy = suggest(chosen.text, [*registered, *aliases]) if registered else "Install mas-ctl with pip."
-    site.findings.error(chosen, f"unknown design pattern '{chosen.text}'", remedy)
+    context.findings.error(chosen, f"unknown design pattern '{chosen.text}'", remedy)
     return name, Code()
 
 
@@ -104,11 +108,11 @@ def _may_use(pattern: Pattern, prompt: str) -> bool:
     return any(fnmatch.fnmatchcase(prompt, normalize_name(glob)) for glob in globs)
 
 
-def _prompts(site: AgentContext, pattern: Pattern) -> dict[str, str]:
+def _prompts(context: AgentContext, pattern: Pattern) -> dict[str, str]:
     prompts = {}
-    for found in site.search.visible("prompts"):
+    for found in context.search.visible("prompts"):
         name = normalize_name(found.name)
         if found.path and _may_use(pattern, name):
-            prompts[name] = (site.compilation.files.text(found.path, site.findings) or "").strip()
-            site.came_from(Node(None, Place(str(found.path), 1, 1)), "prompt", name)
+            prompts[name] = (context.compilation.files.text(found.path, context.findings) or "").strip()
+            context.record_origin(Node(None, Place(str(found.path), 1, 1)), "prompt", name)
     return dict(sorted(prompts.items()))

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from mas_runtime.compiler.agents import bind_listeners, plan_agent
-from mas_runtime.compiler.assembly import Assembled, assemble, check_alone
+from mas_runtime.compiler.assembly import Assembled, assemble, check_overlay_alone
 from mas_runtime.compiler.compilation import AgentContext, Binding, Compilation
 from mas_runtime.compiler.files import Files, absolute, is_file, is_folder
 from mas_runtime.compiler.findings import Findings
@@ -19,9 +19,9 @@ from mas_runtime.compiler.nodes import Node
 from mas_runtime.compiler.origins import record_origins
 from mas_runtime.compiler.overlays import Overlay, find_file, read_overlay
 from mas_runtime.compiler.request import Request, as_node, flag_overlays
-from mas_runtime.compiler.requirements import Planned, cost_limit, enforce, rules_over
+from mas_runtime.compiler.requirements import PlannedAgent, cost_limit, enforce, require_blocks_for
 from mas_runtime.compiler.tool_inventory import tools_of
-from mas_runtime.compiler.workflow import wire
+from mas_runtime.compiler.workflow import read_workflow
 from mas_runtime.compiler.workspace import CONFIG, Workspace, find_workspace
 from mas_runtime.core.errors import ManifestError
 from mas_runtime.core.problems import Place, Problem, display_path
@@ -75,7 +75,7 @@ def compile_as_far_as_possible(request: Request, files: Files | None = None) -> 
     assembled = assemble(compilation, manifest, overlays, Node(None, Place(str(manifest))))
     if assembled is None:
         for overlay in overlays:
-            check_alone(compilation, overlay)
+            check_overlay_alone(compilation, overlay)
         raise ManifestError(compilation.problems())
     plan = _Planner(compilation, request, overlays, assembled).plan()
     for overlay in overlays:
@@ -111,18 +111,18 @@ class _Planner:
 
     def _check_rules(self) -> None:
         compilation, listed_in = self._compilation, self._request.listed_in
-        planned = {id(unit): Planned(key, unit, self._agents[key]) for key, (unit, _) in self._units.items()}
+        planned = {id(unit): PlannedAgent(key, unit, self._agents[key]) for key, (unit, _) in self._units.items()}
         for key, (unit, teams) in self._units.items():
             chain = [planned[id(each)] for each in (*teams, unit)]
             within = [each for each in planned.values() if each.key == key or each.key.startswith(f"{key}/")]
-            tools = [reach for each in within for reach in tools_of(each.key, each.agent)]
-            if not any(reach.unlisted for reach in tools):
-                names = [name for reach in tools for name in reach.names]
+            tools = [entry for each in within for entry in tools_of(each.key, each.agent)]
+            if not any(entry.unlisted for entry in tools):
+                names = [name for entry in tools for name in entry.names]
                 warn_of_rules_without_a_tool(
                     AgentContext(compilation, key, unit.folder), unit.spec["governance"], names
                 )
             manifests = [Path(each.unit.document.place.file) for each in chain]
-            rules = rules_over(compilation, [*manifests, *([listed_in / CONFIG] if listed_in else [])])
+            rules = require_blocks_for(compilation, [*manifests, *([listed_in / CONFIG] if listed_in else [])])
             compilation.rules |= {block.place: block for block in rules}
             enforce(compilation, chain, rules)
             agent, limit = self._agents[key], cost_limit(rules)
@@ -140,11 +140,11 @@ class _Planner:
             or Node("local", Place("the default"))
         )
         flavour = read_flavour(self._compilation, chosen, self._overlays)
-        site = AgentContext(self._compilation, self._top.id, self._top.folder)
-        site.bound("flavour", flavour.name, display_path(flavour.path or ""), chosen)
+        context = AgentContext(self._compilation, self._top.id, self._top.folder)
+        context.record_binding("flavour", flavour.name, display_path(flavour.path or ""), chosen)
         return flavour
 
-    def _infra(self, site: AgentContext, specs: list[Node]) -> Infra:
+    def _infra(self, context: AgentContext, specs: list[Node]) -> Infra:
         """`specs` are those of the teams around an agent, outermost first, and then its own."""
         workspace, named = self._compilation.workspace, os.environ.get("MAS_INFRA_REFS", "")
         infra = Infra(self._compilation, self._overlays)
@@ -161,83 +161,85 @@ class _Planner:
         if self._flavour.mock or asks_for_mock:
             infra.endpoint = Endpoint("standard:mock-llm", "mock")
             infra.endpoint_place = asks_for_mock[0].place if asks_for_mock else Place(str(self._flavour.path))
-        site.came_from(Node(None, infra.endpoint_place), "endpoint")
+        context.record_origin(Node(None, infra.endpoint_place), "endpoint")
         self._compilation.servers |= infra.servers
         return infra
 
     def _add(self, unit: Assembled, key: str, teams: list[Assembled]) -> None:
-        site = AgentContext(self._compilation, key, unit.folder)
-        infra = self._infra(site, [*(team.spec for team in teams), unit.spec])
+        context = AgentContext(self._compilation, key, unit.folder)
+        infra = self._infra(context, [*(team.spec for team in teams), unit.spec])
         remote = infra.remotes.get(unit.id) if teams and self._flavour.remote_agents else None
         self._plugins += unit.spec["plugins"]
         self._units[key] = unit, teams
-        record_origins(site, unit.layers)
+        record_origins(context, unit.layers)
         if unit.kind == "Remote" or remote:
-            self._add_remote(site, unit, remote or read_remote(self._compilation, unit.listing), infra)
+            self._add_remote(context, unit, remote or read_remote(self._compilation, unit.listing), infra)
         elif unit.kind == "MAS":
-            self._add_team(site, unit, teams, infra)
+            self._add_team(context, unit, teams, infra)
         else:
             team_models = next(
                 filter(None, (team.spec["models"] for team in reversed(teams))), Node(None, unit.spec.place)
             )
-            self._agents[key] = plan = plan_agent(site, unit.id, unit.document, team_models, self._flavour, infra)
+            self._agents[key] = plan = plan_agent(context, unit.id, unit.document, team_models, self._flavour, infra)
             for model_id, choice in plan.models.items():
                 target = f"{infra.endpoint.shown_name(choice.name)} at {infra.endpoint.name}"
-                site.bound("model", model_id, target, Node(None, infra.endpoint_place))
+                context.record_binding("model", model_id, target, Node(None, infra.endpoint_place))
 
-    def _add_remote(self, site: AgentContext, unit: Assembled, remote: Remote, infra: Infra) -> None:
-        site.came_from(unit.listing, "remote")
-        site.bound("member", unit.id, remote.url, unit.listing)
+    def _add_remote(self, context: AgentContext, unit: Assembled, remote: Remote, infra: Infra) -> None:
+        context.record_origin(unit.listing, "remote")
+        context.record_binding("member", unit.id, remote.url, unit.listing)
         description = unit.listing["description"].text or unit.spec["description"].text
         plan = AgentPlan(unit.id, description, _topology("remote", {}), infra.endpoint, remote=remote, is_team=True)
-        self._agents[site.key] = _with_rules(plan, site, unit.spec)
+        self._agents[context.key] = _with_rules(plan, context, unit.spec)
 
-    def _add_team(self, site: AgentContext, team: Assembled, around: list[Assembled], infra: Infra) -> None:
-        spec, wiring = team.spec, wire(team, site.findings)
+    def _add_team(self, context: AgentContext, team: Assembled, around: list[Assembled], infra: Infra) -> None:
+        spec, topology = team.spec, read_workflow(team, context.findings)
         description = spec["description"] or spec["intent"]["summary"] or team.document["intent"]["summary"]
         description = description or team.document["metadata"]["description"]
-        plan = AgentPlan(team.id, description.text.strip(), _topology(wiring.pattern, wiring.params), infra.endpoint)
-        self._agents[site.key] = plan
+        plan = AgentPlan(
+            team.id, description.text.strip(), _topology(topology.pattern, topology.params), infra.endpoint
+        )
+        self._agents[context.key] = plan
         described = {node["id"].text: node["description"].text for node in spec["workflow"]["nodes"]}
         peers = {}
         for member in team.members:
-            key = f"{site.key}/{member.id}"
+            key = f"{context.key}/{member.id}"
             self._add(member, key, [*around, team])
             self._compilation.origins[f"{key}/member"] = member.listing.place
-            said = described.get(member.id) or member.listing["description"].text or self._agents[key].description
-            peers[member.id] = Peer(member.id, key, said.strip())
-        verb = "handoff" if wiring.hands_off else "delegate"
+            summary = described.get(member.id) or member.listing["description"].text or self._agents[key].description
+            peers[member.id] = Peer(member.id, key, summary.strip())
+        verb = "handoff" if topology.hands_off else "delegate"
         remembers = spec["member_memory"].value not in (None, False)
         memory = MemberMemory(**spec["member_memory"].pick(*(each.name for each in dataclasses.fields(MemberMemory))))
         for peer in peers.values():
             member_plan = self._agents[peer.key]
-            reached = [peers[name] for name in wiring.reaches.get(peer.id, ()) if name in peers]
+            reached = [peers[name] for name in topology.delegation_targets.get(peer.id, ()) if name in peers]
             if reached and member_plan.is_team:
                 cause = f"'{peer.id}' is a team or a remote agent, and cannot be given others to turn to"
-                if spec["workflow"]["nodes"] or not wiring.hands_off:
-                    site.findings.warn(spec["workflow"], cause, "Make an Agent the one that delegates.")
+                if spec["workflow"]["nodes"] or not topology.hands_off:
+                    context.findings.warn(spec["workflow"], cause, "Make an Agent the one that delegates.")
             elif not member_plan.is_team:
                 tools = [
-                    dataclasses.replace(each, tool=f"{verb}_to_{each.id}", takes_over=wiring.hands_off)
+                    dataclasses.replace(each, tool=f"{verb}_to_{each.id}", takes_over=topology.hands_off)
                     for each in reached
                 ]
                 self._compilation.origins[f"{peer.key}/shared_memory"] = spec["shared_memory"].place
-                pool = site.key if spec.get("shared_memory") else ""
+                pool = context.key if spec.get("shared_memory") else ""
                 member_plan = dataclasses.replace(member_plan, peers=tuple(tools), pool=pool)
             self._agents[peer.key] = dataclasses.replace(member_plan, member_memory=memory if remembers else None)
         version = team.document["metadata"]["version"].text
         plan = dataclasses.replace(plan, peers=tuple(peers.values()), is_team=True, version=version)
-        self._agents[site.key] = _with_rules(plan, site, spec)
+        self._agents[context.key] = _with_rules(plan, context, spec)
 
 
 def _topology(name: str, params: dict[str, object]) -> Pattern:
     return Pattern(name, Code(name, module=BUILT_IN), params)
 
 
-def _with_rules(plan: AgentPlan, site: AgentContext, spec: Node) -> AgentPlan:
+def _with_rules(plan: AgentPlan, context: AgentContext, spec: Node) -> AgentPlan:
     return dataclasses.replace(
         plan,
-        governance=read_governance(site, spec["governance"]),
-        budget=read_budget(site, spec),
+        governance=read_governance(context, spec["governance"]),
+        budget=read_budget(context, spec),
         controls=read_controls(spec["control"]),
     )

@@ -17,9 +17,9 @@ from mas_runtime.core.problems import closest, display_path
 from mas_runtime.core.tools import normalize_name
 from mas_runtime.core.xdg import user_folder
 
-Shelf = Literal["tools", "skills", "prompts", "overlays", "flavours"]
+ResourceKind = Literal["tools", "skills", "prompts", "overlays", "flavours"]
 
-_ENDINGS: dict[Shelf, tuple[str, ...]] = {
+_ENDINGS: dict[ResourceKind, tuple[str, ...]] = {
     "tools": (".tool.yaml", ".tool.yml", ".py"),
     "skills": ("/SKILL.md", "/skill.md", ".md"),
     "prompts": (".md",),
@@ -40,9 +40,9 @@ class Search:
     def __init__(self, folder: Path, workspace: Workspace, files: Files) -> None:
         self.folder, self._workspace, self._files = folder, workspace, files
 
-    def find(self, shelf: Shelf, name: str) -> Found | None:
+    def find(self, kind: ResourceKind, name: str) -> Found | None:
         wanted = normalize_name(name)
-        return next((source[wanted] for source in self.sources(shelf) if wanted in source), None)
+        return next((source[wanted] for source in self.sources(kind) if wanted in source), None)
 
     def bundled_tool(self, name: str) -> Found | None:
         return self._bundled("tools").get(normalize_name(name))
@@ -50,26 +50,26 @@ class Search:
     def bundled_tools(self) -> list[str]:
         return [found.name for found in self._bundled("tools").values()]
 
-    def everything(self, shelf: Shelf) -> Iterator[Found]:
+    def everything(self, kind: ResourceKind) -> Iterator[Found]:
         """Nearest first, with the hits that a nearer one hides."""
-        return (found for source in self.sources(shelf) for found in source.values())
+        return (found for source in self.sources(kind) for found in source.values())
 
-    def visible(self, shelf: Shelf) -> list[Found]:
+    def visible(self, kind: ResourceKind) -> list[Found]:
         """The first hit for every name."""
         hits: dict[str, Found] = {}
-        for source in self.sources(shelf):
+        for source in self.sources(kind):
             hits |= {name: found for name, found in source.items() if name not in hits}
         return list(hits.values())
 
-    def remedy(self, shelf: Shelf, name: str, more_names: tuple[str, ...] = ()) -> str:
-        match = closest(name, [*(found.name for found in self.visible(shelf)), *more_names])
-        places = ", ".join(display_path(folder) + "/" for folder in self._own_folders(shelf))
-        opening = f"Did you mean '{match}'?" if match else f"Write {shelf}/{name}{_example_ending(shelf)}."
+    def remedy(self, kind: ResourceKind, name: str, more_names: tuple[str, ...] = ()) -> str:
+        match = closest(name, [*(found.name for found in self.visible(kind)), *more_names])
+        places = ", ".join(display_path(folder) + "/" for folder in self._own_folders(kind))
+        opening = f"Did you mean '{match}'?" if match else f"Write {kind}/{name}{_example_ending(kind)}."
         remedy = f"{opening} Searched {places}, installed plugins and the bundled library."
         own = self._workspace.folders_from(self.folder)
         for parent in (each for each in self.folder.parents if each not in own):
-            if normalize_name(name) in self._in(parent / shelf, shelf):
-                outside = f"{display_path(parent / shelf)}/ has it, but is outside the workspace"
+            if normalize_name(name) in self._in(parent / kind, kind):
+                outside = f"{display_path(parent / kind)}/ has it, but is outside the workspace"
                 return f"{remedy} {outside}, whose root is the nearest folder with .git or a config.yaml."
         return remedy
 
@@ -96,31 +96,31 @@ class Search:
             return f"{display_path(path)} is a folder", "Name a file in it."
         return f"there is no file {display_path(path)}", f"Did you mean '{match}'?" if match else "Check the path."
 
-    def _own_folders(self, shelf: Shelf) -> list[Path]:
-        return [folder / shelf for folder in (*self._workspace.folders_from(self.folder), user_folder("config"))]
+    def _own_folders(self, kind: ResourceKind) -> list[Path]:
+        return [folder / kind for folder in (*self._workspace.folders_from(self.folder), user_folder("config"))]
 
-    def sources(self, shelf: Shelf) -> Iterator[dict[str, Found]]:
-        for folder in self._own_folders(shelf):
-            yield self._in(folder, shelf)
-        if shelf == "tools":
+    def sources(self, kind: ResourceKind) -> Iterator[dict[str, Found]]:
+        for folder in self._own_folders(kind):
+            yield self._in(folder, kind)
+        if kind == "tools":
             yield {normalize_name(name): Found(name, None, target) for name, target in entry_points("tools").items()}
         for package in entry_points("libraries").values():
             if library := _package_folder(package.partition(":")[0]):
-                yield self._in(library / shelf, shelf)
-        yield self._bundled(shelf)
+                yield self._in(library / kind, kind)
+        yield self._bundled(kind)
 
-    def _bundled(self, shelf: Shelf) -> dict[str, Found]:
-        hits = self._in((BUNDLED if shelf in ("overlays", "flavours") else LIBRARY) / shelf, shelf)
-        aliases = BUNDLED_TOOL_ALIASES if shelf == "tools" else {}
+    def _bundled(self, kind: ResourceKind) -> dict[str, Found]:
+        hits = self._in((BUNDLED if kind in ("overlays", "flavours") else LIBRARY) / kind, kind)
+        aliases = BUNDLED_TOOL_ALIASES if kind == "tools" else {}
         return hits | {alias: Found(alias, hits[name].path) for alias, name in aliases.items()}
 
-    def _in(self, folder: Path, shelf: Shelf) -> dict[str, Found]:
-        return self._files.once("shelf", folder, Findings(), lambda _: self._index(folder, shelf)) or {}
+    def _in(self, folder: Path, kind: ResourceKind) -> dict[str, Found]:
+        return self._files.once("index", folder, Findings(), lambda _: self._index(folder, kind)) or {}
 
-    def _index(self, folder: Path, shelf: Shelf) -> dict[str, Found]:
+    def _index(self, folder: Path, kind: ResourceKind) -> dict[str, Found]:
         names = [name for name in self._files.listing(folder) if not name.startswith((".", "__"))]
         hits = []
-        for ending in _ENDINGS[shelf]:
+        for ending in _ENDINGS[kind]:
             if ending.startswith("/"):
                 inside = ending[1:]
                 hits += [Found(n, folder / n / inside) for n in names if inside in self._files.listing(folder / n)]
@@ -132,8 +132,8 @@ class Search:
         return index
 
 
-def _example_ending(shelf: Shelf) -> str:
-    return ".py" if shelf == "tools" else _ENDINGS[shelf][0]
+def _example_ending(kind: ResourceKind) -> str:
+    return ".py" if kind == "tools" else _ENDINGS[kind][0]
 
 
 def _package_folder(package: str) -> Path | None:

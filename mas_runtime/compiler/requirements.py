@@ -16,9 +16,9 @@ from mas_runtime.compiler.files import Files, is_file, is_folder, loose_text
 from mas_runtime.compiler.findings import Findings
 from mas_runtime.compiler.governance import check_effect_names, read_governance, tools_named_in
 from mas_runtime.compiler.nodes import Node
-from mas_runtime.compiler.origins import what_changed
+from mas_runtime.compiler.origins import first_changed_place
 from mas_runtime.compiler.tool_effects import possible_effects
-from mas_runtime.compiler.tool_inventory import ToolEntry, is_glob, tools_of
+from mas_runtime.compiler.tool_inventory import InventoryEntry, is_glob, tools_of
 from mas_runtime.compiler.tools import other_names, tools_named
 from mas_runtime.compiler.validation import check
 from mas_runtime.compiler.workspace import CONFIG, find_workspace
@@ -33,18 +33,18 @@ _RULES = ("approval_for", "forbid_tools", "max_cost_usd")
 _APPROVAL_KEYS = ("hitl_mode", "hitl_once_per_turn", "hitl_on_tool", "policies")
 
 
-class Planned(NamedTuple):
+class PlannedAgent(NamedTuple):
     key: str
     unit: Assembled
     agent: AgentPlan
 
 
-def is_about_a_rule(problem: Problem) -> bool:
+def is_require_violation(problem: Problem) -> bool:
     """As opposed to a problem with the files, which includes a `require` block that is itself malformed."""
     return problem.cause.startswith(tuple(f"require.{rule}: " for rule in _RULES))
 
 
-def rules_over(compilation: Compilation, paths: Sequence[Path]) -> list[Node]:
+def require_blocks_for(compilation: Compilation, paths: Sequence[Path]) -> list[Node]:
     """From every folder above these files, so that a nearer root, a link or a variable hides none."""
     workspace, files = compilation.workspace, compilation.files
     blocks = [workspace.user_config["require"], workspace.config["require"]]
@@ -73,34 +73,36 @@ def _has_rules(path: Path, files: Files) -> bool:
     return any(closest(key, _RULES) for block in blocks for key, _ in block.items())
 
 
-def enforce(compilation: Compilation, chain: list[Planned], rules: list[Node]) -> None:
+def enforce(compilation: Compilation, chain: list[PlannedAgent], rules: list[Node]) -> None:
     """`chain` holds the teams around an agent, outermost first, and then the agent."""
     key, unit, agent = chain[-1]
-    site = AgentContext(compilation, key, unit.folder)
+    context = AgentContext(compilation, key, unit.folder)
     forbidden, approved = (
         [glob for block in rules for glob in block[name]] for name in ("forbid_tools", "approval_for")
     )
     if limit := cost_limit(rules):
-        _enforce_cost(site, chain, limit)
+        _enforce_cost(context, chain, limit)
     if not forbidden and not approved:
         return
-    check_effect_names([*forbidden, *approved], site.findings)
+    check_effect_names([*forbidden, *approved], context.findings)
     if agent.remote:
         cause = f"require.{'forbid_tools' if forbidden else 'approval_for'}: cannot be checked for '{agent.name}'"
-        site.findings.warn(unit.listing, f"{cause}, which runs elsewhere", "Set the same rules where it is served.")
-    named = tools_named(site, [glob.text for glob in (*forbidden, *approved)])
+        context.findings.warn(unit.listing, f"{cause}, which runs elsewhere", "Set the same rules where it is served.")
+    named = tools_named(context, [glob.text for glob in (*forbidden, *approved)])
     rules_by_effect = (each for link in chain for each in tools_named_in(link.agent.governance))
     by_effect = any(name.startswith(EFFECT_PREFIX) for name in (*rules_by_effect, *_texts(forbidden + approved)))
-    for reach in tools_of(key, agent):
-        place, names = compilation.origins.get(reach.origin, unit.spec.place), _all_names(reach, named)
+    for entry in tools_of(key, agent):
+        place, names = compilation.origins.get(entry.origin, unit.spec.place), _all_names(entry, named)
         # Reading the code takes time, and with no rule by effect it makes no difference which one stands in.
-        effects = possible_effects(compilation, agent, reach) if by_effect else ("write",)
+        effects = possible_effects(compilation, agent, entry) if by_effect else ("write",)
         for effect in (EFFECT_PREFIX + each for each in effects):
-            subject = _Subject(reach._replace(names=(*reach.names, effect)), (*names, effect), place, len(effects) > 1)
-            if not _enforce_on_tool(site, chain, subject, forbidden, approved):
+            subject = _CheckedTool(
+                entry._replace(names=(*entry.names, effect)), (*names, effect), place, len(effects) > 1
+            )
+            if not _enforce_on_tool(context, chain, subject, forbidden, approved):
                 break
     for rule, globs in (("forbid_tools", forbidden), ("approval_for", approved)):
-        _enforce_on_providers(site, agent, named, rule, globs)
+        _enforce_on_providers(context, agent, named, rule, globs)
 
 
 def required_today(plan: Plan) -> dict[str, Required]:
@@ -116,17 +118,20 @@ def required_today(plan: Plan) -> dict[str, Required]:
     for key, agent in plan.agents.items():
         chain = [each for each in plan.agents if key == each or key.startswith(each + "/")]
         manifests = [manifest, *(_manifest_of(plan, each) for each in chain)]
-        rules, site = rules_over(compilation, manifests), AgentContext(compilation, key, manifests[-1].parent)
+        rules, context = (
+            require_blocks_for(compilation, manifests),
+            AgentContext(compilation, key, manifests[-1].parent),
+        )
         if not rules or agent.remote:
             continue
         names = {}
         for rule in ("forbid_tools", "approval_for"):
             globs = [glob for block in rules for glob in block[rule]]
             check_effect_names(globs, findings)
-            named = tools_named(site, _texts(globs))
-            _enforce_on_providers(site, agent, named, rule, globs)
-            subjects = (_Subject(each, _all_names(each, named), Place("")) for each in tools_of(key, agent))
-            renamed = [each.reach.name for each in subjects if each.named_by(globs)]
+            named = tools_named(context, _texts(globs))
+            _enforce_on_providers(context, agent, named, rule, globs)
+            subjects = (_CheckedTool(each, _all_names(each, named), Place("")) for each in tools_of(key, agent))
+            renamed = [each.entry.name for each in subjects if each.matched_by(globs)]
             names[rule] = sorted({name.lower() for name in (*_texts(globs), *renamed)})
         limit = cost_limit(rules)
         required[key] = Required(
@@ -148,15 +153,15 @@ def _texts(globs: list[Node]) -> list[str]:
     return [glob.text for glob in globs]
 
 
-def _all_names(reach: ToolEntry, named: list[PythonTool]) -> tuple[str, ...]:
-    if isinstance(reach.tool, PythonTool):
-        return reach.names + other_names(reach.tool, named)
+def _all_names(entry: InventoryEntry, named: list[PythonTool]) -> tuple[str, ...]:
+    if isinstance(entry.tool, PythonTool):
+        return entry.names + other_names(entry.tool, named)
     # As the model knows a server's tool.
-    return reach.names if reach.unlisted else (*reach.names, re.sub(r"[^A-Za-z0-9_-]+", "_", reach.name))
+    return entry.names if entry.unlisted else (*entry.names, re.sub(r"[^A-Za-z0-9_-]+", "_", entry.name))
 
 
 def _enforce_on_providers(
-    site: AgentContext, agent: AgentPlan, named: list[PythonTool], rule: str, globs: list[Node]
+    context: AgentContext, agent: AgentPlan, named: list[PythonTool], rule: str, globs: list[Node]
 ) -> None:
     """A context provider is called with the user's words, and nobody is asked."""
     for provider, tool, glob in itertools.product(agent.context_providers, named, globs):
@@ -164,28 +169,30 @@ def _enforce_on_providers(
         if is_the_tool and any_name_matches([tool.name], [glob.text]):
             cause = f"require.{rule}: {agent.name} would run the tool '{tool.name}' as a context provider"
             remedy = f"Remove it: nobody approves a provider's calls. The rule is at {glob.place.short}."
-            site.findings.error(site.compilation.origins[f"{site.key}/provider/{provider.name}"], cause, remedy)
+            context.findings.error(
+                context.compilation.origins[f"{context.key}/provider/{provider.name}"], cause, remedy
+            )
 
 
 def cost_limit(rules: list[Node]) -> Node | None:
     return min(filter(None, (block["max_cost_usd"] for block in rules)), key=lambda each: each.value, default=None)
 
 
-class _Subject(NamedTuple):
-    reach: ToolEntry
+class _CheckedTool(NamedTuple):
+    entry: InventoryEntry
     names: tuple[str, ...]
     """With those that it had before somebody renamed it."""
     place: Place
     effect_is_unknown: bool = False
     """The effect among its names is only one that it may have."""
 
-    def named_by(self, globs: list[Node]) -> Node | None:
+    def matched_by(self, globs: list[Node]) -> Node | None:
         lower = [name.lower() for name in self.names]
         return next((glob for glob in globs if any_name_matches(lower, [glob.text.lower()])), None)
 
-    def may_be_named_by(self, globs: list[Node]) -> Node | None:
+    def may_match(self, globs: list[Node]) -> Node | None:
         """For a server's unlisted tools, only a rule about another server is beside the point."""
-        for glob in globs if self.reach.unlisted else ():
+        for glob in globs if self.entry.unlisted else ():
             if glob.text.startswith(EFFECT_PREFIX):
                 continue
             server = glob.text.partition("/")[0]
@@ -193,52 +200,52 @@ class _Subject(NamedTuple):
                 return glob
         return None
 
-    def shown(self, glob: Node) -> str:
+    def describe_match(self, glob: Node) -> str:
         known_as = next((name for name in self.names if any_name_matches([name.lower()], [glob.text.lower()])), "")
         if known_as.startswith(EFFECT_PREFIX) and self.effect_is_unknown:
-            return f"'{self.reach.name}' (which may be {known_as}, since its entry under `tools` sets no `effect`)"
-        return f"'{self.reach.name}'" + (f" (that is, {known_as})" if known_as != self.reach.name else "")
+            return f"'{self.entry.name}' (which may be {known_as}, since its entry under `tools` sets no `effect`)"
+        return f"'{self.entry.name}'" + (f" (that is, {known_as})" if known_as != self.entry.name else "")
 
 
 def _enforce_on_tool(
-    site: AgentContext, chain: list[Planned], tool: _Subject, forbidden: list[Node], approved: list[Node]
+    context: AgentContext, chain: list[PlannedAgent], tool: _CheckedTool, forbidden: list[Node], approved: list[Node]
 ) -> bool:
     """Whether it keeps the rules."""
-    who, reach = chain[-1].agent.name, tool.reach
-    guarded = any(needs_approval(each.agent.governance, reach.names) for each in chain)
-    if glob := tool.named_by(forbidden):
-        cause = f"require.forbid_tools: {who} may not have the tool {tool.shown(glob)}"
-        site.findings.error(tool.place, cause, f"Remove it; '{glob.text}' is forbidden at {glob.place.short}.")
-    elif not guarded and (glob := tool.named_by(approved)):
-        cause = f"require.approval_for: {who} could call {tool.shown(glob)} with no person's approval"
+    who, entry = chain[-1].agent.name, tool.entry
+    guarded = any(needs_approval(each.agent.governance, entry.names) for each in chain)
+    if glob := tool.matched_by(forbidden):
+        cause = f"require.forbid_tools: {who} may not have the tool {tool.describe_match(glob)}"
+        context.findings.error(tool.place, cause, f"Remove it; '{glob.text}' is forbidden at {glob.place.short}.")
+    elif not guarded and (glob := tool.matched_by(approved)):
+        cause = f"require.approval_for: {who} could call {tool.describe_match(glob)} with no person's approval"
         remedy = (
-            f"List {reach.name} under governance.hitl_on_tool, with neither auto-approve nor hitl_once_per_turn; "
+            f"List {entry.name} under governance.hitl_on_tool, with neither auto-approve nor hitl_once_per_turn; "
             f"it is required at {glob.place.short}."
         )
-        site.findings.error(_where_approval_was_lost(site, chain, reach.names) or tool.place, cause, remedy)
-    elif glob := tool.may_be_named_by(forbidden) or ((not guarded and tool.may_be_named_by(approved)) or None):
+        context.findings.error(_where_approval_was_lost(context, chain, entry.names) or tool.place, cause, remedy)
+    elif glob := tool.may_match(forbidden) or ((not guarded and tool.may_match(approved)) or None):
         rule = "forbid_tools" if glob in forbidden else "approval_for"
-        cause = f"require.{rule}: cannot be checked, as {reach.name} gives {who} tools that no file lists by name"
+        cause = f"require.{rule}: cannot be checked, as {entry.name} gives {who} tools that no file lists by name"
         remedy = (
             f"Name them in the server's `tools:`, or list each as mcp:SERVER/TOOL; the rule is at {glob.place.short}."
         )
-        site.findings.error(tool.place, cause, remedy)
+        context.findings.error(tool.place, cause, remedy)
     return not glob
 
 
-def _where_approval_was_lost(site: AgentContext, chain: list[Planned], names: tuple[str, ...]) -> Place | None:
-    quiet = dataclasses.replace(site, compilation=site.compilation.quietly())
+def _where_approval_was_lost(context: AgentContext, chain: list[PlannedAgent], names: tuple[str, ...]) -> Place | None:
+    quiet = dataclasses.replace(context, compilation=context.compilation.scratch_copy())
 
     def holds(block: Node) -> bool:
-        valid = check(block, "agent#Governance", Findings()) if block.is_map else block.holding({})
+        valid = check(block, "agent#Governance", Findings()) if block.is_map else block.with_value({})
         return needs_approval(read_governance(quiet, valid), names)
 
     for _, unit, _ in reversed(chain):
         if step := _breaking_step(unit, lambda spec: holds(spec["governance"])):
             before, after = (spec["governance"] for spec in step)
-            mends = (key for key in _APPROVAL_KEYS if holds(after.having(key, before[key])))
-            key = next(mends, None)
-            return what_changed(before[key], after[key]) if key else what_changed(before, after)
+            restoring_keys = (key for key in _APPROVAL_KEYS if holds(after.with_key(key, before[key])))
+            key = next(restoring_keys, None)
+            return first_changed_place(before[key], after[key]) if key else first_changed_place(before, after)
     for _, unit, _ in reversed(chain):
         block = unit.spec["governance"]
         if holds(block.without(*_APPROVAL_KEYS[:2])):
@@ -246,18 +253,18 @@ def _where_approval_was_lost(site: AgentContext, chain: list[Planned], names: tu
     return None
 
 
-def _enforce_cost(site: AgentContext, chain: list[Planned], limit: Node) -> None:
+def _enforce_cost(context: AgentContext, chain: list[PlannedAgent], limit: Node) -> None:
     key, unit, agent = chain[-1]
     remedy = f"Set budget.max_cost_usd to {limit.text} or less, as {limit.place.short} requires."
     if (own := agent.budget.max_cost_usd) is not None and own > limit.value:
         cause = f"require.max_cost_usd: {agent.name} may spend ${own:g} a turn"
-        site.findings.error(site.compilation.origins[f"{key}/budget/max_cost_usd"], cause, remedy)
+        context.findings.error(context.compilation.origins[f"{key}/budget/max_cost_usd"], cause, remedy)
     elif not agent.is_team and all(each.agent.budget.max_cost_usd is None for each in chain):
         steps = (_breaking_step(each.unit, lambda spec: any(_costs(spec))) for each in reversed(chain))
         place = unit.spec["budget"].place
         if step := next(filter(None, steps), None):
             place = next(after.place for before, after in zip(*map(_costs, step), strict=True) if before)
-        site.findings.error(place, f"require.max_cost_usd: {agent.name} has no limit on its cost", remedy)
+        context.findings.error(place, f"require.max_cost_usd: {agent.name} has no limit on its cost", remedy)
 
 
 def _costs(spec: Node) -> tuple[Node, Node]:

@@ -39,7 +39,7 @@ def json_type(value: object) -> str:
     return names.get(type(value), "null")
 
 
-def takes(schema: Json, value: object) -> bool:
+def accepts_type(schema: Json, value: object) -> bool:
     """Whether the schema is one for values of this type."""
     kind = json_type(value)
     if "type" in schema:
@@ -47,18 +47,18 @@ def takes(schema: Json, value: object) -> bool:
     return kind in map(json_type, schema["enum"]) if "enum" in schema else True
 
 
-def conform(node: Node, schema: Json, findings: Findings, name: str = "") -> Node:
+def coerce_to_schema(node: Node, schema: Json, findings: Findings, name: str = "") -> Node:
     """Read scalars as the schema means them, drop keys left empty, and warn of keys that have no effect."""
     choices = schema.get("anyOf", [schema])
     if not node.is_map and not node.is_list:
-        return _conform_scalar(node, choices)
-    chosen = next((choice for choice in choices if takes(choice, node.value)), None)
+        return _coerce_scalar(node, choices)
+    chosen = next((choice for choice in choices if accepts_type(choice, node.value)), None)
     if chosen is None:
         return node
     if node.is_list:
         if "items" not in chosen or not chosen["items"]:
             return node
-        return node.holding([conform(entry, chosen["items"], findings, name) for entry in node if entry])
+        return node.with_value([coerce_to_schema(entry, chosen["items"], findings, name) for entry in node if entry])
     fields, others = chosen.get("properties", {}), chosen.get("additionalProperties")
     entries = {}
     for key, child in node.items():
@@ -71,20 +71,20 @@ def conform(node: Node, schema: Json, findings: Findings, name: str = "") -> Nod
                 remedy = f"Did you mean '{match}'?" if match else f"Name it x-{key} to keep it without a warning."
                 findings.warn(child, f"{dotted} has no effect", remedy)
         elif child:
-            entries[key] = conform(child, field, findings, dotted)
+            entries[key] = coerce_to_schema(child, field, findings, dotted)
             if "x-ignored" in field and child.value not in ([], {}):
                 findings.warn(child, f"{dotted} has no effect", field["x-ignored"])
-    return node.holding(entries)
+    return node.with_value(entries)
 
 
-def _conform_scalar(node: Node, choices: list[Json]) -> Node:
-    if node.typed is None or not node or any(takes(choice, node.value) for choice in choices):
+def _coerce_scalar(node: Node, choices: list[Json]) -> Node:
+    if node.raw_text is None or not node or any(accepts_type(choice, node.value) for choice in choices):
         return node
-    if any(takes(choice, "") for choice in choices):
-        return node.holding(node.typed)
-    if any(takes(choice, 0) for choice in choices):
+    if any(accepts_type(choice, "") for choice in choices):
+        return node.with_value(node.raw_text)
+    if any(accepts_type(choice, 0) for choice in choices):
         if isinstance(node.value, float) and node.value.is_integer():
-            return node.holding(int(node.value))
-        if _GROUPED_DIGITS.fullmatch(node.typed):
-            return node.holding(int(node.typed.replace("_", "")))
+            return node.with_value(int(node.value))
+        if _GROUPED_DIGITS.fullmatch(node.raw_text):
+            return node.with_value(int(node.raw_text.replace("_", "")))
     return node

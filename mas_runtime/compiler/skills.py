@@ -30,7 +30,7 @@ class SkillFile(NamedTuple):
     body: str
 
 
-def bind_skills(site: AgentContext, spec: Node) -> tuple[dict[str, str], list[Skill]]:
+def bind_skills(context: AgentContext, spec: Node) -> tuple[dict[str, str], list[Skill]]:
     """The instructions of those that always apply, by label, and those that load on demand."""
     entries: dict[str, Node] = {}
     for entry in (*spec["skills"], *spec["context_manager"]["skills"]):
@@ -39,28 +39,28 @@ def bind_skills(site: AgentContext, spec: Node) -> tuple[dict[str, str], list[Sk
     instructions, on_demand = {}, []
     for entry in entries.values():
         named = entry["name"] or entry
-        path = _locate(site, named)
-        skill = path and read_skill(path, site.compilation.files, site.findings)
+        path = _locate(context, named)
+        skill = path and read_skill(path, context.compilation.files, context.findings)
         if not path or not skill:
             continue
-        site.bound("skill", named.text, display_path(path), entry)
-        site.came_from(Node(None, Place(str(path), 1, 1)), "instructions", f"skill:{named.text}")
+        context.record_binding("skill", named.text, display_path(path), entry)
+        context.record_origin(Node(None, Place(str(path), 1, 1)), "instructions", f"skill:{named.text}")
         if entry.get("load") == "on-demand":
-            folder = site.compilation.stored(path.parent) if path.name.lower() == "skill.md" else ""
-            site.came_from(entry, "skills")
+            folder = context.compilation.stored(path.parent) if path.name.lower() == "skill.md" else ""
+            context.record_origin(entry, "skills")
             on_demand.append(Skill(named.text, skill.description, skill.body, folder))
         else:
             instructions[f"skill:{named.text}"] = skill.body
     return instructions, on_demand
 
 
-def _locate(site: AgentContext, name: Node) -> Path | None:
-    if found := site.search.find("skills", name.text):
+def _locate(context: AgentContext, name: Node) -> Path | None:
+    if found := context.search.find("skills", name.text):
         return found.path
     for candidate in (f"{name.text}/SKILL.md", name.text):
-        if is_file(path := site.search.file(candidate, site.folder)) and path.suffix == ".md":
+        if is_file(path := context.search.file(candidate, context.folder)) and path.suffix == ".md":
             return path
-    site.findings.error(name, f"unknown skill '{name.text}'", site.search.remedy("skills", name.text))
+    context.findings.error(name, f"unknown skill '{name.text}'", context.search.remedy("skills", name.text))
     return None
 
 

@@ -9,13 +9,13 @@ from collections.abc import Iterator
 _Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
 
 
-def keywords_in(module: ast.Module) -> dict[str, list[str]]:
+def keyword_parameters(module: ast.Module) -> dict[str, list[str]]:
     """By name. Whatever only running the code would tell is left out, so that nothing that works is refused."""
-    found = {node.name: _keywords(node) for node in settled_definitions(module)}
+    found = {node.name: _keywords(node) for node in static_definitions(module)}
     return {name: names for name, names in found.items() if names is not None}
 
 
-def settled_definitions(module: ast.Module) -> Iterator[_Definition]:
+def static_definitions(module: ast.Module) -> Iterator[_Definition]:
     """The functions and classes that nothing rebinds, and that have no decorator but our own `@tool`."""
     bound = Counter(_bindings(module))
     imports = (each for each in module.body if isinstance(each, ast.ImportFrom) and each.module == "mas_runtime")

@@ -8,8 +8,8 @@ from typing import get_args
 from mas_runtime.compiler.code import parse_python
 from mas_runtime.compiler.compilation import Compilation
 from mas_runtime.compiler.findings import Findings
-from mas_runtime.compiler.static_analysis import settled_definitions
-from mas_runtime.compiler.tool_inventory import ToolEntry
+from mas_runtime.compiler.static_analysis import static_definitions
+from mas_runtime.compiler.tool_inventory import InventoryEntry
 from mas_runtime.core.tools import ToolEffect
 from mas_runtime.spec.plan import AgentPlan, path_of
 from mas_runtime.spec.resources import Code, ServerTools
@@ -17,11 +17,11 @@ from mas_runtime.spec.resources import Code, ServerTools
 EFFECTS: tuple[ToolEffect, ...] = get_args(ToolEffect)
 
 
-def possible_effects(compilation: Compilation, agent: AgentPlan, reach: ToolEntry) -> tuple[ToolEffect, ...]:
+def possible_effects(compilation: Compilation, agent: AgentPlan, entry: InventoryEntry) -> tuple[ToolEffect, ...]:
     """One effect where the files settle it. Otherwise every effect that the tool could turn out to have."""
-    tool = reach.tool
+    tool = entry.tool
     if tool is None:
-        return (_built_in_effect(agent, reach.name),)
+        return (_built_in_effect(agent, entry.name),)
     if tool.options.effect:
         return (tool.options.effect,)
     if isinstance(tool, ServerTools):
@@ -46,7 +46,7 @@ def _effect_in_source(compilation: Compilation, code: Code) -> ToolEffect | None
     def read(findings: Findings) -> dict[str, ToolEffect | None]:
         parsed = parse_python(path, findings)
         functions = (
-            (each for each in settled_definitions(parsed[1]) if not isinstance(each, ast.ClassDef)) if parsed else ()
+            (each for each in static_definitions(parsed[1]) if not isinstance(each, ast.ClassDef)) if parsed else ()
         )
         return {each.name: _declared(each.decorator_list) for each in functions}
 

@@ -7,7 +7,7 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from mas_runtime.compiler.code import check_params, code_at, code_in_file, describe, registered_code
+from mas_runtime.compiler.code import check_params, code_at, code_in_file, describe_code, registered_code
 from mas_runtime.compiler.compilation import AgentContext
 from mas_runtime.compiler.files import loose_text
 from mas_runtime.compiler.findings import Findings
@@ -34,9 +34,9 @@ class MemoryTools(NamedTuple):
 Bound = PythonTool | ServerTools | MemoryTools
 
 
-def bind_tools(site: AgentContext, spec: Node, flavour: Flavour, infra: Infra) -> list[Bound]:
+def bind_tools(context: AgentContext, spec: Node, flavour: Flavour, infra: Infra) -> list[Bound]:
     """A tool that is listed twice is bound once; one that is in both lists is on offer from the start."""
-    binder = _Binder(site, flavour, infra)
+    binder = _Binder(context, flavour, infra)
     taken: dict[str, tuple[Bound, Node]] = {}
     for hidden, entries in ((False, spec["tools"]), (True, spec["tool_registry"])):
         for entry in entries:
@@ -45,15 +45,17 @@ def bind_tools(site: AgentContext, spec: Node, flavour: Flavour, infra: Infra) -
                 first, listed_at = taken.setdefault(normalize_name(name), (tool, entry))
                 if first is tool:
                     chosen_at = entry.first("ref", "function", "class_name", "module_path") or entry
-                    site.came_from(chosen_at, *(("memory tools",) if isinstance(tool, MemoryTools) else ("tool", name)))
-                    site.bound("tool", name, _target(site, tool), entry)
-                    _check_allowed(site, flavour, tool, entry)
-                elif _target(site, first) != _target(site, tool):
+                    context.record_origin(
+                        chosen_at, *(("memory tools",) if isinstance(tool, MemoryTools) else ("tool", name))
+                    )
+                    context.record_binding("tool", name, _target(context, tool), entry)
+                    _check_allowed(context, flavour, tool, entry)
+                elif _target(context, first) != _target(context, tool):
                     remedy = f"The other is listed at {listed_at.place.short}. Rename or remove one."
-                    site.findings.error(entry, f"two different tools are named '{name}'", remedy)
+                    context.findings.error(entry, f"two different tools are named '{name}'", remedy)
                 elif entry.without("name", "ref").items() and not hidden:
                     taken[normalize_name(name)] = tool, entry
-    site.came_from(spec["tool_registry"], "tool_registry")
+    context.record_origin(spec["tool_registry"], "tool_registry")
     return [tool for tool, _ in taken.values()]
 
 
@@ -61,17 +63,17 @@ def name_of(tool: Bound) -> str:
     return tool.name if isinstance(tool, MemoryTools) else listed_name(tool)
 
 
-def tools_named(site: AgentContext, globs: list[str]) -> list[PythonTool]:
+def tools_named(context: AgentContext, globs: list[str]) -> list[PythonTool]:
     """The Python tools within reach that match, whether or not the agent lists them."""
 
     def work(_: Findings) -> list[PythonTool]:
-        quiet = dataclasses.replace(site, compilation=site.compilation.quietly())
-        matching = (found for found in site.search.everything("tools") if any_name_matches([found.name], globs))
+        quiet = dataclasses.replace(context, compilation=context.compilation.scratch_copy())
+        matching = (found for found in context.search.everything("tools") if any_name_matches([found.name], globs))
         bound = ((found.name, _from_found(quiet, found, Node(None, Place("")))) for found in matching)
         return [dataclasses.replace(tool, name=name) for name, tool in bound if isinstance(tool, PythonTool)]
 
-    question = f"tools in {site.compilation.workspace.root} named {globs}"
-    return site.compilation.files.once(question, site.folder, Findings(), work) or []
+    question = f"tools in {context.compilation.workspace.root} named {globs}"
+    return context.compilation.files.once(question, context.folder, Findings(), work) or []
 
 
 def other_names(tool: PythonTool, among: list[PythonTool]) -> tuple[str, ...]:
@@ -96,13 +98,13 @@ def _snake_case(name: str) -> str:
     return re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", name).lower()
 
 
-def _target(site: AgentContext, tool: Bound) -> str:
+def _target(context: AgentContext, tool: Bound) -> str:
     if isinstance(tool, ServerTools):
         return f"the MCP server {tool.server.id}"
-    return describe(site, tool.code) if isinstance(tool, PythonTool) else "the agent's memory"
+    return describe_code(context, tool.code) if isinstance(tool, PythonTool) else "the agent's memory"
 
 
-def _check_allowed(site: AgentContext, flavour: Flavour, tool: Bound, entry: Node) -> None:
+def _check_allowed(context: AgentContext, flavour: Flavour, tool: Bound, entry: Node) -> None:
     if not flavour.allowed:
         return
     allowed = [each.text for each in flavour.allowed]
@@ -115,12 +117,12 @@ def _check_allowed(site: AgentContext, flavour: Flavour, tool: Bound, entry: Nod
         if not any_name_matches(names, allowed):
             name = name_of(tool) if names[0] == "*" else names[0]
             remedy = f"Remove it, or add it to tools.allowed at {flavour.allowed.place.short}."
-            site.findings.error(entry, f"the flavour '{flavour.name}' does not allow the tool '{name}'", remedy)
+            context.findings.error(entry, f"the flavour '{flavour.name}' does not allow the tool '{name}'", remedy)
 
 
 class _Binder:
-    def __init__(self, site: AgentContext, flavour: Flavour, infra: Infra) -> None:
-        self._site, self._flavour, self._servers, self._disabled = site, flavour, infra.servers, infra.disabled
+    def __init__(self, context: AgentContext, flavour: Flavour, infra: Infra) -> None:
+        self._site, self._flavour, self._servers, self._disabled = context, flavour, infra.servers, infra.disabled
 
     def bind(self, entry: Node, hidden: bool) -> list[Bound]:
         options = ToolOptions(
@@ -235,16 +237,16 @@ def _declares(server: Node, name: str) -> bool:
     return any_name_matches([each.text for each in server["tools"]], [name])
 
 
-def _from_found(site: AgentContext, found: Found, named_at: Node) -> Bound | None:
+def _from_found(context: AgentContext, found: Found, named_at: Node) -> Bound | None:
     tool: Bound | None
     if found.path is None:
         return PythonTool(found.name, registered_code(found.entry_point))
     if found.path.suffix == ".py":
         function = normalize_name(found.path.stem)
-        code = code_in_file(site, found.path, function, named_at)
+        code = code_in_file(context, found.path, function, named_at)
         tool = PythonTool(function, code) if code else None
     else:
-        tool = tool_from_manifest(site, found.path)
+        tool = tool_from_manifest(context, found.path)
     if not isinstance(tool, PythonTool):
         return tool
     names = {found.name}
@@ -255,39 +257,39 @@ def _from_found(site: AgentContext, found: Found, named_at: Node) -> Bound | Non
     )
 
 
-def tool_from_manifest(site: AgentContext, path: Path) -> Bound | None:
-    document = site.compilation.files.checked(path, "tool", site.findings)
+def tool_from_manifest(context: AgentContext, path: Path) -> Bound | None:
+    document = context.compilation.files.checked(path, "tool", context.findings)
     if document is None or not document["spec"]["impl"] or not document["metadata"]["name"]:
         return None
     spec, name = document["spec"], document["metadata"]["name"].text
     impl = spec["impl"]
-    site.came_from(spec, "tool-file", name)
+    context.record_origin(spec, "tool-file", name)
     options = ToolOptions(
         spec.get("effect", "idempotent" if spec.get("idempotent") else None), spec.get("timeout_seconds")
     )
     if impl.get("kind") == "memory":
         return MemoryTools(name, options)
     if not impl["module_path"] or (impl["function"] and impl["class_name"]):
-        site.findings.error(impl, "impl needs module_path, and either function or class_name", "Correct it.")
+        context.findings.error(impl, "impl needs module_path, and either function or class_name", "Correct it.")
         return None
-    beside = dataclasses.replace(site, folder=path.parent)
+    beside = dataclasses.replace(context, folder=path.parent)
     code = code_at(beside, impl["module_path"], impl.first("function", "class_name").text)
     description = spec["description"].text or document["metadata"]["description"].text
     if description and (returns := spec["returns"].first("description", "type")):
         description = f"{description.rstrip()}\nReturns: {returns.text}"
-    parameters = _parameters_schema(site, spec["parameters"]) if spec["parameters"] else None
+    parameters = _parameters_schema(context, spec["parameters"]) if spec["parameters"] else None
     if code is None:
         return None
-    check_params(site, code, impl["params"])
+    check_params(context, code, impl["params"])
     return PythonTool(name, code, (), impl.get("params", {}), description.strip() or None, parameters, options)
 
 
-def _parameters_schema(site: AgentContext, parameters: Node) -> Json:
+def _parameters_schema(context: AgentContext, parameters: Node) -> Json:
     properties: Json = {}
     for parameter in parameters:
         name, kind = parameter["name"].text, parameter.get("type", "string")
         if name in properties:
-            site.findings.error(parameter, f"two parameters are named '{name}'", "Rename or remove one.")
+            context.findings.error(parameter, f"two parameters are named '{name}'", "Rename or remove one.")
         schema = {"type": kind} | parameter.pick("description", "enum", "default", "examples", "items")
         if kind == "string":
             schema |= {key: [each.text for each in parameter[key]] for key in ("enum", "examples") if parameter[key]}

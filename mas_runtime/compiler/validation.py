@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from mas_runtime.compiler.findings import Findings
 from mas_runtime.compiler.nodes import Node
-from mas_runtime.compiler.schemas import conform, json_type, load_schema, takes
+from mas_runtime.compiler.schemas import accepts_type, coerce_to_schema, json_type, load_schema
 from mas_runtime.compiler.yaml_loader import NO_BREAK_AFTER_KEY
 from mas_runtime.core.messages import Json
 from mas_runtime.core.problems import Problem, closest, suggest
@@ -40,7 +40,7 @@ def check(node: Node, schema: str, findings: Findings, *, name: str = "", partia
 
     A `partial` document is one layer of several, and need not have what is required.
     """
-    node = conform(node, load_schema(schema), findings, name)
+    node = coerce_to_schema(node, load_schema(schema), findings, name)
     if surely_valid(load_schema(schema), node.plain(), partial=partial):
         return node
     reporting = True
@@ -71,11 +71,11 @@ def _errors(schema: str, node: Node) -> Iterator[ValidationError]:
         error = pending.pop(0)
         choices = _schema_of(error).get("anyOf", []) if error.validator == "anyOf" else []
         # The alternatives differ in type, so the value's own type says which one was meant.
-        meant = next((at for at, choice in enumerate(choices) if takes(choice, error.instance)), None)
-        if meant is None:
+        intended = next((at for at, choice in enumerate(choices) if accepts_type(choice, error.instance)), None)
+        if intended is None:
             yield error
         else:
-            pending += [each for each in error.context if each.relative_schema_path[0] == meant]
+            pending += [each for each in error.context if each.relative_schema_path[0] == intended]
 
 
 def _schema_of(error: ValidationError) -> Json:
@@ -93,7 +93,7 @@ def _explain(error: ValidationError, root: Node, prefix: str) -> Iterator[tuple[
         for key, child in node.items():
             if key not in fields and not key.startswith("x-"):
                 cause = f"unknown key '{key}'" + (f" in {name}" if path or prefix else "")
-                yield (*path, key), Problem(child.place, cause, _instead_of(key, fields))
+                yield (*path, key), Problem(child.place, cause, _unknown_key_remedy(key, fields))
     elif error.validator == "required":
         for key in schema["required"]:
             if key not in node:
@@ -104,7 +104,7 @@ def _explain(error: ValidationError, root: Node, prefix: str) -> Iterator[tuple[
         cause = f"{label} must be {' or '.join(_TYPE_WORDS[each] for each in wanted)}, but is {_shown(node)}"
         if _MAY_HOLD_SECRETS.intersection(path) and node.text:
             cause, node = cause.partition(", but is")[0], Node("", node.place)
-        yield path, Problem(node.place, cause, _retype(node, wanted))
+        yield path, Problem(node.place, cause, _type_remedy(node, wanted))
     elif error.validator != "type":
         yield path, Problem(node.place, *_out_of_range(str(error.validator), schema, node, label))
 
@@ -121,7 +121,7 @@ def _out_of_range(keyword: str, schema: Json, node: Node, label: str) -> tuple[s
     return f"{label} is empty", "Give it a value, or remove it."
 
 
-def _instead_of(key: str, fields: Json) -> str:
+def _unknown_key_remedy(key: str, fields: Json) -> str:
     if key in _BELONGS_IN_INFRA and "api_base" not in fields:
         return "Endpoints and keys belong in an infra file; see docs/infra.md."
     if key == "model" and "models" in fields:
@@ -135,7 +135,7 @@ def _instead_of(key: str, fields: Json) -> str:
     return f"{suggest(key, in_use, label='The keys here are')} Keys of your own start with x-."
 
 
-def _retype(node: Node, wanted: list[str]) -> str:
+def _type_remedy(node: Node, wanted: list[str]) -> str:
     if "$op" in node:
         return "`$op` works only in an overlay."
     if NO_BREAK_AFTER_KEY.match(node.text):
@@ -143,7 +143,7 @@ def _retype(node: Node, wanted: list[str]) -> str:
     if "boolean" in wanted and node.text:
         return "Only `true` and `false`, without quotes, are booleans."
     if {"number", "integer"}.intersection(wanted):
-        if re.fullmatch(r"[-+.\de]+", node.text) and node.typed is None:
+        if re.fullmatch(r"[-+.\de]+", node.text) and node.raw_text is None:
             return "Remove the quotes."
         return "Write it in digits alone, such as 1500 or 0.5." if "number" in wanted else "Write it in digits alone."
     if "string" in wanted and (node.is_map or node.is_list):
@@ -165,4 +165,4 @@ def _without(node: Node, unwanted: set[_Path], path: _Path) -> Node:
         return node
     steps = node.items() if node.is_map else list(enumerate(node))
     kept = {step: _without(child, unwanted, (*path, step)) for step, child in steps if (*path, step) not in unwanted}
-    return node.holding(kept if node.is_map else list(kept.values()))
+    return node.with_value(kept if node.is_map else list(kept.values()))

@@ -12,22 +12,22 @@ from mas_runtime.core.messages import Json
 from mas_runtime.core.problems import suggest
 
 
-class Wiring(NamedTuple):
+class Topology(NamedTuple):
     pattern: str
     params: Json
-    reaches: dict[str, list[str]]
+    delegation_targets: dict[str, list[str]]
     """For each member, those that it has a tool for."""
     hands_off: bool = False
 
 
-def wire(team: Assembled, findings: Findings) -> Wiring:
+def read_workflow(team: Assembled, findings: Findings) -> Topology:
     workflow = team.spec["workflow"]
     kind = workflow.get("type", "sequential" if workflow["edges"] else "dynamic")
     # A member that failed to load is still a member: its own error is enough.
     listed = [member_id(entry) for entry in team.spec["agency"]["agents"]]
     if not listed:
         findings.error(team.spec["agency"], "the team has no members", "List them under spec.agency.agents.")
-        return Wiring("lead", {}, {})
+        return Topology("lead", {}, {})
     member_of = {name: name for name in listed}
     for node in workflow["nodes"]:
         if _known(node.first("agent", "id"), listed, findings):
@@ -40,10 +40,10 @@ def wire(team: Assembled, findings: Findings) -> Wiring:
         if node["delegates_to"].value:
             findings.warn(node["delegates_to"], f"delegates_to has no effect on a {kind} workflow", "Remove it.")
     if kind == "sequential":
-        return Wiring("pipeline", {"steps": _steps(workflow, member_of, findings)}, {})
+        return Topology("pipeline", {"steps": _steps(workflow, member_of, findings)}, {})
     entry = member_of.get(entry_id(team.spec), listed[0])
-    reaches = {} if kind == "single" else _reaches(workflow, kind, entry, member_of, findings)
-    return Wiring("lead", {"entry": entry}, reaches, hands_off=kind == "peer")
+    delegation_targets = {} if kind == "single" else _delegation_targets(workflow, kind, entry, member_of, findings)
+    return Topology("lead", {"entry": entry}, delegation_targets, hands_off=kind == "peer")
 
 
 def _known(name: Node, known: list[str], findings: Findings) -> bool:
@@ -52,7 +52,7 @@ def _known(name: Node, known: list[str], findings: Findings) -> bool:
     return name.text in known
 
 
-def _reaches(
+def _delegation_targets(
     workflow: Node, kind: str, entry: str, member_of: dict[str, str], findings: Findings
 ) -> dict[str, list[str]]:
     nodes = [node for node in workflow["nodes"] if node["id"].text in member_of]

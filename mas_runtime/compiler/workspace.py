@@ -71,10 +71,12 @@ def _is_root(folder: Path, files: Files) -> bool:
 
 def is_mas_config(path: Path, files: Files) -> bool:
     """Other programs have a `config.yaml` too. Ours counts even with a typo, lest its rules be silently lost."""
-    return is_file(path) and bool(files.once("is ours", path, Findings(), lambda _: _looks_ours(path, files)))
+    return is_file(path) and bool(
+        files.once("is ours", path, Findings(), lambda _: _looks_like_mas_config(path, files))
+    )
 
 
-def _looks_ours(path: Path, files: Files) -> bool:
+def _looks_like_mas_config(path: Path, files: Files) -> bool:
     document = files.yaml(path, Findings())
     if document is None:
         return bool(_MENTIONS_OUR_KEYS.search(loose_text(path)))

@@ -49,7 +49,7 @@ def parse_yaml(text: str, name: str, findings: Findings) -> Node:
         cause = f"the control character U+{ord(bad[0]):04X} is not allowed in YAML"
         _fail(place_after(text[: bad.start()], name), cause, "Remove it.")
     if name.endswith((".json", ".jsonc")) or (_STARTS_AS_JSON.match(text) and _is_json(text)):
-        text = _JSON_STRING_OR_COMMENT.sub(_as_yaml_has_it, text).replace("\t", " ")
+        text = _JSON_STRING_OR_COMMENT.sub(_json_token_as_yaml, text).replace("\t", " ")
     try:
         with contextlib.suppress(yaml.YAMLError):  # The builder may meet a plainer cause on its way there.
             _check_limits(text, name)
@@ -60,9 +60,9 @@ def parse_yaml(text: str, name: str, findings: Findings) -> Node:
         _fail(Place(name, 1, 1), f"this is not valid YAML ({error})", "")
 
 
-def reads_as_itself(text: str) -> bool:
+def is_safe_unquoted(text: str) -> bool:
     """Whether this text needs no quotes on account of what it means."""
-    return _meaning(text) is text and text[0] not in _INVISIBLE + "“‘"
+    return _resolve_scalar(text) is text and text[0] not in _INVISIBLE + "“‘"
 
 
 def _is_json(text: str) -> bool:
@@ -73,7 +73,7 @@ def _is_json(text: str) -> bool:
     return True
 
 
-def _as_yaml_has_it(found: re.Match[str]) -> str:
+def _json_token_as_yaml(found: re.Match[str]) -> str:
     """Editors allow comments in their JSON settings, and JSON escapes an emoji as two halves. YAML takes neither."""
     if not found[0].startswith('"'):
         return re.sub(".", " ", found[0])
@@ -157,7 +157,7 @@ class _Builder:
             return Node(text, place)
         if text[:1] in ("“", "‘") and text[-1] in "”’":
             self._findings.warn(place, "curly quotes are part of the text", "To quote it, use straight ones.")
-        return Node(_meaning(text), place, typed=text)
+        return Node(_resolve_scalar(text), place, raw_text=text)
 
     def _sequence(self, place: Place) -> Node:
         entries = []
@@ -170,21 +170,21 @@ class _Builder:
         written: dict[str, Place] = {}
         while not isinstance(event := next(self._events), yaml.MappingEndEvent):
             key, value = self._build(event), self._build(next(self._events))
-            if key.typed == "<<":
+            if key.raw_text == "<<":
                 self._inherit(entries, value, key.place)
             elif self._usable(key, written):
-                name = key.typed or key.text
+                name = key.raw_text or key.text
                 entries[name], written[name] = value.at(key.place), key.place
         return Node(entries, place)
 
     def _usable(self, key: Node, written: dict[str, Place]) -> bool:
-        name = key.typed or key.text
+        name = key.raw_text or key.text
         if key.is_map or key.is_list:
             remedy = "Quote text that starts with `{` or `[`. Manifests have no templating."
             self._findings.error(key, "a key must be text", remedy)
         elif name in written:
             self._findings.error(key, f"the key '{name}' is repeated", f"Merge it with line {written[name].line}.")
-        elif key.typed and name[0] in _INVISIBLE:
+        elif key.raw_text and name[0] in _INVISIBLE:
             cause = f"this line is indented with U+{ord(name[0]):04X}, which only looks like a space"
             _fail(key.place, cause, "Indent with ordinary spaces.")
         else:
@@ -199,7 +199,7 @@ class _Builder:
                 entries.setdefault(key, each)
 
 
-def _meaning(text: str) -> object:
+def _resolve_scalar(text: str) -> object:
     if text in _CONSTANTS:
         return _CONSTANTS[text]
     if _INTEGER.fullmatch(text):

@@ -7,7 +7,7 @@ import sys
 
 import yaml
 
-from mas_runtime.compiler.yaml_loader import reads_as_itself
+from mas_runtime.compiler.yaml_loader import is_safe_unquoted
 
 # These are line breaks to YAML, or act on a terminal, so they have to be written as escapes.
 _NEEDS_ESCAPES = re.compile("[\x85\u2028\u2029\u202a-\u202e\u2066-\u2069]")
@@ -27,7 +27,7 @@ class _Dumper(yaml.SafeDumper):
 
 
 def _represent_text(dumper: yaml.SafeDumper, text: str) -> yaml.ScalarNode:
-    style = '"' if _NEEDS_ESCAPES.search(text) else "|" if "\n" in text else None if reads_as_itself(text) else "'"
+    style = '"' if _NEEDS_ESCAPES.search(text) else "|" if "\n" in text else None if is_safe_unquoted(text) else "'"
     return dumper.represent_scalar("tag:yaml.org,2002:str", text, style)
 
 

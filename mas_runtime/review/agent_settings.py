@@ -6,32 +6,32 @@ import dataclasses
 
 from mas_runtime.llm.prices import price_of
 from mas_runtime.llm.providers import api_provider
-from mas_runtime.review.changes import Notes, paired
+from mas_runtime.review.changes import ChangeRecorder, paired
 from mas_runtime.review.widening import ENDPOINT
 from mas_runtime.spec.endpoint import Endpoint, Price
 from mas_runtime.spec.plan import AgentPlan
 
 
-def compare_models(notes: Notes, key: str, old: AgentPlan, new: AgentPlan) -> None:
-    notes.settings("model endpoint", old.endpoint, new.endpoint, "endpoint")
-    budgeted = any(notes.head.agents[each].budget.max_cost_usd is not None for each in notes.head.callers_of(key))
+def compare_models(recorder: ChangeRecorder, key: str, old: AgentPlan, new: AgentPlan) -> None:
+    recorder.settings("model endpoint", old.endpoint, new.endpoint, "endpoint")
+    budgeted = any(recorder.head.agents[each].budget.max_cost_usd is not None for each in recorder.head.callers_of(key))
     for name, was, now in paired(old.endpoint.prices, new.endpoint.prices):
         widens = "another price under a cost budget" if budgeted and not _at_least(now, was) else ""
-        notes.value(f"price of {name}", was, now, "endpoint", widens)
+        recorder.value(f"price of {name}", was, now, "endpoint", widens)
     for phase, choice, now_choice in paired(old.models, new.models):
         # A phase with no model of its own uses the main one.
         before, after = choice or old.models["main"], now_choice or new.models["main"]
         subject, origin = f"model {phase}", f"model/{phase}"
         names = choice and old.endpoint.wire_name(before.name), now_choice and new.endpoint.wire_name(after.name)
         widens = _model_widens(old.endpoint, before.name, new.endpoint, after.name)
-        notes.value(subject, *names, origin, widens)
+        recorder.value(subject, *names, origin, widens)
         if names[0] == names[1] and budgeted and old.endpoint.prices == new.endpoint.prices:
             # The same model under another alias can pick up another alias's price.
             prices = price_of(old.endpoint, before.name), price_of(new.endpoint, after.name)
             widens = "" if _at_least(prices[1], prices[0]) or new.endpoint.client == "mock" else "a lower price"
-            notes.value(f"price of {subject}", *prices, origin, widens)
-        notes.settings(subject, before, after, origin)
-        notes.settings(subject, before.params, after.params, origin, kind="model")
+            recorder.value(f"price of {subject}", *prices, origin, widens)
+        recorder.settings(subject, before, after, origin)
+        recorder.settings(subject, before.params, after.params, origin, kind="model")
 
 
 def _model_widens(old: Endpoint, old_name: str, new: Endpoint, new_name: str) -> str:

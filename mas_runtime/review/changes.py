@@ -11,13 +11,13 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, TypeVar
 
-from mas_runtime.review.classification import judgement_of
-from mas_runtime.review.snapshot import Side
+from mas_runtime.review.classification import widening_rule_for
+from mas_runtime.review.snapshot import StackSnapshot
 from mas_runtime.review.source_files import Sources, same_program
 from mas_runtime.review.widening import Edit
 
 _T = TypeVar("_T")
-_MOST_COMPARISONS = 1_000_000
+_MAX_COMPARISONS = 1_000_000
 _NOT_QUOTED = "  not shown: it comes from a file that git does not track"
 Verb = Literal["added", "removed", "changed"]
 
@@ -34,10 +34,10 @@ class Change(NamedTuple):
     """As in a unified diff."""
 
 
-class Notes:
+class ChangeRecorder:
     """The changes to one agent."""
 
-    def __init__(self, base: Side, head: Side, key: str | None, changes: list[Change]) -> None:
+    def __init__(self, base: StackSnapshot, head: StackSnapshot, key: str | None, changes: list[Change]) -> None:
         self.base, self.head, self._key, self._changes = base, head, key, changes
         self.key = head.plan.entry + (key or "")
 
@@ -49,38 +49,42 @@ class Notes:
         before, after = (each if kind else _fields(each) for each in (old, new))
         by_reason: dict[str, list[str]] = {}
         for name, was, now in paired(before, after):
-            judgement = judgement_of(f"{kind or type(new).__name__}.{name}")
-            if judgement is None:
+            rule = widening_rule_for(f"{kind or type(new).__name__}.{name}")
+            if rule is None:
                 continue
             if dataclasses.is_dataclass(was) and type(was) is type(now):
                 self.settings(f"{name} of {subject}" if subject else name, was, now, origin or name, source)
             elif self._differs(was, now):
-                widens = judgement(Edit(was, now, old, new))
+                widens = rule(Edit(was, now, old, new))
                 if subject:
                     by_reason.setdefault(widens, []).append(name)
                 else:
-                    self.address(name, was or None, now or None, name, widens, source)
+                    self.resolved_value(name, was or None, now or None, name, widens, source)
         for widens, names in by_reason.items():
             sides = [{name: each.get(name) for name in names} for each in (before, after)]
-            self.address(subject, sides[0], sides[1], origin and f"{origin}/{names[0]}", widens, source)
+            self.resolved_value(subject, sides[0], sides[1], origin and f"{origin}/{names[0]}", widens, source)
 
     def value(self, subject: str, old: object, new: object, origin: str, widens: str, source: str = "") -> None:
         """None stands for something that is not there. Notes nothing if the two are the same."""
-        before, after = self.base.shown(old), self.head.shown(new)
+        before, after = self.base.redacted(old), self.head.redacted(new)
         if before != after:
             private = self.base.is_from_untracked_file(old) or self.head.is_from_untracked_file(new)
             self._add(subject, old, new, origin, widens, [_NOT_QUOTED] if private else _lines(before, after), source)
 
-    def address(self, subject: str, old: object, new: object, origin: str, widens: str, source: str = "") -> None:
+    def resolved_value(
+        self, subject: str, old: object, new: object, origin: str, widens: str, source: str = ""
+    ) -> None:
         """For values that may name variables or hide credentials, and so differ while they look the same."""
         self.value(subject, old, new, origin, widens, source)
-        if self.base.shown(old) == self.head.shown(new) and self._differs(old, new):
+        if self.base.redacted(old) == self.head.redacted(new) and self._differs(old, new):
             self._add(subject, old, new, origin, widens, ["  a credential in it, or a variable in .env"], source)
 
     def _differs(self, old: object, new: object) -> bool:
-        return bool(self.base.shown(old) != self.head.shown(new) or self.base.meant(old) != self.head.meant(new))
+        return bool(
+            self.base.redacted(old) != self.head.redacted(new) or self.base.resolved(old) != self.head.resolved(new)
+        )
 
-    def withheld(self, subject: str, old: object, new: object, widens: str, source: str) -> None:
+    def secret_value(self, subject: str, old: object, new: object, widens: str, source: str) -> None:
         """For values that may be secrets under any name."""
         if old != new:
             self._add(subject, old, new, "", widens, [], source)
@@ -97,14 +101,14 @@ class Notes:
                 self._add(f"{subject} in {path}", before, after, "", reason, lines, path)
 
     def _add(self, subject: str, old: object, new: object, origin: str, widens: str, lines: list[str], at: str) -> None:
-        side = self.base if new is None else self.head
-        source = at or (side.where(side.plan.entry + (self._key or ""), *origin.split("/")) if origin else "")
+        snapshot = self.base if new is None else self.head
+        source = at or (snapshot.where(snapshot.plan.entry + (self._key or ""), *origin.split("/")) if origin else "")
         if not at and (new is None or origin.startswith(("tool/", "policy/"))):
             # Where an overlay had the last word on an entry, its line says more than the entry's own.
             entry = origin.replace("tool/", "tools/", 1)
             ways = ("removed", "changed") if new is None else ("changed",)
             source = next(filter(None, (self.head.where(f"{self.key}/{way}/{entry}") for way in ways)), source)
-        if lines and not side.may_quote(source):
+        if lines and not snapshot.may_quote(source):
             lines = [_NOT_QUOTED]
         verb: Verb = "added" if old is None else "removed" if new is None else "changed"
         agent = "" if self._key is None else self.key
@@ -129,13 +133,13 @@ def _lines(old: Any, new: Any) -> list[str]:
         each.splitlines() if isinstance(each, str) else [_json(each)] * (each is not None) for each in (old, new)
     )
     before, after = _without_common_ends(before, after)
-    if len(before) * len(after) > _MOST_COMPARISONS:  # difflib would take minutes.
+    if len(before) * len(after) > _MAX_COMPARISONS:  # difflib would take minutes.
         return [*(f"- {line}" for line in before), *(f"+ {line}" for line in after)]
     lines = list(difflib.unified_diff(before, after, lineterm="", n=1))[3:]
     return ["  ..." if line.startswith("@@") else f"{line[0]} {line[1:]}" for line in lines]
 
 
-def same_start(one: Sequence[str], other: Sequence[str]) -> int:
+def common_prefix_length(one: Sequence[str], other: Sequence[str]) -> int:
     """For how many lines, or characters, the two agree."""
     return sum(itertools.takewhile(bool, map(operator.eq, one, other)))
 
@@ -143,7 +147,7 @@ def same_start(one: Sequence[str], other: Sequence[str]) -> int:
 def _without_common_ends(before: list[str], after: list[str]) -> tuple[list[str], list[str]]:
     """One line of each end stays, as context."""
     for _ in ("start", "end"):
-        same = same_start(before, after)
+        same = common_prefix_length(before, after)
         before, after = before[max(same - 1, 0) :][::-1], after[max(same - 1, 0) :][::-1]
     return before, after
 

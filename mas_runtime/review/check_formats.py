@@ -10,7 +10,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 from mas_runtime.compiler.findings import Verdict
-from mas_runtime.compiler.requirements import is_about_a_rule
+from mas_runtime.compiler.requirements import is_require_violation
 from mas_runtime.core.messages import Json
 from mas_runtime.core.problems import Place, Problem, display_path
 from mas_runtime.core.version import __version__
@@ -100,7 +100,7 @@ def _fields(problem: Problem) -> Json:
 
 
 def _rule(problem: Problem) -> str:
-    return "require" if is_about_a_rule(problem) else "replay" if problem.cause.startswith(REPLAY) else "format"
+    return "require" if is_require_violation(problem) else "replay" if problem.cause.startswith(REPLAY) else "format"
 
 
 def _findings(verdicts: Sequence[Verdict]) -> list[tuple[Problem, Place, str]]:

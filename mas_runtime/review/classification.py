@@ -9,12 +9,12 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from mas_runtime.review import widening as judge
-from mas_runtime.review.widening import ENDPOINT, UNKNOWN, Judgement, always, harmless, limit, unless_off
+from mas_runtime.review import widening
+from mas_runtime.review.widening import ENDPOINT, UNKNOWN, WideningRule, always, harmless, limit, unless_off
 
 
 class Setting(NamedTuple):
-    judgement: Judgement | None
+    rule: WideningRule | None
     written_as: str = ""
     """The schemas' fields that compile into it, as `Class.field`, with spaces between."""
 
@@ -33,19 +33,19 @@ SETTINGS: dict[str, Setting] = {
     "Plan.listeners": Setting(SEPARATE, "CommonSpec.plugins Plugin.enabled Plugin.priority"),
     "Plan.flavour": Setting(harmless, "CtlSettings.flavour TeamMetadata.default_flavour"),
     "Plan.engine": Setting(always("turns run somewhere else"), "FlavourSpec.engine"),
-    "Plan.env_files": Setting(judge.env_files, "CtlSettings.env"),
+    "Plan.env_files": Setting(widening.env_files, "CtlSettings.env"),
     "Plan.telemetry": Setting(always(UNKNOWN)),
-    "Telemetry.events_file": Setting(judge.events_file, "Telemetry.backend Telemetry.path"),
-    "Telemetry.otlp": Setting(judge.otlp),
+    "Telemetry.events_file": Setting(widening.events_file, "Telemetry.backend Telemetry.path"),
+    "Telemetry.otlp": Setting(widening.otlp),
     "Telemetry.trace_content": Setting(unless_off("lost privacy: events hold content"), "Observability.trace_content"),
-    "Telemetry.journal": Setting(judge.journal, "Observability.journal FlavourSpec.observability"),
+    "Telemetry.journal": Setting(widening.journal, "Observability.journal FlavourSpec.observability"),
     "Tools.allowed": Setting(SEPARATE),
     "Stack.overlays": Setting(SEPARATE),
     "Stack.flavour": Setting(SEPARATE),
     "Stack.infra_refs": Setting(SEPARATE),
     "Stack.recordings": Setting(SEPARATE),
     # Wording and context: comparison.py
-    "AgentPlan.name": Setting(judge.agent_name, "Metadata.name"),
+    "AgentPlan.name": Setting(widening.agent_name, "Metadata.name"),
     "AgentPlan.version": Setting(harmless, "OptionalMetadata.version"),
     "AgentPlan.description": Setting(harmless, "AgentSpec.description TeamSpec.description Intent.summary"),
     "AgentPlan.instructions": Setting(SEPARATE, "AgentSpec.context FileReference.ref"),
@@ -55,7 +55,7 @@ SETTINGS: dict[str, Setting] = {
     "Skill.description": Setting(SEPARATE),
     "Skill.body": Setting(SEPARATE),
     "Skill.folder": Setting(SEPARATE),
-    "AgentPlan.output_schema": Setting(judge.output_schema, "AgentSpec.output_schema"),
+    "AgentPlan.output_schema": Setting(widening.output_schema, "AgentSpec.output_schema"),
     "AgentPlan.max_tool_output_words": Setting(harmless, "AgentSpec.max_tool_output_words"),
     "AgentPlan.window": Setting(harmless, "AgentSpec.context_manager ContextManager.type Defaults.context_manager"),
     "Window.max_turns": Setting(harmless, "WindowParams.max_turns WindowParams.window_size"),
@@ -102,11 +102,11 @@ SETTINGS: dict[str, Setting] = {
     "AgentPlan.endpoint": Setting(SEPARATE),
     "AgentPlan.models": Setting(SEPARATE, "Model.id"),
     "Endpoint.name": Setting(SEPARATE),
-    "Endpoint.client": Setting(judge.endpoint, "EndpointSpec.client FlavourSpec.mock Switch.enabled Llm.provider"),
-    "Endpoint.api_base": Setting(judge.endpoint, "Proxy.api_base"),
-    "Endpoint.api_key_env": Setting(judge.endpoint, "Proxy.api_key_env"),
-    "Endpoint.headers": Setting(judge.endpoint, "Proxy.headers"),
-    "Endpoint.embedded": Setting(judge.endpoint),
+    "Endpoint.client": Setting(widening.endpoint, "EndpointSpec.client FlavourSpec.mock Switch.enabled Llm.provider"),
+    "Endpoint.api_base": Setting(widening.endpoint, "Proxy.api_base"),
+    "Endpoint.api_key_env": Setting(widening.endpoint, "Proxy.api_key_env"),
+    "Endpoint.headers": Setting(widening.endpoint, "Proxy.headers"),
+    "Endpoint.embedded": Setting(widening.endpoint),
     "Endpoint.timeout_s": Setting(harmless, "Proxy.timeout_seconds"),
     "Endpoint.max_retries": Setting(harmless, "Proxy.max_retries"),
     "Endpoint.default_model": Setting(SEPARATE, "ModelDefaults.llm"),
@@ -144,17 +144,17 @@ SETTINGS: dict[str, Setting] = {
     "PythonTool.params": Setting(SEPARATE, "ToolEntry.params Implementation.params"),
     "PythonTool.description": Setting(harmless, "ToolSpec.description Returns.type Returns.description"),
     "PythonTool.parameters": Setting(
-        judge.arguments,
+        widening.arguments,
         "Parameter.name Parameter.type Parameter.description Parameter.required Parameter.default Parameter.enum "
         "Parameter.examples Parameter.items",
     ),
     "PythonTool.options": Setting(always(UNKNOWN)),
-    "ToolOptions.effect": Setting(judge.effect, "ToolEntry.effect ToolSpec.effect ToolSpec.idempotent"),
+    "ToolOptions.effect": Setting(widening.effect, "ToolEntry.effect ToolSpec.effect ToolSpec.idempotent"),
     "ToolOptions.timeout": Setting(harmless, "ToolEntry.timeout_seconds ToolSpec.timeout_seconds"),
     "ToolOptions.hidden": Setting(harmless, "AgentSpec.tool_registry"),
-    "ToolOptions.cache_ttl": Setting(judge.cache, "ToolCache.ttl_seconds"),
+    "ToolOptions.cache_ttl": Setting(widening.cache, "ToolCache.ttl_seconds"),
     "ToolOptions.cache_url": Setting(unless_off(ENDPOINT), "ToolCache.redis_url"),
-    "bundled.allow_private": Setting(judge.private_addresses),
+    "bundled.allow_private": Setting(widening.private_addresses),
     "bundled.browser": Setting(unless_off("the scripts of pages are run")),
     "bundled.provider": Setting(always(ENDPOINT)),
     "bundled.browser_wait": Setting(harmless),
@@ -205,12 +205,12 @@ SETTINGS: dict[str, Setting] = {
     "Remote.api_key_env": Setting(always(ENDPOINT), "Member.api_key_env AgentEndpoint.api_key_env"),
     "Remote.timeout": Setting(harmless, "Member.timeout_seconds AgentEndpoint.timeout_seconds"),
     # Memory: memories.py
-    "AgentPlan.memory": Setting(judge.new_memory, "AgentSpec.memory Memory.enabled"),
-    "Memory.type": Setting(judge.memory_store),
-    "Memory.path": Setting(judge.memory_store),
-    "Memory.url": Setting(judge.memory_store),
-    "Memory.api_key_env": Setting(judge.memory_store),
-    "Memory.collection": Setting(judge.memory_store),
+    "AgentPlan.memory": Setting(widening.new_memory, "AgentSpec.memory Memory.enabled"),
+    "Memory.type": Setting(widening.memory_store),
+    "Memory.path": Setting(widening.memory_store),
+    "Memory.url": Setting(widening.memory_store),
+    "Memory.api_key_env": Setting(widening.memory_store),
+    "Memory.collection": Setting(widening.memory_store),
     "Memory.top_k": Setting(harmless),
     "Memory.min_score": Setting(harmless),
     "Memory.dedup": Setting(harmless),
@@ -255,7 +255,7 @@ SETTINGS: dict[str, Setting] = {
     "AgentPlan.controls": Setting(always(UNKNOWN)),
     "Controls.requests_per_minute": Setting(limit, "RateLimiter.requests_per_minute"),
     "Controls.failure_threshold": Setting(limit, "CircuitBreaker.failure_threshold"),
-    "Controls.reset_timeout_s": Setting(judge.pause, "CircuitBreaker.reset_timeout_s"),
+    "Controls.reset_timeout_s": Setting(widening.pause, "CircuitBreaker.reset_timeout_s"),
     "Require.approval_for": Setting(SEPARATE),
     "Require.forbid_tools": Setting(SEPARATE),
     "Require.max_cost_usd": Setting(SEPARATE),
@@ -276,5 +276,5 @@ LABELS = (
 """Harmless: notes for readers, and other fields that do not change what a stack does."""
 
 
-def judgement_of(setting: str) -> Judgement | None:
-    return SETTINGS[setting].judgement if setting in SETTINGS else always(UNKNOWN)
+def widening_rule_for(setting: str) -> WideningRule | None:
+    return SETTINGS[setting].rule if setting in SETTINGS else always(UNKNOWN)

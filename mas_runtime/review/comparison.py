@@ -8,9 +8,9 @@ from typing import TypeVar
 
 from mas_runtime.core.bundled import LIBRARY
 from mas_runtime.review import agent_settings, capabilities, guardrails, memories, reasoning
-from mas_runtime.review.capabilities import Program
-from mas_runtime.review.changes import Change, Notes, paired
-from mas_runtime.review.snapshot import Side
+from mas_runtime.review.capabilities import ConfiguredCode
+from mas_runtime.review.changes import Change, ChangeRecorder, paired
+from mas_runtime.review.snapshot import StackSnapshot
 from mas_runtime.review.subsumption import covers
 from mas_runtime.spec.plan import AgentPlan, Pattern
 from mas_runtime.spec.resources import Code
@@ -18,41 +18,45 @@ from mas_runtime.spec.resources import Code
 _T = TypeVar("_T")
 
 
-def compare(base: Side, head: Side) -> list[Change]:
+def compare(base: StackSnapshot, head: StackSnapshot) -> list[Change]:
     """Those that widen come first."""
     changes: list[Change] = []
     for key, new in head.agents.items():
         # A member that is gone shows in its team.
-        _compare_agent(Notes(base, head, key, changes), key, base.agents.get(key), new)
-    notes = Notes(base, head, None, changes)
+        _compare_agent(ChangeRecorder(base, head, key, changes), key, base.agents.get(key), new)
+    recorder = ChangeRecorder(base, head, None, changes)
     old_plugins, new_plugins = (
-        _numbered((each.code.attribute, Program(each.code, each.params)) for each in side.plan.listeners)
+        _with_unique_names(
+            (each.code.attribute, ConfiguredCode(each.code, each.params)) for each in side.plan.listeners
+        )
         for side in (base, head)
     )
     lost = "lost telemetry: it no longer hears of events"
-    capabilities.compare_programs(notes, "plugin", old_plugins, new_plugins, "plugin", if_removed=lost)
-    notes.settings("", base.plan, head.plan, source=head.label(head.flavour.path) if head.flavour.path else "")
-    _compare_allowed_tools(notes)
+    capabilities.compare_user_code(recorder, "plugin", old_plugins, new_plugins, "plugin", if_removed=lost)
+    recorder.settings("", base.plan, head.plan, source=head.label(head.flavour.path) if head.flavour.path else "")
+    _compare_allowed_tools(recorder)
     for name, was, now in paired(base.variables, head.variables):
         # The runtime, its libraries and the programs that it starts read variables that no manifest names.
         tracked = [each[1] for side, each in ((head, now), (base, was)) if each and side.may_quote(each[1])]
         if tracked:
-            notes.withheld(f"variable {name}", was and was[0], now and now[0], "any code may read it", tracked[0])
+            recorder.secret_value(
+                f"variable {name}", was and was[0], now and now[0], "any code may read it", tracked[0]
+            )
     for name in sorted(head.local_files - base.local_files):
-        notes.withheld(f"use of {name}", None, name, "it reads a file that nobody reviews", "")
-    guardrails.compare_require(notes)
+        recorder.secret_value(f"use of {name}", None, name, "it reads a file that nobody reviews", "")
+    guardrails.compare_require(recorder)
     return sorted(changes, key=lambda change: not change.widens)
 
 
-def _compare_allowed_tools(notes: Notes) -> None:
-    old, new = notes.base.flavour.allowed, notes.head.flavour.allowed
+def _compare_allowed_tools(recorder: ChangeRecorder) -> None:
+    old, new = recorder.base.flavour.allowed, recorder.head.flavour.allowed
     was, now = (sorted(glob.text for glob in each) if each else None for each in (old, new))
     more = was is not None and (now is None or not all(any(covers(each, glob) for each in was) for glob in now))
-    source = notes.head.place(new.place) if new else notes.base.place(old.place)
-    notes.value("tools.allowed", was, now, "", "the flavour allows more tools" if more else "", source)
+    source = recorder.head.place(new.place) if new else recorder.base.place(old.place)
+    recorder.value("tools.allowed", was, now, "", "the flavour allows more tools" if more else "", source)
 
 
-def _numbered(named: Iterable[tuple[str, _T]]) -> dict[str, _T]:
+def _with_unique_names(named: Iterable[tuple[str, _T]]) -> dict[str, _T]:
     """So that none hides behind another of its name."""
     found: dict[str, _T] = {}
     for name, value in named:
@@ -60,50 +64,56 @@ def _numbered(named: Iterable[tuple[str, _T]]) -> dict[str, _T]:
     return found
 
 
-def _compare_agent(notes: Notes, key: str, old: AgentPlan | None, new: AgentPlan) -> None:
+def _compare_agent(recorder: ChangeRecorder, key: str, old: AgentPlan | None, new: AgentPlan) -> None:
     if old is None:
         # All that a new agent has is listed, but it loses nothing, and its endpoint is news only if nobody had it.
-        known = [agent.endpoint for agent in notes.base.agents.values()]
-        endpoint = next((each for each in known if notes.base.shown(each) == notes.head.shown(new.endpoint)), None)
+        known = [agent.endpoint for agent in recorder.base.agents.values()]
+        endpoint = next(
+            (each for each in known if recorder.base.redacted(each) == recorder.head.redacted(new.endpoint)), None
+        )
         blank = AgentPlan(new.name, "", Pattern("", Code()), endpoint or next(iter(known), new.endpoint))
         old = dataclasses.replace(blank, models=new.models, is_team=new.is_team, version=new.version)
-    _compare_wording(notes, old, new)
-    reasoning.compare_pattern(notes, old, new)
-    capabilities.compare_tools(notes, old, new)
-    capabilities.compare_delegates(notes, old, new)
-    before, after = (_numbered((each.name, each) for each in agent.context_providers) for agent in (old, new))
-    programs = [{name: Program(each.code, each.params) for name, each in side.items()} for side in (before, after)]
-    capabilities.compare_programs(notes, "context provider", programs[0], programs[1], "provider")
+    _compare_wording(recorder, old, new)
+    reasoning.compare_pattern(recorder, old, new)
+    capabilities.compare_tools(recorder, old, new)
+    capabilities.compare_delegates(recorder, old, new)
+    before, after = (_with_unique_names((each.name, each) for each in agent.context_providers) for agent in (old, new))
+    programs = [
+        {name: ConfiguredCode(each.code, each.params) for name, each in side.items()} for side in (before, after)
+    ]
+    capabilities.compare_user_code(recorder, "context provider", programs[0], programs[1], "provider")
     for name in filter(before.__contains__, after):
-        notes.settings(f"context provider {name}", before[name], after[name], f"provider/{name}")
+        recorder.settings(f"context provider {name}", before[name], after[name], f"provider/{name}")
     if not new.is_team:
-        agent_settings.compare_models(notes, key, old, new)
-    memories.compare_seeds(notes, old, new)
-    memories.compare_embedder(notes, old, new)
-    guardrails.compare_governance(notes, key, old, new)
-    guardrails.compare_budget(notes, key, old, new)
-    notes.settings("", old, new)
+        agent_settings.compare_models(recorder, key, old, new)
+    memories.compare_seeds(recorder, old, new)
+    memories.compare_embedder(recorder, old, new)
+    guardrails.compare_governance(recorder, key, old, new)
+    guardrails.compare_budget(recorder, key, old, new)
+    recorder.settings("", old, new)
 
 
-def _compare_wording(notes: Notes, old: AgentPlan, new: AgentPlan) -> None:
+def _compare_wording(recorder: ChangeRecorder, old: AgentPlan, new: AgentPlan) -> None:
     """Shown, and never marked."""
     for label, before, after in paired(old.instructions, new.instructions):
         subject = label.replace(":", " ", 1) if label.startswith("skill:") else f"context.{label}"
-        notes.value(subject, before, after, f"instructions/{label}", "")
+        recorder.value(subject, before, after, f"instructions/{label}", "")
     order = [
         [label for label in one.instructions if label in other.instructions] for one, other in ((old, new), (new, old))
     ]
-    notes.value("order of the system prompt", order[0], order[1], "", "")
+    recorder.value("order of the system prompt", order[0], order[1], "", "")
     for name, was, now in paired(*({skill.name: skill for skill in agent.skills} for agent in (old, new))):
         texts = [each and f"{each.description}\n{each.body}" for each in (was, now)]
-        notes.value(f"on-demand skill {name}", texts[0], texts[1], f"instructions/skill:{name}", "")
+        recorder.value(f"on-demand skill {name}", texts[0], texts[1], f"instructions/skill:{name}", "")
         if was and now:
-            notes.settings(f"skill {name}", was, now, f"instructions/skill:{name}")
-            notes.files(f"skill {name}", notes.base.skill_files(was.folder), notes.head.skill_files(now.folder), "")
+            recorder.settings(f"skill {name}", was, now, f"instructions/skill:{name}")
+            recorder.files(
+                f"skill {name}", recorder.base.skill_files(was.folder), recorder.head.skill_files(now.folder), ""
+            )
     for name, before, after in paired(old.prompts, new.prompts):
         # Another pattern brings other bundled prompts along, which is no news.
-        own = after is not None and not notes.head.where(notes.key, "prompt", name).startswith(
-            notes.head.label(LIBRARY)
+        own = after is not None and not recorder.head.where(recorder.key, "prompt", name).startswith(
+            recorder.head.label(LIBRARY)
         )
         if own or None not in (before, after):
-            notes.value(f"prompt {name}", before, after, f"prompt/{name}", "")
+            recorder.value(f"prompt {name}", before, after, f"prompt/{name}", "")

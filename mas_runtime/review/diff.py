@@ -15,15 +15,15 @@ from mas_runtime.compiler.findings import Findings
 from mas_runtime.compiler.nodes import Node
 from mas_runtime.compiler.planning import Compiled, compile_as_far_as_possible, manifest_in
 from mas_runtime.compiler.request import Reference, Request
-from mas_runtime.compiler.requirements import is_about_a_rule
+from mas_runtime.compiler.requirements import is_require_violation
 from mas_runtime.core.errors import ManifestError
 from mas_runtime.core.problems import Problem, display_path
 from mas_runtime.review.changes import Change
 from mas_runtime.review.comparison import compare
 from mas_runtime.review.git import Tree, export, read_index, repository_of
 from mas_runtime.review.reading import WatchedFiles
-from mas_runtime.review.snapshot import Side, env_files_of
-from mas_runtime.review.stack_coverage import Listed, compare_listing
+from mas_runtime.review.snapshot import StackSnapshot, env_files_of
+from mas_runtime.review.stack_coverage import ListedStack, compare_coverage
 from mas_runtime.review.stacks import find_config, read_stacks
 
 
@@ -40,7 +40,7 @@ def diff_manifest(request: Request, revision: str) -> list[Difference]:
     manifest = manifest_in(absolute(request.manifest))
     manifest = Path(os.path.realpath(manifest.parent), manifest.name)
     request = dataclasses.replace(request, manifest=manifest)
-    with _Base.of(manifest, revision) as base:
+    with _BaseRevision.of(manifest, revision) as base:
         head = base.compile_head(request, WatchedFiles())
         return [base.compare(display_path(manifest), base.moved(request), head)[0]]
 
@@ -52,19 +52,19 @@ def diff_stacks(revision: str) -> list[Difference]:
     stacks = read_stacks(config, files, findings)
     if findings.failed:
         raise ManifestError(findings.problems)
-    with _Base.of(config, revision) as base:
+    with _BaseRevision.of(config, revision) as base:
         earlier = read_stacks(base.path(config), base.files, Findings())
         gone, differences = [name for name in earlier if name not in stacks], []
         for name, stack in stacks.items():
             manifest = base.path(Path(stack.request.manifest))
-            twins = (each for each in gone if earlier[each].request.manifest == manifest)
-            known_as = name if name in earlier else next(twins, name)
+            same_manifest = (each for each in gone if earlier[each].request.manifest == manifest)
+            known_as = name if name in earlier else next(same_manifest, name)
             gone, was = [each for each in gone if each != known_as], earlier.get(known_as)
             head = base.compile_head(stack.request, files)
             difference, before = base.compare(name, was.request if was else None, head)
             if was and before:
                 difference.changes.extend(
-                    compare_listing(Listed(known_as, was, before), Listed(name, stack, head.side))
+                    compare_coverage(ListedStack(known_as, was, before), ListedStack(name, stack, head.snapshot))
                 )
                 difference.changes.sort(key=lambda change: not change.widens)
             differences.append(difference)
@@ -74,12 +74,12 @@ def diff_stacks(revision: str) -> list[Difference]:
 
 class _Head(NamedTuple):
     compiled: Compiled
-    side: Side
+    snapshot: StackSnapshot
     files: list[Path]
     """Those that were read to compile it."""
 
 
-def _unquoted(problems: Sequence[Problem], tree: Tree) -> list[Problem]:
+def _without_untracked_text(problems: Sequence[Problem], tree: Tree) -> list[Problem]:
     """A message may quote the file that it is about."""
     cause = "there is a problem here, which is not quoted since git does not track the file"
     return [
@@ -91,7 +91,7 @@ def _unquoted(problems: Sequence[Problem], tree: Tree) -> list[Problem]:
 
 
 def _errors(problems: Sequence[Problem]) -> list[Problem]:
-    return [each for each in problems if each.severity == "error" and not is_about_a_rule(each)]
+    return [each for each in problems if each.severity == "error" and not is_require_violation(each)]
 
 
 class _FilesAtBase(WatchedFiles):
@@ -109,10 +109,10 @@ class _FilesAtBase(WatchedFiles):
 
     def _at_base(self, path: Path) -> Path:
         """What git does not have, such as a virtual environment, is the same for both."""
-        return twin if is_file(twin := self._tree.here(path)) else path
+        return at_base if is_file(at_base := self._tree.here(path)) else path
 
 
-class _Base:
+class _BaseRevision:
     def __init__(self, checkout: Path, top: Path, revision: str) -> None:
         self._checkout, self._top, self._revision = checkout, top, revision
         self._tree = Tree(top, checkout, read_index(checkout))
@@ -121,7 +121,7 @@ class _Base:
 
     @classmethod
     @contextlib.contextmanager
-    def of(cls, path: Path, revision: str) -> Iterator[_Base]:
+    def of(cls, path: Path, revision: str) -> Iterator[_BaseRevision]:
         checkout = repository_of(path)
         with tempfile.TemporaryDirectory(prefix="mas-diff-") as scratch:
             # At the same depth and with the same neighbours, so that paths that leave the repository still work.
@@ -155,19 +155,19 @@ class _Base:
             if _errors(compiled.warnings):
                 raise ManifestError(compiled.warnings)
         except ManifestError as error:
-            raise ManifestError(_unquoted(error.problems, self._working_tree)) from None
+            raise ManifestError(_without_untracked_text(error.problems, self._working_tree)) from None
         read = files.take_read()
-        return _Head(compiled, Side(compiled, self._working_tree, read), list(read))
+        return _Head(compiled, StackSnapshot(compiled, self._working_tree, read), list(read))
 
-    def compare(self, name: str, request: Request | None, now: _Head) -> tuple[Difference, Side | None]:
+    def compare(self, name: str, request: Request | None, now: _Head) -> tuple[Difference, StackSnapshot | None]:
         """Also gives the base, if it has the stack."""
-        compiled, head = now.compiled, now.side
-        warnings = [each._replace(severity="warning") for each in _unquoted(compiled.warnings, head.tree)]
+        compiled, head = now.compiled, now.snapshot
+        warnings = [each._replace(severity="warning") for each in _without_untracked_text(compiled.warnings, head.tree)]
         base, problems = None, list[Problem]()
         if request and is_file(Path(request.manifest)):
             base, problems = self._compile(request, now)
-        problems = _unquoted(_errors(problems), self._tree)
-        changes = compare(base or head.emptied(), head)
+        problems = _without_untracked_text(_errors(problems), self._tree)
+        changes = compare(base or head.without_agents(), head)
         # An overlay or a flavour that only a flag names may simply be new.
         for each in (each for each in problems if not os.path.isabs(each.place.file)):
             cause = f"at {self._revision}, {each.cause}".replace(f"{self._top}/", "")
@@ -181,7 +181,7 @@ class _Base:
             )
         return Difference(name, changes, warnings, head.not_compared()), base
 
-    def _compile(self, request: Request, head: _Head) -> tuple[Side | None, list[Problem]]:
+    def _compile(self, request: Request, head: _Head) -> tuple[StackSnapshot | None, list[Problem]]:
         self._share_local_files(head)
         self.files.take_read()
         named_root, here = os.environ.get("MAS_WORKSPACE_ROOT"), self.path(Path.cwd())
@@ -191,17 +191,17 @@ class _Base:
                 compiled = compile_as_far_as_possible(request, self.files)
             except ManifestError as error:
                 return None, list(error.problems)
-            return Side(compiled, self._tree, self.files.take_read()), compiled.warnings
+            return StackSnapshot(compiled, self._tree, self.files.take_read()), compiled.warnings
 
     def _share_local_files(self, head: _Head) -> None:
         """An ignored file, or a `.env` that is not in git, belongs to this machine, and so to both revisions."""
         local = [path for path in env_files_of(head.compiled) if path not in self._tree.git.tracked]
         local += [Path(os.path.realpath(path)) for path in head.files if self._working_tree.is_local(path)]
         for path in (path for path in local if path.is_relative_to(self._checkout)):
-            twin = self.path(path)
-            if not os.path.lexists(twin) and os.path.realpath(twin.parent) == str(twin.parent):
-                twin.parent.mkdir(parents=True, exist_ok=True)
-                twin.symlink_to(path)
+            at_base = self.path(path)
+            if not os.path.lexists(at_base) and os.path.realpath(at_base.parent) == str(at_base.parent):
+                at_base.parent.mkdir(parents=True, exist_ok=True)
+                at_base.symlink_to(path)
 
     def _shown(self, problem: Problem) -> str:
         return f"{problem.place.file}:{problem.place.line}: {problem.cause}".replace(f"{self._top}/", "")

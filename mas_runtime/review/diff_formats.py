@@ -6,17 +6,17 @@ import json
 import re
 from collections.abc import Sequence
 
-from mas_runtime.review.changes import Change, same_start
+from mas_runtime.review.changes import Change, common_prefix_length
 from mas_runtime.review.check_formats import REPORT_VERSION
 from mas_runtime.review.diff import Difference
 
-_MOST_LINES = 40
-_MOST_NOT_COMPARED = 20
+_MAX_LINES = 40
+_MAX_NOT_COMPARED = 20
 _IN_PART = " in what can be compared"
 _LONGEST_LINE = 400
 _BEFORE_THE_CHANGE = 80
 # Some scripts and emoji need these.
-_HARMLESS = "\t\u00a0\u200c\u200d"
+_ALLOWED_UNPRINTABLE = "\t\u00a0\u200c\u200d"
 # GitHub refuses a comment of more than 65,536 characters.
 _LONGEST_COMMENT = 60_000
 
@@ -41,8 +41,8 @@ def as_markdown(differences: Sequence[Difference], revision: str) -> str:
     """Whatever a pull request's author wrote stands in code spans and blocks, where it cannot link, mention or hide."""
     every = [change for difference in differences for change in difference.changes]
     unseen = _first(list(dict.fromkeys(each for difference in differences for each in difference.not_compared)))
-    parts = [f"## Agent changes since {_span(revision)}: {_count(every)}{_IN_PART * bool(unseen)}"]
-    footer = ["### Not compared", *(f"- {_span(each)}" for each in unseen)] if unseen else []
+    parts = [f"## Agent changes since {_code_span(revision)}: {_count(every)}{_IN_PART * bool(unseen)}"]
+    footer = ["### Not compared", *(f"- {_code_span(each)}" for each in unseen)] if unseen else []
     room = _LONGEST_COMMENT - sum(map(_size, footer))
     # Every widening is listed before any room goes to the rest, or to details.
     listed: dict[int, str] = {}
@@ -50,16 +50,16 @@ def as_markdown(differences: Sequence[Difference], revision: str) -> str:
     headed = set()
     for change in sorted(every, key=lambda each: not each.widens):
         line, name = _headline(change), headings[id(change)]
-        room -= _size(line) + (0 if name in headed else _size(f"### {_span(name)}"))
+        room -= _size(line) + (0 if name in headed else _size(f"### {_code_span(name)}"))
         if room < 0:
             break
         headed.add(name)
         listed[id(change)] = line
     for difference in differences:
         if shown := [change for change in difference.changes if id(change) in listed]:
-            parts.append(f"### {_span(difference.name)}")
+            parts.append(f"### {_code_span(difference.name)}")
         for change in shown:
-            block = _block(_excerpt(change))
+            block = _code_block(_excerpt(change))
             fits = _size(block) < room
             room -= _size(block) * fits
             parts.append(listed[id(change)] + block * fits)
@@ -87,8 +87,8 @@ def widens(differences: Sequence[Difference]) -> bool:
 
 
 def _first(names: Sequence[str]) -> list[str]:
-    more = len(names) - _MOST_NOT_COMPARED
-    return [*names[:_MOST_NOT_COMPARED], *[f"{more} more, which --format json lists"] * (more > 0)]
+    more = len(names) - _MAX_NOT_COMPARED
+    return [*names[:_MAX_NOT_COMPARED], *[f"{more} more, which --format json lists"] * (more > 0)]
 
 
 def _count(changes: Sequence[Change]) -> str:
@@ -100,29 +100,29 @@ def _count(changes: Sequence[Change]) -> str:
 
 def _excerpt(change: Change) -> list[str]:
     """A prompt is often one long line, so each is shown from where it leaves the line that it replaced."""
-    shown, more = change.lines[:_MOST_LINES], len(change.lines) - _MOST_LINES
+    shown, more = change.lines[:_MAX_LINES], len(change.lines) - _MAX_LINES
     lines = []
     for line in shown:
         start = 0
         if len(line) > _LONGEST_LINE and line[0] in "+-":
             others = (other[2:] for other in shown if other[:1] not in (line[0], " "))
-            start = max([0, *(same_start(line[2:], other) - _BEFORE_THE_CHANGE for other in others)])
+            start = max([0, *(common_prefix_length(line[2:], other) - _BEFORE_THE_CHANGE for other in others)])
         rest = line[2 + start :]
         lines.append(_one_line(line[:2] + "…" * bool(start) + rest[:_LONGEST_LINE] + "…" * (len(rest) > _LONGEST_LINE)))
     return lines + [f"  ... and {more} more lines"] * (more > 0)
 
 
 def _headline(change: Change) -> str:
-    who = f"{_span(change.agent)}: " if change.agent else ""
-    where = f" at {_span(change.source)}" if change.source else ""
-    why = f"**Widens** ({_span(change.widens)}): " if change.widens else ""
-    return f"- {why}{who}{_span(change.subject)} {change.verb}{where}"
+    who = f"{_code_span(change.agent)}: " if change.agent else ""
+    where = f" at {_code_span(change.source)}" if change.source else ""
+    why = f"**Widens** ({_code_span(change.widens)}): " if change.widens else ""
+    return f"- {why}{who}{_code_span(change.subject)} {change.verb}{where}"
 
 
 def _one_line(text: str) -> str:
     """A model reads characters that a reviewer cannot see, so those are spelt out."""
     line = " ".join(text.splitlines())
-    return "".join(each if each.isprintable() or each in _HARMLESS else ascii(each)[1:-1] for each in line)
+    return "".join(each if each.isprintable() or each in _ALLOWED_UNPRINTABLE else ascii(each)[1:-1] for each in line)
 
 
 def _size(part: str) -> int:
@@ -133,12 +133,12 @@ def _fence(text: str, shortest: int) -> str:
     return "`" * max([shortest, *(len(run) + 1 for run in re.findall("`+", text))])
 
 
-def _span(text: str) -> str:
+def _code_span(text: str) -> str:
     text = _one_line(text)[:_LONGEST_LINE]
     padding = " " * ("`" in text)
     return f"{_fence(text, 1)}{padding}{text}{padding}{_fence(text, 1)}"
 
 
-def _block(lines: list[str]) -> str:
+def _code_block(lines: list[str]) -> str:
     fence = _fence("\n".join(lines), 3)
     return "".join(f"\n  {line}" for line in (f"{fence}diff", *lines, fence)) if lines else ""

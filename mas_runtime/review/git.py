@@ -18,7 +18,7 @@ _GIT = ("git", "-c", "core.fsmonitor=false")
 _LINK, _SUBMODULE = "120000", "160000"
 
 
-class Index(NamedTuple):
+class GitIndex(NamedTuple):
     """The working tree's files, as git knows them."""
 
     tracked: frozenset[Path]
@@ -31,7 +31,7 @@ class Tree(NamedTuple):
     """Where a revision's files are."""
     checkout: Path
     """Where the working tree is."""
-    git: Index
+    git: GitIndex
 
     def tracks(self, path: Path) -> bool:
         """A link counts as the file that it leads to. The runtime's own files are public, and count too."""
@@ -73,9 +73,9 @@ def repository_of(path: Path) -> Path:
     folder = next(each for each in (path, *path.parents) if is_folder(each))
     top = _git(folder, "rev-parse", "--show-toplevel")
     if top.returncode:
-        said = top.stderr.decode(errors="replace").strip()
+        output = top.stderr.decode(errors="replace").strip()
         raise SetupError(
-            f"{display_path(path)} is not in a git repository, so it has no earlier revision. git says: {said}"
+            f"{display_path(path)} is not in a git repository, so it has no earlier revision. git says: {output}"
         )
     return Path(os.fsdecode(top.stdout.removesuffix(b"\n")))
 
@@ -101,17 +101,17 @@ def export(repository: Path, revision: str, target: Path) -> None:
             (target / path).symlink_to(target / reached.relative_to(repository) if inside else reached)
 
 
-def read_index(repository: Path) -> Index:
+def read_index(repository: Path) -> GitIndex:
     def listed(*options: str) -> frozenset[Path]:
         names = _git(repository, "ls-files", "-z", *options).stdout.split(b"\0")
         return frozenset(repository / os.fsdecode(name) for name in names if name)
 
-    return Index(listed("--recurse-submodules"), listed("--others", "--exclude-standard"))
+    return GitIndex(listed("--recurse-submodules"), listed("--others", "--exclude-standard"))
 
 
 def _object_named(repository: Path, name: str) -> str:
-    said = _git(repository, "rev-parse", "--verify", "--quiet", "--end-of-options", name).stdout.decode().strip()
-    return said if re.fullmatch("[0-9a-f]+", said) else ""
+    output = _git(repository, "rev-parse", "--verify", "--quiet", "--end-of-options", name).stdout.decode().strip()
+    return output if re.fullmatch("[0-9a-f]+", output) else ""
 
 
 def _entries(repository: Path, commit: str) -> list[_Entry]:

@@ -8,10 +8,10 @@ from typing import get_args
 
 from mas_runtime.compiler.nodes import Node
 from mas_runtime.compiler.requirements import cost_limit
-from mas_runtime.compiler.tool_inventory import ToolEntry, is_glob, tools_of
+from mas_runtime.compiler.tool_inventory import InventoryEntry, is_glob, tools_of
 from mas_runtime.core.tools import EFFECT_PREFIX, ToolEffect, any_name_matches, normalize_name
-from mas_runtime.review.changes import Notes, paired
-from mas_runtime.review.snapshot import Side
+from mas_runtime.review.changes import ChangeRecorder, paired
+from mas_runtime.review.snapshot import StackSnapshot
 from mas_runtime.review.subsumption import catches_as_much, covers
 from mas_runtime.review.widening import loosened
 from mas_runtime.spec.plan import AgentPlan
@@ -22,26 +22,28 @@ _MODES = ("auto-deny", "interactive", "auto-approve")
 _APPROVALS: dict[str, Hook] = {"hitl_on_tool": "tool_input", "hitl_on_tool_result": "tool_output"}
 
 
-def compare_governance(notes: Notes, key: str, old: AgentPlan, new: AgentPlan) -> None:
+def compare_governance(recorder: ChangeRecorder, key: str, old: AgentPlan, new: AgentPlan) -> None:
     before, after = old.governance, new.governance
     for setting in _APPROVALS:
         shown = [sorted(getattr(each, setting)) or None for each in (before, after)]
-        widens = "" if _still_holds(notes, key, _approval(before, setting)) else _LOST_APPROVAL
-        notes.value(setting, shown[0], shown[1], "", widens, notes.head.where(notes.key, "governance", setting))
+        widens = "" if _still_enforced(recorder, key, _approval(before, setting)) else _LOST_APPROVAL
+        recorder.value(
+            setting, shown[0], shown[1], "", widens, recorder.head.where(recorder.key, "governance", setting)
+        )
     looser = _MODES.index(after.hitl_mode) > _MODES.index(before.hitl_mode)
     widens = "automatic approval" if after.hitl_mode == "auto-approve" else "calls that were refused can be approved"
-    notes.value("hitl_mode", before.hitl_mode, after.hitl_mode, "governance/hitl_mode", widens if looser else "")
+    recorder.value("hitl_mode", before.hitl_mode, after.hitl_mode, "governance/hitl_mode", widens if looser else "")
     once = [each.hitl_once_per_turn for each in (before, after)]
     widens = "one approval stands for many calls" if once[1] else ""
-    notes.value("hitl_once_per_turn", once[0], once[1], "governance/hitl_once_per_turn", widens)
+    recorder.value("hitl_once_per_turn", once[0], once[1], "governance/hitl_once_per_turn", widens)
     for name, was, now in paired(*({policy.name: policy for policy in each.policies} for each in (before, after))):
-        lost = was and was != now and not _still_holds(notes, key, was)
+        lost = was and was != now and not _still_enforced(recorder, key, was)
         widens = "" if not lost else "a policy that may catch less" if now else _LOST_POLICY
-        notes.value(f"policy {name}", was, now, f"policy/{name}", widens)
+        recorder.value(f"policy {name}", was, now, f"policy/{name}", widens)
         if was and now:
-            notes.settings(f"policy {name}", was, now, f"policy/{name}")
-    _note_tools_that_slipped_out(notes, key, old, new)
-    _note_members_set_free(notes, key, old, new)
+            recorder.settings(f"policy {name}", was, now, f"policy/{name}")
+    _record_tools_no_longer_matched(recorder, key, old, new)
+    _record_members_started_directly(recorder, key, old, new)
 
 
 def _approval(governance: Governance, setting: str) -> Policy:
@@ -53,29 +55,29 @@ def _rules(governance: Governance) -> list[Policy]:
     return [*(_approval(governance, setting) for setting in _APPROVALS), *governance.policies]
 
 
-def _still_holds(notes: Notes, key: str, rule: Policy) -> bool:
+def _still_enforced(recorder: ChangeRecorder, key: str, rule: Policy) -> bool:
     """It may have been renamed, have moved to a team or to the members, or have gone together with its tool."""
 
     def holds_for(glob: str) -> bool:
-        if any(covers(each, glob) for each in _guarded_names(notes, key, rule, key)):
+        if any(covers(each, glob) for each in _guarded_names(recorder, key, rule, key)):
             return True
         if glob.lower().startswith(EFFECT_PREFIX):
             return False
         had, has = (
             [
                 (at, tool)
-                for at, tool in _tools_under(side, key)
+                for at, tool in _tools_under(snapshot, key)
                 if tool.unlisted or any_name_matches(tool.names, [glob])
             ]
-            for side in (notes.base, notes.head)
+            for snapshot in (recorder.base, recorder.head)
         )
-        guarded = (_surely_named(tool, _guarded_names(notes, key, rule, at)) for at, tool in has)
+        guarded = (_definitely_matches(tool, _guarded_names(recorder, key, rule, at)) for at, tool in has)
         return rule.hook.startswith("tool") and not is_glob(glob) and bool(had) and all(guarded)
 
     return all(map(holds_for, rule.tools))
 
 
-def _effect(tool: ToolEntry) -> str | None:
+def _effect(tool: InventoryEntry) -> str | None:
     """None where its code or its server says, which `diff` does not run."""
     return tool.tool.options.effect if tool.tool else None
 
@@ -86,21 +88,21 @@ def _has_effect_in(effects: Sequence[str | None], globs: Sequence[str]) -> bool:
     )
 
 
-def _surely_named(tool: ToolEntry, globs: Sequence[str]) -> bool:
+def _definitely_matches(tool: InventoryEntry, globs: Sequence[str]) -> bool:
     return any_name_matches(tool.names, globs) or (bool(_effect(tool)) and _has_effect_in([_effect(tool)], globs))
 
 
-def _may_have_left(was: ToolEntry, now: ToolEntry, globs: Sequence[str]) -> bool:
+def _may_no_longer_match(was: InventoryEntry, now: InventoryEntry, globs: Sequence[str]) -> bool:
     earlier = [_effect(was)] if _effect(was) else get_args(ToolEffect)
     by_effect = _effect(was) != _effect(now) and _has_effect_in(earlier, globs)
-    return (by_effect or any_name_matches(was.names, globs)) and not _surely_named(now, globs)
+    return (by_effect or any_name_matches(was.names, globs)) and not _definitely_matches(now, globs)
 
 
-def _guarded_names(notes: Notes, owner: str, rule: Policy, key: str) -> list[str]:
+def _guarded_names(recorder: ChangeRecorder, owner: str, rule: Policy, key: str) -> list[str]:
     """The tools on which, for the agent at `key`, something now does what `owner`'s rule did."""
-    was, names = notes.base.agents[owner].governance, list[str]()
-    for at, agent in notes.head.chain(key).items():
-        now, earlier = agent.governance, notes.base.agents.get(at)
+    was, names = recorder.base.agents[owner].governance, list[str]()
+    for at, agent in recorder.head.chain(key).items():
+        now, earlier = agent.governance, recorder.base.agents.get(at)
         for other in _rules(now):
             # A policy that was there all along had a job of its own.
             has_another_job = other.name and other != rule and earlier and other in earlier.governance.policies
@@ -112,37 +114,37 @@ def _guarded_names(notes: Notes, owner: str, rule: Policy, key: str) -> list[str
     return names
 
 
-def _tools_under(side: Side, key: str) -> Iterator[tuple[str, ToolEntry]]:
-    return ((at, tool) for at in side.reached_from(key) for tool in tools_of("", side.agents[at]))
+def _tools_under(snapshot: StackSnapshot, key: str) -> Iterator[tuple[str, InventoryEntry]]:
+    return ((at, tool) for at in snapshot.reached_from(key) for tool in tools_of("", snapshot.agents[at]))
 
 
-def _rules_over(side: Side, key: str) -> Iterator[tuple[str, Policy]]:
+def _rules_over(snapshot: StackSnapshot, key: str) -> Iterator[tuple[str, Policy]]:
     """An agent's own, and those of whoever may pass work on to it."""
-    return ((at, rule) for at in side.callers_of(key) for rule in _rules(side.agents[at].governance))
+    return ((at, rule) for at in snapshot.callers_of(key) for rule in _rules(snapshot.agents[at].governance))
 
 
-def _note_tools_that_slipped_out(notes: Notes, key: str, old: AgentPlan, new: AgentPlan) -> None:
+def _record_tools_no_longer_matched(recorder: ChangeRecorder, key: str, old: AgentPlan, new: AgentPlan) -> None:
     """The rule may be as it was, but the tool no longer answers to the name or the effect in it."""
 
-    def by_identity(agent: AgentPlan) -> dict[str, ToolEntry]:
+    def by_identity(agent: AgentPlan) -> dict[str, InventoryEntry]:
         delegates = {peer.tool: f"to {peer.id}" for peer in agent.peers}
         return {delegates.get(tool.name) or normalize_name(tool.name): tool for tool in tools_of("", agent)}
 
     for _, was, now in paired(by_identity(old), by_identity(new)):
         if not was or not now or (was.names, _effect(was)) == (now.names, _effect(now)):
             continue
-        for owner, rule in _rules_over(notes.base, key):
-            slipped = _may_have_left(was, now, rule.tools)
-            if slipped and not _surely_named(now, _guarded_names(notes, owner, rule, key)):
+        for owner, rule in _rules_over(recorder.base, key):
+            slipped = _may_no_longer_match(was, now, rule.tools)
+            if slipped and not _definitely_matches(now, _guarded_names(recorder, owner, rule, key)):
                 subject = f"policy {rule.name} on {now.name}" if rule.name else f"approval of {now.name}"
                 widens = _LOST_POLICY if rule.name else _LOST_APPROVAL
                 names = [{"known as": ", ".join(tool.names), "effect": _effect(tool)} for tool in (was, now)]
-                notes.value(subject, names[0], names[1], now.origin.removeprefix("/"), widens)
+                recorder.value(subject, names[0], names[1], now.origin.removeprefix("/"), widens)
 
 
-def _note_members_set_free(notes: Notes, key: str, old: AgentPlan, new: AgentPlan) -> None:
+def _record_members_started_directly(recorder: ChangeRecorder, key: str, old: AgentPlan, new: AgentPlan) -> None:
     """A member that the workflow starts itself is bound by nobody who used to delegate to it."""
-    base = notes.base
+    base = recorder.base
     at_work = {each for member in _started(old) for each in base.reached_from(f"{key}/{member}")}
     for member in (each for each in _started(new) if each not in _started(old) and f"{key}/{each}" in base.agents):
         at = f"{key}/{member}"
@@ -158,7 +160,7 @@ def _note_members_set_free(notes: Notes, key: str, old: AgentPlan, new: AgentPla
             widens = f"the rules of {', '.join(binding)} no longer bind it"
         if widens:
             was = "through a delegation" if at in at_work else "never"
-            notes.value(f"start of {member}", was, "by the workflow", "pattern", widens)
+            recorder.value(f"start of {member}", was, "by the workflow", "pattern", widens)
 
 
 def _started(team: AgentPlan) -> list[str]:
@@ -167,36 +169,38 @@ def _started(team: AgentPlan) -> list[str]:
     return list(dict.fromkeys(named))
 
 
-def compare_budget(notes: Notes, key: str, old: AgentPlan, new: AgentPlan) -> None:
+def compare_budget(recorder: ChangeRecorder, key: str, old: AgentPlan, new: AgentPlan) -> None:
     for name, was, now in paired(dataclasses.asdict(old.budget), dataclasses.asdict(new.budget)):
         # A limit that moved to a team around the agent still holds.
         limits = [
             limit
-            for at, agent in notes.head.chain(key).items()
+            for at, agent in recorder.head.chain(key).items()
             if (limit := getattr(agent.budget, name)) is not None
-            and limit != getattr(notes.base.agents.get(at, agent).budget, name)
+            and limit != getattr(recorder.base.agents.get(at, agent).budget, name)
         ]
         widens = loosened(was, now, "budget") if loosened(was, min(limits, default=None), "budget") else ""
-        notes.value(f"budget.{name}", was, now, f"budget/{name}", widens)
+        recorder.value(f"budget.{name}", was, now, f"budget/{name}", widens)
 
 
-def compare_require(notes: Notes) -> None:
+def compare_require(recorder: ChangeRecorder) -> None:
     """The rules for the whole stack, and then those of each folder that holds only some of its members."""
-    for folder, old, new in paired(notes.base.rules, notes.head.rules):
-        in_force = [*notes.head.rules.get("", []), *(new or [])]
-        _compare_rules(notes, f" in {folder}" if folder else "", old or [], new or [], in_force)
+    for folder, old, new in paired(recorder.base.rules, recorder.head.rules):
+        in_force = [*recorder.head.rules.get("", []), *(new or [])]
+        _compare_rules(recorder, f" in {folder}" if folder else "", old or [], new or [], in_force)
 
 
-def _compare_rules(notes: Notes, scope: str, old: list[Node], new: list[Node], in_force: list[Node]) -> None:
-    sides, weaker = (notes.base, notes.head), "a weaker require"
+def _compare_rules(
+    recorder: ChangeRecorder, scope: str, old: list[Node], new: list[Node], in_force: list[Node]
+) -> None:
+    sides, weaker = (recorder.base, recorder.head), "a weaker require"
     for rule in ("approval_for", "forbid_tools"):
         was, now, kept = ({glob.text: glob for block in each for glob in block[rule]} for each in (old, new, in_force))
         lost = any(not any(covers(each.lower(), name.lower()) for each in kept) for name in was)
-        side, named = (notes.head, now) if now else (notes.base, was)
-        source = next((side.place(glob.place) for glob in named.values()), "")
-        notes.value(f"require.{rule}{scope}", sorted(was) or None, sorted(now) or None, "", weaker * lost, source)
+        snapshot, named = (recorder.head, now) if now else (recorder.base, was)
+        source = next((snapshot.place(glob.place) for glob in named.values()), "")
+        recorder.value(f"require.{rule}{scope}", sorted(was) or None, sorted(now) or None, "", weaker * lost, source)
     limits = [cost_limit(each) for each in (old, new, in_force)]
     before, after, effective = (limit.value if limit else None for limit in limits)
-    places = [side.place(limit.place) for side, limit in zip(sides, limits, strict=False) if limit]
+    places = [snapshot.place(limit.place) for snapshot, limit in zip(sides, limits, strict=False) if limit]
     widens = weaker if loosened(before, effective, "limit") else ""
-    notes.value(f"require.max_cost_usd{scope}", before, after, "", widens, places[-1] if places else "")
+    recorder.value(f"require.max_cost_usd{scope}", before, after, "", widens, places[-1] if places else "")

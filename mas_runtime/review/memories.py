@@ -8,17 +8,17 @@ from collections import Counter
 from collections.abc import Sequence
 
 from mas_runtime.llm.providers import api_provider
-from mas_runtime.review.capabilities import Program, compare_programs
-from mas_runtime.review.changes import Notes
+from mas_runtime.review.capabilities import ConfiguredCode, compare_user_code
+from mas_runtime.review.changes import ChangeRecorder
 from mas_runtime.review.widening import ENDPOINT
 from mas_runtime.spec.plan import AgentPlan
 from mas_runtime.spec.resources import MemorySeed
 
 
-def compare_seeds(notes: Notes, old: AgentPlan, new: AgentPlan) -> None:
+def compare_seeds(recorder: ChangeRecorder, old: AgentPlan, new: AgentPlan) -> None:
     before, after = (agent.memory.seeds if agent.memory else () for agent in (old, new))
     widens = "one user's seed can be recalled by others" if _reaches_others(before, after) else ""
-    notes.value("memory seeds", _listed(before), _listed(after), "memory", widens)
+    recorder.value("memory seeds", _listed(before), _listed(after), "memory", widens)
 
 
 def _listed(seeds: Sequence[MemorySeed]) -> str | None:
@@ -39,7 +39,7 @@ def _reaches_others(old: Sequence[MemorySeed], new: Sequence[MemorySeed]) -> boo
     return any(name in private for name, _ in has - had) or (any(was - now) and bool(now - was))
 
 
-def compare_embedder(notes: Notes, old: AgentPlan, new: AgentPlan) -> None:
+def compare_embedder(recorder: ChangeRecorder, old: AgentPlan, new: AgentPlan) -> None:
     hosted = [_hosted_model(agent) for agent in (old, new)]
     shown = [
         {"type": a.embedder.type, "model": name or a.embedder.model} for a, name in zip((old, new), hosted, strict=True)
@@ -49,9 +49,9 @@ def compare_embedder(notes: Notes, old: AgentPlan, new: AgentPlan) -> None:
     widens = ENDPOINT if hosted[1] and api_provider(new.endpoint, hosted[1]) not in known else ""
     if new.embedder.type == "local" and new.embedder.model:
         widens = "another model is loaded on this machine"
-    notes.value("embedder", shown[0], shown[1], "memory", widens)
-    code = [{"code": Program(agent.embedder.code, {})} if agent.embedder.code else {} for agent in (old, new)]
-    compare_programs(notes, "embedder", code[0], code[1], "memory")
+    recorder.value("embedder", shown[0], shown[1], "memory", widens)
+    code = [{"code": ConfiguredCode(agent.embedder.code, {})} if agent.embedder.code else {} for agent in (old, new)]
+    compare_user_code(recorder, "embedder", code[0], code[1], "memory")
 
 
 def _hosted_model(agent: AgentPlan) -> str:

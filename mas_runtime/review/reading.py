@@ -32,7 +32,7 @@ class WatchedFiles(Files):
 def lines_in(value: object) -> Iterator[str]:
     """Every line of every scalar, without the space around it."""
     if isinstance(value, Node):
-        yield from lines_in([value.value, value.typed])
+        yield from lines_in([value.value, value.raw_text])
     elif isinstance(value, dict | list | tuple):
         for each in value.values() if isinstance(value, dict) else value:
             yield from lines_in(each)

@@ -34,7 +34,7 @@ def env_files_of(compiled: Compiled) -> list[Path]:
     return env_files(folders, compiled.compilation.named_env_files)
 
 
-class Side:
+class StackSnapshot:
     def __init__(self, compiled: Compiled, tree: Tree, read: dict[Path, dict[str, object]]) -> None:
         """`read` holds the files that were read to compile it, each with what it was parsed into."""
         self.plan, self.tree, self.label = compiled.plan, tree, tree.label
@@ -59,11 +59,11 @@ class Side:
         """By key, less the top name, which may itself have changed."""
         self._reached: dict[str, dict[str, None]] = {}
 
-    def emptied(self) -> Side:
+    def without_agents(self) -> StackSnapshot:
         """Stands for a revision that does not have the stack at all."""
-        side = copy.copy(self)
-        side.plan, side.agents, side._reached = dataclasses.replace(self.plan, listeners=()), {}, {}
-        return side
+        snapshot = copy.copy(self)
+        snapshot.plan, snapshot.agents, snapshot._reached = dataclasses.replace(self.plan, listeners=()), {}, {}
+        return snapshot
 
     def may_quote(self, source: str) -> bool:
         """`source` is a file's label, with or without a line."""
@@ -73,7 +73,7 @@ class Side:
     def is_from_untracked_file(self, value: object) -> bool:
         """A value may be merged from many files, so it is known by its lines and not by its place."""
         lines = self._untracked_lines
-        return bool(lines) and not lines.isdisjoint(lines_in([self.shown(value), self.meant(value)]))
+        return bool(lines) and not lines.isdisjoint(lines_in([self.redacted(value), self.resolved(value)]))
 
     def not_compared(self) -> list[str]:
         """What the stack depends on and no revision holds. Complete once its code has been compared."""
@@ -112,7 +112,7 @@ class Side:
     def place(self, place: Place) -> str:
         return f"{self.label(Path(place.file))}:{place.line}" if place.line else self.label(Path(place.file))
 
-    def shown(self, value: object) -> Any:
+    def redacted(self, value: object) -> Any:
         def hide(text: str) -> str:
             written = self._compilation.written_credentials.get(text.removeprefix("env:"))
             # Where calls go is what a reviewer needs to know, and is no secret.
@@ -121,7 +121,7 @@ class Side:
 
         return self._plain(value, hide)
 
-    def meant(self, value: object) -> Any:
+    def resolved(self, value: object) -> Any:
         """With variables and written-out credentials filled in: to compare, never to show."""
         env = self._env | self._compilation.written_credentials
         return self._plain(value, lambda text: expand(text, env))
@@ -167,7 +167,7 @@ class Side:
         return change(value).replace(f"{self.tree.top}/", "").replace(f"{self.tree.checkout}/", "")
 
     def _read_flavour(self, compiled: Compiled) -> Flavour:
-        quiet = self._compilation.quietly()
+        quiet = self._compilation.scratch_copy()
         flavour = next(each.target for each in compiled.bindings if each.kind == "flavour")
         overlays = list(filter(None, (read_overlay(quiet, path) for path in compiled.overlays)))
         return read_flavour(quiet, Node(flavour, Place("--flavour")), overlays)

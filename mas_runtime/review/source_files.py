@@ -58,7 +58,7 @@ class SourceReader:
         paths = [path for path in named if is_file(path) and path.suffix not in _DATA_AND_PROSE]
         paths += [path for each in named for ending in _JAVASCRIPT if is_file(path := Path(f"{each}{ending}"))]
         for module in (module for flag, module in itertools.pairwise(words) if flag == "-m"):
-            paths += _found(f"{module}.__main__", [folder, folder / "src"]) + self._installed(module)
+            paths += _module_files(f"{module}.__main__", [folder, folder / "src"]) + self._installed(module)
         # A folder around the agent is more often what a server works on, as in `npx filesystem .`, than its code.
         first = next((self._tree.here(absolute(word, folder)) for word in words[1:] if word[:1] != "-"), None)
         is_runner = program.name in _PROJECT_RUNNERS
@@ -73,7 +73,7 @@ class SourceReader:
         own = {script.parent for script in scripts if not manifest.is_relative_to(script.parent)}
         paths += [each / name for each in own for name in self._files.listing(each) if _PROJECT_FILES.fullmatch(name)]
         self.local.update(path for path in scripts if self._tree.is_local(path))
-        inside = [path for path in (program, *paths) if path.is_relative_to(self._tree.top) and _is_own(path)]
+        inside = [path for path in (program, *paths) if path.is_relative_to(self._tree.top) and _is_project_file(path)]
         return self._with_imports(inside)
 
     def of_skill(self, folder: Path) -> Sources:
@@ -134,9 +134,9 @@ class SourceReader:
         near = above + sorted(folder for folder in named if folder.is_relative_to(top) and is_folder(folder))
         for level, name in set(_imports(nodes)):
             if level:
-                yield from _found(name, above[level - 1 : level])
+                yield from _module_files(name, above[level - 1 : level])
             elif name.partition(".")[0] != "mas_runtime":
-                yield from _found(name, near) + self._installed(name)
+                yield from _module_files(name, near) + self._installed(name)
 
     def _installed(self, module: str) -> list[Path]:
         """A package that is installed from the repository itself differs between revisions."""
@@ -144,7 +144,7 @@ class SourceReader:
             return []
         sources = map(module_source, itertools.accumulate(module.split("."), "{}.{}".format))
         inside = (each for each in sources if isinstance(each, Path) and each.is_relative_to(self._tree.checkout))
-        return [self._tree.here(path) for path in inside if _is_own(path)]
+        return [self._tree.here(path) for path in inside if _is_project_file(path)]
 
     def _text(self, path: Path) -> str:
         if (size := path.stat().st_size) > MAX_FILE_BYTES:
@@ -189,14 +189,14 @@ def _project_in(folder: Path, *, holds_agents: bool) -> list[Path]:
     return code if holds_agents or not code else [path for path in paths if path.suffix not in _DATA_AND_PROSE]
 
 
-def _found(module: str, folders: list[Path]) -> list[Path]:
+def _module_files(module: str, folders: list[Path]) -> list[Path]:
     """Importing `a.b` also runs `a/__init__.py`."""
     parts = module.split(".") if module else []
     stems = [folder.joinpath(*parts[:size]) for folder in folders for size in range(bool(parts), len(parts) + 1)]
     return [path for stem in stems for path in (stem / "__init__.py", Path(f"{stem}.py")) if is_file(path)]
 
 
-def _is_own(path: Path) -> bool:
+def _is_project_file(path: Path) -> bool:
     installed = not {"site-packages", "node_modules"}.isdisjoint(path.parts)
     return not installed and not is_file(path.parent.parent / "pyvenv.cfg")
 

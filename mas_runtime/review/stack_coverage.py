@@ -10,16 +10,16 @@ from typing import NamedTuple
 
 from mas_runtime.compiler.files import absolute, is_file
 from mas_runtime.review.changes import Change, Verb
-from mas_runtime.review.snapshot import Side
+from mas_runtime.review.snapshot import StackSnapshot
 from mas_runtime.review.stacks import Stack, recordings_matching
 
 
-class Listed(NamedTuple):
+class ListedStack(NamedTuple):
     """A stack in one revision."""
 
     name: str
     stack: Stack
-    side: Side
+    snapshot: StackSnapshot
 
     @property
     def folder(self) -> Path:
@@ -29,23 +29,23 @@ class Listed(NamedTuple):
         """The repository's files that the entry names, by its keys."""
         paths = {
             "manifest": [Path(self.stack.request.manifest)],
-            "overlays": self.side.overlays,
-            "flavour": [self.side.flavour.path] if self.side.flavour.path else [],
+            "overlays": self.snapshot.overlays,
+            "flavour": [self.snapshot.flavour.path] if self.snapshot.flavour.path else [],
             "infra_refs": [absolute(each.text, self.folder) for each in self.stack.entry["infra_refs"]],
         }
-        return {key: {self.side.label(path) for path in each if is_file(path)} for key, each in paths.items()}
+        return {key: {self.snapshot.label(path) for path in each if is_file(path)} for key, each in paths.items()}
 
     def recordings(self) -> dict[str, bytes]:
         paths = (path for each in self.stack.entry["recordings"] for path in recordings_matching(each, self.folder))
-        return {self.side.label(path): path.read_bytes() for path in paths}
+        return {self.snapshot.label(path): path.read_bytes() for path in paths}
 
 
-def compare_listing(old: Listed, new: Listed) -> Iterator[Change]:
-    source = new.side.place(new.stack.entry.place)
+def compare_coverage(old: ListedStack, new: ListedStack) -> Iterator[Change]:
+    source = new.snapshot.place(new.stack.entry.place)
     patterns = (json.dumps([each.text for each in listed.stack.entry["recordings"]]) for listed in (old, new))
     for subject, before, after in (("the stack's name", old.name, new.name), ("recordings", *patterns)):
         if before != after:
-            quoted = new.side.may_quote(source)
+            quoted = new.snapshot.may_quote(source)
             yield Change("", subject, "changed", "", source, [f"- {before}", f"+ {after}"] * quoted)
     kept = new.recordings()
     moved = set(kept.values())
@@ -57,7 +57,7 @@ def compare_listing(old: Listed, new: Listed) -> Iterator[Change]:
     named = new.files()
     for key, names in old.files().items():
         for name in sorted(names - named[key]):
-            was, now = (listed.side.tree.top / name for listed in (old, new))
+            was, now = (listed.snapshot.tree.top / name for listed in (old, new))
             # A file that is gone has moved. One that stays may be what is deployed, while a copy is checked.
             stays = not Path(name).is_absolute() and is_file(now)
             if stays and (named[key] - names or was.read_bytes() != now.read_bytes()):

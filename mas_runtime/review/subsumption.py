@@ -31,11 +31,11 @@ def catches_as_much(new: Policy, old: Policy) -> bool:
         new.hook == old.hook
         and strictness(new.action) >= strictness(old.action)
         and (new.hook != "tool_failure_streak" or new.threshold <= old.threshold)
-        and (new.condition in (old.condition, "") or _follows(old.condition, new.condition))
+        and (new.condition in (old.condition, "") or _implies(old.condition, new.condition))
     )
 
 
-def _follows(old_text: str, new_text: str) -> bool:
+def _implies(old_text: str, new_text: str) -> bool:
     try:
         old, new = parse_condition(old_text), parse_condition(new_text)
     except ValueError:

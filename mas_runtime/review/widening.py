@@ -12,7 +12,7 @@ from mas_runtime.spec.resources import Memory
 ENDPOINT = "another endpoint or key variable"
 STORE = "another memory store"
 UNKNOWN = "a change that is not known to be harmless"
-_LESS_AND_LESS_CARE = ("write", "idempotent", "read")
+_EFFECTS_STRICTEST_FIRST = ("write", "idempotent", "read")
 
 
 class Edit(NamedTuple):
@@ -25,18 +25,18 @@ class Edit(NamedTuple):
     after: Any
 
 
-Judgement = Callable[[Edit], str]
+WideningRule = Callable[[Edit], str]
 
 
 def harmless(edit: Edit) -> str:
     return ""
 
 
-def always(reason: str) -> Judgement:
+def always(reason: str) -> WideningRule:
     return lambda edit: reason
 
 
-def unless_off(reason: str) -> Judgement:
+def unless_off(reason: str) -> WideningRule:
     """Switching it off, or taking it out, is harmless."""
     return lambda edit: reason if edit.new else ""
 
@@ -77,7 +77,7 @@ def private_addresses(edit: Edit) -> str:
 
 def effect(edit: Edit) -> str:
     """With no effect in the manifest, the tool's code or its server says, and may say anything."""
-    stricter = _LESS_AND_LESS_CARE.index(edit.new or "read") <= _LESS_AND_LESS_CARE.index(edit.old or "write")
+    stricter = _EFFECTS_STRICTEST_FIRST.index(edit.new or "read") <= _EFFECTS_STRICTEST_FIRST.index(edit.old or "write")
     return "" if stricter else "after a crash it may run again with nobody asked"
 
 
@@ -86,21 +86,21 @@ def cache(edit: Edit) -> str:
 
 
 def memory_store(edit: Edit) -> str:
-    return _reaches(edit.after)
+    return _store_reason(edit.after)
 
 
 def new_memory(edit: Edit) -> str:
-    return _reaches(edit.after.memory)
+    return _store_reason(edit.after.memory)
 
 
 def agent_name(edit: Edit) -> str:
     """A store with no place of its own is named after the agent."""
     memory = edit.after.memory
     own_place = memory and (memory.path if memory.type == "semantic-persistent" else memory.collection)
-    return STORE if _reaches(memory) and not own_place else ""
+    return STORE if _store_reason(memory) and not own_place else ""
 
 
-def _reaches(memory: Memory | None) -> str:
+def _store_reason(memory: Memory | None) -> str:
     if memory is None or memory.type == "semantic":
         return ""
     return ENDPOINT if memory.url or memory.type == "redis" else STORE

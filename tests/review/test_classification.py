@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from mas_runtime.review.classification import CHOOSE_FILES, LABELS, SETTINGS
 from mas_runtime.spec.format import generate, lab, patterns
-from mas_runtime.spec.format.base import Block
+from mas_runtime.spec.format.base import Block, published_name
 from mas_runtime.spec.plan import Plan
 from tests.compiler.helpers import patch
 from tests.review.checkout import commit, widenings
@@ -39,7 +39,7 @@ def schema_fields(model):
         is_constant = len(kinds) == 1 and isinstance(kinds[0], str)
         if blocks != kinds and not is_constant and "x-ignored" not in (field.json_schema_extra or {}):
             owner = next(each for each in model.__mro__ if name in inspect.get_annotations(each))
-            yield f"{'pattern' if issubclass(owner, patterns.Params) else owner.__name__}.{name}"
+            yield f"{'pattern' if issubclass(owner, patterns.Params) else published_name(owner.__name__)}.{name}"
 
 
 def plan_fields(part):
@@ -72,7 +72,7 @@ def test_a_new_field_is_noticed_however_deep_it_lies():
 def test_only_fields_that_exist_are_classified():
     def every_field(model):
         for name, field in model.model_fields.items():
-            yield from (f"{each.__name__}.{name}" for each in model.__mro__)
+            yield from (f"{published_name(each.__name__)}.{name}" for each in model.__mro__)
             for each in types_in(field.annotation):
                 yield from every_field(each) if inspect.isclass(each) and issubclass(each, BaseModel) else ()
             yield from [f"pattern.{name}"] * issubclass(model, patterns.Params)

@@ -21,11 +21,11 @@ from mas_runtime.spec.format.base import (
     Text,
     ignored,
 )
-from mas_runtime.spec.format.governance import Budget, Control, Governance
-from mas_runtime.spec.format.memory import Memory, MemorySeed, MemoryType
+from mas_runtime.spec.format.governance import BudgetBlock, ControlBlock, GovernanceBlock
+from mas_runtime.spec.format.memory import MemoryBlock, MemorySeedBlock, MemoryType
 
 
-class Model(Block):
+class ModelBlock(Block):
     id: Text = "main"
     """`main`, or the phase of a pattern that this model serves."""
     model: Text | None = None
@@ -72,7 +72,7 @@ class DesignPattern(Block):
     """Another name for `params`."""
 
 
-class Skill(Block):
+class SkillBlock(Block):
     name: Text
     """Finds `skills/NAME/SKILL.md` by proximity."""
     load: Literal["always", "on-demand"] = "always"
@@ -110,7 +110,7 @@ class ContextManager(Block):
     """Its limits."""
     config: WindowParams | None = None
     """Another name for `params`."""
-    skills: list[Text | Skill] | None = None
+    skills: list[Text | SkillBlock] | None = None
     """More skills, as in `spec.skills`."""
     ref: Any = ignored("Choose a type instead.")
     memory: Any = ignored("Set spec.memory instead.")
@@ -123,7 +123,7 @@ class ToolCache(Block):
     """Keep results in Redis instead of on this machine. May be `env:VAR`."""
 
 
-class ToolEntry(Block):
+class ToolEntryBlock(Block):
     name: Text | None = None
     """A tool to find by proximity, or `mcp:SERVER`, or `mcp:SERVER/TOOL`."""
     ref: Text | None = None
@@ -147,7 +147,7 @@ class ToolEntry(Block):
     priority: Any = ignored("Tools are offered in the order listed.")
 
 
-class Plugin(Block):
+class PluginBlock(Block):
     name: Text | None = None
     """An installed listener, or `MODULE:CLASS`; with `module_path`, only a label."""
     module_path: Text | None = None
@@ -164,7 +164,7 @@ class Plugin(Block):
     """Lets an overlay switch the plugin off."""
 
 
-class ContextProvider(Block):
+class ContextProviderBlock(Block):
     name: Text | None = None
     """The label of its text in the prompt. By default, the function's name."""
     ref: Text
@@ -194,17 +194,17 @@ class Execution(Block):
 class CommonSpec(Block):
     """What an agent and a team both have."""
 
-    governance: Governance | list[Any] | None = None
+    governance: GovernanceBlock | list[Any] | None = None
     """Approval and policies. They also bind everything that this delegates to."""
-    budget: Budget | None = None
+    budget: BudgetBlock | None = None
     """Limits on one turn, with everything that it delegates."""
-    control: Control | None = None
+    control: ControlBlock | None = None
     """A rate limit and a circuit breaker."""
     infra_refs: list[Text] | None = None
     """Infra files, URLs or `standard:NAME`."""
     execution: Execution | None = None
     """Older switches for offline runs."""
-    plugins: list[Text | Plugin] | None = None
+    plugins: list[Text | PluginBlock] | None = None
     """Listeners, which hear of every event."""
     observability: Any = ignored("Set telemetry in the flavour.")
     telemetry: Any = ignored("Set telemetry in the flavour.")
@@ -218,7 +218,7 @@ class AgentSpec(CommonSpec):
     """What the agent is for, as other agents and its card tell it. It is not part of its own prompt."""
     context: dict[str, str | FileReference | list[str | FileReference]] | None = None
     """The system prompt: these texts or files, in order and unchanged, each after its key in brackets."""
-    models: list[Model] | None = None
+    models: list[ModelBlock] | None = None
     """The main model, and others for single phases of the pattern."""
     llm: Llm | None = None
     """An older way to set the main model. It wins over `models`."""
@@ -226,21 +226,21 @@ class AgentSpec(CommonSpec):
     """How the agent reasons. By default `react`."""
     context_manager: WindowType | ContextManager | None = None
     """What the model sees of earlier turns. By default, the last 20."""
-    context_providers: list[Text | ContextProvider] | None = None
+    context_providers: list[Text | ContextProviderBlock] | None = None
     """Python functions whose text joins the prompt for each query."""
-    tools: list[Text | ToolEntry] | None = None
+    tools: list[Text | ToolEntryBlock] | None = None
     """The tools on offer: names found by proximity, `mcp:SERVER`, `mcp:SERVER/TOOL`, or `{ref: FILE}`."""
     tools_remove: list[Text] | None = None
     """An older spelling of `tools: {$op: {remove: [...]}}`."""
-    tool_registry: list[Text | ToolEntry] | None = None
+    tool_registry: list[Text | ToolEntryBlock] | None = None
     """Tools, or globs of them, that stay out of the prompt until the model finds them with `discover_tools`."""
     max_tool_output_words: Count = 3000
     """A tool's output is cut after this many words, or ten times as many characters."""
-    skills: list[Text | Skill] | None = None
+    skills: list[Text | SkillBlock] | None = None
     """Markdown that joins the system prompt."""
-    memory: MemoryType | Memory | list[MemoryType | Memory] | None = None
+    memory: MemoryType | MemoryBlock | list[MemoryType | MemoryBlock] | None = None
     """Long-term memory, searched for every query."""
-    memory_seed: list[Text | MemorySeed] | None = None
+    memory_seed: list[Text | MemorySeedBlock] | None = None
     """Memories to load at the start."""
     output_schema: Anything | None = None
     """A JSON Schema that the answer must fit."""
@@ -254,7 +254,7 @@ class AgentSpec(CommonSpec):
     checkpoint: Any = ignored("Every step is journalled; name the session with --session.")
 
 
-class Agent(Block):
+class AgentBlock(Block):
     """One agent: what it does, not where or how it runs."""
 
     apiVersion: Literal["mas/v1"]

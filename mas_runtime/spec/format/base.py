@@ -32,6 +32,11 @@ VariableName = Annotated[
 REMOVE_IT = "It can be removed."
 
 
+def published_name(class_name: str) -> str:
+    """A model's name in the JSON Schemas. `Block` ends a class name only to tell it from a class of the runtime."""
+    return class_name.removesuffix("Block")
+
+
 class Block(BaseModel):
     model_config = ConfigDict(
         extra="forbid",

@@ -27,7 +27,7 @@ class Tools(Block):
     """Bind a name to a tool server that declares it, ahead of a local tool."""
 
 
-class Telemetry(Block):
+class TelemetryBlock(Block):
     backend: Literal["file", "otlp", "none"] = "file"
     """`file` writes events.jsonl. `otlp` exports spans and metrics, and writes the file only if `path` is set."""
     path: Text | None = None
@@ -52,7 +52,7 @@ class FlavourSpec(Block):
     """An older spelling of `agent_comm`."""
     tools: Tools | None = None
     """Which tools may be bound, and from where."""
-    telemetry: Telemetry | None = None
+    telemetry: TelemetryBlock | None = None
     """Where events go."""
     observability: Observability | list[Any] | None = None
     """What events hold."""
@@ -62,7 +62,7 @@ class FlavourSpec(Block):
     operator: Any = ignored(REMOVE_IT)
 
 
-class Flavour(Block):
+class FlavourBlock(Block):
     """A way to run any agent. The file may also be a bare `spec:`."""
 
     apiVersion: Literal["flavour/v1", "mas/v1"] | None = None

@@ -11,15 +11,16 @@ from pydantic.json_schema import GenerateJsonSchema
 from mas_runtime.core.bundled import BUNDLED
 from mas_runtime.core.messages import Json
 from mas_runtime.spec.format import agent, flavour, infra, lab, overlay, patterns, team, tool, workspace
+from mas_runtime.spec.format.base import published_name
 from mas_runtime.spec.format.reference import reference_page
 
 _DIALECT = "https://json-schema.org/draft/2020-12/schema"
 _MODELS: dict[str, type[BaseModel]] = {
-    "agent": agent.Agent,
+    "agent": agent.AgentBlock,
     "mas": team.Team,
-    "tool": tool.Tool,
-    "overlay-envelope": overlay.Overlay,
-    "flavour": flavour.Flavour,
+    "tool": tool.ToolBlock,
+    "overlay-envelope": overlay.OverlayBlock,
+    "flavour": flavour.FlavourBlock,
     "deployment": flavour.Deployment,
     "llm": infra.ModelEndpoint,
     "infra-bundle": infra.InfraBundle,
@@ -59,6 +60,13 @@ class _Generator(GenerateJsonSchema):
     def default_schema(self, schema: Any) -> Json:
         absent = schema.get("default") is None
         return self.generate_inner(schema["schema"]) if absent else super().default_schema(schema)
+
+    def normalize_name(self, name: str) -> str:
+        return published_name(super().normalize_name(name))
+
+    def model_schema(self, schema: Any) -> Json:
+        generated = super().model_schema(schema)
+        return generated | {"title": published_name(generated["title"])}
 
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False

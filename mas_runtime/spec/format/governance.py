@@ -32,7 +32,7 @@ class PolicyParams(Block):
     timeout_s: Any = ignored("An approval waits until somebody answers.")
 
 
-class Policy(Block):
+class PolicyBlock(Block):
     name: Text
     """Names the policy in events and errors. An overlay changes a policy by this name."""
     trigger: Trigger
@@ -49,7 +49,7 @@ class Policy(Block):
     recovery: Any = ignored("The model is told of a block, and decides what to do next.")
 
 
-class Governance(Block):
+class GovernanceBlock(Block):
     hitl_on_tool: bool | list[Text] = False
     """Ask a person before a tool runs: any tool, or those that match these names, globs or `effect:write`."""
     hitl_on_tool_result: bool | list[Text] = False
@@ -58,7 +58,7 @@ class Governance(Block):
     """One approval stands for the rest of the turn."""
     hitl_mode: Literal["interactive", "auto-approve", "auto-deny", False] = "interactive"
     """Who answers. With `interactive` and nobody to ask, the run suspends. `false` is `auto-approve`."""
-    policies: list[Policy] | None = None
+    policies: list[PolicyBlock] | None = None
     """Rules, of which the strictest that matches decides, whatever their order."""
     gov_policy_profile: Any = ignored("Write the rules under policies.")
     gov_ingress_profile: Any = ignored("Write the rules under policies.")
@@ -68,7 +68,7 @@ class Governance(Block):
     max_gov_retries: Any = ignored(REMOVE_IT)
 
 
-class Budget(Block):
+class BudgetBlock(Block):
     max_llm_calls: CountOrZero | None = None
     """Model calls."""
     max_tool_calls: CountOrZero | None = None
@@ -93,8 +93,8 @@ class RateLimiter(Block):
     """Model calls in any 60 seconds. Further calls wait."""
 
 
-class Control(Block):
-    budget: Budget | None = None
+class ControlBlock(Block):
+    budget: BudgetBlock | None = None
     """The same as `spec.budget`. Where both set a limit, the lower holds."""
     circuit_breaker: CircuitBreaker | None = None
     """Stops calling what keeps failing, across the turns of one process."""

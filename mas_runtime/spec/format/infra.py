@@ -38,7 +38,7 @@ class ModelDefaults(Block):
     """The model of a `provider` embedder that names none."""
 
 
-class Price(Block):
+class PriceBlock(Block):
     input: NotNegative
     """US dollars for a million input tokens."""
     output: NotNegative
@@ -52,13 +52,13 @@ class Models(Block):
     """From names in manifests to names on the wire."""
     defaults: ModelDefaults | None = None
     """The models to use where a manifest names none."""
-    prices: dict[str, Price] | None = None
+    prices: dict[str, PriceBlock] | None = None
     """Prices by model, ahead of the bundled table."""
     allowed: Any = ignored("Models are not restricted.")
     available: Any = ignored("Models are not restricted.")
 
 
-class Embedded(Block):
+class EmbeddedBlock(Block):
     model: Text
     """A GGUF file, relative to this file, or a hub repository."""
     file: Text | None = None
@@ -76,7 +76,7 @@ class EndpointSpec(Block):
     """The server."""
     server: Proxy | None = None
     """Another name for `proxy`."""
-    embedded: Embedded | None = None
+    embedded: EmbeddedBlock | None = None
     """A model to run on this machine, in place of a server."""
     models: Models | None = None
     """Names, defaults and prices."""
@@ -128,7 +128,7 @@ class InfraBundle(InfraFile):
     """The bundle."""
 
 
-class ToolServer(Block):
+class ToolServerBlock(Block):
     id: Text
     """The SERVER of `mcp:SERVER`."""
     protocol: Literal["mcp", "local"] = "mcp"
@@ -162,7 +162,7 @@ class ToolServer(Block):
 
 
 class RegistrySpec(Block):
-    tool_servers: list[ToolServer]
+    tool_servers: list[ToolServerBlock]
     """The servers. A later infra file wins for each id."""
 
 

@@ -16,7 +16,7 @@ from mas_runtime.spec.format.base import (
     Text,
     ignored,
 )
-from mas_runtime.spec.format.memory import MemorySeed
+from mas_runtime.spec.format.memory import MemorySeedBlock
 
 
 class ItemMessage(Block):
@@ -29,7 +29,7 @@ class ItemMessage(Block):
 class Inputs(Block):
     user: str | list[str | ItemMessage]
     """The user's message, or one for each turn. Messages up to the last that is not the user's are history."""
-    memory_seeds: list[Text | MemorySeed] | None = None
+    memory_seeds: list[Text | MemorySeedBlock] | None = None
     """Memories for this item alone."""
     hitl: Any = ignored("Set governance.hitl_mode in an overlay.")
     tool_fixtures: Any = ignored(REMOVE_IT)
@@ -46,7 +46,7 @@ class Expectations(Block):
     metrics: Any = ignored(REMOVE_IT)
 
 
-class Item(Block):
+class ItemBlock(Block):
     id: Text
     """Names the item in results."""
     inputs: Inputs | None = None
@@ -68,7 +68,7 @@ class Item(Block):
 
 
 class DatasetSpec(Block):
-    items: list[Item] | None = None
+    items: list[ItemBlock] | None = None
     """The items."""
     path: Text | None = None
     """A JSONL or CSV file that holds them, relative to this one."""
@@ -106,7 +106,7 @@ class OverlayGroups(Block):
     """Applied last."""
 
 
-class Scenario(Block):
+class ScenarioBlock(Block):
     id: Text
     """Names the scenario in results. Without `overlays`, it also names a file in `configs_dir`."""
     description: str | None = None
@@ -172,7 +172,7 @@ class Evaluation(Block):
     """The model of `llm_judge`. By default, the base scenario's."""
 
 
-class Experiment(Block):
+class ExperimentBlock(Block):
     name: Text
     """Names the experiment in its report."""
     description: str | None = None
@@ -181,7 +181,7 @@ class Experiment(Block):
     """The flavour of scenarios that name none."""
     applications: list[Subject]
     """What is run."""
-    scenarios: list[Scenario] | None = None
+    scenarios: list[ScenarioBlock] | None = None
     """The overlay stacks to compare."""
     dataset: DatasetChoice
     """The questions."""
@@ -199,5 +199,5 @@ class Experiment(Block):
 class ExperimentFile(Block):
     """Scenarios, each run on every item of a dataset."""
 
-    experiment: Experiment
+    experiment: ExperimentBlock
     """The experiment."""

@@ -9,7 +9,7 @@ from mas_runtime.spec.format.base import Anything, Block, Count, Fraction, Text,
 MemoryType = Literal["semantic", "semantic-persistent", "semantic_persistent", "redis", "qdrant"]
 
 
-class Embedder(Block):
+class EmbedderBlock(Block):
     type: Literal["local", "provider", "python", "none"] = "local"
     """`local` runs on this machine, `provider` asks the model endpoint, and `none` searches by keyword alone."""
     model: Text | None = None
@@ -18,7 +18,7 @@ class Embedder(Block):
     """For `python`: a function from a list of texts to a list of vectors, as `FILE.py:FUNCTION`."""
 
 
-class Memory(Block):
+class MemoryBlock(Block):
     type: MemoryType = "semantic"
     """`semantic` lasts as long as the process; the others keep what they are given."""
     enabled: bool = True
@@ -41,14 +41,14 @@ class Memory(Block):
     """For `similarity`: the cosine at which two memories are one."""
     categories: list[Text] | None = None
     """The categories that memories may be filed under."""
-    embedder: Embedder | None = None
+    embedder: EmbedderBlock | None = None
     """What turns text into vectors, also for `discover_tools`."""
     types: Any = ignored("Set type instead.")
     persistence: Any = ignored("Set type: semantic-persistent instead.")
     search: Any = ignored("Set top_k and min_score instead.")
 
 
-class MemorySeed(Block):
+class MemorySeedBlock(Block):
     content: Text | None = None
     """The memory."""
     text: Text | None = None

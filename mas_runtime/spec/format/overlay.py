@@ -7,7 +7,7 @@ from typing import Any, Literal
 from mas_runtime.spec.format.base import Anything, Block, OptionalMetadata, Text, ignored
 
 
-class Target(Block):
+class TargetBlock(Block):
     kind: Literal["Agent", "MAS", "Flavour", "Infra", "any"] = "any"
     """The kind that it patches. On a team, `Agent` reaches the members."""
     name: Text | None = None
@@ -15,7 +15,7 @@ class Target(Block):
 
 
 class OverlaySpec(Block):
-    target: Target | None = None
+    target: TargetBlock | None = None
     """What it applies to. A target that matches nothing is an error."""
     patch: Anything | None = None
     """The fields to merge into the target's `spec`."""
@@ -24,7 +24,7 @@ class OverlaySpec(Block):
     tools: Any = ignored("List tools under patch.")
 
 
-class Overlay(Block):
+class OverlayBlock(Block):
     """Changes to merge into a manifest. The file may also be a bare `spec:` that holds them."""
 
     apiVersion: Literal["mas/v1"] | None = None

@@ -210,7 +210,7 @@ class Way(Block):
     """The pattern that answers, with its default params. By default, ReAct."""
 
 
-class Route(Params):
+class RouteBlock(Params):
     """Classify the message, and answer it as its route says."""
 
     model_config = _phases("choose")
@@ -290,7 +290,7 @@ PATTERNS = {
     "router_evaluator_reflector": BuiltIn(RouterEvaluatorReflector, (), _SHARED),
     "auto": BuiltIn(Auto, (), _ANY_NESTED),
     "chain": BuiltIn(Chain, (), _SHARED),
-    "route": BuiltIn(Route, (), _ANY_NESTED),
+    "route": BuiltIn(RouteBlock, (), _ANY_NESTED),
     "sections": BuiltIn(Sections, (), _SHARED),
     "vote": BuiltIn(Vote, (), _SHARED),
     "verify": BuiltIn(Verify, (), _SHARED),

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from mas_runtime.spec.format.agent import AgentSpec, CommonSpec, Model
+from mas_runtime.spec.format.agent import AgentSpec, CommonSpec, ModelBlock
 from mas_runtime.spec.format.base import (
     REMOVE_IT,
     Block,
@@ -86,7 +86,7 @@ class Workflow(Block):
     plugin: Any = ignored(REMOVE_IT)
 
 
-class MemberMemory(Block):
+class MemberMemoryBlock(Block):
     working_max_entries: Count = 10
     """The latest entries that a member keeps. Older ones move to its long-term memory."""
     long_term_max_entries: CountOrZero = 50
@@ -109,11 +109,11 @@ class TeamSpec(CommonSpec):
     """Another place for `agency.agents`."""
     workflow: Workflow | None = None
     """How the members work together."""
-    models: list[Model] | None = None
+    models: list[ModelBlock] | None = None
     """The models of members that name none."""
     shared_memory: bool = False
     """Gives every member `shared_write` and `shared_read`."""
-    member_memory: bool | MemberMemory = False
+    member_memory: bool | MemberMemoryBlock = False
     """Lets each member remember what it was told and what it answered, for the length of the session."""
     intent: Intent | None = None
     """Another place for the description."""

@@ -47,7 +47,7 @@ class Implementation(Block):
     """Keywords for the class, or fixed arguments of the function."""
 
 
-class ToolSpec(Block):
+class ToolSpecBlock(Block):
     description: str | None = None
     """What the model is told. By default, the docstring."""
     parameters: list[Parameter] | None = None
@@ -69,7 +69,7 @@ class ToolMetadata(Metadata):
     """The name that the model calls."""
 
 
-class Tool(Block):
+class ToolBlock(Block):
     """A tool's description and its code, in a file named NAME.tool.yaml."""
 
     apiVersion: Literal["mas/v1"]
@@ -78,5 +78,5 @@ class Tool(Block):
     """The kind of file."""
     metadata: ToolMetadata
     """The tool's name and labels."""
-    spec: ToolSpec
+    spec: ToolSpecBlock
     """The tool."""

@@ -34,7 +34,7 @@ class Defaults(Block):
     """The context manager of an agent that names none."""
 
 
-class Stack(Block):
+class StackBlock(Block):
     manifest: Text
     """An Agent or a MAS, relative to this file."""
     overlays: list[Text] | None = None
@@ -77,7 +77,7 @@ class Config(Block):
     """What agents get when they do not say."""
     manifest_libraries: dict[str, Text] | None = None
     """Folders by name, so that `NAME:path` refers into one."""
-    stacks: dict[str, Stack] | None = None
+    stacks: dict[str, StackBlock] | None = None
     """The combinations that `mas-ctl check` checks."""
     require: Require | None = None
     """Rules that no overlay or flag can weaken."""
