@@ -16,15 +16,18 @@ from mas_runtime.compiler.nodes import Node
 from mas_runtime.compiler.pattern_params import warn_of_unused_settings
 from mas_runtime.compiler.patterns import bind_pattern, either_key
 from mas_runtime.compiler.skills import bind_skills
-from mas_runtime.compiler.tools import MemoryTools, bind_tools
+from mas_runtime.compiler.tools import bind_tools
 from mas_runtime.core.entry_points import entry_points
 from mas_runtime.core.messages import Json
 from mas_runtime.core.problems import Place, display_path, suggest
+from mas_runtime.spec.code import BUILT_IN, Code
 from mas_runtime.spec.plan import AgentPlan, ModelChoice, Window
 from mas_runtime.spec.resources import ContextProvider, Listener
+from mas_runtime.spec.tool_sources import MemoryTools
 
 _NAME_OF_A_FILE = re.compile(r"[\w./-]+\.(md|txt)")
 _SET_BY_THE_RUNTIME = ("model", "messages", "tools", "stream", "api_key", "api_base", "base_url")
+_BUILT_IN_LISTENERS = {"event-log": "EventLogPlugin"}
 # Manifests in the wild name the event log by the path that it has in MAS-Lab.
 _LISTENER_ALIASES = {"mas.runtime.plugins.event_log_plugin:EventLogPlugin": "event-log"}
 
@@ -204,7 +207,6 @@ def _check_references(context: AgentContext, block: Node, schema: Json) -> None:
 
 
 def bind_listeners(context: AgentContext, entries: list[Node]) -> tuple[Listener, ...]:
-    registered = entry_points("listeners")
     listeners: list[Listener] = []
     for entry in sorted(entries, key=lambda each: each.get("priority", 100)):
         if not entry.get("enabled", True):
@@ -213,13 +215,16 @@ def bind_listeners(context: AgentContext, entries: list[Node]) -> tuple[Listener
         text = f"{named.text}:{entry['class_name'].text}" if entry["module_path"] else named.text
         text = _LISTENER_ALIASES.get(text, text)
         code = None
-        if text in registered:
-            code = registered_code(registered[text])
+        if text in _BUILT_IN_LISTENERS:
+            code = Code(_BUILT_IN_LISTENERS[text], module=BUILT_IN)
         elif entry["module_path"] and entry["class_name"]:
             code = code_at(context, named, entry["class_name"].text)
+        elif ":" not in text and text in entry_points("listeners"):
+            code = registered_code(entry_points("listeners")[text])
         elif ":" in named.text or PurePosixPath(named.text).suffix:
             code = code_named(context, named)
         else:
+            registered = [*_BUILT_IN_LISTENERS, *entry_points("listeners")]
             remedy = f"{suggest(named.text, registered, label='Installed')} Your own is named as MODULE:CLASS."
             context.findings.error(named, f"unknown plugin '{named.text}'", remedy)
         config = either_key(context, entry, "config", "params")

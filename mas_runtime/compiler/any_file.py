@@ -11,7 +11,7 @@ from pathlib import Path
 from mas_runtime.compiler.assembly import check_overlay_alone
 from mas_runtime.compiler.code import code_in_file
 from mas_runtime.compiler.compilation import AgentContext, Compilation
-from mas_runtime.compiler.files import Files, absolute, is_file, is_folder, loose_text
+from mas_runtime.compiler.files import Files, absolute, is_file, is_folder
 from mas_runtime.compiler.findings import Findings, Verdict
 from mas_runtime.compiler.flavour import read_telemetry
 from mas_runtime.compiler.governance import check_condition
@@ -26,7 +26,6 @@ from mas_runtime.compiler.schemas import load_schema
 from mas_runtime.compiler.skills import read_skill
 from mas_runtime.compiler.tools import tool_from_manifest
 from mas_runtime.compiler.workspace import CONFIG, find_workspace, is_mas_config
-from mas_runtime.core.environment import read_env_file
 from mas_runtime.core.errors import ManifestError, SetupError
 from mas_runtime.core.problems import Place, Problem, closest, display_path, suggest
 from mas_runtime.core.tools import normalize_name
@@ -75,11 +74,11 @@ def _is_mas_file(path: Path, files: Files) -> bool:
     if path.name == CONFIG and is_mas_config(path, files):
         return True
     if path.suffix == ".json":
-        return '"mcpServers"' in loose_text(path)
+        return '"mcpServers"' in files.loose_text(path)
     by_its_place = path.stem in ("agent", "mas") or path.parent.name in ("overlays", "flavours")
     document = files.yaml(path, Findings())
     if document is None:
-        version = _VERSION_LINE.search(text := loose_text(path))
+        version = _VERSION_LINE.search(text := files.loose_text(path))
         return bool(_OUR_VERSION.match(version[1]) if version else by_its_place or _OUR_TOP_KEY.search(text))
     if document["kind"].text in _KINDS[:5] and "." not in document["apiVersion"].text.partition("/")[0]:
         return True
@@ -123,7 +122,7 @@ def _validate_file(path: Path, request: Request, files: Files) -> Verdict:
             )
         elif path.name.startswith(".env") or path.suffix == ".env":
             kind = "Variables"
-            findings.extend(read_env_file(path)[1])
+            files.env(path, findings)
         elif (document := files.yaml(path, Findings())) is None:
             files.yaml(path, findings)
             if request.overlays:

@@ -22,7 +22,7 @@ from mas_runtime.core.errors import ManifestError
 from mas_runtime.core.problems import Problem, display_path
 from mas_runtime.core.tools import any_name_matches, normalize_name
 from mas_runtime.core.xdg import user_folder
-from mas_runtime.spec.resources import PythonTool, ServerTools, ToolServer
+from mas_runtime.spec.tool_sources import ToolServer
 
 Kind = Literal["tools", "skills"]
 
@@ -88,18 +88,16 @@ def _is_bound_to(binding: Binding, found: Found, entry: Entry, compiled: Compile
     if binding.kind == "skill":
         return binding.target == display_path(found.path or "")
     plan = compiled.plan
-    tool = next(
-        (t for t in plan.agents[binding.agent].tools if isinstance(t, PythonTool) and t.name == binding.name), None
-    )
+    source = next((each for each in plan.agents[binding.agent].tools if each.listed_name == binding.name), None)
     if found.path and found.path.suffix == ".py":
-        return tool is not None and plan.path(tool.code.file) == found.path
-    names = (binding.name, *(tool.aliases if tool else ()))
+        return bool(source and source.code and plan.path(source.code.file) == found.path)
+    names = [binding.name, *(name for tool in (source.list_tools() if source else ()) for name in tool.names)]
     return not entry.shadowed_by and normalize_name(found.name) in map(normalize_name, names)
 
 
 def _server_entries(compiled: Compiled) -> list[Entry]:
     """No server is started, so only the tools that infra declares are named one by one."""
-    bound = [(key, t) for key, agent in compiled.plan.agents.items() for t in agent.tools if isinstance(t, ServerTools)]
+    bound = [(key, t) for key, agent in compiled.plan.agents.items() for t in agent.tools if t.server]
     entries = []
     for server in compiled.servers.values():
         uses = [(key, tool.select) for key, tool in bound if tool.server.id == server.id]
@@ -124,7 +122,7 @@ def _entry(kind: Kind, found: Found, own_folders: list[Path], files: Files) -> t
         skill = read_skill(path, files, findings)
         description = skill.description if skill else ""
     elif path.suffix == ".py":
-        description = _docstring(path, findings)
+        description = _docstring(path, files, findings)
     else:
         document = files.checked(path, "tool", findings)
         description = (document["spec"]["description"] or document["metadata"]["description"]).text if document else ""
@@ -140,10 +138,10 @@ def _entry(kind: Kind, found: Found, own_folders: list[Path], files: Files) -> t
     return entry, description is None
 
 
-def _docstring(path: Path, findings: Findings) -> str | None:
+def _docstring(path: Path, files: Files, findings: Findings) -> str | None:
     """None if the module has nothing of its own name."""
     name = normalize_name(path.stem)
-    if (parsed := parse_python(path, findings)) is None:
+    if (parsed := parse_python(path, files, findings)) is None:
         return ""
     module = parsed[1]
     pending: list[ast.AST] = list(module.body)

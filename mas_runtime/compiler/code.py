@@ -9,17 +9,17 @@ from pathlib import Path
 from typing import NamedTuple
 
 from mas_runtime.compiler.compilation import AgentContext
-from mas_runtime.compiler.files import is_file
+from mas_runtime.compiler.files import Files, is_file
 from mas_runtime.compiler.findings import Findings
 from mas_runtime.compiler.nodes import Node
 from mas_runtime.compiler.proximity import module_source
 from mas_runtime.compiler.static_analysis import keyword_parameters
 from mas_runtime.core.errors import ManifestError
 from mas_runtime.core.problems import Place, display_path, suggest
-from mas_runtime.core.text import fingerprint, read_bytes
+from mas_runtime.core.text import fingerprint
+from mas_runtime.spec.code import BUILT_IN, Code
 from mas_runtime.spec.earlier_releases import built_in_at
 from mas_runtime.spec.plan import path_of
-from mas_runtime.spec.resources import BUILT_IN, Code
 
 _MODULE = re.compile(r"[^\W\d]\w*(\.[^\W\d]\w*)*")
 _MAS_LAB_HOOKS = ("on_collect_tools", "on_execute_tool")
@@ -86,7 +86,7 @@ def check_params(context: AgentContext, code: Code, params: Node) -> None:
     path = path_of(code.file, context.compilation.workspace.root)
 
     def read(findings: Findings) -> dict[str, list[str]]:
-        parsed = parse_python(path, findings)
+        parsed = parse_python(path, context.compilation.files, findings)
         return keyword_parameters(parsed[1]) if parsed else {}
 
     known = (context.compilation.files.once("keywords", path, Findings(), read) or {}).get(code.attribute)
@@ -102,7 +102,7 @@ def registered_code(target: str) -> Code:
 
 
 def describe_code(context: AgentContext, code: Code) -> str:
-    if code.file.startswith("@"):
+    if code.is_bundled:
         return f"the bundled {code.file.partition('/library/')[2]}"
     if code.module == BUILT_IN:
         return f"the built-in {code.attribute}"
@@ -113,7 +113,8 @@ def describe_code(context: AgentContext, code: Code) -> str:
 
 
 def _checked_outline(context: AgentContext, path: Path, attribute: str, named_at: Node) -> _Outline | None:
-    outline = context.compilation.files.once("outline", path, context.findings, lambda own: _outline(path, own))
+    files = context.compilation.files
+    outline = files.once("outline", path, context.findings, lambda own: _outline(path, files, own))
     if outline is None:
         return None
     lines = outline.mas_lab_lines.values() if not attribute else map(outline.mas_lab_lines.get, (attribute, ""))
@@ -129,9 +130,9 @@ def _checked_outline(context: AgentContext, path: Path, attribute: str, named_at
     return outline
 
 
-def parse_python(path: Path, findings: Findings) -> tuple[bytes, ast.Module] | None:
+def parse_python(path: Path, files: Files, findings: Findings) -> tuple[bytes, ast.Module] | None:
     try:
-        source = read_bytes(path)
+        source = files.read(path)
         with warnings.catch_warnings(action="ignore"):
             return source, ast.parse(source)
     except ManifestError as error:
@@ -145,8 +146,8 @@ def parse_python(path: Path, findings: Findings) -> tuple[bytes, ast.Module] | N
     return None
 
 
-def _outline(path: Path, findings: Findings) -> _Outline | None:
-    if (parsed := parse_python(path, findings)) is None:
+def _outline(path: Path, files: Files, findings: Findings) -> _Outline | None:
+    if (parsed := parse_python(path, files, findings)) is None:
         return None
     source, tree = parsed
     outline = _Outline(fingerprint(source), set(), [], {})

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -14,11 +14,11 @@ from mas_runtime.compiler.findings import Findings
 from mas_runtime.compiler.nodes import Node
 from mas_runtime.compiler.proximity import Search
 from mas_runtime.compiler.workspace import Workspace
-from mas_runtime.core.environment import env_files, layered, read_env_file
+from mas_runtime.core.environment import env_files, layered
 from mas_runtime.core.problems import Place, Problem
 from mas_runtime.core.secrets import Secrets
 from mas_runtime.spec.plan import stored_path
-from mas_runtime.spec.resources import ToolServer
+from mas_runtime.spec.tool_sources import ToolServer
 
 
 class Binding(NamedTuple):
@@ -37,7 +37,7 @@ class Compilation:
     files: Files
     findings: Findings
     workspace: Workspace
-    live_tools: Sequence[str] = ()
+    live_tools: Mapping[str, object] = field(default_factory=dict)
     bindings: list[Binding] = field(default_factory=list)
     origins: dict[str, Place] = field(default_factory=dict)
     credentials: set[str] = field(default_factory=set)
@@ -85,17 +85,12 @@ class Compilation:
         """A message may quote a value, and somebody may have pasted a key there."""
         return without_secrets(self.findings.problems, self.secrets)
 
+    def env_paths(self) -> list[Path]:
+        """The `.env` files that apply, highest precedence first."""
+        return env_files([Path.cwd(), *self.workspace.folders_from(self.manifest.parent)], self.named_env_files)
+
     def _env_layers(self, findings: Findings) -> list[dict[str, str]]:
-        def read(path: Path) -> dict[str, str]:
-            def work(own: Findings) -> dict[str, str]:
-                values, warnings = read_env_file(path)
-                own.extend(warnings)
-                return values
-
-            return self.files.once("env", path, findings, work) or {}
-
-        folders = [Path.cwd(), *self.workspace.folders_from(self.manifest.parent)]
-        return [read(path) for path in env_files(folders, self.named_env_files)]
+        return [self.files.env(path, findings) for path in self.env_paths()]
 
 
 @dataclass(frozen=True, slots=True)

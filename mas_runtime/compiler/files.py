@@ -11,11 +11,13 @@ from mas_runtime.compiler.findings import Findings
 from mas_runtime.compiler.nodes import Node
 from mas_runtime.compiler.validation import check
 from mas_runtime.compiler.yaml_loader import parse_yaml
+from mas_runtime.core.environment import read_env_file
 from mas_runtime.core.errors import ManifestError
 from mas_runtime.core.problems import Problem
-from mas_runtime.core.text import read_text
+from mas_runtime.core.text import decode, fingerprint, read_bytes
 
 _T = TypeVar("_T")
+_LOOSE_TEXT_BYTES = 1_000_000
 
 
 def absolute(path: str | os.PathLike[str], base: Path | None = None) -> Path:
@@ -33,21 +35,32 @@ def is_folder(path: Path) -> bool:
     return os.path.isdir(path)
 
 
-def loose_text(path: Path) -> str:
-    """The start of a file that could not be read properly: enough to tell whether it was meant for us."""
-    try:
-        with path.open("rb") as file:
-            return file.read(1_000_000).replace(b"\0", b"").decode("utf-8", "ignore")
-    except OSError:
-        return ""
-
-
 class Files:
     """A snapshot: make a new one to see changes on disk."""
 
     def __init__(self) -> None:
+        self._contents: dict[Path, bytes] = {}
         self._results: dict[tuple[str, Path], tuple[Any, list[Problem]]] = {}
+        self._used: dict[Path, dict[str, object]] = {}
         self._listings: dict[Path, list[str]] = {}
+
+    def read(self, path: Path) -> bytes:
+        """Raises ManifestError if the file cannot be read or is over the size limit."""
+        if path not in self._contents:
+            self._contents[path] = read_bytes(path)
+        return self._contents[path]
+
+    def digests(self) -> dict[Path, str]:
+        """The SHA-256 of every file read so far, by path, with CRLF counted as LF. `.env` files are among them."""
+        return {path: fingerprint(data) for path, data in sorted(self._contents.items())}
+
+    def take_used(self) -> dict[Path, dict[str, object]]:
+        """The files that `once` was asked about since the last call, each with its results by `what`.
+
+        Cached answers count, so this tells which files one stack uses when several share these Files.
+        """
+        used, self._used = self._used, {}
+        return {path: results for path, results in used.items() if is_file(path)}
 
     def once(self, what: str, path: Path, findings: Findings, work: Callable[[Findings], _T]) -> _T | None:
         """None if it failed. Everyone who asks gets the problems."""
@@ -60,15 +73,41 @@ class Files:
                 own.extend(error.problems)
             self._results[what, path] = result, own.problems
         result, problems = self._results[what, path]
-        if problems:
-            findings.extend(problems)
+        self._used.setdefault(path, {})[what] = result
+        findings.extend(problems)
         return cast(_T | None, result)
 
     def text(self, path: Path, findings: Findings) -> str | None:
-        return self.once("text", path, findings, lambda _: read_text(path))
+        return self.once("text", path, findings, lambda _: decode(self.read(path), str(path)))
+
+    def loose_text(self, path: Path) -> str:
+        """The start of a file that may be malformed or too large, to search for signs that it is one of ours."""
+        try:
+            data = self.read(path)
+        except ManifestError:
+            # A config.yaml over the size limit must still be recognised and reported, or its rules would be lost.
+            try:
+                with path.open("rb") as file:
+                    data = file.read(_LOOSE_TEXT_BYTES)
+            except OSError:
+                return ""
+        return data[:_LOOSE_TEXT_BYTES].replace(b"\0", b"").decode("utf-8", "ignore")
+
+    def env(self, path: Path, findings: Findings) -> dict[str, str]:
+        """The variables in a `.env` file."""
+
+        def work(own: Findings) -> dict[str, str]:
+            self.read(path)
+            values, warnings = read_env_file(path)
+            own.extend(warnings)
+            return values
+
+        return self.once("env", path, findings, work) or {}
 
     def yaml(self, path: Path, findings: Findings) -> Node | None:
-        return self.once("yaml", path, findings, lambda own: parse_yaml(read_text(path), str(path), own))
+        return self.once(
+            "yaml", path, findings, lambda own: parse_yaml(decode(self.read(path), str(path)), str(path), own)
+        )
 
     def checked(self, path: Path, schema: str, findings: Findings) -> Node | None:
         def work(own: Findings) -> Node | None:

@@ -27,6 +27,7 @@ _ROOTS = {
 }
 _CUMULATIVE = ("total_cost_usd", "total_tokens", "input_tokens", "output_tokens", "llm_calls", "tool_calls", "seconds")
 _EFFECTS = get_args(ToolEffect)
+_WORD = re.compile(r"[^\W_]+")
 _SYNTAX = 'Write a path, one of > < >= <= == != in, not in, contains, matches, and a value: "arguments.eur > 50".'
 
 
@@ -136,11 +137,43 @@ def tools_named_in(governance: Governance) -> list[str]:
 
 
 def misspelt_rule(name: str, tools: list[str]) -> tuple[str, str] | None:
-    """The cause and the remedy. A name that is like no tool's may be for one that another overlay adds, and is fine."""
-    if name.startswith(EFFECT_PREFIX) or "*" in name or any_name_matches(tools, [name]):
+    """The cause and remedy of a warning, if a rule's name or glob matches no tool but is close to one that would.
+
+    A name that resembles no tool gets no warning: it may be for a tool that another overlay adds.
+    """
+    if name.startswith(EFFECT_PREFIX) or any_name_matches(tools, [name]):
         return None
-    match = closest(name, [tool for tool in tools if not tool.startswith(EFFECT_PREFIX)])
-    return (f"this rule names '{name}', which is no tool here", f"Did you mean '{match}'?") if match else None
+    tools = [tool for tool in tools if not tool.startswith(EFFECT_PREFIX)]
+    match = _with_typos_corrected(name, tools) if "*" in name else closest(name, tools)
+    match = match or _sharing_words(name, tools)
+    problem = "matches no tool here" if "*" in name else "is no tool here"
+    return (f"this rule names '{name}', which {problem}", f"Did you mean '{match}'?") if match else None
+
+
+def _with_typos_corrected(glob: str, tools: list[str]) -> str | None:
+    """The glob with misspelt words replaced by words of the tools' names, if it then matches a tool."""
+    import difflib
+
+    known = {word.lower(): word for tool in tools for word in _WORD.findall(tool)}
+
+    def corrected(word: re.Match[str]) -> str:
+        # A typo hardly changes the length. This keeps `delete_*` from being taken for `delegate_*`.
+        candidates = [each for each in known if abs(len(each) - len(word[0])) <= 1]
+        matches = difflib.get_close_matches(word[0].lower(), candidates, n=1, cutoff=0.75)
+        return known[matches[0]] if matches else word[0]
+
+    suggestion = _WORD.sub(corrected, glob)
+    return suggestion if any_name_matches(tools, [suggestion]) else None
+
+
+def _sharing_words(name: str, tools: list[str]) -> str | None:
+    """A tool whose name has all the words of `name`, or only words of it: `note` for `write_note`, and the reverse."""
+    words = set(_WORD.findall(name.lower()))
+    for tool in tools if words and not name.startswith("mcp:") else ():
+        own = set(_WORD.findall(tool.lower()))
+        if own and (own <= words or words <= own):
+            return tool
+    return None
 
 
 def read_budget(context: AgentContext, spec: Node) -> Budget:

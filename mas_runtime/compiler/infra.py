@@ -17,8 +17,8 @@ from mas_runtime.core.bundled import LIBRARY
 from mas_runtime.core.problems import Place, closest, display_path, suggest
 from mas_runtime.core.secrets import MIN_SECRET_LENGTH, credentials_in_url, names_a_secret
 from mas_runtime.spec.endpoint import Embedded, Endpoint, Price, expand, referenced_variable, variables_in
-from mas_runtime.spec.resources import ToolServer
 from mas_runtime.spec.teams import Remote
+from mas_runtime.spec.tool_sources import ToolServer
 
 INFRA_SCHEMAS = {
     "LLMProxy": "llm",

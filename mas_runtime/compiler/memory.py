@@ -11,7 +11,8 @@ from mas_runtime.compiler.infra import keep_out_of_plan
 from mas_runtime.compiler.nodes import Node
 from mas_runtime.compiler.patterns import either_key
 from mas_runtime.core.problems import suggest
-from mas_runtime.spec.resources import Embedder, Memory, MemorySeed, ToolOptions
+from mas_runtime.spec.resources import Embedder, Memory, MemorySeed
+from mas_runtime.spec.tool_sources import ToolOptions
 
 _ONLY_FOR = {
     "path": ("semantic-persistent", "qdrant"),

@@ -13,6 +13,14 @@ from mas_runtime.spec.placeholders import TASK_NAMES, names_in
 
 _RUNTIME_PHASES = ("summarise", "output")
 MAX_BRANCHES = 1000
+WHOLE_PATTERN = "*"
+_HOW_TO_USE_TOOLS = {
+    "single_pass": "To use them, choose react.",
+    "reflection": "To use them, choose reflexion.",
+    **dict.fromkeys(("tree_search", "vote"), "To use them, set `use_tools: true` in its params."),
+    "chain": "To use them, set `use_tools: true` in a step.",
+}
+"""The patterns that call no tools by default, each with the remedy for the warning about that."""
 _CALLS_WITH_TOOLS = 4
 _CALLS_TO_PARSE = 3
 """The calls that one plan or verdict may take, if it is asked for again."""
@@ -46,7 +54,7 @@ def refine_params(context: AgentContext, name: str, params: Node) -> Node:
     if name in _REFINERS:
         params = _REFINERS[name](context, params)
     if name in _MAX_CALLS and not params["max_steps"]:
-        defaults = {key: field["default"] for key, field in fields.items() if "default" in field}
+        defaults = default_params(name)
         needed = _MAX_CALLS[name](defaults | params.plain())
         if needed > defaults["max_steps"]:
             params = params.with_key("max_steps", Node(needed, params.place))
@@ -67,8 +75,8 @@ def warn_of_unused_settings(context: AgentContext, name: str, params: Json, spec
         for phase in provider["phases"]:
             if phase.text not in phases:
                 _warn_of_phase(context, phase, name, phases)
-    remedy = _how_to_use_tools(name, params)
-    if remedy and (tools := spec.first("tools", "tool_registry")).value:
+    remedy = _HOW_TO_USE_TOOLS.get(name)
+    if remedy and not parts_with_tools(name, params) and (tools := spec.first("tools", "tool_registry")).value:
         context.findings.warn(tools, f"the pattern {name} calls no tools", remedy)
 
 
@@ -89,14 +97,22 @@ def _phases(name: str, params: Json) -> list[str] | None:
     return list(dict.fromkeys([*own, *(phase for each in (name, *nested) for phase in schemas[each]["x-phases"])]))
 
 
-def _how_to_use_tools(name: str, params: Json) -> str:
-    if name in ("single_pass", "reflection"):
-        return f"To use them, choose {'react' if name == 'single_pass' else 'reflexion'}."
-    if name in ("tree_search", "vote") and not params.get("use_tools"):
-        return "To use them, set `use_tools: true` in its params."
-    if name == "chain" and not any(step.get("use_tools") for step in params.get("steps", ())):
-        return "To use them, set `use_tools: true` in a step."
-    return ""
+def parts_with_tools(name: str, params: Json) -> set[str]:
+    """The steps or routes of a built-in pattern that offer the model tools; `{WHOLE_PATTERN}` if it has no parts."""
+    if name == "chain":
+        return {step["name"] for step in params.get("steps", ()) if step.get("use_tools")}
+    if name == "route":
+        return {each["name"] for each in params.get("routes", ()) if parts_with_tools(each.get("pattern", "react"), {})}
+    if name == "auto":
+        choices = [*params.get("choices", ["react"]), *(rule["pattern"] for rule in params.get("rules", ()))]
+        return {part for each in choices for part in parts_with_tools(each, {})}
+    return set() if name in _HOW_TO_USE_TOOLS and not params.get("use_tools") else {WHOLE_PATTERN}
+
+
+def default_params(name: str) -> Json:
+    """The defaults of a built-in pattern's params. Empty for any other pattern."""
+    fields = load_schema("patterns")["$defs"].get(name, {}).get("properties", {})
+    return {key: field["default"] for key, field in fields.items() if "default" in field}
 
 
 def _chain(context: AgentContext, params: Node) -> Node:

@@ -16,8 +16,8 @@ from mas_runtime.core.entry_points import entry_points
 from mas_runtime.core.messages import Json
 from mas_runtime.core.problems import Place, suggest
 from mas_runtime.core.tools import normalize_name
+from mas_runtime.spec.code import BUILT_IN, Code
 from mas_runtime.spec.plan import Pattern
-from mas_runtime.spec.resources import BUILT_IN, Code
 
 DEFAULT_MAX_STEPS = 25
 _FOR_EVERY_PATTERN = ("text_tools*", "runtime_*")
@@ -85,15 +85,18 @@ def either_key(context: AgentContext, block: Node, key: str, synonym: str) -> No
 
 
 def _find(context: AgentContext, chosen: Node) -> tuple[str, Code]:
-    registered = {normalize_name(name): target for name, target in entry_points("patterns").items()}
+    """Resolves a pattern's name: a built-in, a `FILE.py:NAME` or `MODULE:NAME` reference, or an installed plugin."""
     name = pattern_name(chosen.text)
-    if name in registered:
-        return name, registered_code(registered[name])
+    if name in _built_in():
+        return name, Code(name, module=BUILT_IN)
     if ":" in chosen.text:
         code = code_named(context, chosen) or Code()
         return code.attribute, code
+    installed = {normalize_name(each): target for each, target in entry_points("patterns").items()}
+    if name in installed:
+        return name, registered_code(installed[name])
     aliases = [alias for schema in _built_in().values() for alias in schema["x-aliases"]]
-    remedy = suggest(chosen.text, [*registered, *aliases]) if registered else "Install mas-ctl with pip."
+    remedy = suggest(chosen.text, [*_built_in(), *installed, *aliases])
     context.findings.error(chosen, f"unknown design pattern '{chosen.text}'", remedy)
     return name, Code()
 

@@ -26,10 +26,11 @@ from mas_runtime.compiler.workspace import CONFIG, Workspace, find_workspace
 from mas_runtime.core.errors import ManifestError
 from mas_runtime.core.problems import Place, Problem, display_path
 from mas_runtime.core.secrets import Secrets
+from mas_runtime.spec.code import BUILT_IN, Code
 from mas_runtime.spec.endpoint import Endpoint
 from mas_runtime.spec.plan import AgentPlan, Pattern, Plan
-from mas_runtime.spec.resources import BUILT_IN, Code, ToolServer
 from mas_runtime.spec.teams import MemberMemory, Peer, Remote
+from mas_runtime.spec.tool_sources import ToolServer
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,6 +42,7 @@ class Compiled:
     bindings: list[Binding]
     warnings: list[Problem]
     compilation: Compilation
+    flavour: Flavour
 
     @property
     def servers(self) -> dict[str, ToolServer]:
@@ -67,7 +69,8 @@ def compile_as_far_as_possible(request: Request, files: Files | None = None) -> 
     """Not for running: the Plan lacks what was invalid, and `warnings` holds the errors too."""
     files, findings, manifest = files or Files(), Findings(), manifest_in(absolute(request.manifest))
     workspace = find_workspace(manifest.parent, files, findings, request.root)
-    compilation = Compilation(manifest, files, findings, workspace, request.live_tools)
+    live_tools = dict.fromkeys(request.live_tools) if isinstance(request.live_tools, tuple) else request.live_tools
+    compilation = Compilation(manifest, files, findings, workspace, live_tools)
     if not is_file(manifest):
         raise ManifestError([Problem(Place(str(manifest)), *compilation.search().missing_file(manifest))])
     paths = [path for each in request.overlays if (path := find_file(compilation, "overlays", as_node(each, "-o")))]
@@ -77,10 +80,13 @@ def compile_as_far_as_possible(request: Request, files: Files | None = None) -> 
         for overlay in overlays:
             check_overlay_alone(compilation, overlay)
         raise ManifestError(compilation.problems())
-    plan = _Planner(compilation, request, overlays, assembled).plan()
+    planner = _Planner(compilation, request, overlays, assembled)
+    plan = planner.plan()
     for overlay in overlays:
         overlay.report_if_missed(findings)
-    return Compiled(plan, assembled, workspace, paths, compilation.bindings, compilation.problems(), compilation)
+    return Compiled(
+        plan, assembled, workspace, paths, compilation.bindings, compilation.problems(), compilation, planner.flavour
+    )
 
 
 class _Planner:
@@ -89,7 +95,7 @@ class _Planner:
         self._agents: dict[str, AgentPlan] = {}
         self._units: dict[str, tuple[Assembled, list[Assembled]]] = {}
         self._plugins: list[Node] = []
-        self._flavour = self._choose_flavour()
+        self.flavour = self._choose_flavour()
 
     def plan(self) -> Plan:
         compilation, top = self._compilation, self._top
@@ -100,9 +106,9 @@ class _Planner:
             agents=self._agents,
             manifest=compilation.stored(compilation.manifest),
             root=str(compilation.workspace.root),
-            flavour=self._flavour.name,
-            engine=self._flavour.engine,
-            telemetry=self._flavour.telemetry,
+            flavour=self.flavour.name,
+            engine=self.flavour.engine,
+            telemetry=self.flavour.telemetry,
             listeners=bind_listeners(AgentContext(compilation, top.id, top.folder), self._plugins),
             env_files=tuple(map(compilation.stored, compilation.named_env_files)),
             credentials=tuple(sorted(compilation.credentials)),
@@ -158,9 +164,9 @@ class _Planner:
         switches = [spec["execution"]["mocking"] for spec in specs]
         asks_for_mock = [each for each in switches if each and each.get("enabled", True)]
         asks_for_mock += [spec["llm"]["provider"] for spec in specs if spec["llm"]["provider"].text == "mock"]
-        if self._flavour.mock or asks_for_mock:
+        if self.flavour.mock or asks_for_mock:
             infra.endpoint = Endpoint("standard:mock-llm", "mock")
-            infra.endpoint_place = asks_for_mock[0].place if asks_for_mock else Place(str(self._flavour.path))
+            infra.endpoint_place = asks_for_mock[0].place if asks_for_mock else Place(str(self.flavour.path))
         context.record_origin(Node(None, infra.endpoint_place), "endpoint")
         self._compilation.servers |= infra.servers
         return infra
@@ -168,7 +174,7 @@ class _Planner:
     def _add(self, unit: Assembled, key: str, teams: list[Assembled]) -> None:
         context = AgentContext(self._compilation, key, unit.folder)
         infra = self._infra(context, [*(team.spec for team in teams), unit.spec])
-        remote = infra.remotes.get(unit.id) if teams and self._flavour.remote_agents else None
+        remote = infra.remotes.get(unit.id) if teams and self.flavour.remote_agents else None
         self._plugins += unit.spec["plugins"]
         self._units[key] = unit, teams
         record_origins(context, unit.layers)
@@ -180,7 +186,7 @@ class _Planner:
             team_models = next(
                 filter(None, (team.spec["models"] for team in reversed(teams))), Node(None, unit.spec.place)
             )
-            self._agents[key] = plan = plan_agent(context, unit.id, unit.document, team_models, self._flavour, infra)
+            self._agents[key] = plan = plan_agent(context, unit.id, unit.document, team_models, self.flavour, infra)
             for model_id, choice in plan.models.items():
                 target = f"{infra.endpoint.shown_name(choice.name)} at {infra.endpoint.name}"
                 context.record_binding("model", model_id, target, Node(None, infra.endpoint_place))

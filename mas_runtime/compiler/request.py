@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 
 from mas_runtime.compiler.nodes import Node
@@ -28,7 +28,7 @@ class Request:
     pattern: str | None = None
     model: str | None = None
     context: Sequence[tuple[str, str]] = ()
-    live_tools: Sequence[str] = ()
+    live_tools: Mapping[str, object] | tuple[str, ...] = field(default_factory=dict)
     """The names of tools that the caller holds as objects. They are bound to an empty Code."""
     root: Path | None = None
     """In place of MAS_WORKSPACE_ROOT."""
@@ -46,7 +46,10 @@ def as_node(reference: Reference, flag: str) -> Node:
 
 def flag_overlays(request: Request) -> list[Overlay]:
     """Each flag is an overlay of its own, so that its value is traced to it."""
-    patches: list[tuple[str, object]] = [(f"--tool {name}", {"tools": [name]}) for name in request.tools]
+    patches: list[tuple[str, object]] = [
+        ("Agent.load(tools=...)" if name in request.live_tools else f"--tool {name}", {"tools": [name]})
+        for name in request.tools
+    ]
     patches += [(f"--skill {name}", {"skills": [name]}) for name in request.skills]
     if request.memory is not None:
         patches.append((f"--memory {request.memory}", {"memory": {"type": request.memory}}))

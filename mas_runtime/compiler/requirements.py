@@ -12,13 +12,13 @@ from typing import NamedTuple
 
 from mas_runtime.compiler.assembly import Assembled
 from mas_runtime.compiler.compilation import AgentContext, Compilation
-from mas_runtime.compiler.files import Files, is_file, is_folder, loose_text
+from mas_runtime.compiler.files import Files, is_file, is_folder
 from mas_runtime.compiler.findings import Findings
 from mas_runtime.compiler.governance import check_effect_names, read_governance, tools_named_in
 from mas_runtime.compiler.nodes import Node
 from mas_runtime.compiler.origins import first_changed_place
 from mas_runtime.compiler.tool_effects import possible_effects
-from mas_runtime.compiler.tool_inventory import InventoryEntry, is_glob, tools_of
+from mas_runtime.compiler.tool_inventory import InventoryEntry, tools_of
 from mas_runtime.compiler.tools import other_names, tools_named
 from mas_runtime.compiler.validation import check
 from mas_runtime.compiler.workspace import CONFIG, find_workspace
@@ -26,8 +26,8 @@ from mas_runtime.core.errors import ManifestError
 from mas_runtime.core.problems import Place, Problem, closest
 from mas_runtime.core.tools import EFFECT_PREFIX, any_name_matches
 from mas_runtime.spec.plan import AgentPlan, Plan
-from mas_runtime.spec.resources import PythonTool
 from mas_runtime.spec.rules import Required, needs_approval
+from mas_runtime.spec.tool_sources import PythonTool, is_glob
 
 _RULES = ("approval_for", "forbid_tools", "max_cost_usd")
 _APPROVAL_KEYS = ("hitl_mode", "hitl_once_per_turn", "hitl_on_tool", "policies")
@@ -68,7 +68,7 @@ def _has_rules(path: Path, files: Files) -> bool:
         return False
     document = files.yaml(path, Findings())
     if document is None:
-        return bool(re.search("|".join(_RULES), loose_text(path)))
+        return bool(re.search("|".join(_RULES), files.loose_text(path)))
     blocks = [block for key, block in document.items() if closest(key, ["require"])]
     return any(closest(key, _RULES) for block in blocks for key, _ in block.items())
 
@@ -94,7 +94,7 @@ def enforce(compilation: Compilation, chain: list[PlannedAgent], rules: list[Nod
     for entry in tools_of(key, agent):
         place, names = compilation.origins.get(entry.origin, unit.spec.place), _all_names(entry, named)
         # Reading the code takes time, and with no rule by effect it makes no difference which one stands in.
-        effects = possible_effects(compilation, agent, entry) if by_effect else ("write",)
+        effects = possible_effects(compilation, entry) if by_effect else ("write",)
         for effect in (EFFECT_PREFIX + each for each in effects):
             subject = _CheckedTool(
                 entry._replace(names=(*entry.names, effect)), (*names, effect), place, len(effects) > 1
@@ -154,8 +154,8 @@ def _texts(globs: list[Node]) -> list[str]:
 
 
 def _all_names(entry: InventoryEntry, named: list[PythonTool]) -> tuple[str, ...]:
-    if isinstance(entry.tool, PythonTool):
-        return entry.names + other_names(entry.tool, named)
+    if entry.source and entry.source.code:
+        return entry.names + other_names(entry.source.code, entry.source.params, named)
     # As the model knows a server's tool.
     return entry.names if entry.unlisted else (*entry.names, re.sub(r"[^A-Za-z0-9_-]+", "_", entry.name))
 

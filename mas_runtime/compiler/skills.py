@@ -13,7 +13,7 @@ from mas_runtime.compiler.nodes import Node
 from mas_runtime.compiler.yaml_loader import NO_BREAK_AFTER_KEY, parse_yaml
 from mas_runtime.core.errors import ManifestError
 from mas_runtime.core.problems import Place, display_path
-from mas_runtime.core.text import read_text
+from mas_runtime.core.text import decode
 from mas_runtime.core.tools import normalize_name
 from mas_runtime.spec.resources import Skill
 
@@ -65,7 +65,7 @@ def _locate(context: AgentContext, name: Node) -> Path | None:
 
 
 def read_skill(path: Path, files: Files, findings: Findings) -> SkillFile | None:
-    return files.once("skill", path, findings, lambda own: _parse(read_text(path), path, own))
+    return files.once("skill", path, findings, lambda own: _parse(decode(files.read(path), str(path)), path, own))
 
 
 def _parse(text: str, path: Path, findings: Findings) -> SkillFile:

@@ -11,31 +11,26 @@ from mas_runtime.compiler.findings import Findings
 from mas_runtime.compiler.static_analysis import static_definitions
 from mas_runtime.compiler.tool_inventory import InventoryEntry
 from mas_runtime.core.tools import ToolEffect
-from mas_runtime.spec.plan import AgentPlan, path_of
-from mas_runtime.spec.resources import Code, ServerTools
+from mas_runtime.spec.code import Code
+from mas_runtime.spec.plan import path_of
 
 EFFECTS: tuple[ToolEffect, ...] = get_args(ToolEffect)
 
 
-def possible_effects(compilation: Compilation, agent: AgentPlan, entry: InventoryEntry) -> tuple[ToolEffect, ...]:
-    """One effect where the files settle it. Otherwise every effect that the tool could turn out to have."""
-    tool = entry.tool
-    if tool is None:
-        return (_built_in_effect(agent, entry.name),)
-    if tool.options.effect:
-        return (tool.options.effect,)
-    if isinstance(tool, ServerTools):
-        return ("write", "read")
-    effect = _effect_in_source(compilation, tool.code)
-    return (effect,) if effect else EFFECTS[::-1]
+def possible_effects(compilation: Compilation, entry: InventoryEntry) -> tuple[ToolEffect, ...]:
+    """The tool's effect if its entry or its code declares one; otherwise every effect that it could have."""
+    effect = entry.effect_in_manifest
+    if not effect and entry.source and (code := entry.source.code):
+        live = compilation.live_tools.get(entry.name) if code == Code() else None
+        effect = _effect_in_source(compilation, code) if live is None else _effect_of_object(live)
+    return (effect,) if effect else entry.effects
 
 
-def _built_in_effect(agent: AgentPlan, name: str) -> ToolEffect:
-    memory = agent.memory
-    if memory and memory.tools and name.startswith("memory_"):
-        storing: ToolEffect = "write" if memory.dedup == "none" else "idempotent"
-        return memory.tools.effect or (storing if name == "memory_store" else "read")
-    return "idempotent" if name == "shared_write" else "read"
+def _effect_of_object(tool: object) -> ToolEffect:
+    """The effect of a tool passed to `Agent.load`. `@tool` may be on the object or on its `execute` method."""
+    marks = getattr(getattr(tool, "execute", tool), "__mas_tool__", getattr(tool, "__mas_tool__", {}))
+    effect: ToolEffect = marks.get("effect", "write")
+    return effect
 
 
 def _effect_in_source(compilation: Compilation, code: Code) -> ToolEffect | None:
@@ -44,7 +39,7 @@ def _effect_in_source(compilation: Compilation, code: Code) -> ToolEffect | None
     path = path_of(code.file, compilation.workspace.root)
 
     def read(findings: Findings) -> dict[str, ToolEffect | None]:
-        parsed = parse_python(path, findings)
+        parsed = parse_python(path, compilation.files, findings)
         functions = (
             (each for each in static_definitions(parsed[1]) if not isinstance(each, ast.ClassDef)) if parsed else ()
         )

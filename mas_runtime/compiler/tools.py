@@ -3,64 +3,60 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import re
 from pathlib import Path
-from typing import NamedTuple
 
 from mas_runtime.compiler.code import check_params, code_at, code_in_file, describe_code, registered_code
 from mas_runtime.compiler.compilation import AgentContext
-from mas_runtime.compiler.files import loose_text
 from mas_runtime.compiler.findings import Findings
 from mas_runtime.compiler.flavour import Flavour
 from mas_runtime.compiler.infra import Infra, keep_out_of_plan
 from mas_runtime.compiler.nodes import Node
 from mas_runtime.compiler.proximity import BUNDLED_TOOL_ALIASES, Found
-from mas_runtime.compiler.tool_inventory import is_glob, listed_name
 from mas_runtime.core.bundled import LIBRARY
 from mas_runtime.core.messages import Json
 from mas_runtime.core.problems import Place, suggest
 from mas_runtime.core.tools import any_name_matches, normalize_name
-from mas_runtime.spec.resources import Code, PythonTool, ServerTools, ToolOptions
+from mas_runtime.spec.code import Code
+from mas_runtime.spec.tool_sources import (
+    MemoryTools,
+    PythonTool,
+    ServerTools,
+    StoredToolSource,
+    ToolOptions,
+    ToolSource,
+    is_glob,
+)
 
 _BUNDLED_REFERENCE = re.compile(r"(?:samples|standard):tools/([\w-]+)\.tool\.ya?ml")
 _LEGAL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
 
-class MemoryTools(NamedTuple):
-    name: str
-    options: ToolOptions
-
-
-Bound = PythonTool | ServerTools | MemoryTools
+Bound = StoredToolSource | MemoryTools
 
 
 def bind_tools(context: AgentContext, spec: Node, flavour: Flavour, infra: Infra) -> list[Bound]:
     """A tool that is listed twice is bound once; one that is in both lists is on offer from the start."""
-    binder = _Binder(context, flavour, infra)
+    binder, name_code = _Binder(context, flavour, infra), functools.partial(describe_code, context)
     taken: dict[str, tuple[Bound, Node]] = {}
     for hidden, entries in ((False, spec["tools"]), (True, spec["tool_registry"])):
         for entry in entries:
             for tool in binder.bind(entry, hidden):
-                name = name_of(tool)
+                name = tool.listed_name
                 first, listed_at = taken.setdefault(normalize_name(name), (tool, entry))
                 if first is tool:
                     chosen_at = entry.first("ref", "function", "class_name", "module_path") or entry
-                    context.record_origin(
-                        chosen_at, *(("memory tools",) if isinstance(tool, MemoryTools) else ("tool", name))
-                    )
-                    context.record_binding("tool", name, _target(context, tool), entry)
+                    context.record_origin(chosen_at, tool.origin)
+                    context.record_binding("tool", name, tool.describe(name_code), entry)
                     _check_allowed(context, flavour, tool, entry)
-                elif _target(context, first) != _target(context, tool):
+                elif first.describe(name_code) != tool.describe(name_code):
                     remedy = f"The other is listed at {listed_at.place.short}. Rename or remove one."
                     context.findings.error(entry, f"two different tools are named '{name}'", remedy)
                 elif entry.without("name", "ref").items() and not hidden:
                     taken[normalize_name(name)] = tool, entry
     context.record_origin(spec["tool_registry"], "tool_registry")
     return [tool for tool, _ in taken.values()]
-
-
-def name_of(tool: Bound) -> str:
-    return tool.name if isinstance(tool, MemoryTools) else listed_name(tool)
 
 
 def tools_named(context: AgentContext, globs: list[str]) -> list[PythonTool]:
@@ -76,15 +72,14 @@ def tools_named(context: AgentContext, globs: list[str]) -> list[PythonTool]:
     return context.compilation.files.once(question, context.folder, Findings(), work) or []
 
 
-def other_names(tool: PythonTool, among: list[PythonTool]) -> tuple[str, ...]:
+def other_names(code: Code, params: Json, among: list[PythonTool]) -> tuple[str, ...]:
     """What else its code is called: in Python, or as one of these tools."""
-    code = tool.code
     if code == Code():
         return ()
     names = [code.attribute, _snake_case(code.attribute)]
     if not code.attribute[:1].islower():
         names.append(Path(code.file).stem if code.file else code.module.rpartition(".")[2])
-    names += [each.name for each in among if _same_code(each.code, code) and each.params.items() <= tool.params.items()]
+    names += [each.name for each in among if _same_code(each.code, code) and each.params.items() <= params.items()]
     return tuple(filter(None, names))
 
 
@@ -98,31 +93,20 @@ def _snake_case(name: str) -> str:
     return re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", name).lower()
 
 
-def _target(context: AgentContext, tool: Bound) -> str:
-    if isinstance(tool, ServerTools):
-        return f"the MCP server {tool.server.id}"
-    return describe_code(context, tool.code) if isinstance(tool, PythonTool) else "the agent's memory"
-
-
-def _check_allowed(context: AgentContext, flavour: Flavour, tool: Bound, entry: Node) -> None:
+def _check_allowed(context: AgentContext, flavour: Flavour, tool: ToolSource, entry: Node) -> None:
     if not flavour.allowed:
         return
     allowed = [each.text for each in flavour.allowed]
-    groups = [[name_of(tool), *(tool.aliases if isinstance(tool, PythonTool) else ())]]
-    if isinstance(tool, ServerTools):
-        declared = [name for name in tool.server.tools or () if any_name_matches([name], [tool.select])]
-        server = f"mcp:{tool.server.id}"
-        groups = [[name, server, f"{server}/{name}"] for name in declared or [tool.select]]
-    for names in groups:
+    for names in tool.allowlist_names():
         if not any_name_matches(names, allowed):
-            name = name_of(tool) if names[0] == "*" else names[0]
+            name = tool.listed_name if names[0] == "*" else names[0]
             remedy = f"Remove it, or add it to tools.allowed at {flavour.allowed.place.short}."
             context.findings.error(entry, f"the flavour '{flavour.name}' does not allow the tool '{name}'", remedy)
 
 
 class _Binder:
     def __init__(self, context: AgentContext, flavour: Flavour, infra: Infra) -> None:
-        self._site, self._flavour, self._servers, self._disabled = context, flavour, infra.servers, infra.disabled
+        self._context, self._flavour, self._servers, self._disabled = context, flavour, infra.servers, infra.disabled
 
     def bind(self, entry: Node, hidden: bool) -> list[Bound]:
         options = ToolOptions(
@@ -130,18 +114,18 @@ class _Binder:
             entry.get("timeout_seconds"),
             hidden,
             entry["cache"].get("ttl_seconds"),
-            keep_out_of_plan(self._site.compilation, entry["cache"]["redis_url"], "url") or None,
+            keep_out_of_plan(self._context.compilation, entry["cache"]["redis_url"], "url") or None,
         )
         if entry["module_path"] or entry["ref"]:
             tools = [self._from_module(entry) if entry["module_path"] else self._from_reference(entry["ref"])]
         elif entry.is_map and not entry["name"]:
-            self._site.findings.error(entry, "a tool needs 'name', 'ref' or 'module_path'", "Add one of them.")
+            self._context.findings.error(entry, "a tool needs 'name', 'ref' or 'module_path'", "Add one of them.")
             return []
         else:
             tools = self._from_name(entry["name"] or entry, hidden)
         for key in ("class_name", "function"):
             if entry[key] and not entry["module_path"]:
-                self._site.findings.warn(entry[key], f"{key} has no effect here", "It goes with module_path.")
+                self._context.findings.warn(entry[key], f"{key} has no effect here", "It goes with module_path.")
         return [self._adjusted(tool, entry, options) for tool in tools if tool]
 
     def _adjusted(self, tool: Bound, entry: Node, options: ToolOptions) -> Bound:
@@ -150,21 +134,19 @@ class _Binder:
         )
         if not isinstance(tool, PythonTool):
             if entry["params"]:
-                self._site.findings.warn(entry["params"], "params has no effect here", "Only Python tools take it.")
-            if isinstance(tool, MemoryTools):
-                return tool._replace(options=options)
+                self._context.findings.warn(entry["params"], "params has no effect here", "Only Python tools take it.")
             return dataclasses.replace(tool, options=options)
         if entry["ref"] and entry["name"]:
             tool = dataclasses.replace(tool, name=entry["name"].text, aliases=(tool.name, *tool.aliases))
         if not _LEGAL_NAME.fullmatch(tool.name):
             remedy = "Models take names of up to 64 ASCII letters, digits, `_` and `-`."
-            self._site.findings.error(entry, f"'{tool.name}' cannot be a tool's name", remedy)
-        check_params(self._site, tool.code, entry["params"])
+            self._context.findings.error(entry, f"'{tool.name}' cannot be a tool's name", remedy)
+        check_params(self._context, tool.code, entry["params"])
         return dataclasses.replace(tool, options=options, params=tool.params | entry.get("params", {}))
 
     def _from_name(self, name: Node, hidden: bool) -> list[Bound | None]:
-        search = self._site.search
-        live = {normalize_name(each): each for each in self._site.compilation.live_tools}
+        search = self._context.search
+        live = {normalize_name(each): each for each in self._context.compilation.live_tools}
         if normalize_name(name.text) in live:
             return [PythonTool(live[normalize_name(name.text)], Code())]
         if name.text.startswith("mcp:"):
@@ -175,9 +157,9 @@ class _Binder:
         served = [ServerTools(server, tool) for server, tool in declared if any_name_matches([tool], [name.text])]
         if hidden and is_glob(name.text):
             local = [found for found in search.visible("tools") if any_name_matches([found.name], [name.text])]
-            tools = [*(_from_found(self._site, found, name) for found in local if self._is_tool(found)), *served]
+            tools = [*(_from_found(self._context, found, name) for found in local if self._is_tool(found)), *served]
         elif (found := search.find("tools", name.text)) and not (served and self._flavour.remote_tools):
-            tools = [_from_found(self._site, found, name)]
+            tools = [_from_found(self._context, found, name)]
         else:
             tools = [*served[-1:]]
         off = [server for server, entry in self._disabled.items() if _declares(entry, name.text)]
@@ -185,7 +167,7 @@ class _Binder:
             self._refuse_disabled(name, off[-1])
         elif not tools:
             remedy = search.remedy("tools", name.text, tuple(tool for _, tool in declared))
-            self._site.findings.error(name, f"unknown tool '{name.text}'", remedy)
+            self._context.findings.error(name, f"unknown tool '{name.text}'", remedy)
         return tools
 
     def _is_tool(self, found: Found) -> bool:
@@ -193,7 +175,8 @@ class _Binder:
         if found.path is None or found.path.suffix != ".py":
             return True
         name = re.escape(normalize_name(found.path.stem))
-        return bool(re.search(rf"^\ufeff?((async\s+)?def\s+{name}\b|{name}\s*[=:])", loose_text(found.path), re.M))
+        text = self._context.compilation.files.loose_text(found.path)
+        return bool(re.search(rf"^\ufeff?((async\s+)?def\s+{name}\b|{name}\s*[=:])", text, re.M))
 
     def _from_server(self, name: Node) -> Bound | None:
         server_id, _, select = name.text.removeprefix("mcp:").partition("/")
@@ -203,32 +186,32 @@ class _Binder:
         elif server is None:
             remedy = suggest(server_id, self._servers, label="Infra has")
             remedy = remedy or "Give a ToolServerRegistry or an mcpServers file with --infra-ref or spec.infra_refs."
-            self._site.findings.error(name, f"unknown tool server '{server_id}'", remedy)
+            self._context.findings.error(name, f"unknown tool server '{server_id}'", remedy)
         elif select and server.tools is not None and not any_name_matches(server.tools, [select]):
             remedy = suggest(select, server.tools, label="It declares")
-            self._site.findings.error(name, f"the server '{server_id}' does not declare '{select}'", remedy)
+            self._context.findings.error(name, f"the server '{server_id}' does not declare '{select}'", remedy)
         else:
             return ServerTools(server, select or "*")
         return None
 
     def _refuse_disabled(self, name: Node, server_id: str) -> None:
         remedy = f"Remove this entry, or `disabled` at {self._disabled[server_id]['disabled'].place.short}."
-        self._site.findings.error(name, f"the tool server '{server_id}' is disabled", remedy)
+        self._context.findings.error(name, f"the tool server '{server_id}' is disabled", remedy)
 
     def _from_reference(self, reference: Node) -> Bound | None:
         bundled = _BUNDLED_REFERENCE.fullmatch(reference.text)
-        if bundled and (found := self._site.search.bundled_tool(bundled[1])):
-            return _from_found(self._site, found, reference)
+        if bundled and (found := self._context.search.bundled_tool(bundled[1])):
+            return _from_found(self._context, found, reference)
         if bundled:
-            remedy = suggest(bundled[1], self._site.search.bundled_tools(), label="Bundled are")
-            self._site.findings.error(reference, f"no tool '{bundled[1]}' is bundled", remedy)
+            remedy = suggest(bundled[1], self._context.search.bundled_tools(), label="Bundled are")
+            self._context.findings.error(reference, f"no tool '{bundled[1]}' is bundled", remedy)
             return None
-        path = self._site.file(reference, agent_first=True)
-        return _from_found(self._site, Found(path.name.partition(".")[0], path), reference) if path else None
+        path = self._context.file(reference, agent_first=True)
+        return _from_found(self._context, Found(path.name.partition(".")[0], path), reference) if path else None
 
     def _from_module(self, entry: Node) -> Bound | None:
         attribute = entry.first("function", "class_name").text
-        code = code_at(self._site, entry["module_path"], attribute, agent_first=True)
+        code = code_at(self._context, entry["module_path"], attribute, agent_first=True)
         stem = entry["module_path"].text.removesuffix(".py").replace("/", ".").rpartition(".")[2]
         return PythonTool(entry["name"].text or _snake_case(attribute) or stem, code) if code else None
 

@@ -8,7 +8,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from mas_runtime.compiler.files import Files, absolute, is_file, is_folder, loose_text
+from mas_runtime.compiler.files import Files, absolute, is_file, is_folder
 from mas_runtime.compiler.findings import Findings
 from mas_runtime.compiler.nodes import Node
 from mas_runtime.core.problems import Place
@@ -79,7 +79,7 @@ def is_mas_config(path: Path, files: Files) -> bool:
 def _looks_like_mas_config(path: Path, files: Files) -> bool:
     document = files.yaml(path, Findings())
     if document is None:
-        return bool(_MENTIONS_OUR_KEYS.search(loose_text(path)))
+        return bool(_MENTIONS_OUR_KEYS.search(files.loose_text(path)))
     keys = [key for key, _ in document.items()]
     defaults = {key for key, _ in document["defaults"].items()}
     return (

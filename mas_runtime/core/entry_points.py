@@ -1,39 +1,26 @@
-"""What installed packages offer under the `mas.*` entry point groups."""
+"""Finds the patterns, tools, listeners and libraries that installed packages register as `mas.*` entry points."""
 
 from __future__ import annotations
 
 import functools
-import os
 import sys
+from pathlib import Path
 from typing import Literal
 
 
 def entry_points(group: Literal["patterns", "tools", "listeners", "libraries"]) -> dict[str, str]:
-    """From each name to its `module:attribute`. Imports nothing."""
-    return _scan(tuple(sys.path)).get(f"[mas.{group}]", {})
+    """Maps each name in the group to its `module:attribute`. No plugin is imported."""
+    return _load(f"mas.{group}", tuple(sys.path))
 
 
 @functools.cache
-def _scan(search_path: tuple[str, ...]) -> dict[str, dict[str, str]]:
-    # importlib.metadata does the same, at a cost of some 40 ms on every start.
-    groups: dict[str, dict[str, str]] = {}
-    for folder in filter(os.path.isdir, search_path):
-        for name in sorted(os.listdir(folder)):
-            if name.endswith((".dist-info", ".egg-info")):
-                _read(os.path.join(folder, name, "entry_points.txt"), groups)
-    return groups
+def _load(group: str, search_path: tuple[str, ...]) -> dict[str, str]:
+    # Installed tools and libraries win over bundled ones, so every compilation has to ask for them. Few installations
+    # have any, and this check spares the rest the 20 ms that importlib.metadata takes.
+    listings = (path for folder in search_path for path in Path(folder).glob("*-info/entry_points.txt"))
+    if not any(f"[{group}]".encode() in path.read_bytes() for path in listings):
+        return {}
+    from importlib import metadata
 
-
-def _read(path: str, groups: dict[str, dict[str, str]]) -> None:
-    try:
-        with open(path, encoding="utf-8", errors="replace") as file:
-            lines = [line.strip() for line in file]
-    except OSError:
-        return
-    section = ""
-    for line in lines:
-        if line.startswith("["):
-            section = line
-        elif section.startswith("[mas.") and "=" in line:
-            name, _, target = line.partition("=")
-            groups.setdefault(section, {}).setdefault(name.strip(), target.partition("[")[0].strip())
+    # Reversed, so that the package that comes first on the path wins.
+    return {each.name: each.value.partition("[")[0].strip() for each in list(metadata.entry_points(group=group))[::-1]}

@@ -11,8 +11,9 @@ from mas_runtime.core.tools import normalize_name
 from mas_runtime.review.changes import ChangeRecorder, paired
 from mas_runtime.review.snapshot import StackSnapshot
 from mas_runtime.review.subsumption import covers
+from mas_runtime.spec.code import Code
 from mas_runtime.spec.plan import AgentPlan
-from mas_runtime.spec.resources import Code, PythonTool, ServerTools, ToolServer
+from mas_runtime.spec.tool_sources import ToolServer
 
 
 class ConfiguredCode(NamedTuple):
@@ -52,7 +53,7 @@ def _compare_code(
     recorder.value(subject, recorder.base.name_of(old.code), recorder.head.name_of(new.code), origin, widens)
     if not moved:
         recorder.files(f"code of {subject}", before, after, widens)
-    if new.code.file.startswith("@") or new.code.module.startswith("mas_runtime."):
+    if new.code.is_bundled or new.code.module.startswith("mas_runtime."):
         recorder.settings(f"params of {subject}", old.params, new.params, origin, kind="bundled")
     else:
         recorder.resolved_value(
@@ -63,11 +64,11 @@ def _compare_code(
 def compare_tools(recorder: ChangeRecorder, old: AgentPlan, new: AgentPlan) -> None:
     before, after = (_by_name(agent) for agent in (old, new))
     for _, was, now in paired(before, after):
-        if was and now and _server_of(was) == _server_of(now):
+        if was and now and type(was.source) is type(now.source) and _server_of(was) == _server_of(now):
             _compare_tool(recorder, was, now)
         elif entry := now or was:
             widens = "a new tool" if now and not any(_covers(each, now) for each in before.values()) else ""
-            if widens and isinstance(entry.tool, PythonTool) and entry.tool.params.get("allow_private"):
+            if widens and entry.source and entry.source.params.get("allow_private"):
                 widens += ", with access to private addresses"
             shown = was and _target(recorder.base, was), now and _target(recorder.head, now)
             recorder.value(f"tool {entry.name}", *shown, entry.origin.removeprefix("/"), widens)
@@ -79,13 +80,13 @@ def _by_name(agent: AgentPlan) -> dict[str, InventoryEntry]:
     # Delegates are compared as such.
     tools = tools_of("", dataclasses.replace(agent, peers=()))
     named: dict[str, InventoryEntry] = {}
-    for entry in sorted(tools, key=lambda each: _server_of(each) or ""):
+    for entry in sorted(tools, key=_server_of):
         named[entry.names[-1] if normalize_name(entry.name) in named else normalize_name(entry.name)] = entry
     return named
 
 
-def _server_of(entry: InventoryEntry) -> str | None:
-    return entry.tool.server.id if isinstance(entry.tool, ServerTools) else "" if entry.tool else None
+def _server_of(entry: InventoryEntry) -> str:
+    return entry.source.server.id if entry.source and entry.source.server else ""
 
 
 def _covers(old: InventoryEntry, new: InventoryEntry) -> bool:
@@ -93,35 +94,23 @@ def _covers(old: InventoryEntry, new: InventoryEntry) -> bool:
 
 
 def _target(snapshot: StackSnapshot, entry: InventoryEntry) -> str:
-    if isinstance(entry.tool, ServerTools):
-        return f"{'whatever is offered by' if entry.unlisted else 'from'} the MCP server {entry.tool.server.id}"
-    return snapshot.name_of(entry.tool.code) if entry.tool else "the runtime's own"
+    if entry.source is None:
+        return "the runtime's own"
+    target = entry.source.describe(snapshot.name_of)
+    return f"whatever is offered by {target}" if entry.unlisted else f"from {target}" if entry.source.server else target
 
 
 def _compare_tool(recorder: ChangeRecorder, old: InventoryEntry, new: InventoryEntry) -> None:
-    subject, origin, before, after = f"tool {new.name}", new.origin.removeprefix("/"), old.tool, new.tool
-    if before and after:
-        recorder.settings(subject, _with_known_effect(before), _with_known_effect(after), origin)
-    if isinstance(before, PythonTool) and isinstance(after, PythonTool):
-        _compare_code(
-            recorder,
-            "tool",
-            subject,
-            ConfiguredCode(before.code, before.params),
-            ConfiguredCode(after.code, after.params),
-            origin,
-        )
-
-
-def _with_known_effect(tool: PythonTool | ServerTools) -> PythonTool | ServerTools:
-    """The bundled tools only read, so writing that out changes nothing."""
-    if isinstance(tool, PythonTool) and tool.code.file.startswith("@") and not tool.options.effect:
-        return dataclasses.replace(tool, options=dataclasses.replace(tool.options, effect="read"))
-    return tool
+    subject, origin, before, after = f"tool {new.name}", new.origin.removeprefix("/"), old.source, new.source
+    if before and after and (settings := after.diff_settings()):
+        recorder.settings(subject, before.diff_settings(), settings, origin)
+    if before and after and before.code and after.code:
+        was, now = ConfiguredCode(before.code, before.params), ConfiguredCode(after.code, after.params)
+        _compare_code(recorder, "tool", subject, was, now, origin)
 
 
 def _servers(agent: AgentPlan) -> dict[str, ToolServer]:
-    return {tool.server.id: tool.server for tool in agent.tools if isinstance(tool, ServerTools)}
+    return {tool.server.id: tool.server for tool in agent.tools if tool.server}
 
 
 def _compare_server(recorder: ChangeRecorder, name: str, old: ToolServer | None, new: ToolServer | None) -> None:

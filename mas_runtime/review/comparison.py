@@ -7,13 +7,13 @@ from collections.abc import Iterable
 from typing import TypeVar
 
 from mas_runtime.core.bundled import LIBRARY
-from mas_runtime.review import agent_settings, capabilities, guardrails, memories, reasoning
+from mas_runtime.review import agent_settings, capabilities, guardrails
 from mas_runtime.review.capabilities import ConfiguredCode
 from mas_runtime.review.changes import Change, ChangeRecorder, paired
 from mas_runtime.review.snapshot import StackSnapshot
 from mas_runtime.review.subsumption import covers
+from mas_runtime.spec.code import Code
 from mas_runtime.spec.plan import AgentPlan, Pattern
-from mas_runtime.spec.resources import Code
 
 _T = TypeVar("_T")
 
@@ -74,7 +74,7 @@ def _compare_agent(recorder: ChangeRecorder, key: str, old: AgentPlan | None, ne
         blank = AgentPlan(new.name, "", Pattern("", Code()), endpoint or next(iter(known), new.endpoint))
         old = dataclasses.replace(blank, models=new.models, is_team=new.is_team, version=new.version)
     _compare_wording(recorder, old, new)
-    reasoning.compare_pattern(recorder, old, new)
+    agent_settings.compare_pattern(recorder, old, new)
     capabilities.compare_tools(recorder, old, new)
     capabilities.compare_delegates(recorder, old, new)
     before, after = (_with_unique_names((each.name, each) for each in agent.context_providers) for agent in (old, new))
@@ -86,8 +86,8 @@ def _compare_agent(recorder: ChangeRecorder, key: str, old: AgentPlan | None, ne
         recorder.settings(f"context provider {name}", before[name], after[name], f"provider/{name}")
     if not new.is_team:
         agent_settings.compare_models(recorder, key, old, new)
-    memories.compare_seeds(recorder, old, new)
-    memories.compare_embedder(recorder, old, new)
+    agent_settings.compare_seeds(recorder, old, new)
+    agent_settings.compare_embedder(recorder, old, new)
     guardrails.compare_governance(recorder, key, old, new)
     guardrails.compare_budget(recorder, key, old, new)
     recorder.settings("", old, new)

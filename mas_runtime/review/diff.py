@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from mas_runtime.compiler.files import absolute, is_file
+from mas_runtime.compiler.files import Files, absolute, is_file
 from mas_runtime.compiler.findings import Findings
 from mas_runtime.compiler.nodes import Node
 from mas_runtime.compiler.planning import Compiled, compile_as_far_as_possible, manifest_in
@@ -21,8 +21,7 @@ from mas_runtime.core.problems import Problem, display_path
 from mas_runtime.review.changes import Change
 from mas_runtime.review.comparison import compare
 from mas_runtime.review.git import Tree, export, read_index, repository_of
-from mas_runtime.review.reading import WatchedFiles
-from mas_runtime.review.snapshot import StackSnapshot, env_files_of
+from mas_runtime.review.snapshot import StackSnapshot
 from mas_runtime.review.stack_coverage import ListedStack, compare_coverage
 from mas_runtime.review.stacks import find_config, read_stacks
 
@@ -41,13 +40,13 @@ def diff_manifest(request: Request, revision: str) -> list[Difference]:
     manifest = Path(os.path.realpath(manifest.parent), manifest.name)
     request = dataclasses.replace(request, manifest=manifest)
     with _BaseRevision.of(manifest, revision) as base:
-        head = base.compile_head(request, WatchedFiles())
+        head = base.compile_head(request, Files())
         return [base.compare(display_path(manifest), base.moved(request), head)[0]]
 
 
 def diff_stacks(revision: str) -> list[Difference]:
     """Each revision has its own config.yaml, so an overlay that was dropped from a stack shows too."""
-    files, findings = WatchedFiles(), Findings()
+    files, findings = Files(), Findings()
     config = Path(os.path.realpath(find_config(None, files)))
     stacks = read_stacks(config, files, findings)
     if findings.failed:
@@ -94,7 +93,7 @@ def _errors(problems: Sequence[Problem]) -> list[Problem]:
     return [each for each in problems if each.severity == "error" and not is_require_violation(each)]
 
 
-class _FilesAtBase(WatchedFiles):
+class _FilesAtBase(Files):
     """An absolute path, or a package installed from the checkout, would lead to today's file."""
 
     def __init__(self, tree: Tree) -> None:
@@ -147,16 +146,16 @@ class _BaseRevision:
             infra_refs=list(map(move, request.infra_refs)),
         )
 
-    def compile_head(self, request: Request, files: WatchedFiles) -> _Head:
+    def compile_head(self, request: Request, files: Files) -> _Head:
         """A change that breaks `require` is one that a reviewer most wants to see, so that is only a warning here."""
-        files.take_read()
+        files.take_used()
         try:
             compiled = compile_as_far_as_possible(request, files)
             if _errors(compiled.warnings):
                 raise ManifestError(compiled.warnings)
         except ManifestError as error:
             raise ManifestError(_without_untracked_text(error.problems, self._working_tree)) from None
-        read = files.take_read()
+        read = files.take_used()
         return _Head(compiled, StackSnapshot(compiled, self._working_tree, read), list(read))
 
     def compare(self, name: str, request: Request | None, now: _Head) -> tuple[Difference, StackSnapshot | None]:
@@ -183,7 +182,7 @@ class _BaseRevision:
 
     def _compile(self, request: Request, head: _Head) -> tuple[StackSnapshot | None, list[Problem]]:
         self._share_local_files(head)
-        self.files.take_read()
+        self.files.take_used()
         named_root, here = os.environ.get("MAS_WORKSPACE_ROOT"), self.path(Path.cwd())
         request = dataclasses.replace(request, root=self.path(absolute(named_root)) if named_root else None)
         with contextlib.chdir(here if os.path.isdir(here) else self._top):
@@ -191,11 +190,11 @@ class _BaseRevision:
                 compiled = compile_as_far_as_possible(request, self.files)
             except ManifestError as error:
                 return None, list(error.problems)
-            return StackSnapshot(compiled, self._tree, self.files.take_read()), compiled.warnings
+            return StackSnapshot(compiled, self._tree, self.files.take_used()), compiled.warnings
 
     def _share_local_files(self, head: _Head) -> None:
         """An ignored file, or a `.env` that is not in git, belongs to this machine, and so to both revisions."""
-        local = [path for path in env_files_of(head.compiled) if path not in self._tree.git.tracked]
+        local = [path for path in head.compiled.compilation.env_paths() if path not in self._tree.git.tracked]
         local += [Path(os.path.realpath(path)) for path in head.files if self._working_tree.is_local(path)]
         for path in (path for path in local if path.is_relative_to(self._checkout)):
             at_base = self.path(path)

@@ -8,7 +8,7 @@ from typing import get_args
 
 from mas_runtime.compiler.nodes import Node
 from mas_runtime.compiler.requirements import cost_limit
-from mas_runtime.compiler.tool_inventory import InventoryEntry, is_glob, tools_of
+from mas_runtime.compiler.tool_inventory import InventoryEntry, tools_of
 from mas_runtime.core.tools import EFFECT_PREFIX, ToolEffect, any_name_matches, normalize_name
 from mas_runtime.review.changes import ChangeRecorder, paired
 from mas_runtime.review.snapshot import StackSnapshot
@@ -16,6 +16,7 @@ from mas_runtime.review.subsumption import catches_as_much, covers
 from mas_runtime.review.widening import loosened
 from mas_runtime.spec.plan import AgentPlan
 from mas_runtime.spec.rules import Budget, Governance, Hook, Policy
+from mas_runtime.spec.tool_sources import is_glob
 
 _LOST_APPROVAL, _LOST_POLICY = "a lost approval", "a lost policy"
 _MODES = ("auto-deny", "interactive", "auto-approve")
@@ -77,11 +78,6 @@ def _still_enforced(recorder: ChangeRecorder, key: str, rule: Policy) -> bool:
     return all(map(holds_for, rule.tools))
 
 
-def _effect(tool: InventoryEntry) -> str | None:
-    """None where its code or its server says, which `diff` does not run."""
-    return tool.tool.options.effect if tool.tool else None
-
-
 def _has_effect_in(effects: Sequence[str | None], globs: Sequence[str]) -> bool:
     return any_name_matches(
         [f"{EFFECT_PREFIX}{each}" for each in effects], [g for g in globs if g.startswith(EFFECT_PREFIX)]
@@ -89,12 +85,14 @@ def _has_effect_in(effects: Sequence[str | None], globs: Sequence[str]) -> bool:
 
 
 def _definitely_matches(tool: InventoryEntry, globs: Sequence[str]) -> bool:
-    return any_name_matches(tool.names, globs) or (bool(_effect(tool)) and _has_effect_in([_effect(tool)], globs))
+    return any_name_matches(tool.names, globs) or (
+        bool(tool.effect_in_manifest) and _has_effect_in([tool.effect_in_manifest], globs)
+    )
 
 
 def _may_no_longer_match(was: InventoryEntry, now: InventoryEntry, globs: Sequence[str]) -> bool:
-    earlier = [_effect(was)] if _effect(was) else get_args(ToolEffect)
-    by_effect = _effect(was) != _effect(now) and _has_effect_in(earlier, globs)
+    earlier = [was.effect_in_manifest] if was.effect_in_manifest else get_args(ToolEffect)
+    by_effect = was.effect_in_manifest != now.effect_in_manifest and _has_effect_in(earlier, globs)
     return (by_effect or any_name_matches(was.names, globs)) and not _definitely_matches(now, globs)
 
 
@@ -131,14 +129,14 @@ def _record_tools_no_longer_matched(recorder: ChangeRecorder, key: str, old: Age
         return {delegates.get(tool.name) or normalize_name(tool.name): tool for tool in tools_of("", agent)}
 
     for _, was, now in paired(by_identity(old), by_identity(new)):
-        if not was or not now or (was.names, _effect(was)) == (now.names, _effect(now)):
+        if not was or not now or (was.names, was.effect_in_manifest) == (now.names, now.effect_in_manifest):
             continue
         for owner, rule in _rules_over(recorder.base, key):
             slipped = _may_no_longer_match(was, now, rule.tools)
             if slipped and not _definitely_matches(now, _guarded_names(recorder, owner, rule, key)):
                 subject = f"policy {rule.name} on {now.name}" if rule.name else f"approval of {now.name}"
                 widens = _LOST_POLICY if rule.name else _LOST_APPROVAL
-                names = [{"known as": ", ".join(tool.names), "effect": _effect(tool)} for tool in (was, now)]
+                names = [{"known as": ", ".join(tool.names), "effect": tool.effect_in_manifest} for tool in (was, now)]
                 recorder.value(subject, names[0], names[1], now.origin.removeprefix("/"), widens)
 
 

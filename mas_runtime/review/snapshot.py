@@ -6,32 +6,24 @@ import copy
 import dataclasses
 import os
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import Any
 
 from mas_runtime.compiler.files import is_file
-from mas_runtime.compiler.flavour import Flavour, read_flavour
+from mas_runtime.compiler.findings import Findings
 from mas_runtime.compiler.nodes import Node
-from mas_runtime.compiler.overlays import read_overlay
 from mas_runtime.compiler.planning import Compiled
-from mas_runtime.core.environment import env_files, read_env_file
-from mas_runtime.core.errors import ManifestError
 from mas_runtime.core.problems import Place
 from mas_runtime.core.secrets import REDACTED
 from mas_runtime.review.git import Tree
-from mas_runtime.review.reading import lines_in
 from mas_runtime.review.source_files import SourceReader, Sources
+from mas_runtime.spec.code import Code
 from mas_runtime.spec.endpoint import expand
 from mas_runtime.spec.plan import AgentPlan
-from mas_runtime.spec.resources import Code, ToolServer
+from mas_runtime.spec.tool_sources import ToolServer
 
 _ADDRESS = re.compile(r"(\w+://)(?:[^/?#]*@)?([\w.-]+)(?::\d+)?([/?][^@]*)?")
-
-
-def env_files_of(compiled: Compiled) -> list[Path]:
-    folders = [Path.cwd(), *compiled.workspace.folders_from(compiled.compilation.manifest.parent)]
-    return env_files(folders, compiled.compilation.named_env_files)
 
 
 class StackSnapshot:
@@ -41,16 +33,21 @@ class StackSnapshot:
         self._compilation = compilation = compiled.compilation
         self._env, self._sources = compilation.env, SourceReader(tree, compilation.files)
         self.secrets = compiled.secrets()
-        self.overlays, self.flavour = compiled.overlays, self._read_flavour(compiled)
+        self.overlays, self.flavour = compiled.overlays, compiled.flavour
         # Variables are never shown, and a `.env` that git lacks is no news.
         untracked = {path: parsed for path, parsed in read.items() if "env" not in parsed and not tree.tracks(path)}
-        self._untracked_lines = set(lines_in([each for parsed in untracked.values() for each in parsed.values()]))
+        self._untracked_lines = set(_lines_in([each for parsed in untracked.values() for each in parsed.values()]))
         settings = (path for path, parsed in untracked.items() if "outline" not in parsed)
         self.local_files = {self._from_checkout(path) for path in settings if tree.is_local(path)}
         """Those that it was compiled from and no revision has. Code is accounted for where it is compared."""
         self._manifests = {path for path, parsed in read.items() if "yaml" in parsed}
         self._elsewhere: set[str] = set()
-        self.variables = self._read_variables(env_files_of(compiled))
+        self.variables = {
+            name: (value, self.label(path))
+            for path in reversed(compilation.env_paths())
+            for name, value in compilation.files.env(path, Findings()).items()
+            if value
+        }
         """The value and the file of each that a `.env` sets, whatever this process has."""
         self.rules = self._rules_by_folder()
         self.agents: dict[str, AgentPlan] = {
@@ -73,7 +70,7 @@ class StackSnapshot:
     def is_from_untracked_file(self, value: object) -> bool:
         """A value may be merged from many files, so it is known by its lines and not by its place."""
         lines = self._untracked_lines
-        return bool(lines) and not lines.isdisjoint(lines_in([self.redacted(value), self.resolved(value)]))
+        return bool(lines) and not lines.isdisjoint(_lines_in([self.redacted(value), self.resolved(value)]))
 
     def not_compared(self) -> list[str]:
         """What the stack depends on and no revision holds. Complete once its code has been compared."""
@@ -127,11 +124,11 @@ class StackSnapshot:
         return self._plain(value, lambda text: expand(text, env))
 
     def name_of(self, code: Code) -> str:
-        where = code.module or (code.file if code.file.startswith("@") else self.label(self.plan.path(code.file)))
+        where = code.module or (code.file if code.is_bundled else self.label(self.plan.path(code.file)))
         return f"{where}:{code.attribute}".removesuffix(":")
 
     def code(self, code: Code) -> Sources:
-        if code.file.startswith("@"):
+        if code.is_bundled:
             return {}
         if code.file:
             return self._sources.of_file(self.plan.path(code.file))
@@ -166,21 +163,6 @@ class StackSnapshot:
             return value
         return change(value).replace(f"{self.tree.top}/", "").replace(f"{self.tree.checkout}/", "")
 
-    def _read_flavour(self, compiled: Compiled) -> Flavour:
-        quiet = self._compilation.scratch_copy()
-        flavour = next(each.target for each in compiled.bindings if each.kind == "flavour")
-        overlays = list(filter(None, (read_overlay(quiet, path) for path in compiled.overlays)))
-        return read_flavour(quiet, Node(flavour, Place("--flavour")), overlays)
-
-    def _read_variables(self, paths: list[Path]) -> dict[str, tuple[str, str]]:
-        found: dict[str, tuple[str, str]] = {}
-        for path in reversed(paths):
-            try:
-                found |= {name: (value, self.label(path)) for name, value in read_env_file(path)[0].items() if value}
-            except ManifestError:
-                continue  # The compiler has reported it.
-        return found
-
     def _rules_by_folder(self) -> dict[str, list[Node]]:
         """Under "" are those that bind the whole stack."""
         found: dict[str, list[Node]] = {"": []}
@@ -190,3 +172,14 @@ class StackSnapshot:
             for_all = place.file == users or manifest.is_relative_to(folder)
             found.setdefault("" if for_all else self.label(folder), []).append(block)
         return found
+
+
+def _lines_in(value: object) -> Iterator[str]:
+    """Every line of every scalar, without the space around it."""
+    if isinstance(value, Node):
+        yield from _lines_in([value.value, value.raw_text])
+    elif isinstance(value, dict | list | tuple):
+        for each in value.values() if isinstance(value, dict) else value:
+            yield from _lines_in(each)
+    elif isinstance(value, str | int | float):
+        yield from filter(None, map(str.strip, str(value).splitlines()))

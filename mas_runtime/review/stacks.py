@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from mas_runtime.compiler.compilation import Compilation, without_secrets
-from mas_runtime.compiler.files import Files, absolute, is_file, is_folder, loose_text
+from mas_runtime.compiler.files import Files, absolute, is_file, is_folder
 from mas_runtime.compiler.findings import Findings, Verdict
 from mas_runtime.compiler.nodes import Node
 from mas_runtime.compiler.planning import compile_manifest, manifest_in
@@ -19,7 +19,6 @@ from mas_runtime.compiler.workspace import CONFIG, find_workspace
 from mas_runtime.core.errors import ManifestError, MasError, SetupError
 from mas_runtime.core.problems import Place, Problem, display_path, suggest
 from mas_runtime.review.check_formats import REPLAY, STACK
-from mas_runtime.review.reading import WatchedFiles
 
 _HOW_TO_LIST = "Write, for example, `stacks: {prod: {manifest: agent.yaml, overlays: [overlays/prod.yaml]}}`."
 _RUNNABLE_KIND = re.compile(r"kind\W+(Agent|MAS)\b")
@@ -65,7 +64,7 @@ def _request(entry: Node, config: Path) -> Request:
 
 
 def check_stacks(path: Path | None = None, only: Sequence[str] = ()) -> list[Verdict]:
-    files = WatchedFiles()
+    files = Files()
     config = find_config(path, files)
     compilation = Compilation(config, files, Findings(), find_workspace(config.parent, files, Findings()))
     stacks = read_stacks(config, files, compilation.findings)
@@ -81,13 +80,17 @@ def check_stacks(path: Path | None = None, only: Sequence[str] = ()) -> list[Ver
     return verdicts
 
 
-def _in_no_stack(config: Path, files: WatchedFiles) -> Iterator[Problem]:
+def _in_no_stack(config: Path, files: Files) -> Iterator[Problem]:
     """Call it once the stacks are compiled: a manifest that none of them read is neither a stack's nor a member's."""
-    covered = set(map(os.path.realpath, files.take_read()))
+    covered = set(map(os.path.realpath, files.take_used()))
     for parent, folders, names in os.walk(config.parent):
         folders[:] = sorted(name for name in folders if not _is_checked_elsewhere(Path(parent, name), files))
         for path in (Path(parent, name) for name in sorted(names) if name.endswith((".yaml", ".yml"))):
-            if os.path.realpath(path) in covered or not is_file(path) or not _RUNNABLE_KIND.search(loose_text(path)):
+            if (
+                os.path.realpath(path) in covered
+                or not is_file(path)
+                or not _RUNNABLE_KIND.search(files.loose_text(path))
+            ):
                 continue
             document = files.yaml(path, Findings())
             if document and document["kind"].text in ("Agent", "MAS") and document["apiVersion"].text == "mas/v1":

@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from mas_runtime.compiler.tool_inventory import is_glob
 from mas_runtime.core.tools import EFFECT_PREFIX, any_name_matches
 from mas_runtime.spec.conditions import Condition, parse_condition
 from mas_runtime.spec.rules import Policy, strictness
+from mas_runtime.spec.tool_sources import is_glob
 
 _WORDING = ("description", "title", "examples", "$comment")
 _ONLY_RESTRICT = ("type", "enum", "const", "pattern", "format", "required", "uniqueItems", "multipleOf")

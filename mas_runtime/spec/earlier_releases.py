@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 from typing import Any, TypeVar, cast
 
-from mas_runtime.spec.resources import BUILT_IN, Code
+from mas_runtime.spec.code import BUILT_IN, Code
 
 _T = TypeVar("_T")
 

@@ -14,20 +14,13 @@ from mas_runtime.core.event_json import as_text
 from mas_runtime.core.messages import Json, digest
 from mas_runtime.core.models import ToolCalling
 from mas_runtime.core.problems import Place
+from mas_runtime.spec.code import Code
 from mas_runtime.spec.earlier_releases import in_first_form, upgraded
 from mas_runtime.spec.endpoint import Endpoint
-from mas_runtime.spec.resources import (
-    Code,
-    ContextProvider,
-    Embedder,
-    Listener,
-    Memory,
-    PythonTool,
-    ServerTools,
-    Skill,
-)
+from mas_runtime.spec.resources import ContextProvider, Embedder, Listener, Memory, Skill
 from mas_runtime.spec.rules import Budget, Controls, Governance
 from mas_runtime.spec.teams import MemberMemory, Peer, Remote
+from mas_runtime.spec.tool_sources import MemoryTools, StoredToolSource, ToolSource
 
 _BUNDLED_MARK = "@bundled/"
 
@@ -70,7 +63,7 @@ class AgentPlan:
     instructions: dict[str, str] = field(default_factory=dict)
     """The parts of the system prompt, in order, by label."""
     models: dict[str, ModelChoice] = field(default_factory=lambda: {"main": ModelChoice()})
-    tools: tuple[PythonTool | ServerTools, ...] = ()
+    tools: tuple[StoredToolSource, ...] = ()
     skills: tuple[Skill, ...] = ()
     context_providers: tuple[ContextProvider, ...] = ()
     memory: Memory | None = None
@@ -89,6 +82,13 @@ class AgentPlan:
     pool: str = ""
     """The key of the team whose shared pool it reads and writes."""
     member_memory: MemberMemory | None = None
+
+    @property
+    def tool_sources(self) -> list[ToolSource]:
+        """Every entry under `tools` and `tool_registry`, including the memory tools, which `memory` stores."""
+        if not self.memory or not self.memory.tools:
+            return list(self.tools)
+        return [*self.tools, MemoryTools(options=self.memory.tools, deduplicates=self.memory.dedup != "none")]
 
 
 @dataclass(frozen=True, slots=True)

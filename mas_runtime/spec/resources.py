@@ -6,68 +6,12 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from mas_runtime.core.messages import Json
-from mas_runtime.core.tools import ToolEffect
-
-BUILT_IN = "mas_runtime.built_in"
-"""The `module` of all Code that is the runtime's own."""
-
-
-@dataclass(frozen=True, slots=True)
-class Code:
-    """A Python object, in a file or in an importable module."""
-
-    attribute: str = ""
-    """Empty for the module's only tool class."""
-    file: str = ""
-    module: str = ""
-    sha256: str = ""
-
-
-@dataclass(frozen=True, slots=True)
-class ToolOptions:
-    """What is None here, the tool says of itself."""
-
-    effect: ToolEffect | None = None
-    timeout: float | None = None
-    hidden: bool = False
-    cache_ttl: float | None = None
-    cache_url: str | None = None
-
-
-@dataclass(frozen=True, slots=True)
-class PythonTool:
-    name: str
-    code: Code
-    aliases: tuple[str, ...] = ()
-    params: Json = field(default_factory=dict)
-    description: str | None = None
-    parameters: Json | None = None
-    options: ToolOptions = ToolOptions()
-
-
-@dataclass(frozen=True, slots=True)
-class ToolServer:
-    """Its text values may hold `env:VAR` and `${VAR}` references."""
-
-    id: str
-    transport: Literal["stdio", "streamable-http", "sse"]
-    url: str = ""
-    headers: dict[str, str] = field(default_factory=dict)
-    command: str = ""
-    args: tuple[str, ...] = ()
-    env: dict[str, str] = field(default_factory=dict)
-    cwd: str = "."
-    timeout: float = 30.0
-    tools: tuple[str, ...] | None = None
-    """The only tools that agents may use; None for all."""
-
-
-@dataclass(frozen=True, slots=True)
-class ServerTools:
-    server: ToolServer
-    select: str = "*"
-    """A tool's name, or a glob."""
-    options: ToolOptions = ToolOptions()
+from mas_runtime.spec.code import BUILT_IN as BUILT_IN
+from mas_runtime.spec.code import Code as Code
+from mas_runtime.spec.tool_sources import PythonTool as PythonTool
+from mas_runtime.spec.tool_sources import ServerTools as ServerTools
+from mas_runtime.spec.tool_sources import ToolOptions as ToolOptions
+from mas_runtime.spec.tool_sources import ToolServer as ToolServer
 
 
 @dataclass(frozen=True, slots=True)

@@ -16,11 +16,12 @@ from mas_runtime.core.tools import Tool, ToolSpec, normalize_name
 from mas_runtime.kernel.delegation import team_tools
 from mas_runtime.kernel.toolset import Toolset
 from mas_runtime.spec.plan import AgentPlan, Plan
-from mas_runtime.spec.resources import PythonTool, ServerTools, ToolOptions
+from mas_runtime.spec.tool_sources import PythonTool, ServerTools, ToolOptions
 from mas_runtime.tools.python import FunctionTool
 from mas_runtime.user_code.loader import has_changed, load_code
 
 if TYPE_CHECKING:
+    from mas_runtime.memory import AgentMemory
     from mas_runtime.tools.mcp import ToolServers
 
 
@@ -42,6 +43,14 @@ class ToolLoader:
         self._servers: ToolServers | None = None
         self._converters: dict[str, dict[str, Callable[[Json], Json]]] = {key: {} for key in plan.agents}
         self._closing = contextlib.AsyncExitStack()
+
+    async def open(self, key: str, live: dict[str, Any], memory: AgentMemory | None) -> list[Tool]:
+        """Opens every tool of an agent, in the order that the model is offered them. Starts its MCP servers."""
+        tools = self.own_tools(key, live)
+        # Each kind of ToolSource is opened by one line here. Servers come last, as they must avoid the names taken.
+        tools += memory.tools() if memory else []
+        tools += await self.server_tools(key, tools)
+        return tools + self.discovery(key, [tool.spec for tool in tools])
 
     def own_tools(self, key: str, live: dict[str, Any]) -> list[Tool]:
         """Those that need no server and no store. `live` has, by name, the ones that came as Python objects."""

@@ -3,7 +3,7 @@ import shutil
 import pytest
 
 from mas_runtime.spec.plan import Plan
-from mas_runtime.spec.resources import ServerTools
+from mas_runtime.spec.tool_sources import ServerTools
 from tests.compiler.helpers import compiled, function, infra, patch, planned, refused, tool_manifest, warnings
 
 
@@ -174,3 +174,34 @@ def test_the_plan_survives_json_comments_and_a_move(inside):
     shutil.copytree(inside.root, inside.root / "../moved")
     inside.write("../moved/agent.yaml", "# A comment.\n" + (inside.root / "agent.yaml").read_text())
     assert compiled(manifest="../moved").plan.digest == plan.digest
+
+
+def test_an_installed_tool_wins_over_a_bundled_one_and_loses_to_the_workspace(inside, monkeypatch):
+    inside.write("site/kit-1.dist-info/entry_points.txt", "[mas.tools]\ncalculator = kit:add [extra]\n")
+    monkeypatch.syspath_prepend(inside.root / "site")
+    inside.agent("tools: [calculator]")
+    assert (planned().tools[0].code.module, planned().tools[0].code.attribute) == ("kit", "add")
+    function(inside, "calculator")
+    assert planned().tools[0].code.file == "tools/calculator.py"
+
+
+def test_with_no_plugin_installed_the_metadata_library_is_not_imported(p):
+    p.agent("tools: [calculator]\nplugins: [event-log]\ndesign_pattern: cot")
+    p.env["PYTHONPROFILEIMPORTTIME"] = "1"
+    imports = p.ctl("validate", "agent.yaml").stderr
+    assert "mas_runtime.core.entry_points" in imports and "importlib.metadata" not in imports
+
+
+@pytest.mark.parametrize("rule, meant", [
+    ("ntoe", "note"), ("ntoe*", "note*"), ("Note*", "note*"), ("write_note", "note"), ("write_note*", "note"),
+    ("ticket", "close_ticket"), ("mcp:tikcets/*", "mcp:tickets/*"), ("mcp:tickets/clsoe*", "mcp:tickets/close*"),
+    ("no*", None), ("mcp:tickets/*", None), ("*", None),
+    ("deploy*", None), ("delete_*", None), ("mcp:files/*", None), ("mcp:tickets/delete_*", None),
+])  # fmt: skip
+def test_a_rule_that_just_misses_a_tool_gets_a_warning(inside, rule, meant):
+    function(inside, "note")
+    function(inside, "delegate_task")
+    inside.write("servers.json", '{"mcpServers": {"tickets": {"command": "serve", "tools": ["close_ticket"]}}}')
+    inside.agent(f"tools: [note, delegate_task, 'mcp:tickets']\ngovernance: {{hitl_on_tool: ['{rule}']}}")
+    said = warnings(infra_refs=["servers.json"])
+    assert f"this rule names '{rule}'" in said and f"Did you mean '{meant}'?" in said if meant else not said

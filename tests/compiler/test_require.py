@@ -1,6 +1,6 @@
 import pytest
 
-from mas_runtime import Agent, ManifestError
+from mas_runtime import Agent, ManifestError, tool
 from tests.compiler.helpers import compiled, function, infra, patch, planned, refused, team, tool_manifest, warnings
 
 GOVERNED = "tools: [refund]\ngovernance: {hitl_on_tool: [refund]}\nbudget: {max_cost_usd: 1}"
@@ -205,3 +205,16 @@ def test_an_unlisted_server_is_fine_where_no_rule_depends_on_its_names(ruled):
     }
     assert "require.approval_for: cannot be checked" in refused(**flags)
     assert not warnings(patch(ruled, "governance: {hitl_on_tool: ['mcp:s']}"), **flags)
+
+
+def test_a_function_passed_as_an_object_is_judged_by_the_effect_that_it_declares(inside):
+    @tool(effect="read")
+    def look(): ...
+
+    def change(): ...
+
+    inside.write("config.yaml", "require: {forbid_tools: ['effect:write']}")
+    inside.agent("")
+    assert planned(tools=["look"], live_tools={"look": look}).tools[0].name == "look"
+    said = refused(tools=["change"], live_tools={"change": change})
+    assert said.startswith("Agent.load(tools=...)") and "'change' (that is, effect:write)" in said

@@ -1,0 +1,24 @@
+"""How a Plan refers to Python code: a tool, a pattern, a context provider, an embedder or a listener."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+BUILT_IN = "mas_runtime.built_in"
+"""The `module` of every Code that is part of the runtime, so that stored Plans survive a move of the real module."""
+
+
+@dataclass(frozen=True, slots=True)
+class Code:
+    """A Python object in a file or an importable module. With neither, it was passed to `Agent.load(tools=...)`."""
+
+    attribute: str = ""
+    """The object's name. If empty, the module's only tool class is used."""
+    file: str = ""
+    module: str = ""
+    sha256: str = ""
+
+    @property
+    def is_bundled(self) -> bool:
+        """Whether the file is in the library that ships with the runtime."""
+        return self.file.startswith("@")
