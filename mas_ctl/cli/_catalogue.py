@@ -1,4 +1,4 @@
-"""What `tools list` and `skills list` share."""
+"""The options and output that `tools list` and `skills list` share."""
 
 import dataclasses
 import json

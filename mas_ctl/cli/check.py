@@ -1,3 +1,5 @@
+"""`mas-ctl check`: validates and replays every stack in config.yaml."""
+
 from pathlib import Path
 from typing import Annotated, Literal
 

@@ -1,3 +1,5 @@
+"""`mas-ctl compile`: prints a manifest with its overlays merged."""
+
 import json
 from typing import Annotated
 

@@ -1,3 +1,5 @@
+"""`mas-ctl diff`: compares the compiled agent with a git revision."""
+
 from pathlib import Path
 from typing import Annotated, Literal
 

@@ -1,3 +1,5 @@
+"""`mas-ctl explain`: shows where each value of a manifest came from."""
+
 import json
 from typing import Annotated, Any
 

@@ -1,3 +1,5 @@
+"""`mas-ctl init`: writes a starter project."""
+
 import shlex
 from pathlib import Path
 from typing import Annotated

@@ -1,3 +1,5 @@
+"""`mas-ctl validate`: reports the problems in files of any kind."""
+
 from pathlib import Path
 from typing import Annotated, Literal
 

@@ -1,4 +1,4 @@
-"""Prints what `validate` and `check` found, and ends with their exit code."""
+"""Prints the results of `validate` and `check`, and sets their exit code."""
 
 import re
 from collections.abc import Sequence
@@ -13,6 +13,7 @@ from mas_runtime.review.check_formats import STACK
 
 
 def report_and_exit(verdicts: Sequence[Verdict], form: str, noun: str) -> None:
+    """Prints the verdicts in a `--format`, and exits with code 1 if any failed. `noun` is what the summary counts."""
     if form == "text":
         _print_text(verdicts)
         out(_summary(verdicts, noun))
@@ -31,7 +32,7 @@ def report_and_exit(verdicts: Sequence[Verdict], form: str, noun: str) -> None:
 
 
 def as_lines(problem: Problem) -> str:
-    """Only indented lines go on with a message: any other could pass for a verdict, or for a command to a CI runner."""
+    """A problem as text. Line breaks are escaped unless an indent follows, so no line can pass for a CI command."""
     return re.sub(r"\n(?! +[^\s:])", r"\\n", strip_control(str(problem)))
 
 

@@ -1,1 +1,1 @@
-"""From files to a Plan. Reads files and nothing else: no user code, no network, no key."""
+"""Compiles manifests into a Plan. It only reads files: it runs no user code, and needs no network or API key."""

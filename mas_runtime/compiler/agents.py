@@ -1,4 +1,4 @@
-"""From an agent's merged spec to its part of the Plan."""
+"""Compiles one agent's merged spec into an AgentPlan."""
 
 from __future__ import annotations
 
@@ -28,13 +28,14 @@ from mas_runtime.spec.tool_sources import MemoryTools
 _NAME_OF_A_FILE = re.compile(r"[\w./-]+\.(md|txt)")
 _SET_BY_THE_RUNTIME = ("model", "messages", "tools", "stream", "api_key", "api_base", "base_url")
 _BUILT_IN_LISTENERS = {"event-log": "EventLogPlugin"}
-# Manifests in the wild name the event log by the path that it has in MAS-Lab.
+# Manifests written for MAS-Lab name the event log by its module path there.
 _LISTENER_ALIASES = {"mas.runtime.plugins.event_log_plugin:EventLogPlugin": "event-log"}
 
 
 def plan_agent(
     context: AgentContext, name: str, document: Node, team_models: Node, flavour: Flavour, infra: Infra
 ) -> AgentPlan:
+    """Builds the AgentPlan. `team_models` are the models of the nearest enclosing team, used as a fallback."""
     spec = document["spec"]
     pattern, prompts = bind_pattern(context, spec["design_pattern"])
     if pattern.code.module.startswith("mas_runtime."):
@@ -67,6 +68,7 @@ def plan_agent(
 
 
 def _instructions(context: AgentContext, block: Node) -> dict[str, str]:
+    """The parts of the system prompt by key, with each `{ref: ...}` replaced by the file's text."""
     instructions = {}
     for key, value in block.items():
         fragments = []
@@ -87,7 +89,7 @@ def _instructions(context: AgentContext, block: Node) -> dict[str, str]:
 
 
 def _prompt_file(context: AgentContext, reference: Node) -> Path | None:
-    """A path, or else a name to find by proximity."""
+    """Resolves a prompt's `ref`, which is a path or the name of a file in a `prompts/` folder."""
     if re.fullmatch(r"[\w-]+", reference.text) and not is_file(context.folder / reference.text):
         if found := context.search.find("prompts", reference.text):
             return found.path
@@ -99,6 +101,7 @@ def _prompt_file(context: AgentContext, reference: Node) -> Path | None:
 
 
 def _main_model(context: AgentContext, spec: Node, by_id: dict[str, Node], team_models: Node) -> Node:
+    """The main model's entry, with `llm` applied over it and the team's or workspace's model as the default."""
     first = next(iter(by_id.values()), Node({}, spec.place))
     main = by_id.get("main", first)
     if first.place.file != main.place.file:
@@ -141,6 +144,7 @@ def _models(context: AgentContext, spec: Node, team_models: Node) -> dict[str, M
 
 
 def _window(context: AgentContext, block: Node) -> Window:
+    """Reads `context_manager`, which limits how much history the model sees."""
     default = context.compilation.workspace.setting("defaults", "context_manager").text or "sliding-window"
     kind = block.text or block.get("type", default)
     params = either_key(context, block, "params", "config")
@@ -188,7 +192,7 @@ def _output_schema(context: AgentContext, block: Node) -> Json | None:
 
 
 def _check_references(context: AgentContext, block: Node, schema: Json) -> None:
-    """With a `$ref` that leads nowhere, no answer could be checked."""
+    """Reports each `$ref` in the output schema that does not resolve, since no answer could then be validated."""
     from referencing import Registry
     from referencing.exceptions import Unresolvable
     from referencing.jsonschema import DRAFT202012
@@ -207,6 +211,7 @@ def _check_references(context: AgentContext, block: Node, schema: Json) -> None:
 
 
 def bind_listeners(context: AgentContext, entries: list[Node]) -> tuple[Listener, ...]:
+    """Resolves the entries under `plugins` to code, in order of priority and without duplicates."""
     listeners: list[Listener] = []
     for entry in sorted(entries, key=lambda each: each.get("priority", 100)):
         if not entry.get("enabled", True):

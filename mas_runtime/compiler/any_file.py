@@ -1,4 +1,4 @@
-"""Validates files of any kind, and finds such files in folders."""
+"""`mas-ctl validate`: validates files of any kind, and finds them in folders."""
 
 from __future__ import annotations
 
@@ -41,11 +41,11 @@ _SKIPPED_FOLDERS = ("node_modules", "__pycache__", "site-packages")
 
 
 def validate_paths(paths: Sequence[Path], request: Request) -> list[Verdict]:
-    """`request` holds the overlays and flags for those files that are an Agent or a MAS."""
+    """Returns a verdict for each file. The overlays and flags in `request` apply to each Agent or MAS."""
     files, named = Files(), [absolute(path) for path in paths]
     found = {path: _files_in(path, files) if is_folder(path) else [path] for path in named}
     every = list(dict.fromkeys(each for those in found.values() for each in those))
-    # A member may count on its team for tool servers and approvals, so in a folder it is judged as part of the team.
+    # A member may rely on its team for tool servers and approvals, so one found in a folder is validated with its team.
     team_of = {member: path for path in every for member in _members(path, files) if member not in named}
     team_of = {member: team for member, team in team_of.items() if team not in team_of}
     judged = {path: _validate_file(path, request, files) for path in every if path not in team_of}
@@ -59,7 +59,7 @@ def validate_paths(paths: Sequence[Path], request: Request) -> list[Verdict]:
 
 
 def _files_in(folder: Path, files: Files) -> list[Path]:
-    """Ours, that is: a folder also holds other programs' YAML."""
+    """The mas-ctl files under a folder. Other programs' YAML is skipped."""
     found = []
     for parent, folders, names in os.walk(folder):
         folders[:] = sorted(name for name in folders if name[0] != "." and name not in _SKIPPED_FOLDERS)
@@ -69,6 +69,7 @@ def _files_in(folder: Path, files: Files) -> list[Path]:
 
 
 def _is_mas_file(path: Path, files: Files) -> bool:
+    """Whether a file's name or content shows that it is meant for mas-ctl, even if it does not parse."""
     if path.suffix == ".md" or path.name.endswith((".tool.yaml", ".tool.yml")):
         return True
     if path.name == CONFIG and is_mas_config(path, files):
@@ -88,6 +89,7 @@ def _is_mas_file(path: Path, files: Files) -> bool:
 
 
 def _members(path: Path, files: Files) -> list[Path]:
+    """The member manifests that a MAS file refers to. Empty for any other file."""
     document = files.yaml(path, Findings()) if path.suffix in (".yaml", ".yml") and is_file(path) else None
     if document is None or document["kind"].text != "MAS":
         return []
@@ -96,6 +98,7 @@ def _members(path: Path, files: Files) -> list[Path]:
 
 
 def _as_member(path: Path, team: Verdict, files: Files) -> Verdict:
+    """A member's verdict: those of its team's problems that are in the member's file."""
     document = files.yaml(path, Findings())
     problems = [problem for problem in team.problems if problem.place.file == str(path)]
     kind = document["kind"].text if document else ""
@@ -137,6 +140,7 @@ def _validate_file(path: Path, request: Request, files: Files) -> Verdict:
 
 
 def _kind_of(document: Node, path: Path, files: Files) -> str:
+    """The document's `kind`, or if it has none, the kind that its name, folder and keys imply."""
     kind = document["kind"].text
     if kind in ("UserConfig", "WorkspaceConfig") or (not kind and (path.name == CONFIG or is_mas_config(path, files))):
         return "Config"
@@ -160,6 +164,7 @@ def _kind_of(document: Node, path: Path, files: Files) -> str:
 
 
 def _validate_part(compilation: Compilation, document: Node, kind: str) -> None:
+    """Validates a file that cannot be run by itself, such as an overlay, a tool or infra."""
     path, findings = compilation.manifest, compilation.findings
     compilation.files.yaml(path, findings)
     if kind == "Overlay":
@@ -187,7 +192,7 @@ def _validate_overlay(compilation: Compilation) -> None:
         chosen = spec["design_pattern"]["type"] or spec["design_pattern"]
         if chosen.text and ":" not in chosen.text:
             check_pattern_alone(context, chosen, spec["design_pattern"])
-        # What a name binds to depends on the agent, so only a likely slip is worth a word.
+        # What a name binds to depends on the agent that the overlay is applied to, so warn only of likely typos.
         for kind in resource_kinds:
             known = [found.name for found in context.search.visible(kind)]
             for name in spec[kind]:

@@ -1,4 +1,4 @@
-"""Loads a manifest and, for a team, its members, with every overlay merged where it belongs."""
+"""Loads a manifest and, for a team, its members, and merges each overlay into the manifests that it targets."""
 
 from __future__ import annotations
 
@@ -24,14 +24,16 @@ _ENVELOPE = ("apiVersion", "kind", "metadata", "spec")
 
 @dataclass(slots=True)
 class Assembled:
+    """An agent, team or remote member with its overlays merged, before any name in it is resolved."""
+
     id: str
     kind: Literal["Agent", "MAS", "Remote"]
     document: Node
     folder: Path
     listing: Node
-    """Its entry in the team that it is a member of."""
+    """This member's entry in its team's `agency.agents`."""
     layers: list[Node] = field(default_factory=list)
-    """Its spec as it was at first and after each patch, unchecked."""
+    """The spec as written, then the spec after each patch. They are not validated."""
     members: list[Assembled] = field(default_factory=list)
 
     @property
@@ -59,6 +61,10 @@ class Assembled:
 def assemble(
     compilation: Compilation, path: Path, overlays: list[Overlay], listing: Node, chain: tuple[Path, ...] = ()
 ) -> Assembled | None:
+    """Loads the manifest at `path`, or returns None after reporting why it cannot.
+
+    `chain` holds the files of the enclosing teams, to detect cycles.
+    """
     findings = compilation.findings
     if path in chain or len(chain) > MAX_TEAM_NESTING:
         cause = "a team contains itself" if path in chain else f"teams nest past the limit of {MAX_TEAM_NESTING}"
@@ -131,7 +137,8 @@ def _assemble_member(
 ) -> Assembled | None:
     findings, name = compilation.findings, member_id(entry)
     compilation.members += 1
-    if compilation.members > MAX_MEMBERS:  # Eight small files that each list the next ten times make 100 million.
+    # Without a limit, eight small files that each list the next ten times would expand to 100 million members.
+    if compilation.members > MAX_MEMBERS:
         findings.error(entry, f"with its inner teams, this passes the limit of {MAX_MEMBERS:,} members", "Use fewer.")
         raise ManifestError(compilation.problems())
     if not name or sum(bool(entry[key]) for key in ("ref", "url", "spec")) != 1:
@@ -152,7 +159,7 @@ def _assemble_member(
 
 
 def _split_team_patch(patch: Node) -> tuple[list[Node], Node, list[tuple[str, Node]]]:
-    """The patches of the team itself, the patch for all its members, and those for some of them."""
+    """Splits a patch on a MAS into patches for the team, one for all members, and patches by member id or group."""
     agent_keys = load_schema("agent#AgentSpec")["properties"]
     # An overlay that changes the model means the members' model, not only the team's fallback.
     team_keys = set(load_schema("mas#TeamSpec")["properties"]) - {"models"} | {"agents_add", "agents_remove"}
@@ -182,7 +189,7 @@ def _split_team_patch(patch: Node) -> tuple[list[Node], Node, list[tuple[str, No
 
 
 def check_overlay_alone(compilation: Compilation, overlay: Overlay) -> list[Node]:
-    """What can be said of an overlay with no manifest under it. Gives its valid parts, as specs."""
+    """Validates an overlay without a manifest to apply it to, and returns its valid parts as specs."""
     findings = compilation.findings
     if overlay.kind == "Infra":  # Which infra kind it patches shows only when it is applied.
         return []
@@ -198,6 +205,7 @@ def check_overlay_alone(compilation: Compilation, overlay: Overlay) -> list[Node
 
 
 def _with_agency(spec: Node, findings: Findings) -> Node:
+    """Moves `spec.agents` to `spec.agency.agents`, its canonical place."""
     if not spec["agents"]:
         return spec
     if spec["agency"]:
@@ -207,7 +215,7 @@ def _with_agency(spec: Node, findings: Findings) -> Node:
 
 
 def _check_member_ids(by_id: list[tuple[str, Node]], spec: Node, patches: list[Node], findings: Findings) -> None:
-    """Against the team as it is at this overlay: a later one may well take the member out."""
+    """Checks that each patched member exists at this point in the stack. A later overlay may still remove it."""
     quiet = Findings()
     for patch in patches if by_id else ():
         spec = Merger(quiet).merge(spec, upgrade_legacy_keys(patch, quiet)[0])
@@ -224,12 +232,14 @@ def member_id(entry: Node) -> str:
 
 
 def entry_id(spec: Node) -> str:
+    """The id of the member that gets the user's message."""
     workflow = spec["workflow"]
     first_node = next((node["id"].text for node in workflow["nodes"]), "")
     return workflow["entry"].text or first_node or next(map(member_id, spec["agency"]["agents"]), "")
 
 
 def _selects(selector: str, member: str, spec: Node) -> bool:
+    """Whether a key under an overlay's `agents`, which is an id or a group such as `$all`, covers the member."""
     is_entry = member == entry_id(spec)
     nodes = spec["workflow"]["nodes"]
     delegates = [name.text for node in nodes for name in node["delegates_to"]]

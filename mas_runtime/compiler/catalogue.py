@@ -1,4 +1,4 @@
-"""The tools and skills that a name could be bound to, found by reading files and never by running them."""
+"""`tools list` and `skills list`: finds the available tools and skills by reading files, without running them."""
 
 from __future__ import annotations
 
@@ -29,20 +29,22 @@ Kind = Literal["tools", "skills"]
 
 @dataclass(frozen=True, slots=True)
 class Entry:
+    """One row of the list."""
+
     name: str
     origin: Literal["workspace", "user", "plugin", "bundled", "server", "manifest"]
     location: str
     description: str = ""
     shadowed_by: str | None = None
-    """The location of the nearer one that takes the name."""
+    """The location of a nearer tool or skill of the same name, which is used instead of this one."""
     used_by: tuple[str, ...] = ()
     problem: str | None = None
 
 
 def catalogue(kind: Kind, request: Request | None) -> tuple[list[Entry], list[Problem]]:
-    """Nearest first; with no request, as seen from the working folder.
+    """Lists the tools or skills nearest first, from the manifest's folder or else the working folder.
 
-    A manifest's errors do not stop the list: an unknown name is a usual reason to want it.
+    Errors in the manifest are returned beside the list, since an unknown name is a usual reason to ask for it.
     """
     files, findings, compiled = Files(), Findings(), None
     target = absolute(request.manifest) if request else Path.cwd()
@@ -73,7 +75,7 @@ def catalogue(kind: Kind, request: Request | None) -> tuple[list[Entry], list[Pr
 
 
 def _with_uses(kind: Kind, entries: list[tuple[Found, Entry]], compiled: Compiled) -> list[Entry]:
-    """What the manifest reaches by a path, or from a member's own folder, is added."""
+    """Fills in `used_by`, and adds rows for what the manifest names by path or finds in a member's own folder."""
     users: dict[Entry, list[str]] = {entry: [] for _, entry in entries}
     for binding in compiled.bindings:
         if f"{binding.kind}s" == kind and not binding.name.startswith("mcp:"):
@@ -96,7 +98,7 @@ def _is_bound_to(binding: Binding, found: Found, entry: Entry, compiled: Compile
 
 
 def _server_entries(compiled: Compiled) -> list[Entry]:
-    """No server is started, so only the tools that infra declares are named one by one."""
+    """Rows for the MCP servers. None is started, so only the tools that infra declares get rows of their own."""
     bound = [(key, t) for key, agent in compiled.plan.agents.items() for t in agent.tools if t.server]
     entries = []
     for server in compiled.servers.values():
@@ -113,7 +115,7 @@ def _server_entry(server: ToolServer, tool: str, agents: list[str]) -> Entry:
 
 
 def _entry(kind: Kind, found: Found, own_folders: list[Path], files: Files) -> tuple[Entry, bool]:
-    """And whether it is only a module that lies among the tools."""
+    """The row for a search hit, and whether the hit is only a helper module in a `tools/` folder."""
     path, findings = found.path, Findings()
     if path is None:
         return Entry(found.name, "plugin", found.entry_point), False
@@ -139,7 +141,7 @@ def _entry(kind: Kind, found: Found, own_folders: list[Path], files: Files) -> t
 
 
 def _docstring(path: Path, files: Files, findings: Findings) -> str | None:
-    """None if the module has nothing of its own name."""
+    """The docstring of the tool that a Python file defines, or None if it defines nothing with the file's name."""
     name = normalize_name(path.stem)
     if (parsed := parse_python(path, files, findings)) is None:
         return ""

@@ -1,4 +1,4 @@
-"""References to Python code, checked by reading it and never by running it."""
+"""Resolves references to Python code, and checks them by parsing the source. The code is never run."""
 
 from __future__ import annotations
 
@@ -31,21 +31,24 @@ _HOW_TO_PORT = """Port it: drop the `mas` imports, the base class, on_collect_to
 
 
 class _Outline(NamedTuple):
+    """What a Python file defines at its top level."""
+
     sha256: str
     names: set[str]
-    """Every name that the module may bind; with `*` when there is no telling."""
+    """Every name that the module may bind. Includes `*` if a star import or `__getattr__` could add any other."""
     definitions: list[str]
     mas_lab_lines: dict[str, int]
-    """The lines of classes written for MAS-Lab's own API, and under "" that of an import of it."""
+    """The line of each class written for MAS-Lab's Python API, by name. The key "" is an import of that API."""
 
 
 def code_in_file(context: AgentContext, path: Path, attribute: str, named_at: Node) -> Code | None:
+    """The Code for `attribute` in a Python file, or None after reporting an error at `named_at`."""
     outline = _checked_outline(context, path, attribute, named_at)
     return outline and Code(attribute, file=context.compilation.stored(path), sha256=outline.sha256)
 
 
 def code_at(context: AgentContext, location: Node, attribute: str, *, agent_first: bool = False) -> Code | None:
-    """`location` is a file or a dotted module."""
+    """The Code for `attribute` at `location`, which is a file's path or a dotted module name."""
     if built_in := built_in_at(location.text, attribute):
         return built_in
     if location.text.endswith(".py") or not _MODULE.fullmatch(location.text):
@@ -70,7 +73,7 @@ def code_at(context: AgentContext, location: Node, attribute: str, *, agent_firs
 
 
 def code_named(context: AgentContext, reference: Node) -> Code | None:
-    """`reference` is `FILE.py:NAME` or `MODULE:NAME`."""
+    """The Code for a reference written as `FILE.py:NAME` or `MODULE:NAME`."""
     location, _, attribute = reference.text.rpartition(":")
     if not location or not attribute.isidentifier():
         remedy = "Write `FILE.py:NAME` or `MODULE:NAME`."
@@ -80,7 +83,7 @@ def code_named(context: AgentContext, reference: Node) -> Code | None:
 
 
 def check_params(context: AgentContext, code: Code, params: Node) -> None:
-    """Each is passed by name, so one that the code does not take would fail at the start of a run."""
+    """Reports params that the function or class does not accept, which would otherwise fail when a run starts."""
     if not params.items() or not code.file:
         return
     path = path_of(code.file, context.compilation.workspace.root)
@@ -97,11 +100,13 @@ def check_params(context: AgentContext, code: Code, params: Node) -> None:
 
 
 def registered_code(target: str) -> Code:
+    """The Code for an entry point's `module:attribute`."""
     module, _, attribute = (part.strip() for part in target.partition(":"))
     return Code(attribute, module=BUILT_IN if module.startswith("mas_runtime.") else module)
 
 
 def describe_code(context: AgentContext, code: Code) -> str:
+    """A Code's name as `explain` shows it."""
     if code.is_bundled:
         return f"the bundled {code.file.partition('/library/')[2]}"
     if code.module == BUILT_IN:
@@ -131,6 +136,7 @@ def _checked_outline(context: AgentContext, path: Path, attribute: str, named_at
 
 
 def parse_python(path: Path, files: Files, findings: Findings) -> tuple[bytes, ast.Module] | None:
+    """A file's source and syntax tree, or None after reporting why it cannot be parsed."""
     try:
         source = files.read(path)
         with warnings.catch_warnings(action="ignore"):
@@ -158,7 +164,7 @@ def _outline(path: Path, files: Files, findings: Findings) -> _Outline | None:
 
 
 def _add_to_outline(node: ast.AST, outline: _Outline) -> list[ast.AST]:
-    """Returns the parts of the node that are still at the module's top level."""
+    """Records what a node defines, and returns its children that are still in module scope."""
     if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
         outline.names.add("*" if node.name == "__getattr__" else node.name)
         outline.definitions.extend([] if node.name.startswith("_") else [node.name])

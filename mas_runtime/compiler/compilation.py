@@ -1,4 +1,4 @@
-"""What the stages of one compilation share."""
+"""The state that the stages of one compilation share."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ from mas_runtime.spec.tool_sources import ToolServer
 
 
 class Binding(NamedTuple):
-    """What a name was bound to, for `explain`."""
+    """Records what a name in a manifest resolved to, for `explain`."""
 
     agent: str
     kind: str
@@ -33,6 +33,8 @@ class Binding(NamedTuple):
 
 @dataclass
 class Compilation:
+    """The inputs of one compilation, and what its stages have collected so far."""
+
     manifest: Path
     files: Files
     findings: Findings
@@ -42,25 +44,29 @@ class Compilation:
     origins: dict[str, Place] = field(default_factory=dict)
     credentials: set[str] = field(default_factory=set)
     written_credentials: dict[str, str] = field(default_factory=dict)
-    """The secrets that files spell out, by the references that stand for them in the Plan."""
+    """Secrets written literally in files, keyed by the reference that replaces each in the Plan."""
     servers: dict[str, ToolServer] = field(default_factory=dict)
     rules: dict[Place, Node] = field(default_factory=dict)
-    """The `require` blocks that hold for any of its agents."""
+    """The `require` blocks that apply to any of the agents, by their place."""
     members: int = 0
-    """Met so far, in the team and the teams inside it."""
+    """The number of members loaded so far, including those of nested teams."""
 
     def scratch_copy(self) -> Compilation:
-        """For trying something out: nothing that it finds or binds is kept."""
+        """A Compilation over the same files, whose problems and bindings are thrown away."""
         return Compilation(self.manifest, self.files, Findings(), self.workspace)
 
     def search(self, folder: Path | None = None) -> Search:
         return Search(folder or self.manifest.parent, self.workspace, self.files)
 
     def stored(self, path: Path) -> str:
+        """A path in the form that a Plan stores: relative to the workspace root."""
         return stored_path(path, self.workspace.root)
 
     def existing_file(self, reference: Node, *bases: Path) -> Path | None:
-        """Tries `bases`, or with none the folder of the file that holds the reference, and then the manifest's."""
+        """Resolves a path, or returns None after reporting that the file is missing.
+
+        The path is relative to `bases`. By default those are the folder of the referring file, then the manifest's.
+        """
         search = self.search()
         path = search.file(reference.text, *(bases or (folder_of(reference), self.manifest.parent)))
         if is_file(path):
@@ -82,7 +88,7 @@ class Compilation:
         return Secrets(layers, self.credentials)
 
     def problems(self) -> list[Problem]:
-        """A message may quote a value, and somebody may have pasted a key there."""
+        """The problems found so far, with secrets redacted: a message may quote a value that holds a key."""
         return without_secrets(self.findings.problems, self.secrets)
 
     def env_paths(self) -> list[Path]:
@@ -95,7 +101,7 @@ class Compilation:
 
 @dataclass(frozen=True, slots=True)
 class AgentContext:
-    """One agent of a compilation."""
+    """What the compiler needs while it works on one agent: the compilation, and the agent's key and folder."""
 
     compilation: Compilation
     key: str
@@ -110,14 +116,16 @@ class AgentContext:
         return self.compilation.search(self.folder)
 
     def file(self, reference: Node, *, agent_first: bool = False) -> Path | None:
-        """An overlay's path may start from the overlay or from the agent."""
+        """Resolves a path relative to the file that holds it, such as an overlay, or to the agent's folder."""
         bases = [folder_of(reference), self.folder]
         return self.compilation.existing_file(reference, *(bases[::-1] if agent_first else bases))
 
     def record_origin(self, node: Node, *part: str) -> None:
+        """Records in `Plan.origins` that `node` set this part of the agent."""
         self.compilation.origins["/".join((self.key, *part))] = node.place
 
     def record_binding(self, kind: str, name: str, target: str, node: Node) -> None:
+        """Records for `explain` that `name` resolved to `target`."""
         self.compilation.bindings.append(Binding(self.key, kind, name, target, node.place))
 
 
@@ -132,5 +140,5 @@ def without_secrets(problems: list[Problem], secrets: Callable[[], Secrets]) -> 
 
 
 def folder_of(node: Node) -> Path:
-    """A value from a flag or a variable is relative to the working folder."""
+    """The folder that a path in `node` is relative to: its file's, or the working folder for a flag or variable."""
     return Path(node.place.file).parent if node.place.line else Path.cwd()

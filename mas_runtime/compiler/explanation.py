@@ -1,4 +1,4 @@
-"""Where each value of a merged manifest came from, and what each name was bound to."""
+"""`mas-ctl explain`: which line set each value of a merged manifest, and what each name resolved to."""
 
 from __future__ import annotations
 
@@ -19,7 +19,10 @@ _MEMBERS = "spec.agency.agents"
 
 
 def explain(compiled: Compiled, field: str = "") -> Json:
-    """`field` is a dotted path, with or without `spec.`; a list's entry goes by its position, id or name."""
+    """The report for one field, or for all.
+
+    `field` is a dotted path, with or without `spec.`, in which a list entry is named by its position, id or name.
+    """
     document = compiled.assembled.whole(every_member=True)
     node, name, rest = _descend(document, field)
     values = [_default_value(compiled, node, name, rest)] if rest else list(_walk(node, name))
@@ -30,13 +33,13 @@ def explain(compiled: Compiled, field: str = "") -> Json:
         for each in compiled.bindings
         if not field or each.place in places or each.kind == kinds.get(".".join([name, *rest]))
     ]
-    # A URL that an overlay replaced or deleted was never compiled, so nothing has noted the key in it.
+    # A URL that an overlay replaced or deleted was never compiled, so a key in it is not yet known as a secret.
     urls = {str(at): text for at, text in enumerate(leaves(values)) if isinstance(text, str) and "://" in text}
     return Secrets([urls]).redact(compiled.secrets().redact({"v": 1, "values": values, "bindings": bindings}))
 
 
 def _descend(document: Node, field: str) -> tuple[Node, str, list[str]]:
-    """As far as the files go: the node, its path, and the steps that are left."""
+    """Follows a dotted path as far as it exists. Returns the node reached, its path, and the remaining steps."""
     node, name, steps = document, "", [step for step in re.split(r"[.\[\]]", field) if step]
     if steps and steps[0] not in document and steps[0] not in ("spec", "metadata"):
         steps.insert(0, "spec")
@@ -58,6 +61,7 @@ def _descend(document: Node, field: str) -> tuple[Node, str, list[str]]:
 
 
 def _children(node: Node) -> dict[str, Node]:
+    """A node's children, removed ones included, under every name that a path may use for them."""
     if not node.is_list:
         return dict(node.items()) | dict(node.removed)
     named = {label: entry for entry in node if (label := entry.first("id", "name").text or entry.text)}
@@ -72,7 +76,7 @@ def _joined(name: str, key: str, parent: Node) -> str:
 
 
 def _default_value(compiled: Compiled, node: Node, name: str, rest: list[str]) -> Json:
-    """A field of the format that no file sets has its default. Anything else is a slip."""
+    """The report entry for a field that no file sets. Raises SetupError if the format has no such field."""
     field = ".".join(filter(None, (name, *rest)))
     schema = load_schema("mas" if compiled.assembled.kind == "MAS" else "agent")
     for step in re.sub(r"\[[^\]]*\]", "", field).split("."):
@@ -93,6 +97,7 @@ def _default_value(compiled: Compiled, node: Node, name: str, rest: list[str]) -
 
 
 def _walk(node: Node, name: str) -> Iterator[Json]:
+    """Yields a report entry for each leaf, and for each map or list that replaced another."""
     inner = [*node.items(), *((str(at), entry) for at, entry in enumerate(node) if node.is_list)]
     if not inner or node.overrode is not None:
         overrode, earlier = [], node.overrode

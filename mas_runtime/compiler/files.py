@@ -1,4 +1,4 @@
-"""The files that a compilation reads. Each is read once, however many manifests share it."""
+"""The compiler's only way to read files. Each is read once, however many manifests share it."""
 
 from __future__ import annotations
 
@@ -21,13 +21,13 @@ _LOOSE_TEXT_BYTES = 1_000_000
 
 
 def absolute(path: str | os.PathLike[str], base: Path | None = None) -> Path:
-    """Symbolic links are kept, so that a linked manifest finds what lies beside the link."""
+    """An absolute path. Symbolic links are not resolved, so a linked manifest finds the files beside the link."""
     text = os.fspath(path).replace("\0", "\\0")
     return Path(os.path.abspath(os.path.join(base or "", os.path.expanduser(text))))
 
 
 def is_file(path: Path) -> bool:
-    """Unlike `Path.is_file`, this takes any text for a name."""
+    """Like `Path.is_file`, but false instead of an error for a name that is too long or otherwise invalid."""
     return os.path.isfile(path)
 
 
@@ -36,7 +36,7 @@ def is_folder(path: Path) -> bool:
 
 
 class Files:
-    """A snapshot: make a new one to see changes on disk."""
+    """Reads, parses and caches files, and lists those that it read. Make a new one to see changes on disk."""
 
     def __init__(self) -> None:
         self._contents: dict[Path, bytes] = {}
@@ -63,7 +63,10 @@ class Files:
         return {path: results for path, results in used.items() if is_file(path)}
 
     def once(self, what: str, path: Path, findings: Findings, work: Callable[[Findings], _T]) -> _T | None:
-        """None if it failed. Everyone who asks gets the problems."""
+        """Runs `work` the first time that `what` is asked of `path`, and caches its result and its problems.
+
+        Every caller gets the problems in `findings`. The result is None if `work` raised ManifestError.
+        """
         if (what, path) not in self._results:
             own = Findings()
             try:
@@ -110,6 +113,8 @@ class Files:
         )
 
     def checked(self, path: Path, schema: str, findings: Findings) -> Node | None:
+        """A YAML file validated against a schema, without its invalid parts. None if it cannot be parsed."""
+
         def work(own: Findings) -> Node | None:
             document = self.yaml(path, own)
             return None if document is None else check(document or document.with_value({}), schema, own)
@@ -117,6 +122,7 @@ class Files:
         return self.once(schema, path, findings, work)
 
     def listing(self, folder: Path) -> list[str]:
+        """The sorted names in a folder. Empty if it cannot be listed."""
         if folder not in self._listings:
             try:
                 self._listings[folder] = sorted(os.listdir(folder))

@@ -1,4 +1,4 @@
-"""Collects problems, so that one run reports them all."""
+"""Collects errors and warnings, so that one run reports them all."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from mas_runtime.core.problems import Place, Problem
 
 
 class Verdict(NamedTuple):
-    """On one file, or one stack."""
+    """The result of validating one file or checking one stack."""
 
     name: str
     kind: str
@@ -24,6 +24,8 @@ class Verdict(NamedTuple):
 
 
 class Findings:
+    """An ordered set of problems."""
+
     def __init__(self) -> None:
         self._problems: dict[Problem, None] = {}
 
@@ -42,6 +44,6 @@ class Findings:
 
     @property
     def problems(self) -> list[Problem]:
-        """File by file in the order they came up, and from top to bottom in each."""
+        """The problems, grouped by file in order of first appearance, and sorted by line within each file."""
         files = {file: at for at, file in enumerate(dict.fromkeys(problem.place.file for problem in self._problems))}
         return sorted(self._problems, key=lambda problem: (files[problem.place.file], problem.place))

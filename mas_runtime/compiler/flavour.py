@@ -1,4 +1,4 @@
-"""Chooses and reads the flavour."""
+"""Finds and reads the flavour, which says how an agent runs: its engine, telemetry and allowed tools."""
 
 from __future__ import annotations
 
@@ -16,11 +16,14 @@ from mas_runtime.spec.plan import Telemetry
 
 @dataclass(frozen=True, slots=True)
 class Flavour:
+    """A flavour file with its overlays applied."""
+
     name: str
     path: Path | None
     engine: Literal["local", "temporal"]
     mock: bool
     allowed: Node
+    """The globs under `tools.allowed`. A null Node if every tool is allowed."""
     remote_tools: bool
     remote_agents: bool
     telemetry: Telemetry
@@ -35,7 +38,8 @@ def read_flavour(compilation: Compilation, chosen: Node, overlays: list[Overlay]
     return Flavour(
         name,
         path,
-        # Elsewhere these names alone have the meaning, and a `mock` that called a real model would be a nasty surprise.
+        # As in MAS-Lab, flavours named `distributed` and `mock` mean Temporal and cached replies by default. A user's
+        # own flavours/mock.yaml must not call a real model by accident.
         spec.get("engine", "temporal" if name == "distributed" else "local"),
         spec.get("mock", name == "mock"),
         spec["tools"]["allowed"],

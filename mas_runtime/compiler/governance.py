@@ -1,4 +1,4 @@
-"""Reads `governance`, `budget` and `control`."""
+"""Compiles `governance`, `budget` and `control`, and warns of rules that would have no effect."""
 
 from __future__ import annotations
 
@@ -80,7 +80,10 @@ def _read_policy(context: AgentContext, policy: Node) -> Policy:
 
 
 def _warn_of_overruled_policies(context: AgentContext, policies: list[tuple[Policy, Node]]) -> None:
-    """In MAS-Lab the first match wins, so a file may put a mild rule ahead of a wide refusal to make an exception."""
+    """Warns of a mild policy that a stricter one always overrules.
+
+    In MAS-Lab the first match wins, so a file may list it first as an exception. Here the strictest match wins.
+    """
     for (mild, mild_at), (strict, strict_at) in itertools.combinations(policies, 2):
         if (
             mild.action in ("hitl", "skip")
@@ -95,6 +98,7 @@ def _warn_of_overruled_policies(context: AgentContext, policies: list[tuple[Poli
 
 
 def check_condition(trigger: Node, findings: Findings) -> None:
+    """Reports a policy condition that does not parse, or that names something its hook does not provide."""
     written = trigger["condition"]
     if not written.text.strip():
         return
@@ -116,6 +120,7 @@ def check_condition(trigger: Node, findings: Findings) -> None:
 
 
 def check_effect_names(names: Iterable[Node], findings: Findings) -> None:
+    """Reports names such as `effect:wirte`, which look like an effect and match none."""
     known = [EFFECT_PREFIX + effect for effect in _EFFECTS]
     for name in names:
         looks_like_one = re.match(r"\s*effects?\s*[:=]", name.text, re.IGNORECASE)
@@ -132,6 +137,7 @@ def warn_of_rules_without_a_tool(context: AgentContext, block: Node, tools: list
 
 
 def tools_named_in(governance: Governance) -> list[str]:
+    """Every tool name and glob that the approval settings and tool policies mention."""
     in_policies = (name for policy in governance.policies if policy.hook.startswith("tool") for name in policy.tools)
     return list(dict.fromkeys([*governance.hitl_on_tool, *governance.hitl_on_tool_result, *in_policies]))
 
@@ -177,6 +183,7 @@ def _sharing_words(name: str, tools: list[str]) -> str | None:
 
 
 def read_budget(context: AgentContext, spec: Node) -> Budget:
+    """The budget. Where both `budget` and `control.budget` set a limit, the lower one applies."""
     limits = {}
     for name in (each.name for each in dataclasses.fields(Budget)):
         if given := [each for each in (spec["budget"][name], spec["control"]["budget"][name]) if each]:

@@ -1,4 +1,4 @@
-"""Layers infra: a later source wins for the model endpoint, for each tool server and for each remote agent."""
+"""Merges infra files. A later one wins for the model endpoint, for each tool server and for each remote agent."""
 
 from __future__ import annotations
 
@@ -41,6 +41,8 @@ _URL_KEYS = ("url", "serverUrl", "httpUrl")
 
 
 class Infra:
+    """The endpoint, tool servers and remote agents from the infra added so far."""
+
     def __init__(self, compilation: Compilation, overlays: list[Overlay]) -> None:
         self._compilation, self._findings, self._overlays = compilation, compilation.findings, overlays
         self.endpoint = Endpoint("none")
@@ -50,6 +52,7 @@ class Infra:
         self.remotes: dict[str, Remote] = {}
 
     def add(self, references: Iterable[Node], chain: tuple[Path, ...] = ()) -> None:
+        """Adds infra files, URLs or `standard:` names in order. `chain` holds the including files, to detect cycles."""
         for reference in references:
             if _URL.match(reference.text):
                 self._add_url(reference)
@@ -109,7 +112,7 @@ class Infra:
         self.endpoint_place = reference.place
 
     def _set_endpoint(self, name: str, spec: Node) -> None:
-        """A file that names no server only adds names and prices to the endpoint below it."""
+        """Applies an LLMProxy or LLMLocal spec. One that names no server only adjusts the current endpoint."""
         proxy, client = spec.first("proxy", "server"), spec.get("client", "direct")
         endpoint = self.endpoint
         if spec["embedded"]:
@@ -156,6 +159,7 @@ class Infra:
         return {name: keep_out_of_plan(self._compilation, value, name) for name, value in block.items()}
 
     def _add_mcp_servers(self, document: Node) -> None:
+        """Adds the servers in an `mcpServers` JSON file, as other MCP clients write it."""
         servers = document.first("mcpServers", "servers")
         if servers and not servers.is_map:
             self._findings.error(servers, "mcpServers must be a map", 'Write `{"NAME": {"command": "..."}}`.')
@@ -207,7 +211,7 @@ class Infra:
 
 
 def _overlay_applies(overlay: Overlay, schema: str) -> bool:
-    """With no name in its target, an overlay is for the kind of infra that has its keys."""
+    """Whether an Infra overlay is for this schema. With no target name, its keys decide which kind it patches."""
     keys = {key for key, _ in overlay.patch.items()}
     having = {
         each for each in INFRA_SCHEMAS.values() if keys & set(load_schema(each)["properties"]["spec"]["properties"])
@@ -226,7 +230,10 @@ def read_remote(compilation: Compilation, block: Node) -> Remote:
 
 
 def keep_out_of_plan(compilation: Compilation, value: Node, name: str) -> str:
-    """Plans are stored, so a secret that is written out in a file is replaced by a reference to its place."""
+    """The text to store for a value.
+
+    Plans are written to disk, so a literal secret is replaced by a reference to its place in the file.
+    """
     secret = names_a_secret(name) or _CREDENTIAL_HEADER.search(name)
     if not value.text or not (secret or _url_holds_a_secret(value.text) or _SETS_A_SECRET.search(value.text)):
         return value.text

@@ -1,4 +1,4 @@
-"""Older spellings, turned into today's before anything is merged."""
+"""Rewrites older forms of manifest keys into the current ones, before anything is merged."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _BUILT_IN_BEHAVIOUR = {
 
 
 def upgrade_legacy_keys(spec: Node, findings: Findings) -> list[Node]:
-    """The spec, then the patches that its `tools_remove` and the like stand for."""
+    """Returns the spec in its current form, followed by any patch that its `tools_remove` stands for."""
     if spec["governance"].is_list:
         spec = spec.with_key("governance", _governance_map(spec["governance"], findings))
     if spec["governance"].is_map and spec["governance"]["policies"].is_list:
@@ -27,6 +27,7 @@ def upgrade_legacy_keys(spec: Node, findings: Findings) -> list[Node]:
 
 
 def _governance_map(entries: Node, findings: Findings) -> Node:
+    """Converts MAS-Lab's list of governance plugins into one map of settings."""
     merged = Node({}, entries.place)
     for entry in entries:
         for name, settings in entry.items() if entry.is_map else [(entry.text, Node(None, entry.place))]:
@@ -45,7 +46,7 @@ def _governance_map(entries: Node, findings: Findings) -> Node:
 
 
 def _reject_duplicate_policies(policies: Node, findings: Findings) -> None:
-    """The merge would fold them into one, and a rule would be lost."""
+    """Reports two policies with one name. The merge would combine them, and one rule would be lost."""
     seen: dict[str, Node] = {}
     for name in (policy["name"] for policy in policies if policy["name"].text):
         if name.text in seen:

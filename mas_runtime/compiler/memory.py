@@ -1,4 +1,4 @@
-"""Reads `memory` and `memory_seed`."""
+"""Compiles `memory` and `memory_seed`."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ _ONLY_FOR = {
 
 
 def read_memory(context: AgentContext, spec: Node, tools: ToolOptions | None) -> tuple[Memory | None, Embedder]:
-    """Seeds or memory tools without a `memory` get one that lasts as long as the process."""
+    """The agent's memory and embedder. Seeds or memory tools without a `memory` block get an in-process store."""
     blocks = list(spec["memory"])
     for extra in blocks[:-1]:
         context.findings.warn(extra, "this memory has no effect", "An agent has one: the last in the list.")

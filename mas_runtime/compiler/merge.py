@@ -1,4 +1,4 @@
-"""The one merge. It knows a few names of keys, and nothing of what they mean."""
+"""Merges a patch into a document. Every overlay and flag goes through this one generic merge."""
 
 from __future__ import annotations
 
@@ -33,13 +33,19 @@ _OPERATIONS = ("clear", "replace", "remove", "add", "merge")
 
 
 class Merger:
-    """`pattern_name` gives the one name of a pattern that has several."""
+    """Merges maps by key and lists by each entry's name, and applies `$op` operations.
+
+    `pattern_name` maps a pattern's aliases to one name, since switching patterns drops the old one's params.
+    """
 
     def __init__(self, findings: Findings, pattern_name: Callable[[str], str] = normalize_name) -> None:
         self._findings, self._pattern_name = findings, pattern_name
 
     def merge(self, base: Node, patch: Node, path: Keys = ()) -> Node:
-        """A null result means that the key is to be deleted. `path` holds the keys from `spec` down."""
+        """Returns `base` with `patch` applied; a null Node means that the key is deleted.
+
+        `path` holds the keys from `spec` down to this value.
+        """
         if "$op" in patch:
             return self._operate(base, patch, path)
         if patch.is_map:
@@ -50,7 +56,7 @@ class Merger:
 
     def _merge_maps(self, base: Node, patch: Node, path: Keys) -> Node:
         if not patch.place.line and not base.is_map and path in (("memory",), ("llm",)):
-            # A flag leaves what a person would have written: the short form, and no empty map.
+            # For a flag, produce what a person would have written: the short form, and no empty map.
             return _replacing(base, patch["type"]) if patch["type"] else base
         if path in _SHORT_FOR_TYPE and base.text:
             base = Node({"type": base}, base.place)
@@ -76,6 +82,7 @@ class Merger:
         return path in _REPLACED_WHOLE and not any("$op" in change for _, change in patch.items())
 
     def _append(self, base: Node, additions: Node, path: Keys) -> Node:
+        """Appends entries to a list. One with the same identity as an existing entry is merged into it."""
         entries: list[Node] = list(base.value)
         positions: dict[str, int] = {}
         for at, entry in enumerate(entries):
@@ -93,6 +100,7 @@ class Merger:
         return Node(entries, base.place, overrode=base.overrode, removed=removed)
 
     def _operate(self, base: Node, patch: Node, path: Keys) -> Node:
+        """Applies an `$op`, in the order clear, replace, remove, add, merge."""
         operations, name = patch["$op"], ".".join(path) or "spec"
         if not self._well_formed(patch):
             return base
@@ -159,6 +167,7 @@ class Merger:
 
 
 def _replacing(base: Node, patch: Node) -> Node:
+    """The patch's value, with a record of the value that it overrode."""
     if not base and not patch:
         return base
     was_there = bool(base) or base.overrode is not None
@@ -170,12 +179,14 @@ def _emptied(base: Node, patch: Node, empty: object) -> Node:
 
 
 def _is_one_value(path: Keys) -> bool:
+    """Whether a list at this path is replaced whole, as a command's `args` are, instead of appended to."""
     return bool(path) and (
         path[-1] in _SINGLE_VALUE_LISTS or any(key in _FREE_FORM or key.startswith("x-") for key in path)
     )
 
 
 def _as_spelled_in(base: Node, patch: Node, key: str, path: Keys) -> str:
+    """The key to merge under: its synonym if the base uses that, as with `config` for `params`."""
     for pair in _SYNONYMS.get(".".join(path), ()):
         if key in pair and key not in base and (other := pair[pair[0] == key]) in base and other not in patch:
             return other
@@ -183,6 +194,7 @@ def _as_spelled_in(base: Node, patch: Node, key: str, path: Keys) -> str:
 
 
 def _identity(entry: Node, path: Keys) -> str:
+    """The name by which a list entry is matched in a merge or a removal."""
     field = path[-1] if path else ""
     if field == "models" and entry.is_map:
         return entry["id"].text or "main"
@@ -199,6 +211,6 @@ def _sorted(value: object) -> object:
 
 
 def _stem(entry: Node) -> str | None:
-    """Lets `remove: [calc]` find `{ref: tools/calc.tool.yaml}`."""
+    """The file or function name of an entry, so that `remove: [calc]` finds `{ref: tools/calc.tool.yaml}`."""
     reference = entry.first("ref", "function", "class_name").text
     return normalize_name(posixpath.basename(reference).partition(".")[0]) if reference else None

@@ -9,9 +9,9 @@ from mas_runtime.core.problems import Place
 
 
 class Node:
-    """Never changed once built, so documents, aliases and merged results can share subtrees.
+    """An immutable YAML value with its place in a file. Documents and merged results share subtrees.
 
-    `node["a"]["b"]` never fails: what is not there is a false Node, placed where it was deleted or else at its parent.
+    `node["a"]["b"]` never fails. A missing key gives a false Node, placed where it was deleted or else at its parent.
     """
 
     __slots__ = ("overrode", "place", "raw_text", "removed", "value")
@@ -29,13 +29,14 @@ class Node:
         self.place = place
         """For an entry of a map, the place of its key."""
         self.raw_text = raw_text
-        """An unquoted scalar's text."""
+        """An unquoted scalar exactly as written, such as `1.10`. None for any other value."""
         self.overrode = overrode
         self.removed: Mapping[str, Node] = removed or {}
         """For each key or entry that an overlay took out, a null Node at the place that did it."""
 
     @classmethod
     def of(cls, value: Any, place: Place) -> Node:
+        """Converts plain values into Nodes that all have the same place."""
         if isinstance(value, dict):
             return cls({key: cls.of(each, place) for key, each in value.items()}, place)
         if isinstance(value, list | tuple):
@@ -55,7 +56,7 @@ class Node:
         return self.is_map and key in self.value
 
     def __iter__(self) -> Iterator[Node]:
-        """A list's entries. Any other value counts as a list of itself."""
+        """Iterates over a list's entries. Any other non-null value is treated as a list of one."""
         return iter(self.value if self.is_list else [self] if self else [])
 
     def __repr__(self) -> str:
@@ -71,7 +72,7 @@ class Node:
 
     @property
     def text(self) -> str:
-        """A scalar as typed; empty for anything else."""
+        """A scalar as it was written. Empty for a map, a list or null."""
         if isinstance(self.value, str):
             return self.value
         return "" if self.value is None or self.is_map or self.is_list else self.raw_text or str(self.value)
@@ -83,13 +84,15 @@ class Node:
         return self[key].plain() if self[key] else default
 
     def first(self, *keys: str) -> Node:
-        """The value under whichever of these spellings is there."""
+        """The value of the first of these keys that is set."""
         return next((self[key] for key in keys if self[key]), self[keys[0]])
 
     def pick(self, *keys: str) -> dict[str, Any]:
+        """The plain values of those keys that are set."""
         return {key: self[key].plain() for key in keys if self[key]}
 
     def plain(self) -> Any:
+        """The value as ordinary dicts, lists and scalars."""
         if self.is_map:
             return {key: each.plain() for key, each in self.value.items()}
         return [each.plain() for each in self.value] if self.is_list else self.value

@@ -1,4 +1,4 @@
-"""The lines that last changed a setting, or took something away. `replay`, `diff` and `require` point at them."""
+"""Records the line that last changed or removed each setting, for `replay`, `diff` and `require` to point at."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ _COLLECTIONS = (
 
 
 def record_origins(context: AgentContext, layers: list[Node]) -> None:
-    """`layers` holds a spec as it was at first, and after each patch."""
+    """Fills in `Plan.origins` for one agent. `layers` holds its spec as written, and then after each patch."""
     origins = context.compilation.origins
     for name, path in _SETTINGS.items() if layers else ():
         origins[f"{context.key}/{name}"] = _under(layers[0], path).place
@@ -58,6 +58,7 @@ def record_origins(context: AgentContext, layers: list[Node]) -> None:
 
 
 def first_changed_place(before: Node, after: Node) -> Place:
+    """The place of the first leaf in `after` that `before` does not have."""
     known = set(_leaves(before))
     return next((place for place in _leaves(after) if place not in known), after.place)
 
@@ -77,7 +78,7 @@ def _under(node: Node, path: tuple[str, ...]) -> Node:
 
 
 def _by_name(node: Node) -> dict[str, Node]:
-    """As written, and as the model knows them."""
+    """A collection's entries, both by the name as written and by the name that the model sees."""
     if node.is_map:
         return dict(node.items())
     written = {

@@ -21,18 +21,23 @@ from mas_runtime.core.tools import normalize_name
 
 @dataclass(slots=True)
 class Overlay:
+    """A patch, and the kind and name of the documents that it targets."""
+
     patch: Node
     target: Node
     applied: bool = False
     unmatched_names: list[str] = field(default_factory=list)
-    """The names that it might have meant."""
+    """The names of documents of the right kind that the target did not match, to suggest in an error."""
 
     @property
     def kind(self) -> str:
         return self.target["kind"].text or "any"
 
     def applies_to(self, kind: str, names: Collection[str]) -> bool:
-        """With no kind of its own, an overlay is for agents and teams."""
+        """Whether the overlay targets this document, which is also recorded for `report_if_missed`.
+
+        An overlay with no target kind applies to agents and teams.
+        """
         if self.kind != kind and not (self.kind == "any" and kind in ("Agent", "MAS")):
             return False
         if self.target["name"] and normalize_name(self.target["name"].text) not in map(normalize_name, names):
@@ -56,7 +61,7 @@ class Overlay:
 
 
 def find_file(compilation: Compilation, kind: Literal["overlays", "flavours"], reference: Node) -> Path | None:
-    """A path, or else a name to find by proximity."""
+    """Resolves an overlay or flavour given as a path, or as a name to search for."""
     search, text = compilation.search(), reference.text
     if is_file(path := search.file(text, folder_of(reference))):
         return path
@@ -86,7 +91,7 @@ def read_overlay(compilation: Compilation, path: Path) -> Overlay | None:
 
 
 def check_patch(patch: Node, schema: str, findings: Findings) -> Node:
-    """Checks what a patch would make of nothing, so that a bad value is found even if a later overlay hides it."""
+    """Validates a patch by itself, so that a bad value is reported even if a later overlay hides it."""
     faults = Findings()
     alone = Node({}, patch.place)
     for step in upgrade_legacy_keys(patch, findings):
@@ -96,7 +101,10 @@ def check_patch(patch: Node, schema: str, findings: Findings) -> Node:
 
 
 def apply_patches(document: Node, patches: list[Node], schema: str, findings: Findings) -> tuple[Node, list[Node]]:
-    """Checks each layer, and then the result. Gives that, and the spec as it was at first and after each step."""
+    """Applies patches in order, validating each and the result.
+
+    Returns the result, and the spec as written and after each patch.
+    """
     spec, *follow_ups = upgrade_legacy_keys(document["spec"], findings)
     if spec and not spec.is_map:
         return check(document, schema, findings).without("spec"), []
@@ -115,6 +123,6 @@ def apply_patches(document: Node, patches: list[Node], schema: str, findings: Fi
 def patch_document(
     document: Node, kind: str, names: Collection[str], schema: str, overlays: list[Overlay], findings: Findings
 ) -> Node:
-    """For a document that has been checked already."""
+    """Applies the overlays that target a flavour or infra document, which has been validated already."""
     patches = [overlay.patch for overlay in overlays if overlay.applies_to(kind, names)]
     return apply_patches(document, patches, schema, findings)[0] if patches else document

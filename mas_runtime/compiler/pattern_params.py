@@ -1,4 +1,4 @@
-"""What the schemas of the built-in patterns cannot say about their parameters."""
+"""Checks and completes the params of built-in patterns, beyond what their JSON Schemas can express."""
 
 from __future__ import annotations
 
@@ -22,8 +22,9 @@ _HOW_TO_USE_TOOLS = {
 }
 """The patterns that call no tools by default, each with the remedy for the warning about that."""
 _CALLS_WITH_TOOLS = 4
+"""The model calls allowed for one step that may use tools."""
 _CALLS_TO_PARSE = 3
-"""The calls that one plan or verdict may take, if it is asked for again."""
+"""The model calls that one plan or verdict may take, counting retries after a reply that cannot be parsed."""
 _MAX_CALLS: dict[str, Callable[[Json], int]] = {
     "plan_execute": lambda p: _CALLS_TO_PARSE + p["max_plan_steps"] * p["max_iterations"] + 1,
     "reflection": lambda p: 1 + p["critique_turns"] * (_CALLS_TO_PARSE + 1),
@@ -41,7 +42,7 @@ _MAX_CALLS: dict[str, Callable[[Json], int]] = {
 
 
 def refine_params(context: AgentContext, name: str, params: Node) -> Node:
-    """Params that have passed their schema, in one spelling, with their files read and `max_steps` to fit."""
+    """Replaces synonyms and reads prompt files in validated params, and raises the default `max_steps` to fit them."""
     fields = load_schema(f"patterns#{name}")["properties"]
     for key, value in params.items():
         if usual := fields.get(key, {}).get("x-same-as"):
@@ -62,7 +63,7 @@ def refine_params(context: AgentContext, name: str, params: Node) -> Node:
 
 
 def warn_of_unused_settings(context: AgentContext, name: str, params: Json, spec: Node) -> None:
-    """Models and context providers for phases that the pattern lacks, and tools that it never calls."""
+    """Warns of models and context providers for phases that the pattern lacks, and of tools that it never calls."""
     phases = _phases(name, params)
     if phases is None:
         return
@@ -86,6 +87,7 @@ def _warn_of_phase(context: AgentContext, phase: Node, name: str, phases: list[s
 
 
 def _phases(name: str, params: Json) -> list[str] | None:
+    """The phases of a built-in pattern and of those nested in it. None if its schema lists none."""
     schemas = load_schema("patterns")["$defs"]
     if "x-phases" not in schemas.get(name, ()):
         return None
@@ -159,6 +161,7 @@ def _reject_duplicate_names(context: AgentContext, entries: Node, what: str) -> 
 
 
 def _with_text(context: AgentContext, block: Node, key: str) -> Node:
+    """The block with a `{ref: FILE}` under `key` replaced by the file's text."""
     if not block[key].is_map:
         return block
     path = context.file(block[key]["ref"])
@@ -167,6 +170,7 @@ def _with_text(context: AgentContext, block: Node, key: str) -> Node:
 
 
 def _with_prompt(context: AgentContext, block: Node, key: str, known: list[str], later: Sequence[str] = ()) -> Node:
+    """Like `_with_text`, and reports each `{placeholder}` that is not in `known`."""
     block = _with_text(context, block, key)
     for name in names_in(block[key].text):
         if name in later and name not in known:

@@ -1,4 +1,4 @@
-"""Binds `design_pattern`, its parameters and its prompts."""
+"""Resolves `design_pattern` to its code, params and prompts."""
 
 from __future__ import annotations
 
@@ -29,12 +29,13 @@ def _built_in() -> dict[str, Json]:
 
 
 def pattern_name(written: str) -> str:
+    """A pattern's canonical name, given any of its aliases."""
     name = normalize_name(written.removesuffix("@v1"))
     return next((own for own, schema in _built_in().items() if name in schema["x-aliases"]), name)
 
 
 def bind_pattern(context: AgentContext, block: Node) -> tuple[Pattern, dict[str, str]]:
-    """The pattern, and the text of each prompt that it may use."""
+    """Returns the Pattern, and the text of each prompt that it may use."""
     default = context.compilation.workspace.setting("defaults", "design_pattern") or Node("react", block.place)
     chosen = block if block.text else block.first("ref", "type") or default
     if block["ref"] and block["type"]:
@@ -64,14 +65,14 @@ def bind_pattern(context: AgentContext, block: Node) -> tuple[Pattern, dict[str,
 
 
 def with_new_prompts(pattern: Pattern, stored: dict[str, str]) -> dict[str, str]:
-    """The prompts of a stored Plan, and the bundled ones that the release which compiled it did not have yet."""
+    """A stored Plan's prompts, plus the bundled ones added since the release that compiled it."""
     bundled = {normalize_name(path.stem): path for path in sorted((LIBRARY / "prompts").glob("*.md"))}
     missing = [name for name in bundled if name not in stored and _may_use(pattern, name)]
     return stored | {name: bundled[name].read_text(encoding="utf-8").strip() for name in missing}
 
 
 def check_pattern_alone(context: AgentContext, chosen: Node, block: Node) -> None:
-    """For an overlay on its own, which may leave a required parameter to the manifest."""
+    """Validates the pattern in an overlay by itself. A required param may be missing: the manifest can set it."""
     name, code = _find(context, chosen)
     params = block.first("params", "config")
     if params and _schema_of(name, code):
@@ -79,6 +80,7 @@ def check_pattern_alone(context: AgentContext, chosen: Node, block: Node) -> Non
 
 
 def either_key(context: AgentContext, block: Node, key: str, synonym: str) -> Node:
+    """The value under `key` or its synonym. Setting both is an error."""
     if block[key] and block[synonym]:
         context.findings.error(block[synonym], f"'{synonym}' and '{key}' are the same setting", "Keep one of them.")
     return block.first(key, synonym)

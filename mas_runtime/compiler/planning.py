@@ -1,4 +1,4 @@
-"""Load, validate, merge, resolve, bind."""
+"""The compiler's entry point: loads a manifest, merges its overlays, resolves its names, and builds the Plan."""
 
 from __future__ import annotations
 
@@ -35,6 +35,8 @@ from mas_runtime.spec.tool_sources import ToolServer
 
 @dataclass(frozen=True, slots=True)
 class Compiled:
+    """A Plan, with the intermediate results that `compile`, `explain` and `diff` show."""
+
     plan: Plan
     assembled: Assembled
     workspace: Workspace
@@ -46,7 +48,7 @@ class Compiled:
 
     @property
     def servers(self) -> dict[str, ToolServer]:
-        """Every tool server that infra declares, bound or not."""
+        """Every tool server that infra declares, whether or not an agent uses it."""
         return self.compilation.servers
 
     def secrets(self) -> Secrets:
@@ -54,7 +56,7 @@ class Compiled:
 
 
 def compile_manifest(request: Request, files: Files | None = None) -> Compiled:
-    """Raises ManifestError with every problem, warnings included, if any is an error."""
+    """Compiles a manifest. If there is any error, raises ManifestError with all errors and warnings."""
     compiled = compile_as_far_as_possible(request, files)
     if compiled.compilation.findings.failed:
         raise ManifestError(compiled.warnings)
@@ -62,11 +64,15 @@ def compile_manifest(request: Request, files: Files | None = None) -> Compiled:
 
 
 def manifest_in(path: Path) -> Path:
+    """A folder's agent.yaml or mas.yaml. Any other path is returned unchanged."""
     return next(filter(is_file, (path / "agent.yaml", path / "mas.yaml")), path) if is_folder(path) else path
 
 
 def compile_as_far_as_possible(request: Request, files: Files | None = None) -> Compiled:
-    """Not for running: the Plan lacks what was invalid, and `warnings` holds the errors too."""
+    """Compiles despite errors, for tools that only inspect the result.
+
+    The Plan lacks what was invalid and must not be run, and `warnings` holds the errors too.
+    """
     files, findings, manifest = files or Files(), Findings(), manifest_in(absolute(request.manifest))
     workspace = find_workspace(manifest.parent, files, findings, request.root)
     live_tools = dict.fromkeys(request.live_tools) if isinstance(request.live_tools, tuple) else request.live_tools
@@ -90,6 +96,8 @@ def compile_as_far_as_possible(request: Request, files: Files | None = None) -> 
 
 
 class _Planner:
+    """Builds the Plan from an assembled manifest, one agent at a time."""
+
     def __init__(self, compilation: Compilation, request: Request, overlays: list[Overlay], top: Assembled) -> None:
         self._compilation, self._request, self._overlays, self._top = compilation, request, overlays, top
         self._agents: dict[str, AgentPlan] = {}
@@ -116,6 +124,7 @@ class _Planner:
         )
 
     def _check_rules(self) -> None:
+        """Enforces `require` on every agent, and warns of governance rules that match no tool."""
         compilation, listed_in = self._compilation, self._request.listed_in
         planned = {id(unit): PlannedAgent(key, unit, self._agents[key]) for key, (unit, _) in self._units.items()}
         for key, (unit, teams) in self._units.items():
@@ -133,7 +142,7 @@ class _Planner:
             enforce(compilation, chain, rules)
             agent, limit = self._agents[key], cost_limit(rules)
             if limit and unit.kind == "MAS" and not teams and agent.budget.max_cost_usd is None:
-                # Members that each keep within the limit could pass it together.
+                # Give the team the limit too: members that each stay within it could exceed it together.
                 budget = dataclasses.replace(agent.budget, max_cost_usd=limit.value)
                 self._agents[key] = dataclasses.replace(agent, budget=budget)
                 compilation.origins[f"{key}/budget/max_cost_usd"] = limit.place
@@ -151,7 +160,7 @@ class _Planner:
         return flavour
 
     def _infra(self, context: AgentContext, specs: list[Node]) -> Infra:
-        """`specs` are those of the teams around an agent, outermost first, and then its own."""
+        """Merges an agent's infra from every source. `specs` holds its teams' specs, outermost first, then its own."""
         workspace, named = self._compilation.workspace, os.environ.get("MAS_INFRA_REFS", "")
         infra = Infra(self._compilation, self._overlays)
         infra.add([Node("standard:production", Place("the default"))])

@@ -1,4 +1,8 @@
-"""Finding things by name: beside the manifest, up to the workspace root, the user's, installed, bundled."""
+"""Finds tools, skills, prompts, overlays and flavours by name.
+
+The nearest wins: beside the manifest, in its parents up to the workspace root, in the user's config folder, in
+installed packages, and last in the bundled library.
+"""
 
 from __future__ import annotations
 
@@ -30,6 +34,8 @@ BUNDLED_TOOL_ALIASES = {"calc": "calculator"}
 
 
 class Found(NamedTuple):
+    """A search hit: a file, or a tool that an installed package registers."""
+
     name: str
     path: Path | None
     entry_point: str = ""
@@ -37,6 +43,8 @@ class Found(NamedTuple):
 
 
 class Search:
+    """Looks names up from one folder."""
+
     def __init__(self, folder: Path, workspace: Workspace, files: Files) -> None:
         self.folder, self._workspace, self._files = folder, workspace, files
 
@@ -51,17 +59,18 @@ class Search:
         return [found.name for found in self._bundled("tools").values()]
 
     def everything(self, kind: ResourceKind) -> Iterator[Found]:
-        """Nearest first, with the hits that a nearer one hides."""
+        """Every hit, nearest first, including those shadowed by a nearer one of the same name."""
         return (found for source in self.sources(kind) for found in source.values())
 
     def visible(self, kind: ResourceKind) -> list[Found]:
-        """The first hit for every name."""
+        """The nearest hit for each name."""
         hits: dict[str, Found] = {}
         for source in self.sources(kind):
             hits |= {name: found for name, found in source.items() if name not in hits}
         return list(hits.values())
 
     def remedy(self, kind: ResourceKind, name: str, more_names: tuple[str, ...] = ()) -> str:
+        """The remedy for a name that was not found: the closest match, and the places searched."""
         match = closest(name, [*(found.name for found in self.visible(kind)), *more_names])
         places = ", ".join(display_path(folder) + "/" for folder in self._own_folders(kind))
         opening = f"Did you mean '{match}'?" if match else f"Write {kind}/{name}{_example_ending(kind)}."
@@ -74,7 +83,10 @@ class Search:
         return remedy
 
     def file(self, reference: str, *bases: Path) -> Path:
-        """The first place where the path exists, or else the first where it might. Reads `LIB:path` and `pkg://`."""
+        """Resolves a path, `LIBRARY:path` or `pkg://` reference.
+
+        Returns the first candidate that exists, or else the first candidate.
+        """
         scheme, _, rest = reference.partition(":")
         library = self._workspace.setting("manifest_libraries", scheme)
         if rest and library:
@@ -89,7 +101,7 @@ class Search:
         return next(filter(is_file, candidates), candidates[0])
 
     def missing_file(self, path: Path) -> tuple[str, str]:
-        """The cause and the remedy."""
+        """The cause and the remedy of the error for a file that does not exist."""
         alike = [name for name in self._files.listing(path.parent) if path.suffix != ".py" or name.endswith(".py")]
         match = closest(path.name, alike)
         if is_folder(path):
@@ -100,6 +112,7 @@ class Search:
         return [folder / kind for folder in (*self._workspace.folders_from(self.folder), user_folder("config"))]
 
     def sources(self, kind: ResourceKind) -> Iterator[dict[str, Found]]:
+        """Each place to search, nearest first, as an index by normalised name."""
         for folder in self._own_folders(kind):
             yield self._in(folder, kind)
         if kind == "tools":
@@ -137,7 +150,7 @@ def _example_ending(kind: ResourceKind) -> str:
 
 
 def _package_folder(package: str) -> Path | None:
-    """Where an installed package lies, found without importing any of it."""
+    """An installed package's folder, found without importing it."""
     top, *inner = package.split(".")
     try:
         spec = importlib.util.find_spec(top)
@@ -148,7 +161,10 @@ def _package_folder(package: str) -> Path | None:
 
 
 def module_source(module: str) -> Path | bool:
-    """An importable module's file, found without importing it; True if it has none, and False if there is no module."""
+    """An importable module's source file, found without importing it.
+
+    True if the module exists and has no source, and False if it does not exist.
+    """
     parent, _, leaf = module.rpartition(".")
     if parent:
         folder = _package_folder(parent)

@@ -12,11 +12,13 @@ from mas_runtime.compiler.overlays import Overlay
 from mas_runtime.core.problems import Place
 
 Reference = str | os.PathLike[str] | Node
-"""A Node is a reference that was written in a file, and is relative to that file."""
+"""A path or name. As a Node it was written in a file, and is relative to that file."""
 
 
 @dataclass(frozen=True, slots=True)
 class Request:
+    """A manifest, with the overlays, flavour, infra and flags to apply to it."""
+
     manifest: str | os.PathLike[str]
     overlays: Sequence[Reference] = ()
     flavour: Reference | None = None
@@ -29,11 +31,11 @@ class Request:
     model: str | None = None
     context: Sequence[tuple[str, str]] = ()
     live_tools: Mapping[str, object] | tuple[str, ...] = field(default_factory=dict)
-    """The names of tools that the caller holds as objects. They are bound to an empty Code."""
+    """The tools passed to `Agent.load` as objects, by name. The Plan gives each an empty Code."""
     root: Path | None = None
-    """In place of MAS_WORKSPACE_ROOT."""
+    """The workspace root, instead of MAS_WORKSPACE_ROOT."""
     listed_in: Path | None = None
-    """The folder of the config.yaml that lists this as a stack. Its rules hold wherever the manifest lies."""
+    """The folder of the config.yaml that lists this stack. Its `require` rules apply wherever the manifest is."""
 
     @property
     def adds_anything(self) -> bool:
@@ -45,7 +47,7 @@ def as_node(reference: Reference, flag: str) -> Node:
 
 
 def flag_overlays(request: Request) -> list[Overlay]:
-    """Each flag is an overlay of its own, so that its value is traced to it."""
+    """Turns each flag into an overlay of its own, so that errors and `explain` can name the flag."""
     patches: list[tuple[str, object]] = [
         ("Agent.load(tools=...)" if name in request.live_tools else f"--tool {name}", {"tools": [name]})
         for name in request.tools

@@ -1,4 +1,4 @@
-"""Holds every agent to the `require` blocks above it, and finds the line that broke a rule."""
+"""Enforces the `require` blocks of config.yaml on every agent, and finds the line that broke a rule."""
 
 from __future__ import annotations
 
@@ -34,18 +34,23 @@ _APPROVAL_KEYS = ("hitl_mode", "hitl_once_per_turn", "hitl_on_tool", "policies")
 
 
 class PlannedAgent(NamedTuple):
+    """An agent's key in the Plan, its merged manifest, and its AgentPlan."""
+
     key: str
     unit: Assembled
     agent: AgentPlan
 
 
 def is_require_violation(problem: Problem) -> bool:
-    """As opposed to a problem with the files, which includes a `require` block that is itself malformed."""
+    """Whether a problem is a broken `require` rule. A malformed `require` block is an ordinary format error."""
     return problem.cause.startswith(tuple(f"require.{rule}: " for rule in _RULES))
 
 
 def require_blocks_for(compilation: Compilation, paths: Sequence[Path]) -> list[Node]:
-    """From every folder above these files, so that a nearer root, a link or a variable hides none."""
+    """The `require` blocks in every folder above these files, and in the user's and the workspace's config.
+
+    All parents count, so that no nested workspace, symbolic link or variable can hide a rule.
+    """
     workspace, files = compilation.workspace, compilation.files
     blocks = [workspace.user_config["require"], workspace.config["require"]]
     for path in dict.fromkeys([*paths, *(Path(os.path.realpath(each)) for each in paths)]):
@@ -63,7 +68,7 @@ def _rules_from(folder: Path, files: Files, findings: Findings) -> list[Node]:
 
 
 def _has_rules(path: Path, files: Files) -> bool:
-    """Misspelt or unreadable rules count, so that they are reported rather than lost."""
+    """Whether a config.yaml seems to hold rules. Misspelt or unreadable ones count, so that they get reported."""
     if not is_file(path):
         return False
     document = files.yaml(path, Findings())
@@ -74,7 +79,7 @@ def _has_rules(path: Path, files: Files) -> bool:
 
 
 def enforce(compilation: Compilation, chain: list[PlannedAgent], rules: list[Node]) -> None:
-    """`chain` holds the teams around an agent, outermost first, and then the agent."""
+    """Reports each rule that an agent breaks. `chain` holds its teams, outermost first, and then the agent."""
     key, unit, agent = chain[-1]
     context = AgentContext(compilation, key, unit.folder)
     forbidden, approved = (
@@ -93,7 +98,7 @@ def enforce(compilation: Compilation, chain: list[PlannedAgent], rules: list[Nod
     by_effect = any(name.startswith(EFFECT_PREFIX) for name in (*rules_by_effect, *_texts(forbidden + approved)))
     for entry in tools_of(key, agent):
         place, names = compilation.origins.get(entry.origin, unit.spec.place), _all_names(entry, named)
-        # Reading the code takes time, and with no rule by effect it makes no difference which one stands in.
+        # Finding a tool's effect means parsing its code, so skip that unless a rule names an effect.
         effects = possible_effects(compilation, entry) if by_effect else ("write",)
         for effect in (EFFECT_PREFIX + each for each in effects):
             subject = _CheckedTool(
@@ -106,9 +111,9 @@ def enforce(compilation: Compilation, chain: list[PlannedAgent], rules: list[Nod
 
 
 def required_today(plan: Plan) -> dict[str, Required]:
-    """What the `require` blocks on disk now demand of a stored Plan's agents. The gate holds a resumed turn to it.
+    """What the `require` blocks now on disk demand of a stored Plan's agents. The gate enforces it on resume.
 
-    Raises ManifestError if a block cannot be read, or forbids a context provider, whose calls pass no gate.
+    Raises ManifestError if a block cannot be read, or forbids a context provider, whose calls do not pass the gate.
     """
     files, findings, manifest = Files(), Findings(), plan.path(plan.manifest)
     workspace = find_workspace(
@@ -145,7 +150,7 @@ def required_today(plan: Plan) -> dict[str, Required]:
 
 
 def _manifest_of(plan: Plan, key: str) -> Path:
-    """Older Plans have no origin for the manifest. Their prompt's is in it, unless an overlay changed the prompt."""
+    """An agent's manifest file. Older Plans do not record it, so the origin of the prompt is used instead."""
     return plan.path((plan.origins.get(f"{key}/manifest") or plan.origin(key, "instructions")).file)
 
 
@@ -154,16 +159,17 @@ def _texts(globs: list[Node]) -> list[str]:
 
 
 def _all_names(entry: InventoryEntry, named: list[PythonTool]) -> tuple[str, ...]:
+    """A tool's names, plus the other names of its code, so that renaming a tool does not evade a rule."""
     if entry.source and entry.source.code:
         return entry.names + other_names(entry.source.code, entry.source.params, named)
-    # As the model knows a server's tool.
+    # Add the sanitised name under which the model sees a server's tool.
     return entry.names if entry.unlisted else (*entry.names, re.sub(r"[^A-Za-z0-9_-]+", "_", entry.name))
 
 
 def _enforce_on_providers(
     context: AgentContext, agent: AgentPlan, named: list[PythonTool], rule: str, globs: list[Node]
 ) -> None:
-    """A context provider is called with the user's words, and nobody is asked."""
+    """Reports a forbidden or approval-only tool that is used as a context provider, which runs without approval."""
     for provider, tool, glob in itertools.product(agent.context_providers, named, globs):
         is_the_tool = (provider.code.sha256, provider.code.attribute) == (tool.code.sha256, tool.code.attribute)
         if is_the_tool and any_name_matches([tool.name], [glob.text]):
@@ -175,23 +181,26 @@ def _enforce_on_providers(
 
 
 def cost_limit(rules: list[Node]) -> Node | None:
+    """The lowest `max_cost_usd` in these blocks."""
     return min(filter(None, (block["max_cost_usd"] for block in rules)), key=lambda each: each.value, default=None)
 
 
 class _CheckedTool(NamedTuple):
+    """A tool as `require` checks it, under one of its possible effects."""
+
     entry: InventoryEntry
     names: tuple[str, ...]
-    """With those that it had before somebody renamed it."""
+    """The tool's names, including those of its code and its effect."""
     place: Place
     effect_is_unknown: bool = False
-    """The effect among its names is only one that it may have."""
+    """True if the effect in `names` is only one of several that the tool may have."""
 
     def matched_by(self, globs: list[Node]) -> Node | None:
         lower = [name.lower() for name in self.names]
         return next((glob for glob in globs if any_name_matches(lower, [glob.text.lower()])), None)
 
     def may_match(self, globs: list[Node]) -> Node | None:
-        """For a server's unlisted tools, only a rule about another server is beside the point."""
+        """A glob that could match one of a server's unlisted tools: any that is not about another server."""
         for glob in globs if self.entry.unlisted else ():
             if glob.text.startswith(EFFECT_PREFIX):
                 continue
@@ -210,7 +219,7 @@ class _CheckedTool(NamedTuple):
 def _enforce_on_tool(
     context: AgentContext, chain: list[PlannedAgent], tool: _CheckedTool, forbidden: list[Node], approved: list[Node]
 ) -> bool:
-    """Whether it keeps the rules."""
+    """Reports the first rule that the tool breaks. Returns True if it breaks none."""
     who, entry = chain[-1].agent.name, tool.entry
     guarded = any(needs_approval(each.agent.governance, entry.names) for each in chain)
     if glob := tool.matched_by(forbidden):
@@ -234,6 +243,7 @@ def _enforce_on_tool(
 
 
 def _where_approval_was_lost(context: AgentContext, chain: list[PlannedAgent], names: tuple[str, ...]) -> Place | None:
+    """The overlay line or setting that removed a tool's approval, if there is one."""
     quiet = dataclasses.replace(context, compilation=context.compilation.scratch_copy())
 
     def holds(block: Node) -> bool:
@@ -272,6 +282,6 @@ def _costs(spec: Node) -> tuple[Node, Node]:
 
 
 def _breaking_step(unit: Assembled, holds: Callable[[Node], bool]) -> tuple[Node, Node] | None:
-    """The spec when the rule last held, and after the patch that came next."""
+    """The spec when a rule last held, and the spec after the next patch."""
     steps = reversed(list(zip(unit.layers, unit.layers[1:], strict=False)))
     return next((step for step in steps if holds(step[0])), None)

@@ -32,7 +32,7 @@ _GIT_IGNORE = ".env\n.env.local\nlogs/\n"
 
 
 def write_starter(folder: Path) -> list[Path]:
-    """The files that were written. One that is there already is left alone."""
+    """Writes a starter project, and returns the files written. Existing files are never overwritten."""
     manifest = folder / "agent.yaml"
     name = re.sub(r"[^a-z0-9]+", "-", folder.resolve().name.lower()).strip("-")[:52] or "assistant"
     if folder.exists() and not folder.is_dir():
@@ -50,7 +50,7 @@ def write_starter(folder: Path) -> list[Path]:
 
 
 def write_schemas(folder: Path) -> list[Path]:
-    """Replaces earlier copies: that is how they follow an upgrade."""
+    """Writes the JSON Schemas for editors, replacing the copies from an earlier release."""
     written = []
     for source in sorted(SCHEMAS.glob("*.schema.json")):
         if source.name not in _NOT_FOR_EDITORS:

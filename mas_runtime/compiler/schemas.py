@@ -1,4 +1,4 @@
-"""The generated schemas, and reading a document the way its schema expects it."""
+"""Loads the generated JSON Schemas, and coerces a document's scalars to the types that they expect."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _GROUPED_DIGITS = re.compile(r"[0-9][0-9_]{0,30}")
 
 @functools.cache
 def load_schema(name: str) -> Json:
-    """`name` is a file's stem, or `STEM#DEFINITION`. References are replaced by what they name."""
+    """Loads `STEM` or `STEM#DEFINITION` from schemas/, with every `$ref` inlined."""
     stem, _, definition = name.partition("#")
     if definition:
         return dict(load_schema(stem)["$defs"][definition])
@@ -40,7 +40,7 @@ def json_type(value: object) -> str:
 
 
 def accepts_type(schema: Json, value: object) -> bool:
-    """Whether the schema is one for values of this type."""
+    """Whether the schema allows values of this value's JSON type."""
     kind = json_type(value)
     if "type" in schema:
         return bool(schema["type"] == kind or (schema["type"], kind) == ("number", "integer"))
@@ -48,7 +48,7 @@ def accepts_type(schema: Json, value: object) -> bool:
 
 
 def coerce_to_schema(node: Node, schema: Json, findings: Findings, name: str = "") -> Node:
-    """Read scalars as the schema means them, drop keys left empty, and warn of keys that have no effect."""
+    """Coerces scalars to the schema's types, drops keys left empty, and warns of keys that have no effect."""
     choices = schema.get("anyOf", [schema])
     if not node.is_map and not node.is_list:
         return _coerce_scalar(node, choices)

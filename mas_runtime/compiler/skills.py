@@ -1,4 +1,4 @@
-"""Skills: Markdown with optional front matter, as agentskills.io has it."""
+"""Finds and parses skills: Markdown files with optional front matter, in the agentskills.io format."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ class SkillFile(NamedTuple):
 
 
 def bind_skills(context: AgentContext, spec: Node) -> tuple[dict[str, str], list[Skill]]:
-    """The instructions of those that always apply, by label, and those that load on demand."""
+    """Returns the text of the always-loaded skills by label, and the skills that load on demand."""
     entries: dict[str, Node] = {}
     for entry in (*spec["skills"], *spec["context_manager"]["skills"]):
         name = normalize_name((entry["name"] or entry).text)
@@ -89,6 +89,7 @@ def _parse(text: str, path: Path, findings: Findings) -> SkillFile:
 
 
 def _fields(text: str, path: Path, findings: Findings) -> Node:
+    """Parses front matter. People often leave `: ` unquoted in a description, so it retries with values quoted."""
     text = NO_BREAK_AFTER_KEY.sub(r"\1 ", text)
     try:
         return parse_yaml(text, str(path), findings)

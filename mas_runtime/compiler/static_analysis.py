@@ -1,4 +1,4 @@
-"""What a function or class can be called with, where its source alone settles that."""
+"""Reads the parameters of Python functions and classes from their source, where that is certain."""
 
 from __future__ import annotations
 
@@ -10,13 +10,16 @@ _Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
 
 
 def keyword_parameters(module: ast.Module) -> dict[str, list[str]]:
-    """By name. Whatever only running the code would tell is left out, so that nothing that works is refused."""
+    """The parameter names of each top-level function and class.
+
+    Any that only running the code would reveal are left out, so that working code is never refused.
+    """
     found = {node.name: _keywords(node) for node in static_definitions(module)}
     return {name: names for name, names in found.items() if names is not None}
 
 
 def static_definitions(module: ast.Module) -> Iterator[_Definition]:
-    """The functions and classes that nothing rebinds, and that have no decorator but our own `@tool`."""
+    """The top-level functions and classes that are never rebound, and have no decorator other than `@tool`."""
     bound = Counter(_bindings(module))
     imports = (each for each in module.body if isinstance(each, ast.ImportFrom) and each.module == "mas_runtime")
     is_ours = bound["tool"] == 1 and any(name.name == "tool" for each in imports for name in each.names)
@@ -39,7 +42,7 @@ def _keywords(node: _Definition, skipped: int = 0) -> list[str] | None:
 
 
 def _bindings(tree: ast.AST) -> Iterator[str]:
-    """Each time that a name is given a value or has one of its attributes set, in any scope."""
+    """Yields a name each time that it is bound or has an attribute set, in any scope."""
     for node in ast.walk(tree):
         if isinstance(node, _Definition):
             yield node.name

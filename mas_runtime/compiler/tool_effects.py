@@ -1,4 +1,4 @@
-"""Works out a tool's effect from files alone, for `require` rules such as `forbid_tools: [effect:write]`."""
+"""Works out a tool's effect without running it, for `require` rules such as `forbid_tools: [effect:write]`."""
 
 from __future__ import annotations
 
@@ -49,7 +49,7 @@ def _effect_in_source(compilation: Compilation, code: Code) -> ToolEffect | None
 
 
 def _declared(decorators: list[ast.expr]) -> ToolEffect | None:
-    """From `@tool(effect=...)`. A function that does not say is a write."""
+    """The effect in `@tool(effect=...)`, `write` if there is none, or None if it is not a literal."""
     for keyword in getattr(decorators[0], "keywords", ()) if decorators else ():
         if keyword.arg in ("effect", None):
             return next((each for each in EFFECTS if ast.unparse(keyword.value) == repr(each)), None)

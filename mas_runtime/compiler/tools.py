@@ -1,4 +1,4 @@
-"""Binds the names under `tools` and `tool_registry` to code and to servers."""
+"""Resolves the entries under `tools` and `tool_registry` to tool sources."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ Bound = StoredToolSource | MemoryTools
 
 
 def bind_tools(context: AgentContext, spec: Node, flavour: Flavour, infra: Infra) -> list[Bound]:
-    """A tool that is listed twice is bound once; one that is in both lists is on offer from the start."""
+    """Resolves an agent's tools. A tool listed twice is bound once; one in both lists is offered from the start."""
     binder, name_code = _Binder(context, flavour, infra), functools.partial(describe_code, context)
     taken: dict[str, tuple[Bound, Node]] = {}
     for hidden, entries in ((False, spec["tools"]), (True, spec["tool_registry"])):
@@ -60,7 +60,7 @@ def bind_tools(context: AgentContext, spec: Node, flavour: Flavour, infra: Infra
 
 
 def tools_named(context: AgentContext, globs: list[str]) -> list[PythonTool]:
-    """The Python tools within reach that match, whether or not the agent lists them."""
+    """The Python tools on the agent's search path that match the globs, whether or not the agent lists them."""
 
     def work(_: Findings) -> list[PythonTool]:
         quiet = dataclasses.replace(context, compilation=context.compilation.scratch_copy())
@@ -73,7 +73,7 @@ def tools_named(context: AgentContext, globs: list[str]) -> list[PythonTool]:
 
 
 def other_names(code: Code, params: Json, among: list[PythonTool]) -> tuple[str, ...]:
-    """What else its code is called: in Python, or as one of these tools."""
+    """The other names of a tool's code: its Python names, and those of the tools in `among` that share it."""
     if code == Code():
         return ()
     names = [code.attribute, _snake_case(code.attribute)]
@@ -84,7 +84,7 @@ def other_names(code: Code, params: Json, among: list[PythonTool]) -> tuple[str,
 
 
 def _same_code(one: Code, other: Code) -> bool:
-    """By content where that is known, so that a copy or a link is the same code too."""
+    """Compares by content where that is known, so that a copy or a link counts as the same code."""
     attributes = {one.attribute, other.attribute}
     return (one.sha256 or one.module) == (other.sha256 or other.module) and (len(attributes) == 1 or "" in attributes)
 
@@ -105,6 +105,8 @@ def _check_allowed(context: AgentContext, flavour: Flavour, tool: ToolSource, en
 
 
 class _Binder:
+    """Resolves one entry at a time. Its `_from_name` decides which kind of ToolSource a name means."""
+
     def __init__(self, context: AgentContext, flavour: Flavour, infra: Infra) -> None:
         self._context, self._flavour, self._servers, self._disabled = context, flavour, infra.servers, infra.disabled
 
@@ -129,6 +131,7 @@ class _Binder:
         return [self._adjusted(tool, entry, options) for tool in tools if tool]
 
     def _adjusted(self, tool: Bound, entry: Node, options: ToolOptions) -> Bound:
+        """The tool with the entry's own name, options and params applied."""
         options = dataclasses.replace(
             options, effect=options.effect or tool.options.effect, timeout=options.timeout or tool.options.timeout
         )
@@ -171,7 +174,7 @@ class _Binder:
         return tools
 
     def _is_tool(self, found: Found) -> bool:
-        """A glob passes over the helper modules that lie among tools."""
+        """False for a helper module in a `tools/` folder, which a glob should skip."""
         if found.path is None or found.path.suffix != ".py":
             return True
         name = re.escape(normalize_name(found.path.stem))
@@ -241,6 +244,7 @@ def _from_found(context: AgentContext, found: Found, named_at: Node) -> Bound | 
 
 
 def tool_from_manifest(context: AgentContext, path: Path) -> Bound | None:
+    """The tool that a NAME.tool.yaml describes, or None if the file is invalid."""
     document = context.compilation.files.checked(path, "tool", context.findings)
     if document is None or not document["spec"]["impl"] or not document["metadata"]["name"]:
         return None

@@ -1,4 +1,4 @@
-"""Checks a document against its JSON Schema, and says what is wrong in the user's terms."""
+"""Validates a document against its JSON Schema, and words each error with its place, cause and remedy."""
 
 from __future__ import annotations
 
@@ -36,9 +36,9 @@ _NEVER_PRUNED: tuple[_Path, ...] = ((), ("spec",), ("metadata",))
 
 
 def check(node: Node, schema: str, findings: Findings, *, name: str = "", partial: bool = False) -> Node:
-    """The document without its invalid parts, so that later stages can trust its shape and report their own problems.
+    """Reports a document's errors, and returns it without the invalid parts, so that later stages can go on.
 
-    A `partial` document is one layer of several, and need not have what is required.
+    A `partial` document is one layer of several, and may lack required keys.
     """
     node = coerce_to_schema(node, load_schema(schema), findings, name)
     if surely_valid(load_schema(schema), node.plain(), partial=partial):
@@ -54,7 +54,7 @@ def check(node: Node, schema: str, findings: Findings, *, name: str = "", partia
         pruned = _without(node, invalid.difference(_NEVER_PRUNED), ())
         if partial or not invalid.difference(_NEVER_PRUNED):
             return pruned
-        # What was cut may have been required by its parent, which then has to go too.
+        # A dropped part may have been required by its parent, which then has to be dropped too.
         node, reporting = pruned, False
 
 
@@ -70,7 +70,7 @@ def _errors(schema: str, node: Node) -> Iterator[ValidationError]:
     while pending:
         error = pending.pop(0)
         choices = _schema_of(error).get("anyOf", []) if error.validator == "anyOf" else []
-        # The alternatives differ in type, so the value's own type says which one was meant.
+        # The alternatives differ in type, so report only the errors of the one that has the value's type.
         intended = next((at for at, choice in enumerate(choices) if accepts_type(choice, error.instance)), None)
         if intended is None:
             yield error
@@ -83,6 +83,7 @@ def _schema_of(error: ValidationError) -> Json:
 
 
 def _explain(error: ValidationError, root: Node, prefix: str) -> Iterator[tuple[_Path, Problem]]:
+    """Turns a jsonschema error into Problems, each with the path of the part to drop."""
     path, node, schema = tuple(error.absolute_path), root, _schema_of(error)
     for step in path:
         node = node.value[step]

@@ -1,4 +1,4 @@
-"""The environment of a run. A Plan names variables; their values are looked up only now."""
+"""Loads a run's environment. A Plan holds only the names of variables, and their values are read here."""
 
 from __future__ import annotations
 
@@ -20,6 +20,8 @@ from mas_runtime.spec.plan import Plan
 
 
 class Variables(NamedTuple):
+    """A run's environment variables, the secrets among them, and warnings about `.env` files."""
+
     env: dict[str, str]
     secrets: Secrets
     warnings: list[Problem]
@@ -32,11 +34,12 @@ def variables_for(plan: Plan) -> Variables:
     written = {name: _written_value(plan, name) for name in plan.credentials if name.startswith("@")}
     env = layered([*layers, written])
     layers += [written, {name: expand(value, {}) for name, value in written.items()}]  # The keys in fallbacks.
-    # A key that another layer hides is still somebody's key.
+    # Redact the values of every layer: a key that another layer overrides is still a secret.
     return Variables(env, Secrets([env, *layers], plan.credentials), [each for _, found in files for each in found])
 
 
 def _written_value(plan: Plan, reference: str) -> str:
+    """Reads a literal secret back from the file position that the Plan refers to."""
     stored, _, position = reference[1:].rpartition("#")
     path = plan.path(stored)
     for node in _scalars(parse_yaml(read_text(path), str(path), Findings())):

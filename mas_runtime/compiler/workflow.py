@@ -1,4 +1,4 @@
-"""Reads a team's `workflow`: who starts, and who may turn to whom."""
+"""Compiles a team's `workflow`: which member starts, and who may delegate or hand off to whom."""
 
 from __future__ import annotations
 
@@ -13,17 +13,19 @@ from mas_runtime.core.problems import suggest
 
 
 class Topology(NamedTuple):
+    """The built-in pattern that runs a team, with its params."""
+
     pattern: str
     params: Json
     delegation_targets: dict[str, list[str]]
-    """For each member, those that it has a tool for."""
+    """For each member, the members that it gets a delegation or hand-off tool for."""
     hands_off: bool = False
 
 
 def read_workflow(team: Assembled, findings: Findings) -> Topology:
     workflow = team.spec["workflow"]
     kind = workflow.get("type", "sequential" if workflow["edges"] else "dynamic")
-    # A member that failed to load is still a member: its own error is enough.
+    # Count members that failed to load, so that they cause no second error here.
     listed = [member_id(entry) for entry in team.spec["agency"]["agents"]]
     if not listed:
         findings.error(team.spec["agency"], "the team has no members", "List them under spec.agency.agents.")
@@ -70,7 +72,7 @@ def _delegation_targets(
 
 
 def _steps(workflow: Node, member_of: dict[str, str], findings: Findings) -> list[Json]:
-    """In an order in which each step comes after those that it needs. With no edges, the nodes run as listed."""
+    """The steps of a sequential workflow in topological order. With no edges, the nodes run as listed."""
     names = [node["id"].text for node in workflow["nodes"] if node["id"].text in member_of]
     needs: dict[str, list[str]] = {name: [] for name in names}
     if not workflow["edges"]:

@@ -1,4 +1,4 @@
-"""The workspace around a manifest: its root, its `config.yaml`, and the user's."""
+"""Finds the workspace around a manifest: its root, its `config.yaml`, and the user's `config.yaml`."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ class Workspace:
     user_config: Node
 
     def setting(self, *keys: str) -> Node:
-        """The workspace's value, or else the user's."""
+        """The value at this key path in the workspace's config, or else in the user's."""
         found = []
         for node in (self.config, self.user_config):
             for key in keys:
@@ -48,7 +48,7 @@ def folders_between(folder: Path, root: Path) -> list[Path]:
 
 
 def find_workspace(folder: Path, files: Files, findings: Findings, root: Path | None = None) -> Workspace:
-    """Outside any workspace, `folder` is its own root."""
+    """The nearest folder with `.git` or a mas-ctl config.yaml is the root. With none, `folder` itself is."""
     if named := root or os.environ.get("MAS_WORKSPACE_ROOT"):
         root = absolute(named)
         if not is_folder(root):
@@ -70,7 +70,7 @@ def _is_root(folder: Path, files: Files) -> bool:
 
 
 def is_mas_config(path: Path, files: Files) -> bool:
-    """Other programs have a `config.yaml` too. Ours counts even with a typo, lest its rules be silently lost."""
+    """Whether a `config.yaml` is for mas-ctl. One with a typo counts, so that its rules are not silently lost."""
     return is_file(path) and bool(
         files.once("is ours", path, Findings(), lambda _: _looks_like_mas_config(path, files))
     )

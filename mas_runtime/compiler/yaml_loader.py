@@ -1,4 +1,4 @@
-"""YAML text to Nodes. Built from the parser's events, so that limits hold before anything is expanded."""
+"""Parses YAML into Nodes. It works on parser events, so that size limits apply before aliases are expanded."""
 
 from __future__ import annotations
 
@@ -44,14 +44,15 @@ _PLAIN_TAGS = {None, "!", *(_CORE_TAG + name for name in ("str", "int", "float",
 
 
 def parse_yaml(text: str, name: str, findings: Findings) -> Node:
-    """An empty document is a null Node. Raises ManifestError when nothing can be read."""
+    """Parses one document; an empty one gives a null Node. Raises ManifestError if it cannot be parsed."""
     if bad := _UNPRINTABLE.search(text):
         cause = f"the control character U+{ord(bad[0]):04X} is not allowed in YAML"
         _fail(place_after(text[: bad.start()], name), cause, "Remove it.")
     if name.endswith((".json", ".jsonc")) or (_STARTS_AS_JSON.match(text) and _is_json(text)):
         text = _JSON_STRING_OR_COMMENT.sub(_json_token_as_yaml, text).replace("\t", " ")
     try:
-        with contextlib.suppress(yaml.YAMLError):  # The builder may meet a plainer cause on its way there.
+        # On a syntax error, let the builder run: it may find an earlier, clearer problem.
+        with contextlib.suppress(yaml.YAMLError):
             _check_limits(text, name)
         return _Builder(yaml.parse(text, _Parser), name, findings).document()
     except yaml.MarkedYAMLError as error:
@@ -61,7 +62,7 @@ def parse_yaml(text: str, name: str, findings: Findings) -> Node:
 
 
 def is_safe_unquoted(text: str) -> bool:
-    """Whether this text needs no quotes on account of what it means."""
+    """Whether the text, written without quotes, is read back as the same string."""
     return _resolve_scalar(text) is text and text[0] not in _INVISIBLE + "“‘"
 
 
@@ -74,14 +75,14 @@ def _is_json(text: str) -> bool:
 
 
 def _json_token_as_yaml(found: re.Match[str]) -> str:
-    """Editors allow comments in their JSON settings, and JSON escapes an emoji as two halves. YAML takes neither."""
+    """Blanks a JSON comment, or joins the surrogate pairs in a JSON string. YAML accepts neither."""
     if not found[0].startswith('"'):
         return re.sub(".", " ", found[0])
     return _ESCAPE.sub(lambda each: json.loads(f'"{each[0]}"') if len(each[0]) > 2 else each[0], found[0])
 
 
 def _check_limits(text: str, name: str) -> None:
-    """A pass of its own, since counting takes a fraction of the time and none of the memory that building does."""
+    """Refuses a document that is too deep or too large. Counting first is much cheaper than building it."""
     nodes = characters = 0
     anchors: dict[str, tuple[int, int, int]] = {}  # With aliases expanded: nodes, characters and height.
     unclosed: list[tuple[str | None, int, int, int]] = []  # Anchor, and the counts and the depth reached before it.
@@ -120,6 +121,8 @@ def _place_of(event: Any, name: str) -> Place:
 
 
 class _Builder:
+    """Builds Nodes from parser events."""
+
     def __init__(self, events: Iterator[Any], name: str, findings: Findings) -> None:
         self._events, self._name, self._findings = events, name, findings
         self._anchors: dict[str, Node] = {}
@@ -200,6 +203,7 @@ class _Builder:
 
 
 def _resolve_scalar(text: str) -> object:
+    """The null, boolean, number or string that an unquoted scalar means."""
     if text in _CONSTANTS:
         return _CONSTANTS[text]
     if _INTEGER.fullmatch(text):
@@ -210,8 +214,9 @@ def _resolve_scalar(text: str) -> object:
 
 
 def _syntax_problem(error: yaml.MarkedYAMLError, text: str, name: str) -> Problem:
+    """Turns a PyYAML error into a Problem that names the likely cause and its remedy."""
     context, cause = error.context or "", error.problem or ""
-    # An unclosed bracket or quote is noticed further down, but is mended where it opens.
+    # An unclosed bracket or quote is noticed further down, but has to be fixed where it opens.
     unclosed = "flow" in context or "quoted scalar" in context or "simple key" in context
     mark = (error.context_mark if unclosed else None) or error.problem_mark
     place = Place(name, mark.line + 1, mark.column + 1) if mark else Place(name, 1, 1)

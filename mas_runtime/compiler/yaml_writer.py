@@ -1,4 +1,4 @@
-"""Plain values to YAML that reads back the same, here and in a YAML 1.1 reader."""
+"""Writes plain values as YAML that reads back the same, both here and in a YAML 1.1 reader."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ class _Dumper(yaml.SafeDumper):
         super().increase_indent(flow, indentless=False)
 
     def analyze_scalar(self, scalar: str) -> yaml.emitter.ScalarAnalysis:
-        """PyYAML gives up on a block for a tab or a space at a line's end, and real prompts have both."""
+        """Allows block style for text with tabs or trailing spaces. PyYAML does not, and real prompts have both."""
         analysis: yaml.emitter.ScalarAnalysis = super().analyze_scalar(scalar)
         if scalar[:1].strip() and _FIT_FOR_A_BLOCK.fullmatch(scalar):
             analysis.allow_block = True

@@ -1,1 +1,1 @@
-"""What a reviewer needs: every stack checked, and what a change lets an agent do."""
+"""`mas-ctl check` and `mas-ctl diff`: checks every stack, and reports what a change lets an agent do."""

@@ -21,6 +21,7 @@ from mas_runtime.spec.resources import MemorySeed
 
 
 def compare_pattern(recorder: ChangeRecorder, old: AgentPlan, new: AgentPlan) -> None:
+    """Records changes to the pattern. It widens if it gains tools or a higher limit."""
     before, after = old.pattern, new.pattern
     subject = "workflow" if new.is_team else "design pattern"
     own = [
@@ -41,7 +42,7 @@ def compare_pattern(recorder: ChangeRecorder, old: AgentPlan, new: AgentPlan) ->
         was, now = (default_params(p.name) | p.params for p in (before, after))
         recorder.settings(subject, was, now, "pattern", kind="pattern")
         recorder.value(f"use of tools by the {subject}", sorted(had) or None, sorted(has) or None, "pattern", widens)
-    # Each pattern's default fits its own way of working, so going from one default to another raises nothing.
+    # Each pattern has its own default, so going from one default to another is not a raised limit.
     if not all(p.max_steps == default_params(p.name).get("max_steps") for p in (before, after)):
         widens = loosened(before.max_steps, after.max_steps, "limit")
         recorder.value("max_steps", before.max_steps, after.max_steps, "pattern/max_steps", widens)
@@ -56,6 +57,7 @@ def _is_built_in(pattern: Pattern) -> bool:
 
 
 def compare_models(recorder: ChangeRecorder, key: str, old: AgentPlan, new: AgentPlan) -> None:
+    """Records changes to where model calls go, and to the prices that a cost budget counts."""
     recorder.settings("model endpoint", old.endpoint, new.endpoint, "endpoint")
     budgeted = any(recorder.head.agents[each].budget.max_cost_usd is not None for each in recorder.head.callers_of(key))
     for name, was, now in paired(old.endpoint.prices, new.endpoint.prices):
@@ -78,6 +80,7 @@ def compare_models(recorder: ChangeRecorder, key: str, old: AgentPlan, new: Agen
 
 
 def _model_widens(old: Endpoint, old_name: str, new: Endpoint, new_name: str) -> str:
+    """Why a change of model widens: another provider, or a price that may be too low. Empty if it does not."""
     was, now = old.wire_name(old_name), new.wire_name(new_name)
     if new.client == "mock" or was == now:
         return ""
@@ -111,7 +114,10 @@ def _listed(seeds: Sequence[MemorySeed]) -> str | None:
 
 
 def _reaches_others(old: Sequence[MemorySeed], new: Sequence[MemorySeed]) -> bool:
-    """A seed is known by its text or its id. One that was also reworded shows as one user's loss and another's gain."""
+    """Whether a seed that was private to one user may now be recalled by another.
+
+    Seeds are matched by text or id. One that was also reworded shows as one user's loss and another's gain.
+    """
     had, has = (
         {(name, seed.user) for seed in seeds for name in (seed.content, seed.id) if name} for seeds in (old, new)
     )

@@ -1,4 +1,4 @@
-"""Changes to what an agent can reach: tools, servers, code and delegates."""
+"""Compares what an agent can use between two revisions: tools, MCP servers, user code and delegates."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from mas_runtime.spec.tool_sources import ToolServer
 
 
 class ConfiguredCode(NamedTuple):
-    """Code that the runtime calls, with its settings."""
+    """Python code that the runtime calls, with the params that it is given."""
 
     code: Code
     params: Json
@@ -31,6 +31,10 @@ def compare_user_code(
     origin: str,
     if_removed: str = "",
 ) -> None:
+    """Records added, removed and changed plugins, context providers, patterns or embedders.
+
+    `if_removed` is the reason that a removal widens, if it does.
+    """
     for name, before, after in paired(old, new):
         subject, at = f"{kind} {name}", f"{origin}/{name}"
         if before and after:
@@ -77,7 +81,7 @@ def compare_tools(recorder: ChangeRecorder, old: AgentPlan, new: AgentPlan) -> N
 
 
 def _by_name(agent: AgentPlan) -> dict[str, InventoryEntry]:
-    # Delegates are compared as such.
+    # Delegation tools are left to compare_delegates.
     tools = tools_of("", dataclasses.replace(agent, peers=()))
     named: dict[str, InventoryEntry] = {}
     for entry in sorted(tools, key=_server_of):
@@ -90,6 +94,7 @@ def _server_of(entry: InventoryEntry) -> str:
 
 
 def _covers(old: InventoryEntry, new: InventoryEntry) -> bool:
+    """Whether `old` stood for a server's unlisted tools, and so already included `new`."""
     return old.unlisted and covers(old.names[-1], new.names[-1])
 
 

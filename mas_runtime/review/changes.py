@@ -1,4 +1,4 @@
-"""One difference between two revisions, and the means of noting them."""
+"""Records the differences between two revisions, without showing secrets or the text of untracked files."""
 
 from __future__ import annotations
 
@@ -23,26 +23,29 @@ Verb = Literal["added", "removed", "changed"]
 
 
 class Change(NamedTuple):
+    """One difference between two revisions of a stack."""
+
     agent: str
-    """Empty for what concerns the whole stack."""
+    """The agent's key. Empty for a change to the whole stack."""
     subject: str
     verb: Verb
     widens: str
-    """How it widens the agent's powers; empty if it does not."""
+    """Why the change lets the agent do more. Empty if it does not."""
     source: str
+    """The file and line that made the change."""
     lines: list[str]
-    """As in a unified diff."""
+    """The old and new values, as the lines of a unified diff."""
 
 
 class ChangeRecorder:
-    """The changes to one agent."""
+    """Appends the changes of one agent to a list, or those of the whole stack if `key` is None."""
 
     def __init__(self, base: StackSnapshot, head: StackSnapshot, key: str | None, changes: list[Change]) -> None:
         self.base, self.head, self._key, self._changes = base, head, key, changes
         self.key = head.plan.entry + (key or "")
 
     def settings(self, subject: str, old: Any, new: Any, origin: str = "", source: str = "", kind: str = "") -> None:
-        """Compares two parts of a Plan field by field, or two maps of the `kind`, as classification.py says.
+        """Compares two dataclasses of a Plan, or two maps of params of a `kind`, by the rules in classification.py.
 
         Fields that widen for the same reason make one change. With no `subject`, each field is a change of its own.
         """
@@ -65,7 +68,7 @@ class ChangeRecorder:
             self.resolved_value(subject, sides[0], sides[1], origin and f"{origin}/{names[0]}", widens, source)
 
     def value(self, subject: str, old: object, new: object, origin: str, widens: str, source: str = "") -> None:
-        """None stands for something that is not there. Notes nothing if the two are the same."""
+        """Records a change if the two values differ. None means that the value is absent."""
         before, after = self.base.redacted(old), self.head.redacted(new)
         if before != after:
             private = self.base.is_from_untracked_file(old) or self.head.is_from_untracked_file(new)
@@ -74,7 +77,7 @@ class ChangeRecorder:
     def resolved_value(
         self, subject: str, old: object, new: object, origin: str, widens: str, source: str = ""
     ) -> None:
-        """For values that may name variables or hide credentials, and so differ while they look the same."""
+        """Like `value`, but also records a change if the two differ only in a credential or a variable's value."""
         self.value(subject, old, new, origin, widens, source)
         if self.base.redacted(old) == self.head.redacted(new) and self._differs(old, new):
             self._add(subject, old, new, origin, widens, ["  a credential in it, or a variable in .env"], source)
@@ -85,11 +88,12 @@ class ChangeRecorder:
         )
 
     def secret_value(self, subject: str, old: object, new: object, widens: str, source: str) -> None:
-        """For values that may be secrets under any name."""
+        """Like `value`, but never shows either value."""
         if old != new:
             self._add(subject, old, new, "", widens, [], source)
 
     def files(self, subject: str, old: Sources, new: Sources, widens: str) -> None:
+        """Records each file that differs. A change to only the comments or layout of Python does not widen."""
         for path, before, after in paired(old, new):
             if before != after:
                 lines = _lines(before, after) or ["  only its line ends" if before and after else "  an empty file"]
@@ -104,7 +108,7 @@ class ChangeRecorder:
         snapshot = self.base if new is None else self.head
         source = at or (snapshot.where(snapshot.plan.entry + (self._key or ""), *origin.split("/")) if origin else "")
         if not at and (new is None or origin.startswith(("tool/", "policy/"))):
-            # Where an overlay had the last word on an entry, its line says more than the entry's own.
+            # If an overlay changed or removed the entry, point at that line instead of the entry's own.
             entry = origin.replace("tool/", "tools/", 1)
             ways = ("removed", "changed") if new is None else ("changed",)
             source = next(filter(None, (self.head.where(f"{self.key}/{way}/{entry}") for way in ways)), source)
@@ -117,6 +121,7 @@ class ChangeRecorder:
 
 
 def paired(old: Mapping[str, _T], new: Mapping[str, _T]) -> Iterator[tuple[str, _T | None, _T | None]]:
+    """Yields each key of either map with its old and new value, or None where it is absent."""
     return ((key, old.get(key), new.get(key)) for key in {**old, **new})
 
 
@@ -140,12 +145,12 @@ def _lines(old: Any, new: Any) -> list[str]:
 
 
 def common_prefix_length(one: Sequence[str], other: Sequence[str]) -> int:
-    """For how many lines, or characters, the two agree."""
+    """The number of leading lines, or characters, that the two share."""
     return sum(itertools.takewhile(bool, map(operator.eq, one, other)))
 
 
 def _without_common_ends(before: list[str], after: list[str]) -> tuple[list[str], list[str]]:
-    """One line of each end stays, as context."""
+    """Drops the lines that both start and end with, keeping one at each end as context."""
     for _ in ("start", "end"):
         same = common_prefix_length(before, after)
         before, after = before[max(same - 1, 0) :][::-1], after[max(same - 1, 0) :][::-1]

@@ -1,4 +1,4 @@
-"""The verdicts of `validate` and `check`, as programs read them."""
+"""Formats the results of `validate` and `check` as JSON, GitHub annotations, SARIF and JUnit."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from mas_runtime.core.version import __version__
 REPORT_VERSION = 1
 STACK = "stack"
 REPLAY = "replay of "
-"""How the cause of a problem with a recording begins."""
+"""The prefix of the cause of every problem with a recording."""
 _RULES = {
     "format": "Files follow the mas/v1 format, and every name in them is found.",
     "require": "Every agent keeps the rules under `require` in config.yaml.",
@@ -104,7 +104,7 @@ def _rule(problem: Problem) -> str:
 
 
 def _findings(verdicts: Sequence[Verdict]) -> list[tuple[Problem, Place, str]]:
-    """Each problem once, at a file, with a message that names the stacks that have it."""
+    """Each distinct problem, with a place in a file and a message that names the stacks that have it."""
     having: dict[Problem, list[Verdict]] = {}
     for verdict in verdicts:
         for problem in verdict.problems:
@@ -122,7 +122,7 @@ def _findings(verdicts: Sequence[Verdict]) -> list[tuple[Problem, Place, str]]:
 
 
 def _checkout() -> Path:
-    """Code hosts want paths from the top of the repository, wherever the command ran."""
+    """The top of the repository. Code hosts want paths relative to it, wherever the command ran."""
     here = Path.cwd()
     return next((folder for folder in (here, *here.parents) if os.path.lexists(folder / ".git")), here)
 
@@ -133,7 +133,7 @@ def _from(top: Path, file: str) -> str:
 
 
 def _sarif_text(message: str) -> str:
-    """In SARIF, `{0}` is a placeholder and `[text](target)` a link."""
+    """Escapes a message for SARIF, where `{0}` is a placeholder and `[text](target)` a link."""
     text = re.sub(r"[{}]", r"\g<0>\g<0>", message)
     return re.sub(r"[\[\]\\]", r"\\\g<0>", text) if "](" in text else text
 

@@ -14,16 +14,18 @@ from mas_runtime.review.widening import ENDPOINT, UNKNOWN, WideningRule, always,
 
 
 class Setting(NamedTuple):
+    """How `diff` treats one field. `rule` says whether a change to it widens."""
+
     rule: WideningRule | None
     written_as: str = ""
-    """The schemas' fields that compile into it, as `Class.field`, with spaces between."""
+    """The manifest fields that compile into this one, as space-separated `Definition.field` names from the schemas."""
 
 
 SEPARATE = None
-"""It cannot be judged by its two values alone. The module that its section names compares it."""
+"""Marks a setting that its two values alone cannot classify. The module named in its section compares it."""
 
 SETTINGS: dict[str, Setting] = {
-    # The stack: comparison.py, listing.py
+    # The stack: comparison.py, stack_coverage.py
     "Plan.entry": Setting(SEPARATE),
     "Plan.agents": Setting(SEPARATE, "Member.id Member.ref Agency.agents TeamSpec.agents"),
     "Plan.manifest": Setting(SEPARATE, "Stack.manifest"),
@@ -64,7 +66,7 @@ SETTINGS: dict[str, Setting] = {
     "Window.reserve_tokens": Setting(harmless, "WindowParams.reserve_tokens"),
     "Window.summary_threshold": Setting(harmless, "WindowParams.summary_threshold"),
     "Window.keep_turns": Setting(harmless, "WindowParams.keep_turns"),
-    # Patterns: reasoning.py. `pattern.NAME` is a parameter of any built-in pattern.
+    # Patterns: agent_settings.py. `pattern.NAME` is a parameter of any built-in pattern.
     "AgentPlan.pattern": Setting(SEPARATE, "AgentSpec.design_pattern Defaults.design_pattern"),
     "Pattern.name": Setting(SEPARATE, "DesignPattern.type Workflow.type"),
     "Pattern.code": Setting(SEPARATE, "DesignPattern.ref"),
@@ -98,7 +100,7 @@ SETTINGS: dict[str, Setting] = {
     "pattern.width": Setting(limit, "pattern.beam_width"),
     "pattern.depth": Setting(limit, "pattern.max_depth"),
     "pattern.votes": Setting(limit, "pattern.num_votes"),
-    # Models: models.py. `model.NAME` is an entry of a model's `params`.
+    # Models: agent_settings.py. `model.NAME` is an entry of a model's `params`.
     "AgentPlan.endpoint": Setting(SEPARATE),
     "AgentPlan.models": Setting(SEPARATE, "Model.id"),
     "Endpoint.name": Setting(SEPARATE),
@@ -136,7 +138,7 @@ SETTINGS: dict[str, Setting] = {
     "model.reasoning_effort": Setting(harmless),
     "model.verbosity": Setting(harmless),
     "model.extra_body": Setting(always(ENDPOINT)),
-    # Tools, servers, code and delegates: powers.py. `bundled.NAME` is an entry of a bundled tool's `params`.
+    # Tools, servers, code and delegates: capabilities.py. `bundled.NAME` is an entry of a bundled tool's `params`.
     "AgentPlan.tools": Setting(SEPARATE, "AgentSpec.tools AgentSpec.tools_remove Tools.remote_tools_enabled"),
     "PythonTool.name": Setting(SEPARATE, "ToolEntry.name ToolMetadata.name"),
     "PythonTool.aliases": Setting(SEPARATE),
@@ -204,7 +206,7 @@ SETTINGS: dict[str, Setting] = {
     "Remote.url": Setting(always(ENDPOINT), "Member.url AgentEndpoint.url"),
     "Remote.api_key_env": Setting(always(ENDPOINT), "Member.api_key_env AgentEndpoint.api_key_env"),
     "Remote.timeout": Setting(harmless, "Member.timeout_seconds AgentEndpoint.timeout_seconds"),
-    # Memory: memories.py
+    # Memory: agent_settings.py
     "AgentPlan.memory": Setting(widening.new_memory, "AgentSpec.memory Memory.enabled"),
     "Memory.type": Setting(widening.memory_store),
     "Memory.path": Setting(widening.memory_store),
@@ -232,7 +234,7 @@ SETTINGS: dict[str, Setting] = {
     "MemberMemory.working_max_entries": Setting(harmless),
     "MemberMemory.long_term_max_entries": Setting(harmless),
     "MemberMemory.context_limit": Setting(harmless),
-    # Rules and limits: restraints.py
+    # Rules and limits: guardrails.py
     "AgentPlan.governance": Setting(always(UNKNOWN), "CommonSpec.governance"),
     "Governance.hitl_on_tool": Setting(SEPARATE),
     "Governance.hitl_on_tool_result": Setting(SEPARATE),

@@ -1,4 +1,4 @@
-"""Everything that differs between two revisions of a stack."""
+"""Compares two compiled revisions of a stack, agent by agent."""
 
 from __future__ import annotations
 
@@ -19,10 +19,10 @@ _T = TypeVar("_T")
 
 
 def compare(base: StackSnapshot, head: StackSnapshot) -> list[Change]:
-    """Those that widen come first."""
+    """Returns every change from `base` to `head`, with those that widen first."""
     changes: list[Change] = []
     for key, new in head.agents.items():
-        # A member that is gone shows in its team.
+        # A removed member is reported as a change to its team.
         _compare_agent(ChangeRecorder(base, head, key, changes), key, base.agents.get(key), new)
     recorder = ChangeRecorder(base, head, None, changes)
     old_plugins, new_plugins = (
@@ -57,7 +57,7 @@ def _compare_allowed_tools(recorder: ChangeRecorder) -> None:
 
 
 def _with_unique_names(named: Iterable[tuple[str, _T]]) -> dict[str, _T]:
-    """So that none hides behind another of its name."""
+    """A dict of the pairs, in which a repeated name gets a number so that no value is lost."""
     found: dict[str, _T] = {}
     for name, value in named:
         found[f"{name}/{len(found) + 1}" if name in found else name] = value
@@ -66,7 +66,8 @@ def _with_unique_names(named: Iterable[tuple[str, _T]]) -> dict[str, _T]:
 
 def _compare_agent(recorder: ChangeRecorder, key: str, old: AgentPlan | None, new: AgentPlan) -> None:
     if old is None:
-        # All that a new agent has is listed, but it loses nothing, and its endpoint is news only if nobody had it.
+        # Compare a new agent with a blank one, so that all it has is listed. Its endpoint is listed only if no agent
+        # had it before.
         known = [agent.endpoint for agent in recorder.base.agents.values()]
         endpoint = next(
             (each for each in known if recorder.base.redacted(each) == recorder.head.redacted(new.endpoint)), None
@@ -94,7 +95,7 @@ def _compare_agent(recorder: ChangeRecorder, key: str, old: AgentPlan | None, ne
 
 
 def _compare_wording(recorder: ChangeRecorder, old: AgentPlan, new: AgentPlan) -> None:
-    """Shown, and never marked."""
+    """Records changes to prompts and skills. They are shown, and never count as widening."""
     for label, before, after in paired(old.instructions, new.instructions):
         subject = label.replace(":", " ", 1) if label.startswith("skill:") else f"context.{label}"
         recorder.value(subject, before, after, f"instructions/{label}", "")
@@ -111,7 +112,7 @@ def _compare_wording(recorder: ChangeRecorder, old: AgentPlan, new: AgentPlan) -
                 f"skill {name}", recorder.base.skill_files(was.folder), recorder.head.skill_files(now.folder), ""
             )
     for name, before, after in paired(old.prompts, new.prompts):
-        # Another pattern brings other bundled prompts along, which is no news.
+        # A change of pattern brings other bundled prompts with it, which are not worth listing.
         own = after is not None and not recorder.head.where(recorder.key, "prompt", name).startswith(
             recorder.head.label(LIBRARY)
         )

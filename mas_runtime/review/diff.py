@@ -1,4 +1,4 @@
-"""`diff`: compiles a stack in the working tree and at a git revision. No code of either is run."""
+"""`mas-ctl diff`: compiles a stack in the working tree and at a git revision, without running the code of either."""
 
 from __future__ import annotations
 
@@ -27,15 +27,18 @@ from mas_runtime.review.stacks import find_config, read_stacks
 
 
 class Difference(NamedTuple):
+    """The result of `diff` for one stack or manifest."""
+
     name: str
     """A stack's name, or a manifest's path."""
     changes: list[Change]
     warnings: list[Problem]
     not_compared: Sequence[str] = ()
-    """What the stack depends on that may have changed unseen."""
+    """What the stack depends on that git does not hold, and so may have changed unnoticed."""
 
 
 def diff_manifest(request: Request, revision: str) -> list[Difference]:
+    """Compares one manifest, with its overlays and flags, against a git revision."""
     manifest = manifest_in(absolute(request.manifest))
     manifest = Path(os.path.realpath(manifest.parent), manifest.name)
     request = dataclasses.replace(request, manifest=manifest)
@@ -45,7 +48,7 @@ def diff_manifest(request: Request, revision: str) -> list[Difference]:
 
 
 def diff_stacks(revision: str) -> list[Difference]:
-    """Each revision has its own config.yaml, so an overlay that was dropped from a stack shows too."""
+    """Compares every stack in config.yaml. Each revision uses its own config.yaml, so a dropped overlay shows too."""
     files, findings = Files(), Findings()
     config = Path(os.path.realpath(find_config(None, files)))
     stacks = read_stacks(config, files, findings)
@@ -72,14 +75,16 @@ def diff_stacks(revision: str) -> list[Difference]:
 
 
 class _Head(NamedTuple):
+    """A stack as compiled in the working tree."""
+
     compiled: Compiled
     snapshot: StackSnapshot
     files: list[Path]
-    """Those that were read to compile it."""
+    """The files that were read to compile the stack."""
 
 
 def _without_untracked_text(problems: Sequence[Problem], tree: Tree) -> list[Problem]:
-    """A message may quote the file that it is about."""
+    """Replaces the messages about files that git does not track, since a message may quote its file."""
     cause = "there is a problem here, which is not quoted since git does not track the file"
     return [
         each._replace(cause=cause, remedy="`mas-ctl validate` or `mas-ctl check` shows it.")
@@ -94,7 +99,7 @@ def _errors(problems: Sequence[Problem]) -> list[Problem]:
 
 
 class _FilesAtBase(Files):
-    """An absolute path, or a package installed from the checkout, would lead to today's file."""
+    """Redirects reads into the base revision. Absolute paths and editable installs would lead to the working tree."""
 
     def __init__(self, tree: Tree) -> None:
         super().__init__()
@@ -107,11 +112,16 @@ class _FilesAtBase(Files):
         return super().yaml(self._at_base(path), findings)
 
     def _at_base(self, path: Path) -> Path:
-        """What git does not have, such as a virtual environment, is the same for both."""
+        """The base's copy of a file.
+
+        One that git lacks, such as a virtual environment's, is shared by both revisions.
+        """
         return at_base if is_file(at_base := self._tree.here(path)) else path
 
 
 class _BaseRevision:
+    """The revision to compare with, exported to a temporary folder."""
+
     def __init__(self, checkout: Path, top: Path, revision: str) -> None:
         self._checkout, self._top, self._revision = checkout, top, revision
         self._tree = Tree(top, checkout, read_index(checkout))
@@ -123,7 +133,7 @@ class _BaseRevision:
     def of(cls, path: Path, revision: str) -> Iterator[_BaseRevision]:
         checkout = repository_of(path)
         with tempfile.TemporaryDirectory(prefix="mas-diff-") as scratch:
-            # At the same depth and with the same neighbours, so that paths that leave the repository still work.
+            # Mirror the checkout's depth and neighbouring folders, so that paths that leave the repository still work.
             top = Path(os.path.realpath(scratch), *checkout.parts[1:])
             export(checkout, revision, top)
             for inner, mirror in zip((checkout, *checkout.parents)[:-1], top.parents, strict=False):
@@ -133,6 +143,8 @@ class _BaseRevision:
             yield cls(checkout, top, revision)
 
     def moved(self, request: Request) -> Request:
+        """The request with its paths pointing into the base revision."""
+
         def move(reference: Reference) -> Reference:
             if isinstance(reference, Node) or not is_file(path := absolute(reference)):
                 return reference
@@ -147,7 +159,10 @@ class _BaseRevision:
         )
 
     def compile_head(self, request: Request, files: Files) -> _Head:
-        """A change that breaks `require` is one that a reviewer most wants to see, so that is only a warning here."""
+        """Compiles the working tree.
+
+        A broken `require` rule does not stop it, since a reviewer needs to see that diff.
+        """
         files.take_used()
         try:
             compiled = compile_as_far_as_possible(request, files)
@@ -159,7 +174,7 @@ class _BaseRevision:
         return _Head(compiled, StackSnapshot(compiled, self._working_tree, read), list(read))
 
     def compare(self, name: str, request: Request | None, now: _Head) -> tuple[Difference, StackSnapshot | None]:
-        """Also gives the base, if it has the stack."""
+        """Returns the Difference, and the base's snapshot if the stack exists there."""
         compiled, head = now.compiled, now.snapshot
         warnings = [each._replace(severity="warning") for each in _without_untracked_text(compiled.warnings, head.tree)]
         base, problems = None, list[Problem]()
@@ -193,7 +208,10 @@ class _BaseRevision:
             return StackSnapshot(compiled, self._tree, self.files.take_used()), compiled.warnings
 
     def _share_local_files(self, head: _Head) -> None:
-        """An ignored file, or a `.env` that is not in git, belongs to this machine, and so to both revisions."""
+        """Links ignored files and untracked `.env` files into the base.
+
+        They belong to this machine, not to a revision.
+        """
         local = [path for path in head.compiled.compilation.env_paths() if path not in self._tree.git.tracked]
         local += [Path(os.path.realpath(path)) for path in head.files if self._working_tree.is_local(path)]
         for path in (path for path in local if path.is_relative_to(self._checkout)):

@@ -1,4 +1,4 @@
-"""What `diff` found, for a terminal, a pull-request comment or a program."""
+"""Formats the result of `diff` as text, as Markdown for a pull-request comment, or as JSON."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ def as_text(differences: Sequence[Difference], revision: str) -> str:
 
 
 def as_markdown(differences: Sequence[Difference], revision: str) -> str:
-    """Whatever a pull request's author wrote stands in code spans and blocks, where it cannot link, mention or hide."""
+    """A pull-request comment. Text from the change is put in code spans and blocks, so it cannot link or mention."""
     every = [change for difference in differences for change in difference.changes]
     unseen = _first(list(dict.fromkeys(each for difference in differences for each in difference.not_compared)))
     parts = [f"## Agent changes since {_code_span(revision)}: {_count(every)}{_IN_PART * bool(unseen)}"]
@@ -99,7 +99,7 @@ def _count(changes: Sequence[Change]) -> str:
 
 
 def _excerpt(change: Change) -> list[str]:
-    """A prompt is often one long line, so each is shown from where it leaves the line that it replaced."""
+    """The lines of a change to show. A long line is cut to start near where it differs from its counterpart."""
     shown, more = change.lines[:_MAX_LINES], len(change.lines) - _MAX_LINES
     lines = []
     for line in shown:
@@ -120,7 +120,7 @@ def _headline(change: Change) -> str:
 
 
 def _one_line(text: str) -> str:
-    """A model reads characters that a reviewer cannot see, so those are spelt out."""
+    """The text on one line, with invisible characters escaped: a model would read them, and a reviewer would not."""
     line = " ".join(text.splitlines())
     return "".join(each if each.isprintable() or each in _ALLOWED_UNPRINTABLE else ascii(each)[1:-1] for each in line)
 

@@ -1,4 +1,4 @@
-"""A git revision's files, written out raw: no hook, filter or attribute of the repository has a say."""
+"""Exports a git revision's files from raw objects, so that the repository's hooks and filters never run."""
 
 from __future__ import annotations
 
@@ -23,39 +23,42 @@ class GitIndex(NamedTuple):
 
     tracked: frozenset[Path]
     new: frozenset[Path]
-    """Not added yet, and not ignored."""
+    """The files that are neither tracked nor ignored."""
 
 
 class Tree(NamedTuple):
+    """The files of one revision: the working tree itself, or an export of the base."""
+
     top: Path
-    """Where a revision's files are."""
+    """The folder that holds this revision's files."""
     checkout: Path
-    """Where the working tree is."""
+    """The top folder of the working tree."""
     git: GitIndex
 
     def tracks(self, path: Path) -> bool:
-        """A link counts as the file that it leads to. The runtime's own files are public, and count too."""
+        """Whether git tracks the file, or the target of a link. Bundled files are public, and count as tracked."""
         real = Path(os.path.realpath(path))
         exported = self.top != self.checkout and real.is_relative_to(self.top)
         return exported or real in self.git.tracked or stored_path(path, self.top).startswith("@bundled/")
 
     def is_local(self, path: Path) -> bool:
-        """Outside the repository or ignored: it belongs to this machine, and to no revision."""
+        """Whether the file is ignored or outside the repository, and so belongs to no revision."""
         return not self.tracks(path) and Path(os.path.realpath(path)) not in self.git.new
 
     def here(self, path: Path) -> Path:
-        """A path into the working tree means this revision's file."""
+        """Maps a path in the working tree to the same file in this revision."""
         in_checkout = path.is_relative_to(self.checkout) and not path.is_relative_to(self.top)
         return self.top / path.relative_to(self.checkout) if in_checkout else path
 
     def label(self, path: Path) -> str:
+        """A path as reports show it: relative to the top of the repository if it is inside."""
         if not path.is_absolute():
             return str(path)
         path = self.here(path if self.here(path).is_relative_to(self.top) else Path(os.path.realpath(path)))
         return (path.relative_to(self.top) if path.is_relative_to(self.top) else path).as_posix()
 
     def object_id(self, path: Path) -> str:
-        """Of a file that is too large to read."""
+        """The git object id of a file that is too large to read."""
         if self.top != self.checkout and Path(os.path.realpath(path)).is_relative_to(self.top):
             with path.open("rb") as stand_in:
                 return stand_in.readline().decode().strip()
@@ -81,6 +84,7 @@ def repository_of(path: Path) -> Path:
 
 
 def export(repository: Path, revision: str, target: Path) -> None:
+    """Writes the files of a revision, and of its checked-out submodules, under `target`."""
     # In two steps, since a name such as `:/text` would swallow the suffix.
     named = _object_named(repository, revision)
     commit = named and _object_named(repository, f"{named}^{{commit}}")
@@ -128,7 +132,7 @@ def _entries(repository: Path, commit: str) -> list[_Entry]:
 
 
 def _write_files(repository: Path, entries: list[_Entry], target: Path) -> dict[Path, str]:
-    """Gives the symbolic links, which it does not make."""
+    """Writes the regular files, and returns the symbolic links for the caller to create."""
     links = {}
     pipe, env = subprocess.PIPE, _environment()
     with subprocess.Popen([*_GIT, "cat-file", "--batch"], cwd=repository, env=env, stdin=pipe, stdout=pipe) as git:
@@ -153,7 +157,7 @@ def _write_files(repository: Path, entries: list[_Entry], target: Path) -> dict[
 
 
 def _environment() -> dict[str, str]:
-    """In a hook git sets GIT_DIR alone, which would make the top of the repository out of any folder."""
+    """The environment for git. A hook sets GIT_DIR alone, which would make git take any folder for the top."""
     unwanted = () if "GIT_WORK_TREE" in os.environ else ("GIT_DIR", "GIT_INDEX_FILE")
     return {name: value for name, value in os.environ.items() if name not in unwanted}
 

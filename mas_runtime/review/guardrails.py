@@ -1,4 +1,4 @@
-"""Changes to what holds an agent back: approval, policies, budgets and `require`."""
+"""Compares what restricts an agent between two revisions: approvals, policies, budgets and `require`."""
 
 from __future__ import annotations
 
@@ -48,7 +48,7 @@ def compare_governance(recorder: ChangeRecorder, key: str, old: AgentPlan, new: 
 
 
 def _approval(governance: Governance, setting: str) -> Policy:
-    """The policy that the setting amounts to. Having no name tells it from a real one."""
+    """An approval setting expressed as a Policy. Its empty name tells it from a real policy."""
     return Policy("", _APPROVALS[setting], "hitl", getattr(governance, setting))
 
 
@@ -57,7 +57,10 @@ def _rules(governance: Governance) -> list[Policy]:
 
 
 def _still_enforced(recorder: ChangeRecorder, key: str, rule: Policy) -> bool:
-    """It may have been renamed, have moved to a team or to the members, or have gone together with its tool."""
+    """Whether a rule of the base still applies.
+
+    It may have been renamed, moved within the team, or removed together with its tool.
+    """
 
     def holds_for(glob: str) -> bool:
         if any(covers(each, glob) for each in _guarded_names(recorder, key, rule, key)):
@@ -91,22 +94,23 @@ def _definitely_matches(tool: InventoryEntry, globs: Sequence[str]) -> bool:
 
 
 def _may_no_longer_match(was: InventoryEntry, now: InventoryEntry, globs: Sequence[str]) -> bool:
+    """Whether globs that may have matched the tool before are not certain to match it now."""
     earlier = [was.effect_in_manifest] if was.effect_in_manifest else get_args(ToolEffect)
     by_effect = was.effect_in_manifest != now.effect_in_manifest and _has_effect_in(earlier, globs)
     return (by_effect or any_name_matches(was.names, globs)) and not _definitely_matches(now, globs)
 
 
 def _guarded_names(recorder: ChangeRecorder, owner: str, rule: Policy, key: str) -> list[str]:
-    """The tools on which, for the agent at `key`, something now does what `owner`'s rule did."""
+    """The tool globs on which some rule now restricts the agent at `key` as much as `owner`'s old rule did."""
     was, names = recorder.base.agents[owner].governance, list[str]()
     for at, agent in recorder.head.chain(key).items():
         now, earlier = agent.governance, recorder.base.agents.get(at)
         for other in _rules(now):
-            # A policy that was there all along had a job of its own.
+            # An unchanged policy does not count as a replacement for the lost one.
             has_another_job = other.name and other != rule and earlier and other in earlier.governance.policies
             once = now.hitl_once_per_turn and not other.name and not was.hitl_once_per_turn
             asks_less = other.action == "hitl" and (once or _MODES.index(now.hitl_mode) > _MODES.index(was.hitl_mode))
-            # The owner's own mode is reported by itself.
+            # A change to the owner's own hitl_mode is reported separately.
             if catches_as_much(other, rule) and not has_another_job and not (asks_less and at != owner):
                 names += other.tools if other.name or not rule.name else ()
     return names
@@ -117,12 +121,12 @@ def _tools_under(snapshot: StackSnapshot, key: str) -> Iterator[tuple[str, Inven
 
 
 def _rules_over(snapshot: StackSnapshot, key: str) -> Iterator[tuple[str, Policy]]:
-    """An agent's own, and those of whoever may pass work on to it."""
+    """The rules of an agent and of every agent that can delegate to it, each with its owner's key."""
     return ((at, rule) for at in snapshot.callers_of(key) for rule in _rules(snapshot.agents[at].governance))
 
 
 def _record_tools_no_longer_matched(recorder: ChangeRecorder, key: str, old: AgentPlan, new: AgentPlan) -> None:
-    """The rule may be as it was, but the tool no longer answers to the name or the effect in it."""
+    """Records tools whose name or effect changed so that an unchanged rule no longer matches them."""
 
     def by_identity(agent: AgentPlan) -> dict[str, InventoryEntry]:
         delegates = {peer.tool: f"to {peer.id}" for peer in agent.peers}
@@ -141,7 +145,7 @@ def _record_tools_no_longer_matched(recorder: ChangeRecorder, key: str, old: Age
 
 
 def _record_members_started_directly(recorder: ChangeRecorder, key: str, old: AgentPlan, new: AgentPlan) -> None:
-    """A member that the workflow starts itself is bound by nobody who used to delegate to it."""
+    """Records members that the workflow now starts itself, so that their former callers' rules no longer apply."""
     base = recorder.base
     at_work = {each for member in _started(old) for each in base.reached_from(f"{key}/{member}")}
     for member in (each for each in _started(new) if each not in _started(old) and f"{key}/{each}" in base.agents):
@@ -162,6 +166,7 @@ def _record_members_started_directly(recorder: ChangeRecorder, key: str, old: Ag
 
 
 def _started(team: AgentPlan) -> list[str]:
+    """The ids of the members that a team's workflow starts without a delegation."""
     params = team.pattern.params if team.is_team else {}
     named = [params["entry"]] if "entry" in params else [step["member"] for step in params.get("steps", ())]
     return list(dict.fromkeys(named))
@@ -181,7 +186,7 @@ def compare_budget(recorder: ChangeRecorder, key: str, old: AgentPlan, new: Agen
 
 
 def compare_require(recorder: ChangeRecorder) -> None:
-    """The rules for the whole stack, and then those of each folder that holds only some of its members."""
+    """Compares the `require` rules of the whole stack, and those of each folder that holds only some members."""
     for folder, old, new in paired(recorder.base.rules, recorder.head.rules):
         in_force = [*recorder.head.rules.get("", []), *(new or [])]
         _compare_rules(recorder, f" in {folder}" if folder else "", old or [], new or [], in_force)

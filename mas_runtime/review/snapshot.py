@@ -1,4 +1,4 @@
-"""One revision of a compiled stack, in a form that does not depend on where its files lie."""
+"""One revision of a compiled stack, in a form that does not depend on where its files are."""
 
 from __future__ import annotations
 
@@ -27,19 +27,21 @@ _ADDRESS = re.compile(r"(\w+://)(?:[^/?#]*@)?([\w.-]+)(?::\d+)?([/?][^@]*)?")
 
 
 class StackSnapshot:
+    """One side of a diff: a Plan, with its variables, rules and source files."""
+
     def __init__(self, compiled: Compiled, tree: Tree, read: dict[Path, dict[str, object]]) -> None:
-        """`read` holds the files that were read to compile it, each with what it was parsed into."""
+        """`read` is the result of `Files.take_used` after compiling the stack."""
         self.plan, self.tree, self.label = compiled.plan, tree, tree.label
         self._compilation = compilation = compiled.compilation
         self._env, self._sources = compilation.env, SourceReader(tree, compilation.files)
         self.secrets = compiled.secrets()
         self.overlays, self.flavour = compiled.overlays, compiled.flavour
-        # Variables are never shown, and a `.env` that git lacks is no news.
+        # Leave `.env` files out: their values are never shown, and it is normal for git to lack them.
         untracked = {path: parsed for path, parsed in read.items() if "env" not in parsed and not tree.tracks(path)}
         self._untracked_lines = set(_lines_in([each for parsed in untracked.values() for each in parsed.values()]))
         settings = (path for path, parsed in untracked.items() if "outline" not in parsed)
         self.local_files = {self._from_checkout(path) for path in settings if tree.is_local(path)}
-        """Those that it was compiled from and no revision has. Code is accounted for where it is compared."""
+        """The ignored or outside files that the stack was compiled from. Code files are tracked by SourceReader."""
         self._manifests = {path for path, parsed in read.items() if "yaml" in parsed}
         self._elsewhere: set[str] = set()
         self.variables = {
@@ -48,32 +50,32 @@ class StackSnapshot:
             for name, value in compilation.files.env(path, Findings()).items()
             if value
         }
-        """The value and the file of each that a `.env` sets, whatever this process has."""
+        """The value and file of each variable that a `.env` sets, whatever this process's environment holds."""
         self.rules = self._rules_by_folder()
         self.agents: dict[str, AgentPlan] = {
             key.removeprefix(self.plan.entry): agent for key, agent in self.plan.agents.items()
         }
-        """By key, less the top name, which may itself have changed."""
+        """The agents by key, without the top agent's name, which may differ between revisions."""
         self._reached: dict[str, dict[str, None]] = {}
 
     def without_agents(self) -> StackSnapshot:
-        """Stands for a revision that does not have the stack at all."""
+        """An empty snapshot, to stand for a revision that does not have the stack."""
         snapshot = copy.copy(self)
         snapshot.plan, snapshot.agents, snapshot._reached = dataclasses.replace(self.plan, listeners=()), {}, {}
         return snapshot
 
     def may_quote(self, source: str) -> bool:
-        """`source` is a file's label, with or without a line."""
+        """Whether a report may show text from `source`, a file's label with or without a line."""
         path = self.tree.top / re.sub(r":\d+$", "", source)
         return not is_file(path) or self.tree.tracks(path)
 
     def is_from_untracked_file(self, value: object) -> bool:
-        """A value may be merged from many files, so it is known by its lines and not by its place."""
+        """Whether a value shares a line of text with an untracked file. A merged value has no single place to go by."""
         lines = self._untracked_lines
         return bool(lines) and not lines.isdisjoint(_lines_in([self.redacted(value), self.resolved(value)]))
 
     def not_compared(self) -> list[str]:
-        """What the stack depends on and no revision holds. Complete once its code has been compared."""
+        """What the stack depends on and git does not hold. Complete only after its code has been compared."""
         files = self.local_files | set(map(self._from_checkout, self._sources.local))
         remote = {f"the remote member {agent.name}" for agent in self.agents.values() if agent.remote}
         named = [
@@ -85,11 +87,11 @@ class StackSnapshot:
         return os.path.relpath(os.path.realpath(path), self.tree.checkout)
 
     def chain(self, key: str) -> dict[str, AgentPlan]:
-        """An agent and the teams around it."""
+        """The agent at `key` and its enclosing teams, by key."""
         return {each: agent for each, agent in self.agents.items() if each == key or key.startswith(f"{each}/")}
 
     def reached_from(self, key: str) -> Collection[str]:
-        """An agent, and all that work can be passed on to from there."""
+        """The keys of an agent and of every agent that it can delegate to, directly or not."""
         found, pending = self._reached.setdefault(key, {}), [key]
         while pending:
             if (each := pending.pop()) not in found and each in self.agents:
@@ -101,7 +103,7 @@ class StackSnapshot:
         return [each for each in self.agents if key in self.reached_from(each)]
 
     def where(self, *origin: str) -> str:
-        """From the longest part of `origin` that the Plan has a place for."""
+        """The `file:line` of an origin key, or of its longest prefix that the Plan has a place for."""
         keys = ("/".join(origin[:size]) for size in range(len(origin), 0, -1))
         place = next((self.plan.origins[key] for key in keys if key in self.plan.origins), None)
         return self.place(place) if place else ""
@@ -110,16 +112,18 @@ class StackSnapshot:
         return f"{self.label(Path(place.file))}:{place.line}" if place.line else self.label(Path(place.file))
 
     def redacted(self, value: object) -> Any:
+        """A value as plain data that is safe to show, with credentials hidden."""
+
         def hide(text: str) -> str:
             written = self._compilation.written_credentials.get(text.removeprefix("env:"))
-            # Where calls go is what a reviewer needs to know, and is no secret.
+            # Keep the host: a reviewer needs to know where calls go, and it is no secret.
             address = written and _ADDRESS.fullmatch(written)
             return text if written is None else f"{address[1]}{address[2]}/{REDACTED}" if address else REDACTED
 
         return self._plain(value, hide)
 
     def resolved(self, value: object) -> Any:
-        """With variables and written-out credentials filled in: to compare, never to show."""
+        """A value with its variables and credentials filled in. It is for comparing, and must never be shown."""
         env = self._env | self._compilation.written_credentials
         return self._plain(value, lambda text: expand(text, env))
 
@@ -128,6 +132,7 @@ class StackSnapshot:
         return f"{where}:{code.attribute}".removesuffix(":")
 
     def code(self, code: Code) -> Sources:
+        """The source files behind a Code. Empty for bundled and installed code."""
         if code.is_bundled:
             return {}
         if code.file:
@@ -164,7 +169,7 @@ class StackSnapshot:
         return change(value).replace(f"{self.tree.top}/", "").replace(f"{self.tree.checkout}/", "")
 
     def _rules_by_folder(self) -> dict[str, list[Node]]:
-        """Under "" are those that bind the whole stack."""
+        """The `require` blocks by folder. The key "" holds those that apply to the whole stack."""
         found: dict[str, list[Node]] = {"": []}
         manifest, users = self._compilation.manifest, self._compilation.workspace.user_config.place.file
         for place, block in self._compilation.rules.items():

@@ -1,4 +1,4 @@
-"""The files of one revision that make up some code. They are read, and never run."""
+"""Collects the source files behind a tool, an MCP server or a skill in one revision. Nothing is run."""
 
 from __future__ import annotations
 
@@ -38,10 +38,12 @@ _JAVASCRIPT_IMPORT = re.compile(r"""\b(?:from|import|require)[\s(]{0,9}["'](\.[^
 
 
 class SourceReader:
+    """Reads code and follows its imports within the repository."""
+
     def __init__(self, tree: Tree, files: Files) -> None:
         self._tree, self._files = tree, files
         self.local: set[Path] = set()
-        """The files met so far that no revision has."""
+        """The files seen so far that are ignored or outside the repository."""
 
     def of_file(self, path: Path) -> Sources:
         """The file, and the repository's modules that it imports, directly or not."""
@@ -51,7 +53,7 @@ class SourceReader:
         return self._with_imports(self._installed(module))
 
     def of_command(self, command: list[str], folder: Path, manifest: Path) -> Sources:
-        """The program, scripts, settings and folders of code that it names."""
+        """The program, scripts, settings files and folders of code that an MCP server's command names."""
         folder = self._tree.here(folder)
         words = [*command, *(word for each in command[1:] for word in _BETWEEN_WORDS.split(each))]
         program, *named = (self._tree.here(absolute(word, folder)) for word in words if word)
@@ -96,7 +98,7 @@ class SourceReader:
         return self._labelled(found)
 
     def _labelled(self, found: dict[Path, str]) -> Sources:
-        """An ignored file is left out, since the base cannot have it. A tracked link stays: it may have been moved."""
+        """Keys the texts by label. Ignored files are left out, since the base cannot have them; tracked links stay."""
         local = {path for path in found if self._tree.is_local(path)}
         self.local |= local
         in_checkout = (path for path in local if path.is_relative_to(self._tree.checkout))
@@ -104,7 +106,7 @@ class SourceReader:
         return {self._tree.label(path): text for path, text in sorted(found.items()) if path not in ignored}
 
     def _module(self, path: Path) -> tuple[str, list[Path]] | None:
-        """Its text and what it imports. Many tools and stacks share modules, so each is read once."""
+        """A file's text and the files that it imports. Cached, since many tools and stacks share modules."""
 
         def work(_: Findings) -> tuple[str, list[Path]] | None:
             if not is_file(path):
@@ -139,7 +141,7 @@ class SourceReader:
                 yield from _module_files(name, near) + self._installed(name)
 
     def _installed(self, module: str) -> list[Path]:
-        """A package that is installed from the repository itself differs between revisions."""
+        """The files of a module that is installed from the repository itself, and so differs between revisions."""
         if not module or module.partition(".")[0] == "mas_runtime":
             return []
         sources = map(module_source, itertools.accumulate(module.split("."), "{}.{}".format))
@@ -167,7 +169,7 @@ def same_program(path: str, old: str | None, new: str | None) -> bool:
 
 
 def _without_docstrings(source: str) -> str:
-    """Empty if it is not valid Python."""
+    """A dump of the source's syntax tree without docstrings. Empty if it is not valid Python."""
     nodes = _nodes(source)
     for node in nodes:
         if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef | ast.AsyncFunctionDef):
@@ -179,7 +181,7 @@ def _without_docstrings(source: str) -> str:
 
 
 def _project_in(folder: Path, *, holds_agents: bool) -> list[Path]:
-    """A folder with no code is data. In one that holds the agent too, files other than code may be the agent's."""
+    """The files of a server's project. Only code counts if the folder also holds the agent's files."""
     paths = []
     for parent, folders, names in os.walk(folder):
         installed = {name for name in folders if is_file(Path(parent, name, "pyvenv.cfg"))}
@@ -190,7 +192,7 @@ def _project_in(folder: Path, *, holds_agents: bool) -> list[Path]:
 
 
 def _module_files(module: str, folders: list[Path]) -> list[Path]:
-    """Importing `a.b` also runs `a/__init__.py`."""
+    """The files that importing a module runs: for `a.b`, also `a/__init__.py`."""
     parts = module.split(".") if module else []
     stems = [folder.joinpath(*parts[:size]) for folder in folders for size in range(bool(parts), len(parts) + 1)]
     return [path for stem in stems for path in (stem / "__init__.py", Path(f"{stem}.py")) if is_file(path)]

@@ -1,4 +1,4 @@
-"""Changes to a stack's entry in config.yaml that leave `check` and `diff` covering less."""
+"""Finds changes to a stack's entry in config.yaml that make `check` and `diff` cover less."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ class ListedStack(NamedTuple):
         return Path(self.stack.entry.place.file).parent
 
     def files(self) -> dict[str, set[str]]:
-        """The repository's files that the entry names, by its keys."""
+        """The repository's files that the stack's entry names, by key."""
         paths = {
             "manifest": [Path(self.stack.request.manifest)],
             "overlays": self.snapshot.overlays,
@@ -58,7 +58,7 @@ def compare_coverage(old: ListedStack, new: ListedStack) -> Iterator[Change]:
     for key, names in old.files().items():
         for name in sorted(names - named[key]):
             was, now = (listed.snapshot.tree.top / name for listed in (old, new))
-            # A file that is gone has moved. One that stays may be what is deployed, while a copy is checked.
+            # A file that is gone has only moved. One that remains may be what is deployed, while a copy is checked.
             stays = not Path(name).is_absolute() and is_file(now)
             if stays and (named[key] - names or was.read_bytes() != now.read_bytes()):
                 lines = [f"- {name}", *(f"+ {each}" for each in sorted(named[key] - names))]

@@ -1,4 +1,4 @@
-"""`check`: every stack in a config.yaml is compiled, held to `require`, and replayed."""
+"""`mas-ctl check`: compiles every stack in a config.yaml, enforces `require`, and replays the recordings."""
 
 from __future__ import annotations
 
@@ -25,12 +25,14 @@ _RUNNABLE_KIND = re.compile(r"kind\W+(Agent|MAS)\b")
 
 
 class Stack(NamedTuple):
+    """An entry under `stacks`, and the Request that compiles it."""
+
     entry: Node
     request: Request
 
 
 def find_config(path: Path | None, files: Files) -> Path:
-    """`path` is the file itself, or a folder in its workspace."""
+    """The config.yaml for `path`, which is the file itself or a folder in its workspace."""
     start = absolute(path or ".")
     if not is_folder(start):
         return start
@@ -40,7 +42,7 @@ def find_config(path: Path | None, files: Files) -> Path:
 
 
 def read_stacks(config: Path, files: Files, findings: Findings) -> dict[str, Stack]:
-    """Those that are valid."""
+    """The valid stacks in a config.yaml, by name. Problems go to `findings`."""
     if not is_file(config):
         findings.error(Place(str(config)), "there is no such file, so there are no stacks", _HOW_TO_LIST)
         return {}
@@ -64,6 +66,7 @@ def _request(entry: Node, config: Path) -> Request:
 
 
 def check_stacks(path: Path | None = None, only: Sequence[str] = ()) -> list[Verdict]:
+    """Returns a verdict for each stack, or for those named in `only`."""
     files = Files()
     config = find_config(path, files)
     compilation = Compilation(config, files, Findings(), find_workspace(config.parent, files, Findings()))
@@ -81,7 +84,7 @@ def check_stacks(path: Path | None = None, only: Sequence[str] = ()) -> list[Ver
 
 
 def _in_no_stack(config: Path, files: Files) -> Iterator[Problem]:
-    """Call it once the stacks are compiled: a manifest that none of them read is neither a stack's nor a member's."""
+    """Warns of manifests that no stack uses. Call it after compiling the stacks with these Files."""
     covered = set(map(os.path.realpath, files.take_used()))
     for parent, folders, names in os.walk(config.parent):
         folders[:] = sorted(name for name in folders if not _is_checked_elsewhere(Path(parent, name), files))
@@ -133,7 +136,7 @@ def recordings_matching(pattern: Node, folder: Path) -> list[Path]:
 
 
 def _matching(pattern: Node, config: Compilation, findings: Findings) -> list[Path]:
-    """Matching nothing is an error: deleting the recordings must not be a way to pass."""
+    """The recordings that a pattern matches. None is an error, so that deleting them cannot make a check pass."""
     paths = recordings_matching(pattern, config.manifest.parent)
     if not paths:
         remedy = "Make one with `mas-ctl chat --record FILE`, or take the entry out."

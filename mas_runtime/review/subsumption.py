@@ -1,4 +1,4 @@
-"""Whether one rule catches all that another does. Where that is not plain, it does not."""
+"""Decides whether one glob, policy or JSON Schema covers another. When in doubt, the answer is no."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ def covers(wide: str, narrow: str) -> bool:
 
 
 def catches_as_much(new: Policy, old: Policy) -> bool:
-    """On the tools that both name."""
+    """Whether `new` fires whenever `old` does, and at least as strictly. Their tools are not compared."""
     return (
         new.hook == old.hook
         and strictness(new.action) >= strictness(old.action)
@@ -36,11 +36,12 @@ def catches_as_much(new: Policy, old: Policy) -> bool:
 
 
 def _implies(old_text: str, new_text: str) -> bool:
+    """Whether the new condition holds whenever the old one does."""
     try:
         old, new = parse_condition(old_text), parse_condition(new_text)
     except ValueError:
         return False
-    # What cannot be judged counts as a match, so both must judge the same kinds of value.
+    # A condition that cannot be evaluated matches, so both must compare the same types of value.
     if old.path != new.path or _kinds(old) != _kinds(new):
         return False
     if old.operator[0] in "<>" and old.operator[0] == new.operator[0]:

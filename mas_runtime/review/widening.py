@@ -1,4 +1,4 @@
-"""The ways to judge a changed setting. Each says how the change widens, or gives "" if it is known to be harmless."""
+"""The rules that decide whether a changed setting widens. Each returns the reason, or "" if the change is harmless."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ class Edit(NamedTuple):
     old: Any
     new: Any
     before: Any
-    """What holds the old value, for a judgement that depends on the settings beside it."""
+    """The object that holds the old value, for rules that depend on neighbouring settings."""
     after: Any
 
 
@@ -33,15 +33,17 @@ def harmless(edit: Edit) -> str:
 
 
 def always(reason: str) -> WideningRule:
+    """A rule by which every change widens."""
     return lambda edit: reason
 
 
 def unless_off(reason: str) -> WideningRule:
-    """Switching it off, or taking it out, is harmless."""
+    """A rule by which every change widens, except switching the setting off or removing it."""
     return lambda edit: reason if edit.new else ""
 
 
 def loosened(old: float | None, new: float | None, what: str) -> str:
+    """The reason, if a limit was raised or removed. None means no limit."""
     return "" if old is None else f"a lost {what}" if new is None else f"a raised {what}" if new > old else ""
 
 
@@ -58,7 +60,7 @@ def output_schema(edit: Edit) -> str:
 
 
 def arguments(edit: Edit) -> str:
-    """With none listed, they come from the code, and may be any."""
+    """A tool's parameters widen unless the new schema is stricter. With no schema, the code may accept anything."""
     return "" if edit.old and edit.new and accepts_no_more(edit.new, edit.old) else "other arguments for a tool"
 
 
@@ -76,7 +78,7 @@ def private_addresses(edit: Edit) -> str:
 
 
 def effect(edit: Edit) -> str:
-    """With no effect in the manifest, the tool's code or its server says, and may say anything."""
+    """A laxer effect widens. An unset one is up to the tool's code or server, so the worst case is assumed."""
     stricter = _EFFECTS_STRICTEST_FIRST.index(edit.new or "read") <= _EFFECTS_STRICTEST_FIRST.index(edit.old or "write")
     return "" if stricter else "after a crash it may run again with nobody asked"
 
@@ -94,7 +96,7 @@ def new_memory(edit: Edit) -> str:
 
 
 def agent_name(edit: Edit) -> str:
-    """A store with no place of its own is named after the agent."""
+    """Renaming an agent widens if its memory store has no path or collection, and so is named after it."""
     memory = edit.after.memory
     own_place = memory and (memory.path if memory.type == "semantic-persistent" else memory.collection)
     return STORE if _store_reason(memory) and not own_place else ""
@@ -120,7 +122,7 @@ def otlp(edit: Edit) -> str:
 
 
 def journal(edit: Edit) -> str:
-    """By default the journal follows `trace_content`, which is judged by itself."""
+    """A change that only follows `trace_content`, as the default does, is reported under that setting."""
     if edit.old == edit.before.trace_content and edit.new == edit.after.trace_content:
         return ""
     if not edit.new:

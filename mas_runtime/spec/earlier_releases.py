@@ -1,4 +1,7 @@
-"""All that it takes to read what earlier releases stored. The tables describe the past, so never update them."""
+"""Reads Plans that earlier releases stored, and keeps their digests.
+
+The tables describe the past: never update them.
+"""
 
 from __future__ import annotations
 
@@ -82,9 +85,10 @@ def upgraded(part: _T) -> _T:
 
 
 def in_first_form(part: Any) -> Any:
-    """A Plan, or a part of one, as JSON for its digest, which stored turns, caches and experiments are keyed by.
+    """A Plan, or a part of one, as the JSON that its digest is computed from.
 
-    Built-ins have their first names, and a field that was added since is left out while it has its default.
+    Stored turns, caches and experiments are keyed by that digest. So built-ins keep the module names of the first
+    release, and a field added since is left out while it has its default.
     """
     if isinstance(part, dict):
         return {key: in_first_form(each) for key, each in part.items()}

@@ -1,4 +1,4 @@
-"""Where models are served, as infra says it."""
+"""The model endpoint of a Plan, and the `env:` references that infra values may hold."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ class Embedded:
 
 @dataclass(frozen=True, slots=True)
 class Endpoint:
-    """Holds `env:` references and the names of variables, never their values."""
+    """Where and how models are called. It holds `env:` references and variable names, never their values."""
 
     name: str
     client: Literal["direct", "litellm", "auto", "embedded", "mock"] = "direct"
@@ -48,15 +48,16 @@ class Endpoint:
     default_embedder: str | None = None
     mappings: dict[str, str] = field(default_factory=dict)
     prices: dict[str, Price] = field(default_factory=dict)
-    """By wire name or manifest name; they win over the bundled table."""
+    """Prices by the provider's or the manifest's name for a model. They win over the bundled table."""
     embedded: Embedded | None = None
 
     def wire_name(self, model: str) -> str:
+        """The name sent to the provider for a manifest's model name."""
         name = model or self.default_model
         return self.mappings.get(name, name)
 
     def shown_name(self, model: str) -> str:
-        """The embedded server answers with its own model, unless the name is that of a file or a repository."""
+        """The model's name for users. The embedded server uses its own model unless a file or repository is named."""
         name = self.wire_name(model)
         return "embedded" if self.client == "embedded" and "/" not in name and not name.endswith(".gguf") else name
 
@@ -67,18 +68,19 @@ def referenced_variable(value: str) -> str | None:
 
 
 def variables_in(value: str) -> list[str]:
+    """The names of the variables that a value refers to."""
     whole = referenced_variable(value)
     return [name for name, _ in _INSIDE_TEXT.findall(value)] if whole is None else [whole]
 
 
 def expand(value: str, env: Mapping[str, str]) -> str:
-    """Follow an `env:VAR|fallback` value, or each `${VAR:-fallback}` inside one.
+    """Expands an `env:VAR|fallback` value, or each `${VAR:-fallback}` inside a value.
 
     An unset or empty variable gives the fallback, or an empty string.
     """
     variable = referenced_variable(value)
     if variable and variable.startswith("@"):
-        # A value that was kept out of the Plan for the key written in it may name variables too.
+        # `@...` refers to a literal secret that was kept out of the Plan. That text may name variables too.
         value = env.get(variable, "")
         variable = referenced_variable(value)
     if variable is None:

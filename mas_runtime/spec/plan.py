@@ -1,4 +1,4 @@
-"""The compiler's result: all that a run needs, frozen and serialisable, with no secret in it."""
+"""The Plan, which is the compiler's result: everything that a run needs, frozen, serialisable and free of secrets."""
 
 from __future__ import annotations
 
@@ -27,8 +27,10 @@ _BUNDLED_MARK = "@bundled/"
 
 @dataclass(frozen=True, slots=True)
 class ModelChoice:
+    """The model for one phase of a pattern, with its settings."""
+
     name: str = ""
-    """Empty for infra's default."""
+    """The model's name. Empty for infra's default model."""
     params: Json = field(default_factory=dict)
     tool_calling: ToolCalling = "auto"
     context_window: int | None = None
@@ -36,6 +38,8 @@ class ModelChoice:
 
 @dataclass(frozen=True, slots=True)
 class Pattern:
+    """The design pattern that drives an agent, with its params."""
+
     name: str
     code: Code
     params: Json = field(default_factory=dict)
@@ -44,17 +48,21 @@ class Pattern:
 
 @dataclass(frozen=True, slots=True)
 class Window:
+    """How much of the conversation's history the model sees."""
+
     max_turns: int | None = 20
     max_messages: int | None = None
     token_budget: int | None = None
     reserve_tokens: int = 512
     summary_threshold: int | None = None
-    """Set when old turns are folded into a summary."""
+    """The tokens of history above which old turns are summarised. None if they never are."""
     keep_turns: int = 10
 
 
 @dataclass(frozen=True, slots=True)
 class AgentPlan:
+    """One compiled agent, team or remote member."""
+
     name: str
     description: str
     pattern: Pattern
@@ -77,10 +85,10 @@ class AgentPlan:
     controls: Controls = field(default_factory=Controls)
     peers: tuple[Peer, ...] = ()
     is_team: bool = False
-    """A team calls no model itself: its pattern only passes tasks to its peers."""
+    """True for a team, which calls no model itself: its pattern only passes tasks to its peers."""
     remote: Remote | None = None
     pool: str = ""
-    """The key of the team whose shared pool it reads and writes."""
+    """The key of the team whose shared memory this agent reads and writes. Empty if it has none."""
     member_memory: MemberMemory | None = None
 
     @property
@@ -93,8 +101,10 @@ class AgentPlan:
 
 @dataclass(frozen=True, slots=True)
 class Telemetry:
+    """Where a run's events go, and what they hold."""
+
     events_file: str | None = "logs/events.jsonl"
-    """Relative to the working folder."""
+    """The event log's path, relative to the working folder. None for no log."""
     trace_content: bool = True
     journal: bool = True
     """Whether sessions that have no name are journalled."""
@@ -103,10 +113,12 @@ class Telemetry:
 
 @dataclass(frozen=True)
 class Plan:
+    """A compiled manifest. `agents` is keyed by path, such as `desk/clerk`, and `entry` is the top agent's key."""
+
     entry: str
     agents: dict[str, AgentPlan]
     manifest: str
-    """Like every path here, from `root`, so that a moved project has the same digest."""
+    """The manifest's path. Every path in a Plan is relative to `root`, so a moved project keeps its digest."""
     root: str
     flavour: str = "local"
     engine: Literal["local", "temporal"] = "local"
@@ -117,7 +129,7 @@ class Plan:
     credentials: tuple[str, ...] = ()
     """The variables that hold secrets. `@FILE#LINE:COLUMN` stands for a value that is written out in a file."""
     origins: dict[str, Place] = field(default_factory=dict)
-    """Where each part was set, by keys such as `clerk/tool/note`. Not in the digest: a comment changes nothing."""
+    """The line that set each part, by keys such as `clerk/tool/note`. It is not part of the digest."""
 
     @cached_property
     def as_json(self) -> Json:
@@ -135,20 +147,20 @@ class Plan:
 
     @cached_property
     def digest(self) -> str:
-        """A release that only adds fields with defaults, or moves code, leaves it as it was."""
+        """A hash of the Plan's meaning. A release that only adds fields with defaults, or moves code, keeps it."""
         meaning = in_first_form(dataclasses.replace(self, origins={}))
         del meaning["root"], meaning["origins"]
         # The digest ignores the order of keys, but the order of a prompt's parts matters.
         return digest([meaning, [list(agent.instructions) for agent in self.agents.values()]])
 
     def with_digest(self, stored: str) -> Plan:
-        """For a stored Plan that was adapted to this release, and that its journal still knows by the old digest."""
+        """A copy with the given digest, for a stored Plan that was upgraded but is journalled under its old digest."""
         plan = dataclasses.replace(self)
         plan.__dict__["digest"] = stored
         return plan
 
     def without_listeners(self) -> Plan:
-        """For a worker: events are heard, logged and exported by the process that asks."""
+        """A copy for a Temporal worker. The client process, not the worker, logs and exports the events."""
         telemetry = dataclasses.replace(self.telemetry, events_file=None, otlp=False)
         return dataclasses.replace(self, listeners=(), telemetry=telemetry)
 
@@ -156,17 +168,19 @@ class Plan:
         return path_of(stored, self.root)
 
     def origin(self, *key: str) -> Place:
+        """The line that set a part of the Plan, or the manifest if none is recorded."""
         return self.origins.get("/".join(key)) or Place(str(self.path(self.manifest)))
 
 
 def path_of(stored: str, root: str | Path) -> Path:
+    """The absolute path for a path stored in a Plan."""
     if stored.startswith(_BUNDLED_MARK):
         return BUNDLED / stored.removeprefix(_BUNDLED_MARK)
     return Path(os.path.normpath(Path(root, stored)))
 
 
 def stored_path(path: Path, root: Path) -> str:
-    """The inverse of `path_of`."""
+    """A path as a Plan stores it: relative to `root`, or starting with `@bundled/`."""
     if any(path.is_relative_to(BUNDLED / folder) for folder in ("library", "flavours", "overlays")):
         return _BUNDLED_MARK + path.relative_to(BUNDLED).as_posix()
     return Path(os.path.relpath(path, root)).as_posix()

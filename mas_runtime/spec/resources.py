@@ -1,4 +1,4 @@
-"""The parts of a Plan that say what an agent knows and can reach."""
+"""The parts of a Plan that describe an agent's skills, context providers, memory and listeners."""
 
 from __future__ import annotations
 
@@ -16,17 +16,19 @@ from mas_runtime.spec.tool_sources import ToolServer as ToolServer
 
 @dataclass(frozen=True, slots=True)
 class Skill:
-    """One that loads on demand. The others are part of the instructions."""
+    """A skill that loads on demand. Skills that are always loaded are part of `AgentPlan.instructions`."""
 
     name: str
     description: str
     body: str
     folder: str
-    """Empty for a skill that is a single file."""
+    """The folder of the skill's other files. Empty for a skill that is a single file."""
 
 
 @dataclass(frozen=True, slots=True)
 class ContextProvider:
+    """A function whose result is added to the prompt for each query."""
+
     name: str
     code: Code
     phases: tuple[str, ...] = ()
@@ -36,6 +38,8 @@ class ContextProvider:
 
 @dataclass(frozen=True, slots=True)
 class Embedder:
+    """The model or function that turns text into vectors."""
+
     type: Literal["local", "provider", "python", "none"] = "local"
     model: str = ""
     code: Code | None = None
@@ -43,6 +47,8 @@ class Embedder:
 
 @dataclass(frozen=True, slots=True)
 class MemorySeed:
+    """A memory that the manifest loads into the store at the start."""
+
     content: str
     id: str = ""
     source: str = ""
@@ -53,6 +59,8 @@ class MemorySeed:
 
 @dataclass(frozen=True, slots=True)
 class Memory:
+    """An agent's long-term memory: its store, and how it is searched."""
+
     type: Literal["semantic", "semantic-persistent", "redis", "qdrant"] = "semantic"
     path: str = ""
     url: str = ""
@@ -70,5 +78,7 @@ class Memory:
 
 @dataclass(frozen=True, slots=True)
 class Listener:
+    """A plugin that receives every event."""
+
     code: Code
     params: Json = field(default_factory=dict)

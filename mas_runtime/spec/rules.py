@@ -16,11 +16,14 @@ ApprovalMode = Literal["interactive", "auto-approve", "auto-deny"]
 
 
 def strictness(action: Action) -> int:
+    """Ranks an action. Of the policies that match a call, the one with the highest rank decides."""
     return get_args(Action).index(action)
 
 
 @dataclass(frozen=True, slots=True)
 class Policy:
+    """A governance rule: at `hook`, for the matching tools and if `condition` holds, take `action`."""
+
     name: str
     hook: Hook
     action: Action
@@ -32,6 +35,8 @@ class Policy:
 
 @dataclass(frozen=True, slots=True)
 class Governance:
+    """An agent's approval settings and policies."""
+
     hitl_on_tool: tuple[str, ...] = ()
     hitl_on_tool_result: tuple[str, ...] = ()
     hitl_once_per_turn: bool = False
@@ -40,7 +45,7 @@ class Governance:
 
 
 def needs_approval(governance: Governance, names: Sequence[str]) -> bool:
-    """Whether each call of the tool waits for somebody, or is refused outright."""
+    """Whether every call of the tool with these names needs a person's approval, or is refused outright."""
     automatic = governance.hitl_mode == "auto-approve"
     if not automatic and not governance.hitl_once_per_turn and any_name_matches(names, governance.hitl_on_tool):
         return True
@@ -50,7 +55,7 @@ def needs_approval(governance: Governance, names: Sequence[str]) -> bool:
 
 
 class Required(TypedDict):
-    """What today's `require` blocks demand of one agent of a resumed turn, whose manifests may be older."""
+    """What the current `require` blocks demand of one agent of a resumed turn, whose Plan may predate them."""
 
     forbid_tools: list[str]
     approval_for: list[str]
@@ -59,6 +64,8 @@ class Required(TypedDict):
 
 @dataclass(frozen=True, slots=True)
 class Budget:
+    """The limits on one turn. None means no limit."""
+
     max_llm_calls: int | None = None
     max_tool_calls: int | None = None
     max_tokens: int | None = None
@@ -68,7 +75,7 @@ class Budget:
 
 @dataclass(frozen=True, slots=True)
 class Controls:
-    """Unlike a budget, these span every turn that one process runs."""
+    """The rate limit and circuit breaker. Unlike a budget, they span every turn that one process runs."""
 
     requests_per_minute: float | None = None
     failure_threshold: int | None = None

@@ -7,20 +7,20 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True, slots=True)
 class Peer:
-    """A member that an agent can turn to."""
+    """A team member that an agent can delegate or hand off to."""
 
     id: str
     key: str
     description: str
     tool: str = ""
-    """The tool through which the model reaches it. Empty when only the pattern does."""
+    """The name of the tool that delegates to this member. Empty if only the team's pattern calls it."""
     takes_over: bool = False
-    """A hand-off: the peer's answer ends the turn."""
+    """True for a hand-off, where the peer's answer ends the turn."""
 
 
 @dataclass(frozen=True, slots=True)
 class Remote:
-    """An A2A agent."""
+    """A member that runs elsewhere, and is reached over A2A."""
 
     url: str
     api_key_env: str = ""
@@ -29,6 +29,8 @@ class Remote:
 
 @dataclass(frozen=True, slots=True)
 class MemberMemory:
+    """How much a member remembers of its earlier tasks in a session."""
+
     working_max_entries: int = 10
     long_term_max_entries: int = 50
     context_limit: int = 5

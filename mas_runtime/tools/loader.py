@@ -1,4 +1,4 @@
-"""Turns the tools that a Plan names into ones that can be called."""
+"""Opens the tool sources of a Plan, giving tools that can be called."""
 
 from __future__ import annotations
 
@@ -30,12 +30,12 @@ SKILL_TOOLS = ("activate_skill", "read_skill_file")
 
 
 def output_limit(agent: AgentPlan, tool: str) -> int:
-    """In words. A skill is whole when it is always loaded, and so it is on demand."""
+    """The most words of a tool's output that the model sees. A skill loaded on demand is never cut."""
     return sys.maxsize if agent.skills and tool == "activate_skill" else agent.max_tool_output_words
 
 
 class ToolLoader:
-    """Most adapters are imported only by an agent that needs them."""
+    """Opens tools, and closes their connections in `aclose`. Each kind's module is imported only when it is needed."""
 
     def __init__(self, plan: Plan, variables: Variables, warn: Callable[[str], None]) -> None:
         self._plan, self._warn = plan, warn
@@ -53,7 +53,10 @@ class ToolLoader:
         return tools + self.discovery(key, [tool.spec for tool in tools])
 
     def own_tools(self, key: str, live: dict[str, Any]) -> list[Tool]:
-        """Those that need no server and no store. `live` has, by name, the ones that came as Python objects."""
+        """Opens the tools that need no MCP server and no memory store.
+
+        `live` holds those passed as objects, by name.
+        """
         agent = self._plan.agents[key]
         tools = [self._python_tool(key, each, live) for each in agent.tools if isinstance(each, PythonTool)]
         if agent.skills:
@@ -67,6 +70,7 @@ class ToolLoader:
         return tools
 
     async def server_tools(self, key: str, others: Sequence[Tool]) -> list[Tool]:
+        """Connects to the agent's MCP servers, and returns their tools under names that `others` do not use."""
         agent = self._plan.agents[key]
         wanted = [each for each in agent.tools if isinstance(each, ServerTools)]
         if not wanted:
@@ -82,6 +86,7 @@ class ToolLoader:
         return [self._cached(tool, options, [self._plan.root, servers, tool.spec]) for tool, options in offered]
 
     def discovery(self, key: str, specs: Sequence[ToolSpec]) -> list[Tool]:
+        """The `discover_tools` tool, if any of these tools is hidden."""
         hidden = [spec for spec in specs if spec.get("hidden")]
         if not hidden:
             return []
@@ -90,7 +95,7 @@ class ToolLoader:
         return [self._closed_later(discovery_tool(hidden, self._plan, key, self._env, self._warn))]
 
     def toolset(self, key: str, specs: Sequence[ToolSpec]) -> Toolset:
-        """With the kernel's own tools added. Raises SetupError if two have one name."""
+        """The agent's Toolset, with the team tools added. Raises SetupError if two tools have the same name."""
         everything = [*specs, *team_tools(self._plan.agents[key])]
         seen: set[str] = set()
         for spec in everything:

@@ -188,7 +188,7 @@ def test_an_installed_tool_wins_over_a_bundled_one_and_loses_to_the_workspace(in
 def test_with_no_plugin_installed_the_metadata_library_is_not_imported(p):
     p.agent("tools: [calculator]\nplugins: [event-log]\ndesign_pattern: cot")
     p.env["PYTHONPROFILEIMPORTTIME"] = "1"
-    imports = p.ctl("validate", "agent.yaml").stderr
+    imports = p.run("validate", "agent.yaml").stderr
     assert "mas_runtime.core.entry_points" in imports and "importlib.metadata" not in imports
 
 

@@ -10,7 +10,8 @@ from mas_runtime.spec.tool_sources import MemoryTools, PythonTool, ServerTools, 
 from tests.compiler.helpers import compiled, function, patch, refused
 from tests.review.checkout import commit, widenings
 from tests.support.in_process import ask
-from tests.support.provider import offered, say
+from tests.support.project import offered
+from tests.support.provider import say
 from tests.tools.mcp.scripted import scripted
 
 # The entry under `tools`, the tools that it gives, and what `explain` says that it is bound to.

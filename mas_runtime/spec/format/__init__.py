@@ -1,1 +1,1 @@
-"""The one source of the file formats. `schemas/` is generated from these models, and a run reads only the schemas."""
+"""The pydantic models that define the file formats. `schemas/` is generated from them, and a run reads only that."""

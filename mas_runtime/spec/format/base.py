@@ -1,4 +1,4 @@
-"""What all kinds of file have in common."""
+"""The types and helpers that every file format shares."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ Anything = dict[str, Any]
 
 
 def matching(pattern: str, means: str) -> Any:
-    """`means` completes "must be ..." in an error."""
+    """A field that must match a regular expression. `means` completes "must be ..." in the error."""
     return Field(pattern=pattern, json_schema_extra={"x-means": means})
 
 

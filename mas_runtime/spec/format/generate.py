@@ -52,7 +52,7 @@ _OR_A_CHANGE = ({"type": "null"}, {"$ref": "#/$defs/Operation"})
 
 
 class _Generator(GenerateJsonSchema):
-    """A key that is absent and a key left empty mean the same, so `null` is no type of its own."""
+    """Leaves `null` out of the schemas, since an empty key means the same as an absent one."""
 
     def nullable_schema(self, schema: Any) -> Json:
         return self.generate_inner(schema["schema"])
@@ -80,7 +80,7 @@ def _schema(model: type[BaseModel]) -> Json:
 
 
 def _unwrapped(value: Any) -> Any:
-    """Docstrings are wrapped for the source; an editor wraps them itself."""
+    """Joins the lines of each description. They are wrapped for the source, and an editor wraps them itself."""
     if isinstance(value, dict):
         return {
             key: " ".join(each.split()) if key == "description" and isinstance(each, str) else _unwrapped(each)
@@ -132,7 +132,7 @@ def _patterns() -> Json:
 
 
 def generated_files() -> dict[str, str]:
-    """By their paths in the repository."""
+    """The text of every generated file, by its path in the repository."""
     schemas = {name: _schema(model) for name, model in _MODELS.items()}
     schemas["overlay"] = _overlay_for_editors(schemas["overlay-envelope"], schemas["mas"])
     schemas["patterns"] = _patterns()

@@ -268,6 +268,8 @@ class Verify(Sampling):
 
 
 class BuiltIn(NamedTuple):
+    """A built-in pattern's params model, aliases and prompts."""
+
     params: type[Block]
     aliases: tuple[str, ...] = ()
     prompts: tuple[str, ...] = ()

@@ -1,4 +1,4 @@
-"""The page that lists every field, made from the schemas."""
+"""Renders docs/manifest-reference.md, which lists every field, from the schemas."""
 
 from __future__ import annotations
 
