@@ -24,7 +24,6 @@ compile_team(files)
 print(json.dumps([opened, {str(path): digest for path, digest in files.digests().items()}]))
 """
 LEAD = """
-    context: {role: {ref: role.md}}
     tools: [note, lookup, calculator]
     tool_registry: ['extra*']
     skills: [polite]
@@ -39,7 +38,7 @@ def test_no_read_passes_files_by(p):
     infra(p, "LLMProxy", "{models: {defaults: {llm: 'env:MODEL|gpt-4o'}}}")
     p.agent(LEAD, path="lead.yaml")
     team(p, members=["lead"])
-    patch(p, "max_tool_output_words: 9")
+    patch(p, "context: {style: {ref: role.md}}")
     written = {
         "role.md": "Help.",
         "skills/polite/SKILL.md": "Be polite.",

@@ -1,4 +1,6 @@
 import shutil
+import subprocess
+import sys
 
 import pytest
 
@@ -187,14 +189,14 @@ def test_an_installed_tool_wins_over_a_bundled_one_and_loses_to_the_workspace(in
 
 def test_with_no_plugin_installed_the_metadata_library_is_not_imported(p):
     p.agent("tools: [calculator]\nplugins: [event-log]\ndesign_pattern: cot")
-    p.env["PYTHONPROFILEIMPORTTIME"] = "1"
-    imports = p.run("validate", "agent.yaml").stderr
-    assert "mas_runtime.core.entry_points" in imports and "importlib.metadata" not in imports
+    program = "import sys, mas_runtime; mas_runtime.Agent.load('agent.yaml'); print(*sys.modules)"
+    done = subprocess.run([sys.executable, "-c", program], cwd=p.root, env=p.env, capture_output=True, text=True)
+    assert "mas_runtime.core.entry_points" in done.stdout and "importlib.metadata" not in done.stdout
 
 
 @pytest.mark.parametrize("rule, meant", [
     ("ntoe", "note"), ("ntoe*", "note*"), ("Note*", "note*"), ("write_note", "note"), ("write_note*", "note"),
-    ("ticket", "close_ticket"), ("mcp:tikcets/*", "mcp:tickets/*"), ("mcp:tickets/clsoe*", "mcp:tickets/close*"),
+    ("close", "close_ticket"), ("mcp:tikcets/*", "mcp:tickets/*"), ("mcp:tickets/clsoe*", "mcp:tickets/close*"),
     ("no*", None), ("mcp:tickets/*", None), ("*", None),
     ("deploy*", None), ("delete_*", None), ("mcp:files/*", None), ("mcp:tickets/delete_*", None),
 ])  # fmt: skip
