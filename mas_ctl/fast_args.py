@@ -18,10 +18,10 @@ _TEXTS = (str, str | None)
 _LISTS = (list[str] | None,)
 
 
-def plain_values(parameters: list[inspect.Parameter], arguments: list[str]) -> dict[str, Any] | None:
+def parse_simple_args(parameters: list[inspect.Parameter], arguments: list[str]) -> dict[str, Any] | None:
     """A value for every parameter, as typer would give them, or None."""
     values = {each.name: each.default for each in parameters}
-    options, positional = _declared(parameters)
+    options, positional = _declarations(parameters)
     pending = arguments[::-1]
     while pending:
         argument = pending.pop()
@@ -45,7 +45,9 @@ def plain_values(parameters: list[inspect.Parameter], arguments: list[str]) -> d
     return None if inspect.Parameter.empty in values.values() else values
 
 
-def _declared(parameters: list[inspect.Parameter]) -> tuple[dict[str, tuple[str, Any, bool]], list[tuple[str, Any]]]:
+def _declarations(
+    parameters: list[inspect.Parameter],
+) -> tuple[dict[str, tuple[str, Any, bool]], list[tuple[str, Any]]]:
     options, positional = {}, []
     for parameter in parameters:
         kind, info = get_args(parameter.annotation)[:2] or (None, None)

@@ -20,7 +20,7 @@ from typing import Annotated, Any, get_type_hints
 
 import typer
 
-from mas_ctl.fast_args import plain_values
+from mas_ctl.fast_args import parse_simple_args
 from mas_ctl.terminal.output import err, out, use_utf8, warn
 from mas_runtime import ManifestError, MasError, __version__
 
@@ -34,7 +34,7 @@ class Switches:
 
 
 switches = Switches()
-_STARTED_OFTEN = ("mas_ctl.cli.chat",)
+_FAST_PATH_COMMANDS = ("mas_ctl.cli.chat",)
 _LINGER_S = 3
 
 
@@ -85,10 +85,10 @@ def _run_command(name: str, package: str, summary: str) -> None:
 
 
 def _run_without_typer(package: str, arguments: list[str]) -> bool:
-    if not arguments or f"{package}.{arguments[0]}" not in _STARTED_OFTEN:
+    if not arguments or f"{package}.{arguments[0]}" not in _FAST_PATH_COMMANDS:
         return False
-    command = _expanded(importlib.import_module(f"{package}.{arguments[0]}").command)
-    values = plain_values(list(inspect.signature(command).parameters.values()), arguments[1:])
+    command = _flatten_options(importlib.import_module(f"{package}.{arguments[0]}").command)
+    values = parse_simple_args(list(inspect.signature(command).parameters.values()), arguments[1:])
     if values is not None:
         command(**values)
     return values is not None
@@ -105,17 +105,17 @@ def build_app(package: str, summary: str, wanted: str = "") -> typer.Typer:
         "context_settings": {"help_option_names": ["-h", "--help"]},
     }
     app = typer.Typer(help=summary, pretty_exceptions_enable=False, **plain)
-    app.callback()(_expanded(_before_any_command))
+    app.callback()(_flatten_options(_before_any_command))
     for name in [wanted] if wanted in names else names:
         module = importlib.import_module(f"{package}.{name.replace('-', '_')}")
         if hasattr(module, "SUBCOMMANDS"):
             group = typer.Typer(help=module.__doc__, **plain)
             for subcommand, function in module.SUBCOMMANDS.items():
-                group.command(subcommand, short_help=_summary(function))(_expanded(function))
+                group.command(subcommand, short_help=_summary(function))(_flatten_options(function))
             app.add_typer(group, name=name, short_help=_summary(module))
         else:
             summary_of = module if module.__doc__ and module.command.__module__ != module.__name__ else module.command
-            app.command(name, short_help=_summary(summary_of))(_expanded(module.command))
+            app.command(name, short_help=_summary(summary_of))(_flatten_options(module.command))
     return app
 
 
@@ -169,7 +169,7 @@ def _parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
     ]
 
 
-def _expanded(function: Callable[..., None]) -> Callable[..., None]:
+def _flatten_options(function: Callable[..., None]) -> Callable[..., None]:
     flat: list[inspect.Parameter] = []
     groups: dict[str, Any] = {}
     for parameter in _parameters(function):

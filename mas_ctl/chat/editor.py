@@ -82,10 +82,10 @@ class Editor(Keyboard):
         try:
             with contextlib.suppress(EOFError):
                 while True:
-                    self._put(await self._prompt.prompt_async())
+                    self._add_line(await self._prompt.prompt_async())
                     await asyncio.sleep(0)
         finally:
-            self._put(None)
+            self._add_line(None)
 
 
 def _stored_history(redact: Callable[[str], str]) -> History:

@@ -17,7 +17,7 @@ from mas_runtime.core.effects import Answer, Decision, Question, decisions_for
 
 COMMAND = re.compile(r"/([a-z]+)(?=\s|$)")
 TO_LEAVE = ("quit", "exit", "/quit", "/exit")
-_WORDS: dict[str, Decision] = {
+_DECISION_WORDS: dict[str, Decision] = {
     "y": "approve",
     "yes": "approve",
     "n": "deny",
@@ -41,12 +41,12 @@ class Keyboard:
         self.on_interrupt: Callable[[], None] = lambda: None
         self._lines: deque[str | None] = deque()
         self._arrived = asyncio.Event()
-        self._typed = sys.stdin.isatty()
+        self._is_tty = sys.stdin.isatty()
         self._started = False
 
     async def read(self, label: str, *, fresh: bool = False) -> str | None:
         """None at the end of input. With `fresh`, what a person typed before they saw `label` is no answer to it."""
-        typed_ahead = list(self._lines) if fresh and self._typed else []
+        typed_ahead = list(self._lines) if fresh and self._is_tty else []
         if typed_ahead and typed_ahead[-1] is not None:
             self._lines.clear()
         else:
@@ -60,7 +60,7 @@ class Keyboard:
         finally:
             self._lines.extendleft(reversed(typed_ahead))
             self._show("")
-        if label and not self._typed:
+        if label and not self._is_tty:
             err("")
         return line
 
@@ -70,25 +70,25 @@ class Keyboard:
         label = "Run it again? [r]etry, [s]kip: " if "retry" in allowed else "Allow? [y]es, [n]o [REASON], [a]lways: "
         while (line := await self.read(label, fresh=True)) is not None:
             word, _, reason = line.strip().partition(" ")
-            decision = _WORDS.get(word.lower().rstrip(",.:!"))
+            decision = _DECISION_WORDS.get(word.lower().rstrip(",.:!"))
             # "a moment, please" is no approval.
             if decision and decision in allowed and (not reason or decision in ("deny", "skip")):
-                self.pass_on_steering()
+                self.forward_steering()
                 return {"decision": decision, "reason": reason.strip()}
             if word.lower() in TO_LEAVE:
                 self._lines.appendleft("quit")
                 break
-            self.pass_on_steering()
+            self.forward_steering()
         return None
 
-    def pass_on_steering(self) -> None:
+    def forward_steering(self) -> None:
         """From a pipe, a `/steer` waits for the lines before it. From a person, it is meant for now."""
         for line in list(self._lines):
             words = (line or "").split(None, 1)
             if self.on_steer and words[:1] == ["/steer"]:
                 self._lines.remove(line)
                 self.on_steer("".join(words[1:]).strip())
-            elif not self._typed:
+            elif not self._is_tty:
                 break
 
     def interrupt_reading(self) -> None:
@@ -98,9 +98,9 @@ class Keyboard:
     async def aclose(self) -> None:
         pass
 
-    def _put(self, line: str | None) -> None:
+    def _add_line(self, line: str | None) -> None:
         self._lines.append(line)
-        self.pass_on_steering()
+        self.forward_steering()
         self._arrived.set()
 
     def _show(self, label: str) -> None:
@@ -108,13 +108,13 @@ class Keyboard:
             err(label, end="")
         if not self._started:
             self._started = True
-            if self._typed:
+            if self._is_tty:
                 import termios
 
                 termios.tcflush(0, termios.TCIFLUSH)
-            threading.Thread(target=self._pump, args=(asyncio.get_running_loop(),), daemon=True).start()
+            threading.Thread(target=self._read_stdin, args=(asyncio.get_running_loop(),), daemon=True).start()
 
-    def _pump(self, loop: asyncio.AbstractEventLoop) -> None:
+    def _read_stdin(self, loop: asyncio.AbstractEventLoop) -> None:
         # Not through sys.stdin, whose lock a blocked thread would still hold when Python exits.
         rest = b""
         with contextlib.suppress(RuntimeError):  # The loop has closed.
@@ -122,9 +122,9 @@ class Keyboard:
                 while chunk := os.read(0, 65536):
                     *whole, rest = (rest + chunk).split(b"\n")
                     for line in whole:
-                        loop.call_soon_threadsafe(self._put, _decoded(line))
+                        loop.call_soon_threadsafe(self._add_line, _decoded(line))
             for last in [_decoded(rest), None] if rest else [None]:
-                loop.call_soon_threadsafe(self._put, last)
+                loop.call_soon_threadsafe(self._add_line, last)
 
 
 def _decoded(line: bytes) -> str:

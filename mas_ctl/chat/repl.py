@@ -39,15 +39,15 @@ class Repl:
                 break
             if command := COMMAND.match(line):
                 try:
-                    self._obey(command[0], line[command.end() :].strip())
+                    self._run_command(command[0], line[command.end() :].strip())
                 except MasError as error:
                     report(error)
             elif line:
                 code, attachments = await self._ask(line, attachments), []
-            self._keyboard.pass_on_steering()
+            self._keyboard.forward_steering()
         return code
 
-    def _obey(self, command: str, argument: str) -> None:
+    def _run_command(self, command: str, argument: str) -> None:
         if command == "/reset":
             self._conversation.reset()
             err("The conversation is forgotten.", style="dim")
@@ -59,7 +59,7 @@ class Repl:
     async def _ask(self, query: str, attachments: list[Json]) -> int:
         turn = self._conversation.run(query, attachments=attachments)
         self._turn = asyncio.create_task(take_turn(self._conversation, self._screen, turn))
-        self._keyboard.pass_on_steering()
+        self._keyboard.forward_steering()
         try:
             return await self._turn
         except MasError as error:

@@ -30,20 +30,20 @@ class Screen:
             self.markdown = MarkdownStream()
 
     def watch(self, event: Event) -> None:
-        kind = event["event"]
-        if kind == "text_delta":
+        if event["event"] == "text_delta":
             if self.markdown:
                 self.markdown.add(event["text"])
             return
-        if self.markdown and (kind in RESETS_STREAMED_TEXT or (kind == "turn_end" and event["status"] != "ok")):
-            self.markdown.abandon()
-        elif self.markdown and kind == "llm_call_end":
+        failed = event["event"] == "turn_end" and event["status"] != "ok"
+        if self.markdown and (failed or event["event"] in RESETS_STREAMED_TEXT):
+            self.markdown.restart()
+        elif self.markdown and event["event"] == "llm_call_end":
             self.markdown.flush()
-        if kind == "llm_retry":
+        if event["event"] == "llm_retry":
             err(one_line(event_text.retrying(event)), style="warning")
         line = "\n".join(event_text.about(event, exchanges=self._exchanges, verbose=self._verbose, trace=self._trace))
         if line and self.markdown:
-            self.markdown.aside(line)
+            self.markdown.print_note(line)
         elif line:
             err(line, style="dim")
 
@@ -72,16 +72,16 @@ def resume_command(session: str) -> str:
 
 def waiting(result: Result) -> str:
     """The open questions, and the commands that answer them: one by one if there are several, and all at once."""
-    command, said = resume_command(result.session), ["Waiting for a person."]
+    command, text = resume_command(result.session), ["Waiting for a person."]
     for asked in result.pending:
-        said.append(event_text.question_text(asked))
+        text.append(event_text.question_text(asked))
         if len(result.pending) > 1:
-            said.append(
+            text.append(
                 _commands(f"{command} --only {shlex.quote(asked['id'])}", asked["about"] == "interrupted_write")
             )
-    said.append("Or give them all the same answer:" if len(result.pending) > 1 else "Go on with:")
+    text.append("Or give them all the same answer:" if len(result.pending) > 1 else "Go on with:")
     kinds = sorted({asked["about"] == "interrupted_write" for asked in result.pending})
-    return "\n".join([*said, *(_commands(command, in_doubt) for in_doubt in kinds)])
+    return "\n".join([*text, *(_commands(command, in_doubt) for in_doubt in kinds)])
 
 
 def _commands(command: str, in_doubt: bool) -> str:

@@ -17,7 +17,7 @@ from mas_ctl.program import switches
 from mas_ctl.terminal.output import out, stdout
 from mas_runtime.compiler.planning import Compiled
 from mas_runtime.compiler.request import Request
-from mas_runtime.server.logs import Log
+from mas_runtime.server.logs import JsonLog
 from mas_runtime.server.process import Shutdown, open_server
 from mas_runtime.server.settings import Rate, ServerSettings
 
@@ -85,7 +85,7 @@ def command(manifest: Manifest, stack: StackOptions, options: ServeOptions) -> N
 
 async def _serve(request: Request, compiled: Compiled, settings: ServerSettings) -> int:
     """Serves until a signal arrives, or an MCP host closes stdin. Returns the exit code."""
-    log, stdin = Log(), _reserve_stdin() if settings.stdio else 0
+    log, stdin = JsonLog(), _reserve_stdin() if settings.stdio else 0
     async with contextlib.aclosing(start_runtime(compiled.plan, log.warn)) as runtime:
         log.secrets, log.with_content = runtime.secrets, runtime.plan.telemetry.trace_content
         logging.basicConfig(handlers=[log], force=True)

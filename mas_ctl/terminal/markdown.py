@@ -37,18 +37,18 @@ class MarkdownStream:
     def flush(self) -> None:
         self._print(len(self._text))
 
-    def aside(self, line: str) -> None:
+    def print_note(self, line: str) -> None:
         self.preview("")
         err(line, style="dim")
 
-    def abandon(self) -> None:
+    def restart(self) -> None:
         """What came so far was not the answer. It stays on the screen, and what comes next starts afresh."""
         self.flush()
         self._text, self._printed = "", 0
 
     def finish(self, answer: str, *, as_code: bool = False) -> None:
         streamed = self._text.strip() == answer.strip()
-        self.abandon()
+        self.restart()
         if not streamed:
             self._write(_rendered(answer, as_code))
 

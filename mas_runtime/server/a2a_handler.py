@@ -26,40 +26,42 @@ from mas_runtime.core.effects import Answer, Decision
 from mas_runtime.core.messages import Json, Message
 from mas_runtime.server.a2a_tasks import LiveTask, Update
 from mas_runtime.server.access import CALLER, Caller
-from mas_runtime.server.errors import Refusal
-from mas_runtime.server.outcomes import Ask
-from mas_runtime.server.runs import Run
+from mas_runtime.server.errors import ApiError
+from mas_runtime.server.outcomes import TurnRequest, turn_id
+from mas_runtime.server.runs import LiveRun
 from mas_runtime.server.schemas import MAX_NAME, MAX_REASON, as_parts
-from mas_runtime.server.service import Service
+from mas_runtime.server.service import AgentService
 from mas_runtime.server.sessions import read_session
 
 _KEPT_TASKS, _KEPT_BYTES = 1000, 64_000_000
-_IN_WORDS = {"yes": "approve", "y": "approve", "no": "deny", "n": "deny"}
+_DECISION_SYNONYMS = {"yes": "approve", "y": "approve", "no": "deny", "n": "deny"}
 _PARSE_ERROR, _INVALID_REQUEST = -32700, -32600
 _VERSION = "a2a-version"
 _USERS = "mas.users"
+_NOT_WAITING = "that task waits for nothing. Send the message with only its contextId."
+_ASKING_AGAIN = "Your answer was not applied, since it may have been meant for an earlier question. "
 
 
-class Methods(RequestHandler):
+class A2aHandler(RequestHandler):
     """Not the SDK's own handler, which keeps every task for ever and lists them all to any caller."""
 
-    def __init__(self, service: Service) -> None:
+    def __init__(self, service: AgentService) -> None:
         self._service = service
         self._tasks: dict[str, LiveTask] = {}
 
     @validate_request_params
     async def on_message_send(self, params: types.SendMessageRequest, context: ServerCallContext) -> types.Task:
         waits = not params.configuration.return_immediately
-        live = await self._take(params, context, streaming=False, bound_to_caller=waits)
+        live = await self._accept(params, context, streaming=False, cancel_on_disconnect=waits)
         if waits:
-            await live.at_rest()
+            await live.wait_until_idle()
         return apply_history_length(live.snapshot(), params.configuration)
 
     @validate_request_params
     async def on_message_send_stream(
         self, params: types.SendMessageRequest, context: ServerCallContext
     ) -> AsyncGenerator[Update]:
-        live = await self._take(params, context, streaming=True, bound_to_caller=False)
+        live = await self._accept(params, context, streaming=True, cancel_on_disconnect=False)
         async for update in live.updates():
             yield apply_history_length(update, params.configuration) if isinstance(update, types.Task) else update
 
@@ -112,28 +114,39 @@ class Methods(RequestHandler):
     async def on_get_extended_agent_card(self, params: Any, context: ServerCallContext) -> NoReturn:
         raise errors.UnsupportedOperationError("there is only the public card.")
 
-    async def _take(
-        self, params: types.SendMessageRequest, context: ServerCallContext, *, streaming: bool, bound_to_caller: bool
+    async def _accept(
+        self,
+        params: types.SendMessageRequest,
+        context: ServerCallContext,
+        *,
+        streaming: bool,
+        cancel_on_disconnect: bool,
     ) -> LiveTask:
         validate_history_length(params.configuration)
         if params.configuration.HasField("task_push_notification_config"):
             raise errors.PushNotificationNotSupportedError
         caller: Caller = context.state[CALLER]
-        caller = caller if bound_to_caller else dataclasses.replace(caller, gone=None)
-        run = Run(streaming=streaming, holds_back=True)
+        message = params.message
+        if message.task_id and message.context_id and message.task_id not in self._tasks:
+            live, is_same_question = await self._restore(message, context)
+            if not is_same_question:
+                return live
+        run = LiveRun(streaming=streaming, delay_preamble=True)
         try:
-            if params.message.task_id:
-                live = await self._go_on(params.message, context, caller, run)
+            if message.task_id:
+                live = await self._answer(message, context, caller, run)
             else:
-                live = await self._start(params.message, _user(context), caller, run)
-        except Refusal as refusal:
-            kind = errors.InvalidParamsError if refusal.status < 500 else errors.InternalError
-            raise kind(refusal.message) from None
-        live.begin(run, params.message)
+                live = await self._start(message, _user(context), caller, run)
+        except ApiError as api_error:
+            kind = errors.InvalidParamsError if api_error.status < 500 else errors.InternalError
+            raise kind(api_error.message) from None
+        if cancel_on_disconnect:
+            caller.cancel_on_disconnect(run.task)
+        live.begin(run, message)
         self._keep(live)
         return live
 
-    async def _start(self, message: types.Message, user: str | None, caller: Caller, run: Run) -> LiveTask:
+    async def _start(self, message: types.Message, user: str | None, caller: Caller, run: LiveRun) -> LiveTask:
         service, context_id = self._service, message.context_id
         ask = await _as_ask(message, user)
         earlier = self._in_context(context_id)
@@ -146,11 +159,36 @@ class Methods(RequestHandler):
         else:  # The flavour keeps conversations off the disk, so the tasks in memory are all there is.
             ask = dataclasses.replace(ask, history=_as_history(earlier) or None)
         # The context's first answer has to be in its session, where a cached one would not be.
-        fresh = dataclasses.replace(caller, fresh=caller.fresh or service.runtime.plan.telemetry.journal)
-        await service.start(ask, fresh, "a2a", run).begun()
-        return LiveTask(context_id or run.session, ask, shows_pending=not service.keys.approver)
+        skip_cache = dataclasses.replace(caller, skip_cache=caller.skip_cache or service.runtime.plan.telemetry.journal)
+        await service.start(ask, skip_cache, "a2a", run).begun()
+        # The random part keeps the id unguessable. The turn's id at its end is for `_restore`.
+        task_id = run.id[: len(run.id) - len(run.turn_id)] + run.turn_id
+        return LiveTask(task_id, context_id or run.session, ask, shows_pending=not service.keys.approver)
 
-    async def _go_on(self, message: types.Message, context: ServerCallContext, caller: Caller, run: Run) -> LiveTask:
+    async def _restore(self, message: types.Message, context: ServerCallContext) -> tuple[LiveTask, bool]:
+        """Rebuilds a waiting task from its stored session: after a restart, or on another replica.
+
+        Also returns whether the open question is certainly the one that the client saw. If not, the task asks it again.
+        """
+        service = self._service
+        try:
+            session = await read_session(service.runtime, message.context_id, _user(context), context.state[CALLER])
+        except ApiError:
+            raise errors.TaskNotFoundError from None
+        outcome, is_same_turn = session.outcome(), message.task_id.endswith(turn_id(session.turn.start))
+        if outcome.status != "suspended":
+            raise errors.UnsupportedOperationError(_NOT_WAITING) if is_same_turn else errors.TaskNotFoundError
+        is_same_question = is_same_turn and session.has_waited_once
+        ask = TurnRequest(outcome.query, user=session.turn.start.get("user"))
+        live = LiveTask(message.task_id, message.context_id, ask, shows_pending=not service.keys.approver)
+        live.settle(outcome, note="" if is_same_question else _ASKING_AGAIN)
+        if message.task_id not in self._tasks:  # A concurrent request may have restored it meanwhile.
+            self._keep(live)
+        return live, is_same_question
+
+    async def _answer(
+        self, message: types.Message, context: ServerCallContext, caller: Caller, run: LiveRun
+    ) -> LiveTask:
         known = self._tasks.get(message.task_id)
         seen = known and known.outcome
         live = await self._find(message.task_id, context)
@@ -160,9 +198,7 @@ class Methods(RequestHandler):
         if message.context_id not in ("", live.task.context_id):
             raise errors.InvalidParamsError("that task is in another context.")
         if not live.is_waiting or not seen or not seen.session or not seen.approval_id:
-            raise errors.UnsupportedOperationError(
-                "that task waits for nothing. Send the message with only its contextId."
-            )
+            raise errors.UnsupportedOperationError(_NOT_WAITING)
         answering = seen.approval_id, _as_answer(message)
         await self._service.resume(seen.session, live.user, answering, caller, "a2a", run).begun()
         return live
@@ -174,7 +210,7 @@ class Methods(RequestHandler):
             raise errors.TaskNotFoundError
         # What it waited for may have been answered over REST, or with `mas-ctl resume`.
         if live.is_waiting and (before := live.outcome) and before.session:
-            with contextlib.suppress(Refusal):
+            with contextlib.suppress(ApiError):
                 now = (await read_session(self._service.runtime, before.session, live.user, Caller())).outcome()
                 moved = now.status != "running" and now.approval_id != before.approval_id
                 if now.turn == before.turn and moved and live.is_waiting:
@@ -218,7 +254,7 @@ def _users_in(request: Request, body: Json) -> list[object]:
     return [*request.query_params.getlist("user"), field(field(field(params, "message") or params, "metadata"), "user")]
 
 
-async def _as_ask(message: types.Message, user: str | None) -> Ask:
+async def _as_ask(message: types.Message, user: str | None) -> TurnRequest:
     if any(part.HasField("url") for part in message.parts):
         raise errors.ContentTypeNotSupportedError("this agent fetches no file by URL. Send its bytes as a raw part.")
     texts = [
@@ -227,7 +263,7 @@ async def _as_ask(message: types.Message, user: str | None) -> Ask:
         if part.HasField("text") or part.HasField("data")
     ]
     files = [(part.filename or "file", part.raw) for part in message.parts if part.HasField("raw")]
-    return Ask("\n".join(texts), user=user, attachments=await as_parts(files))
+    return TurnRequest("\n".join(texts), user=user, attachments=await as_parts(files))
 
 
 def _as_history(tasks: list[LiveTask]) -> list[Message]:
@@ -242,7 +278,7 @@ def _as_answer(message: types.Message) -> Answer:
     """The decision alone, or with a reason after a colon. "Yes, but only half" is no approval."""
     word, _, reason = " ".join(part.text for part in message.parts).partition(":")
     word = word.strip().rstrip(".!").lower()
-    decision = _IN_WORDS.get(word, word)
+    decision = _DECISION_SYNONYMS.get(word, word)
     if decision not in get_args(Decision):
         raise errors.InvalidParamsError(f"the task waits for a decision. Send one of: {', '.join(get_args(Decision))}.")
     if len(reason.strip()) > MAX_REASON:
@@ -260,7 +296,7 @@ class _WithCaller(DefaultServerCallContextBuilder):
         return context
 
 
-async def _fault_in(request: Request) -> tuple[int, str] | None:
+async def _body_error(request: Request) -> tuple[int, str] | None:
     """Python's reader lets NaN and half a surrogate pair through, and the SDK then cannot write its reply."""
     try:
         body = await request.json()  # The request keeps it, for the SDK too.
@@ -273,11 +309,11 @@ async def _fault_in(request: Request) -> tuple[int, str] | None:
 
 
 @contextlib.asynccontextmanager
-async def endpoint(service: Service) -> AsyncIterator[ASGIApp]:
-    route = create_jsonrpc_routes(Methods(service), "/a2a", _WithCaller(), enable_v0_3_compat=True)[0]
+async def endpoint(service: AgentService) -> AsyncIterator[ASGIApp]:
+    route = create_jsonrpc_routes(A2aHandler(service), "/a2a", _WithCaller(), enable_v0_3_compat=True)[0]
 
     async def reply(request: Request) -> Response:
-        if fault := await _fault_in(request):
+        if fault := await _body_error(request):
             return JSONResponse({"jsonrpc": "2.0", "id": None, "error": {"code": fault[0], "message": fault[1]}}, 400)
         body = await request.json()
         request.scope[_VERSION] = "0.3" if "/" in body["method"] else "1.0"

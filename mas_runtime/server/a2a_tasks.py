@@ -21,9 +21,9 @@ from a2a.types import (
 from google.protobuf.json_format import ParseDict
 
 from mas_runtime.core.messages import Json
-from mas_runtime.server.errors import Refusal
-from mas_runtime.server.outcomes import Ask, Outcome
-from mas_runtime.server.runs import Run
+from mas_runtime.server.errors import ApiError
+from mas_runtime.server.outcomes import TurnOutcome, TurnRequest
+from mas_runtime.server.runs import LiveRun
 from mas_runtime.server.schemas import encodable
 
 Update = Task | TaskStatusUpdateEvent | TaskArtifactUpdateEvent
@@ -32,15 +32,15 @@ Update = Task | TaskStatusUpdateEvent | TaskArtifactUpdateEvent
 class LiveTask:
     """Any number of clients may follow it, and it goes on without them."""
 
-    def __init__(self, context_id: str, ask: Ask, *, shows_pending: bool) -> None:
-        self.task = Task(id=str(uuid.uuid4()), context_id=context_id)
+    def __init__(self, task_id: str, context_id: str, ask: TurnRequest, *, shows_pending: bool) -> None:
+        self.task = Task(id=task_id, context_id=context_id)
         self.query, self.user, self._shows_pending = ask.query, ask.user, shows_pending
-        self.outcome: Outcome | None = None
+        self.outcome: TurnOutcome | None = None
         self.size = 0
         """In bytes, as of its latest change of state."""
-        self._run: Run | None = None
+        self._run: LiveRun | None = None
         self._relaying: asyncio.Task[None] | None = None
-        self._followers: set[asyncio.Queue[Update | None]] = set()
+        self._subscribers: set[asyncio.Queue[Update | None]] = set()
 
     @property
     def is_working(self) -> bool:
@@ -50,11 +50,11 @@ class LiveTask:
     def is_waiting(self) -> bool:
         return self.task.status.state == TaskState.TASK_STATE_INPUT_REQUIRED
 
-    def begin(self, run: Run, message: Message) -> None:
-        said = self.task.history.add()
-        said.CopyFrom(message)
-        said.task_id, said.context_id = self.task.id, self.task.context_id
-        for part in said.parts:
+    def begin(self, run: LiveRun, message: Message) -> None:
+        stored = self.task.history.add()
+        stored.CopyFrom(message)
+        stored.task_id, stored.context_id = self.task.id, self.task.context_id
+        for part in stored.parts:
             if part.HasField("raw"):  # Tasks are kept in memory, and files are large.
                 part.text = f"[file {part.filename}]"
         self._set(TaskState.TASK_STATE_WORKING)
@@ -67,34 +67,34 @@ class LiveTask:
 
     async def updates(self) -> AsyncGenerator[Update]:
         """The task as it stands, and then each change until it ends or waits for a person."""
-        news: asyncio.Queue[Update | None] = asyncio.Queue()
-        self._followers.add(news)
+        queue: asyncio.Queue[Update | None] = asyncio.Queue()
+        self._subscribers.add(queue)
         try:
             working = self.is_working
             yield self.snapshot()
-            while working and (update := await news.get()) is not None:
+            while working and (update := await queue.get()) is not None:
                 yield update
         finally:
-            self._followers.discard(news)
+            self._subscribers.discard(queue)
 
-    async def at_rest(self) -> None:
+    async def wait_until_idle(self) -> None:
         if self._relaying:
             await asyncio.wait([self._relaying])
 
     async def cancel(self) -> None:
         if self._run:
             self._run.task.cancel()
-        await self.at_rest()
+        await self.wait_until_idle()
         if self.is_waiting:
             self._set(TaskState.TASK_STATE_CANCELED)
 
-    def settle(self, outcome: Outcome, *, sent: str = "") -> None:
+    def settle(self, outcome: TurnOutcome, *, sent: str = "", note: str = "") -> None:
         """`sent` is the start of the answer, which the artifact has already."""
         self.outcome = outcome
         if outcome.status == "suspended":
-            pending = outcome.shown(to_approver=self._shows_pending)["pending"]
+            pending = outcome.as_json(to_approver=self._shows_pending)["pending"]
             ways = " or ".join(dict.fromkeys(each for asked in pending for each in asked["decisions"]))
-            text = f"{outcome.text} Reply to this task with {ways}."
+            text = f"{note}{outcome.text} Reply to this task with {ways}."
             self._set(TaskState.TASK_STATE_INPUT_REQUIRED, text, {"session": outcome.session, "pending": pending})
         elif outcome.status == "ok":
             details = {"sources": outcome.sources, "tools_called": outcome.tools_called, "cached": outcome.cached}
@@ -104,7 +104,7 @@ class LiveTask:
         else:
             self._set(TaskState.TASK_STATE_FAILED, f"The turn ended as: {outcome.status}.")
 
-    async def _relay(self, run: Run) -> None:
+    async def _relay(self, run: LiveRun) -> None:
         sent = ""
         async for updates in run.updates():
             if any(each["type"] == "reset" for each in updates) and sent:
@@ -118,9 +118,9 @@ class LiveTask:
                 sent += text
         try:
             self.settle(await run.outcome(), sent=sent)
-        except Refusal as refusal:
+        except ApiError as api_error:
             state = TaskState.TASK_STATE_CANCELED if run.task.cancelled() else TaskState.TASK_STATE_FAILED
-            self._set(state, refusal.message)
+            self._set(state, api_error.message)
         self._run = None
 
     def _write(self, text: str, *, append: bool, last: bool = False) -> None:
@@ -131,7 +131,7 @@ class LiveTask:
             del self.task.artifacts[:]
             self.task.artifacts.append(piece)
         ids: Json = {"task_id": self.task.id, "context_id": self.task.context_id}
-        self._tell(TaskArtifactUpdateEvent(**ids, artifact=piece, append=append, last_chunk=last))
+        self._broadcast(TaskArtifactUpdateEvent(**ids, artifact=piece, append=append, last_chunk=last))
 
     def _set(self, state: TaskState, text: str = "", data: Json | None = None) -> None:
         status, ids = TaskStatus(state=state), {"task_id": self.task.id, "context_id": self.task.context_id}
@@ -144,13 +144,13 @@ class LiveTask:
             )
         self.task.status.CopyFrom(status)
         self.size = self.task.ByteSize()
-        self._tell(TaskStatusUpdateEvent(task_id=self.task.id, context_id=self.task.context_id, status=status))
+        self._broadcast(TaskStatusUpdateEvent(task_id=self.task.id, context_id=self.task.context_id, status=status))
         if not self.is_working:
-            self._tell(None)
+            self._broadcast(None)
 
-    def _tell(self, update: Update | None) -> None:
-        for news in self._followers:
-            news.put_nowait(update)
+    def _broadcast(self, update: Update | None) -> None:
+        for queue in self._subscribers:
+            queue.put_nowait(update)
 
 
 def _for_protobuf(value: Json) -> Json:

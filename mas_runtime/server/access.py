@@ -9,6 +9,7 @@ import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from mas_runtime import SetupError
 
@@ -28,10 +29,15 @@ class Caller:
     is_approver: bool = False
     """Gave MAS_APPROVER_KEY, and so may read and answer the sessions of any user."""
     traceparent: str | None = None
-    fresh: bool = False
+    skip_cache: bool = False
     """Wants no cached answer."""
-    gone: asyncio.Future[None] | None = None
-    """Done once nobody waits for the reply."""
+    disconnected: asyncio.Future[None] | None = None
+    """Completes when the client has disconnected, or its response has been sent. None over stdio."""
+
+    def cancel_on_disconnect(self, task: asyncio.Task[Any]) -> None:
+        """Ties a task to this request, for work whose result nobody else could collect."""
+        if self.disconnected:
+            self.disconnected.add_done_callback(lambda _: task.cancel())
 
 
 @dataclass(frozen=True, slots=True, repr=False)

@@ -15,16 +15,16 @@ from mas_runtime import MasError, __version__
 from mas_runtime.core.errors import import_extra
 from mas_runtime.core.messages import Json
 from mas_runtime.core.threads import in_thread
-from mas_runtime.server import cards, completions, evaluate, rest, schemas
+from mas_runtime.server import cards, completions, rest, schemas
 from mas_runtime.server.access import CALLER
-from mas_runtime.server.errors import Refusal, invalid, refusal_for
-from mas_runtime.server.middleware import HEALTH, Gate
-from mas_runtime.server.responses import JsonReply, refused
-from mas_runtime.server.rest import parties
-from mas_runtime.server.service import Service
-from mas_runtime.server.stores import RedisStore
+from mas_runtime.server.errors import ApiError, api_error_for, invalid
+from mas_runtime.server.middleware import HEALTH, RequestGuard
+from mas_runtime.server.responses import AsciiJsonResponse, error_response
+from mas_runtime.server.rest import service_and_caller
+from mas_runtime.server.service import AgentService
+from mas_runtime.server.stores import RedisBackedStore
 
-router = APIRouter(responses=schemas.REFUSALS)
+router = APIRouter(responses=schemas.ERROR_RESPONSES)
 _NO_KEY: Json = {"security": []}
 
 
@@ -32,8 +32,8 @@ _NO_KEY: Json = {"security": []}
 @router.get(HEALTH, openapi_extra=_NO_KEY)
 async def health(request: Request) -> Json:
     """`providers` has each provider of models, with false if the latest call to it failed."""
-    service, _ = parties(request)
-    redis = {"redis": "ok" if service.store.is_up else "down"} if isinstance(service.store, RedisStore) else {}
+    service, _ = service_and_caller(request)
+    redis = {"redis": "ok" if service.store.is_up else "down"} if isinstance(service.store, RedisBackedStore) else {}
     own = {"status": "ok", "agent": service.agent.name, "version": __version__}
     return own | {"providers": service.metrics.providers} | redis
 
@@ -41,46 +41,48 @@ async def health(request: Request) -> Json:
 @router.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
 async def metrics(request: Request) -> Response:
     """For Prometheus."""
-    return Response(generate_latest(parties(request)[0].metrics.registry), media_type="text/plain; version=0.0.4")
+    return Response(
+        generate_latest(service_and_caller(request)[0].metrics.registry), media_type="text/plain; version=0.0.4"
+    )
 
 
 @router.get(cards.EARLIER_AGENT_CARD, include_in_schema=False)
 async def earlier_agent_card(request: Request) -> Json:
-    service, _ = parties(request)
+    service, _ = service_and_caller(request)
     return cards.earlier_agent_card(service.runtime, _own_url(request), needs_key=bool(service.keys.api))
 
 
 @router.get(cards.AGENT_CARD, openapi_extra=_NO_KEY)
 async def agent_card(request: Request) -> Json:
     """The A2A card."""
-    service, _ = parties(request)
+    service, _ = service_and_caller(request)
     return cards.agent_card(service.runtime, _own_url(request), needs_key=bool(service.keys.api))
 
 
 @router.get(cards.OASF_RECORD, openapi_extra=_NO_KEY)
 async def oasf_record(request: Request) -> Json:
     """The OASF record."""
-    return cards.oasf_record(parties(request)[0].runtime, _own_url(request))
+    return cards.oasf_record(service_and_caller(request)[0].runtime, _own_url(request))
 
 
 def _own_url(request: Request) -> str:
-    given = parties(request)[0].options.public_url
+    given = service_and_caller(request)[0].options.public_url
     return given.rstrip("/") if given else f"{request.scope['scheme']}://{request.headers['host']}"
 
 
-class _OnDemand:
+class _LazyProtocol:
     """A protocol whose SDK is imported at its first request: together they triple the time that a start takes."""
 
-    def __init__(self, module: str, service: Service) -> None:
+    def __init__(self, module: str, service: AgentService) -> None:
         self._module, self._service = module, service
         self._app: asyncio.Future[ASGIApp] = asyncio.get_running_loop().create_future()
-        self._holding: asyncio.Task[None] | None = None
+        self._serving: asyncio.Task[None] | None = None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        self._holding = self._holding or asyncio.create_task(self._hold())
+        self._serving = self._serving or asyncio.create_task(self._load_and_serve())
         await (await asyncio.shield(self._app))(scope, receive, send)
 
-    async def _hold(self) -> None:
+    async def _load_and_serve(self) -> None:
         try:
             module = await in_thread(lambda: import_extra(f"mas_runtime.server.{self._module}", "server", "This route"))
             async with module.endpoint(self._service) as app:
@@ -92,23 +94,23 @@ class _OnDemand:
             self._app.set_exception(error)
 
 
-async def _refuse(request: Request, error: Exception) -> Response:
+async def _handle_error(request: Request, error: Exception) -> Response:
     if isinstance(error, RequestValidationError):
-        refusal = invalid(schemas.causes(error.errors()))
+        api_error = invalid(schemas.describe_errors(error.errors()))
     elif isinstance(error, HTTPException):
         cause = {
             400: "the body is not JSON in UTF-8, or is nested too deeply.",
             404: "there is no such route. /docs lists them.",
         }.get(error.status_code, f"{error.detail}.")
         code = {404: "not_found", 405: "method_not_allowed"}.get(error.status_code, "invalid_request")
-        refusal = Refusal(error.status_code, code, cause, headers=dict(error.headers or {}))
+        api_error = ApiError(error.status_code, code, cause, headers=dict(error.headers or {}))
     else:
-        refusal = refusal_for(error)
-    refusal.message = parties(request)[0].runtime.secrets.redact(refusal.message)
-    return refused(refusal, request.scope[CALLER].request_id)
+        api_error = api_error_for(error)
+    api_error.message = service_and_caller(request)[0].runtime.secrets.redact(api_error.message)
+    return error_response(api_error, request.scope[CALLER].request_id)
 
 
-class _Documented(FastAPI):
+class _AppWithBearerAuth(FastAPI):
     def openapi(self) -> dict[str, Any]:
         """The Gate checks the key, so no route declares it."""
         document = super().openapi()
@@ -117,28 +119,28 @@ class _Documented(FastAPI):
         return document
 
 
-def make_app(service: Service, *, on_loopback: bool) -> ASGIApp:
+def make_app(service: AgentService, *, on_loopback: bool) -> ASGIApp:
     own = cards.identity(service.runtime)
-    app = _Documented(
+    app = _AppWithBearerAuth(
         title=own["name"],
         description=own["description"],
         version=own["version"],
-        default_response_class=JsonReply,
+        default_response_class=AsciiJsonResponse,
         redoc_url=None,
         redirect_slashes=False,
         telemetry={"logs": False},  # Once a tool sets up OpenTelemetry, errors would reach it with their secrets.
         exception_handlers=dict.fromkeys(
-            (Refusal, MasError, RequestValidationError, HTTPException, Exception), _refuse
+            (ApiError, MasError, RequestValidationError, HTTPException, Exception), _handle_error
         ),
     )
     app.state.service = service
-    for each in (rest.router, completions.router, evaluate.router, router):
+    for each in (rest.router, completions.router, router):
         app.include_router(each)
-    mcp = _OnDemand("mcp_http", service)
+    mcp = _LazyProtocol("mcp_http", service)
     app.router.routes += [Route("/mcp", mcp), Route("/mcp/", mcp)]
-    app.router.routes.append(Route("/a2a", _OnDemand("a2a_handler", service), methods=["POST"]))
-    guarded = Gate(app, service, on_loopback=on_loopback)
+    app.router.routes.append(Route("/a2a", _LazyProtocol("a2a_handler", service), methods=["POST"]))
+    guarded = RequestGuard(app, service, on_loopback=on_loopback)
     if not service.options.origins:
         return guarded
-    readable = ["x-request-id", "retry-after", "mcp-session-id", completions.IGNORED]
+    readable = ["x-request-id", "retry-after", "mcp-session-id", completions.IGNORED_HEADER]
     return CORSMiddleware(guarded, service.options.origins, ["*"], ["*"], expose_headers=readable)

@@ -21,7 +21,15 @@ AGENT_CARD, OASF_RECORD = "/.well-known/agent-card.json", "/.well-known/oasf.jso
 EARLIER_AGENT_CARD = "/.well-known/agent.json"
 """Where clients of A2A before 0.3 look."""
 CARD_PATHS = {AGENT_CARD, EARLIER_AGENT_CARD, OASF_RECORD}
-_TAKEN = ["text/plain", "application/json", "application/pdf", "image/png", "image/jpeg", "image/gif", "image/webp"]
+_INPUT_TYPES = [
+    "text/plain",
+    "application/json",
+    "application/pdf",
+    "image/png",
+    "image/jpeg",
+    "image/gif",
+    "image/webp",
+]
 _STARTED = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
@@ -42,7 +50,7 @@ def agent_card(runtime: Runtime, url: str, *, needs_key: bool = False) -> Json:
         **own,
         "supportedInterfaces": [{"url": f"{url}/a2a", "protocolBinding": "JSONRPC", "protocolVersion": "1.0"}],
         "capabilities": {"streaming": True, "pushNotifications": False},
-        "defaultInputModes": _TAKEN,
+        "defaultInputModes": _INPUT_TYPES,
         "defaultOutputModes": ["text/plain"],
         "skills": [skill | {"tags": ["team" if agent.is_team else "agent"]}],
         **(security if needs_key else {}),
@@ -70,7 +78,7 @@ def oasf_record(runtime: Runtime, url: str) -> Json:
     }
 
 
-class _Listener(ThreadingTCPServer):
+class _CardServer(ThreadingTCPServer):
     allow_reuse_address = daemon_threads = True
 
     def handle_error(self, request: object, client_address: object) -> None:
@@ -108,7 +116,7 @@ async def serving_cards(runtime: Runtime, port: int) -> AsyncIterator[str]:
             pass
 
     try:
-        listener = _Listener(("127.0.0.1", port), Cards)
+        listener = _CardServer(("127.0.0.1", port), Cards)
     except OSError as error:
         raise SetupError(f"cannot serve the cards on port {port}: {error.strerror}. Change --oasf-port.") from None
     with listener:

@@ -12,15 +12,15 @@ from mas_runtime.core.messages import Json, text_of
 from mas_runtime.runtime.variants import Choice
 from mas_runtime.server import schemas
 from mas_runtime.server.access import Caller
-from mas_runtime.server.errors import Refusal, invalid
-from mas_runtime.server.outcomes import Ask, Outcome
-from mas_runtime.server.responses import HEARTBEAT, TEXT, EventStream, JsonReply, frame, text_frames
-from mas_runtime.server.rest import parties
-from mas_runtime.server.runs import Run
-from mas_runtime.server.service import Service
+from mas_runtime.server.errors import ApiError, invalid
+from mas_runtime.server.outcomes import TurnOutcome, TurnRequest
+from mas_runtime.server.responses import HEARTBEAT, TEXT_SLOT, AsciiJsonResponse, EventStream, frame, text_frames
+from mas_runtime.server.rest import service_and_caller
+from mas_runtime.server.runs import LiveRun
+from mas_runtime.server.service import AgentService
 
-router = APIRouter(prefix="/v1", responses=schemas.REFUSALS)
-IGNORED = "x-mas-ignored"
+router = APIRouter(prefix="/v1", responses=schemas.ERROR_RESPONSES)
+IGNORED_HEADER = "x-mas-ignored"
 
 
 class StreamOptions(BaseModel):
@@ -45,7 +45,7 @@ class CompletionBody(BaseModel):
 @router.get("/models")
 async def models(request: Request) -> Json:
     """The models and patterns that a caller may pick. `data` lists the agent too, for OpenAI's clients."""
-    service, _ = parties(request)
+    service, _ = service_and_caller(request)
     offered, data = service.variants, list(_listed(service).values())
     return {"object": "list", "data": data, "models": offered.models, "agent_types": offered.patterns}
 
@@ -53,12 +53,12 @@ async def models(request: Request) -> Json:
 @router.get("/models/{name:path}")
 async def one_model(name: str, request: Request) -> Json:
     """One entry of `data`."""
-    if entry := _listed(parties(request)[0]).get(name):
+    if entry := _listed(service_and_caller(request)[0]).get(name):
         return entry
-    raise Refusal(404, "not_found", f"the model {name[:80]!r} is not on offer. /v1/models lists those that are.")
+    raise ApiError(404, "not_found", f"the model {name[:80]!r} is not on offer. /v1/models lists those that are.")
 
 
-def _listed(service: Service) -> dict[str, Json]:
+def _listed(service: AgentService) -> dict[str, Json]:
     names = [service.agent.name, *service.variants.models]
     return {name: {"id": name, "object": "model", "created": 0, "owned_by": "mas-ctl"} for name in names}
 
@@ -66,7 +66,7 @@ def _listed(service: Service) -> dict[str, Json]:
 @router.post("/chat/completions", responses={200: schemas.STREAMS})
 async def chat_completions(body: CompletionBody, request: Request) -> Response:
     """Answer the last message. The agent runs its own tools."""
-    service, caller = parties(request)
+    service, caller = service_and_caller(request)
     extra = {key: value for key, value in (body.model_extra or {}).items() if value not in (None, [], {})}
     if "tools" in extra or "functions" in extra:
         raise invalid("tools: this agent runs its own tools, and calls none of yours. Leave them out.")
@@ -74,10 +74,15 @@ async def chat_completions(body: CompletionBody, request: Request) -> Response:
     model = body.model if body.model != service.agent.name and body.model in service.variants.models else None
     ignored = [*(["model"] if body.model not in (model, service.agent.name) else []), *extra]
     headers = (
-        {IGNORED: ", ".join(re.sub(r"[^\w.-]", "?", key[:40], flags=re.A) for key in ignored[:40])} if ignored else {}
+        {IGNORED_HEADER: ", ".join(re.sub(r"[^\w.-]", "?", key[:40], flags=re.A) for key in ignored[:40])}
+        if ignored
+        else {}
     )
-    acts = service.agent.is_team or bool(service.agent.tools or service.agent.skills or service.agent.memory)
-    run = service.start(_as_ask(body, model), caller, "openai", Run(streaming=bool(body.stream), holds_back=acts))
+    uses_tools = service.agent.is_team or bool(service.agent.tools or service.agent.skills or service.agent.memory)
+    run = service.start(
+        _as_ask(body, model), caller, "openai", LiveRun(streaming=bool(body.stream), delay_preamble=uses_tools)
+    )
+    caller.cancel_on_disconnect(run.task)
     head = {"id": f"chatcmpl-{caller.request_id}", "created": int(time.time()), "model": model or service.agent.name}
     if body.stream:
         await run.begun()
@@ -87,24 +92,24 @@ async def chat_completions(body: CompletionBody, request: Request) -> Response:
     message = {"role": "assistant", "content": outcome.text, "refusal": None}
     choice = {"index": 0, "message": message, "finish_reason": "stop", "logprobs": None}
     whole = {"object": "chat.completion", "choices": [choice], "usage": _usage(outcome), "mas": _details(outcome)}
-    return JsonReply(head | whole, headers=headers)
+    return AsciiJsonResponse(head | whole, headers=headers)
 
 
-def _as_ask(body: CompletionBody, model: str | None) -> Ask:
+def _as_ask(body: CompletionBody, model: str | None) -> TurnRequest:
     *earlier, last = schemas.as_history(body.messages)
     if last["role"] != "user":
         raise invalid("messages: the last one must be the user's.")
     parts = [part for part in last["content"] if part["type"] != "text"] if isinstance(last["content"], list) else []
-    return Ask(text_of(last), None, body.user or None, earlier or None, parts, Choice(model=model))
+    return TurnRequest(text_of(last), None, body.user or None, earlier or None, parts, Choice(model=model))
 
 
-async def _chunks(run: Run, head: Json, caller: Caller, with_usage: bool) -> AsyncIterator[str]:
+async def _chunks(run: LiveRun, head: Json, caller: Caller, with_usage: bool) -> AsyncIterator[str]:
     head = head | {"object": "chat.completion.chunk"}
 
     def chunk(delta: Json, finish: str | None = None, **more: object) -> Json:
         return head | {"choices": [{"index": 0, "delta": delta, "finish_reason": finish}], **more}
 
-    content = text_frames(chunk({"content": TEXT}))
+    content = text_frames(chunk({"content": TEXT_SLOT}))
     yield frame(chunk({"role": "assistant", "content": ""}))
     async for updates in run.updates():
         # What was sent cannot be taken back, so a blank line sets it off from what follows.
@@ -112,18 +117,18 @@ async def _chunks(run: Run, head: Json, caller: Caller, with_usage: bool) -> Asy
         yield "".join(map(content, texts)) or HEARTBEAT
     try:
         outcome = await run.outcome()
-    except Refusal as refusal:
-        yield frame(refusal.body(caller.request_id))
+    except ApiError as api_error:
+        yield frame(api_error.body(caller.request_id))
         return
     waiting = content(outcome.text) if outcome.status == "suspended" else ""
     usage = frame(head | {"choices": [], "usage": _usage(outcome)}) if with_usage else ""
     yield waiting + frame(chunk({}, "stop", mas=_details(outcome))) + usage + "data: [DONE]\n\n"
 
 
-def _usage(outcome: Outcome) -> Json:
+def _usage(outcome: TurnOutcome) -> Json:
     names = {"prompt_tokens": "input_tokens", "completion_tokens": "output_tokens", "total_tokens": "total_tokens"}
     return {theirs: outcome.usage[ours] for theirs, ours in names.items()}
 
 
-def _details(outcome: Outcome) -> Json:
+def _details(outcome: TurnOutcome) -> Json:
     return {name: getattr(outcome, name) for name in ("status", "session", "sources", "tools_called", "cached")}

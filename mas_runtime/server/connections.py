@@ -7,7 +7,7 @@ import asyncio
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
 
-class Connection(H11Protocol):
+class HeadTimeoutProtocol(H11Protocol):
     """Also bounds the wait for a head. uvicorn times only the silence after a reply, and any byte stops its clock."""
 
     _closing_soon: asyncio.TimerHandle | None = None

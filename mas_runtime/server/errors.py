@@ -6,10 +6,10 @@ from mas_runtime import MasError, RunError, StoppedError
 from mas_runtime.core.errors import SessionBusyError
 from mas_runtime.core.messages import Json
 
-BUG = "the server failed. Its log has the cause under this request's id."
+_INTERNAL_ERROR = "the server failed. Its log has the cause under this request's id."
 
 
-class Refusal(Exception):
+class ApiError(Exception):
     def __init__(self, status: int, code: str, message: str, *, headers: dict[str, str] | None = None) -> None:
         super().__init__(message)
         self.status, self.code, self.message, self.headers = status, code, message, headers or {}
@@ -22,13 +22,13 @@ class Refusal(Exception):
         return {"error": error, "request_id": request_id} | ({"session": self.session} if self.session else {})
 
 
-def invalid(cause: object) -> Refusal:
-    return Refusal(422, "invalid_request", str(cause))
+def invalid(cause: object) -> ApiError:
+    return ApiError(422, "invalid_request", str(cause))
 
 
-def refusal_for(error: BaseException) -> Refusal:
+def api_error_for(error: BaseException) -> ApiError:
     """Of a turn that had begun."""
-    if isinstance(error, Refusal):
+    if isinstance(error, ApiError):
         return error
     kinds: list[tuple[type[BaseException], int, str]] = [
         (StoppedError, 422, "stopped"),
@@ -40,5 +40,5 @@ def refusal_for(error: BaseException) -> Refusal:
     headers = {"x-should-retry": "false"}
     for kind, status, code in kinds:
         if isinstance(error, kind):
-            return Refusal(status, code, str(error), headers=headers)
-    return Refusal(500, "internal_error", BUG, headers=headers)
+            return ApiError(status, code, str(error), headers=headers)
+    return ApiError(500, "internal_error", _INTERNAL_ERROR, headers=headers)

@@ -12,7 +12,7 @@ from mas_runtime.core.event_json import timestamp
 from mas_runtime.core.secrets import Secrets
 
 
-class Log(logging.Handler):
+class JsonLog(logging.Handler):
     """Also takes what libraries log."""
 
     def __init__(self) -> None:

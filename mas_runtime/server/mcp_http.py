@@ -16,22 +16,22 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from mas_runtime.server.access import CALLER, Caller
 from mas_runtime.server.mcp_tool import mcp_server
-from mas_runtime.server.service import Service
+from mas_runtime.server.service import AgentService
 
-_CLIENT = "mcp-session-id"
+_SESSION_HEADER = "mcp-session-id"
 
 
-class _Params(BaseModel):
+class _RpcParams(BaseModel):
     cancelled: types.RequestId | None = Field(None, alias="requestId")
 
 
-class _Envelope(BaseModel):
+class _RpcEnvelope(BaseModel):
     method: str = ""
     id: types.RequestId | None = None
-    params: _Params | None = None
+    params: _RpcParams | None = None
 
 
-class _Transport:
+class _CancellingTransport:
     """Before 2026-07-28 a host cancels a call with a second request, which the SDK without sessions drops.
 
     Every host numbers its calls alike, so each is given a random id to send back. Nothing is stored under it.
@@ -44,46 +44,46 @@ class _Transport:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers, unread = MutableHeaders(scope=scope), [await receive()]  # The Gate gives the body in one piece.
         headers.setdefault("accept", "application/json, text/event-stream")  # In HTTP, to name no type is to take any.
-        said, client = _envelope(unread[0].get("body", b"")), headers.get(_CLIENT)
+        envelope, client = _envelope(unread[0].get("body", b"")), headers.get(_SESSION_HEADER)
 
         async def receive_again() -> Message:
             return unread.pop() if unread else await receive()
 
         async def send_with_id(message: Message) -> None:
             if message["type"] == "http.response.start":
-                MutableHeaders(scope=message)[_CLIENT] = os.urandom(16).hex()
+                MutableHeaders(scope=message)[_SESSION_HEADER] = os.urandom(16).hex()
             await send(message)
 
-        if client and said.method == "notifications/cancelled" and said.params:
-            _end(self._calls.get((client, said.params.cancelled)))
-        elif client and said.method == "tools/call":
-            scope[CALLER] = self._cancellable(scope[CALLER], (client, said.id))
-        await self._sdk(scope, receive_again, send_with_id if said.method == "initialize" else send)
+        if client and envelope.method == "notifications/cancelled" and envelope.params:
+            _complete(self._calls.get((client, envelope.params.cancelled)))
+        elif client and envelope.method == "tools/call":
+            scope[CALLER] = self._cancellable(scope[CALLER], (client, envelope.id))
+        await self._sdk(scope, receive_again, send_with_id if envelope.method == "initialize" else send)
 
     def _cancellable(self, caller: Caller, key: tuple[str, types.RequestId | None]) -> Caller:
-        gone = self._calls[key] = asyncio.get_running_loop().create_future()
-        gone.add_done_callback(lambda _: self._calls.pop(key, None))
-        assert caller.gone is not None
-        caller.gone.add_done_callback(lambda _: _end(gone))
-        return dataclasses.replace(caller, gone=gone)
+        disconnected = self._calls[key] = asyncio.get_running_loop().create_future()
+        disconnected.add_done_callback(lambda _: self._calls.pop(key, None))
+        assert caller.disconnected is not None
+        caller.disconnected.add_done_callback(lambda _: _complete(disconnected))
+        return dataclasses.replace(caller, disconnected=disconnected)
 
 
-def _envelope(body: bytes) -> _Envelope:
+def _envelope(body: bytes) -> _RpcEnvelope:
     try:
-        return _Envelope.model_validate_json(body)
+        return _RpcEnvelope.model_validate_json(body)
     except ValidationError:  # The SDK says what is wrong with it.
-        return _Envelope()
+        return _RpcEnvelope()
 
 
-def _end(call: asyncio.Future[None] | None) -> None:
+def _complete(call: asyncio.Future[None] | None) -> None:
     if call and not call.done():
         call.set_result(None)
 
 
 @contextlib.asynccontextmanager
-async def endpoint(service: Service) -> AsyncIterator[ASGIApp]:
+async def endpoint(service: AgentService) -> AsyncIterator[ASGIApp]:
     """The Gate has checked Host and Origin."""
     limit = service.options.max_body_bytes
     sessions = StreamableHTTPSessionManager(mcp_server(service), stateless=True, max_request_body_size=limit)
     async with sessions.run():
-        yield _Transport(sessions.handle_request)
+        yield _CancellingTransport(sessions.handle_request)

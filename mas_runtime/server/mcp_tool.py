@@ -13,23 +13,24 @@ from mcp.server.stdio import stdio_server
 from mcp.shared.message import SessionMessage
 from pydantic import Field, ValidationError
 
-from mas_runtime.core.effects import Answer
+from mas_runtime.core.display import question_text
+from mas_runtime.core.effects import Answer, Decision, decisions_for
 from mas_runtime.core.threads import in_thread
 from mas_runtime.server.access import CALLER, Caller
 from mas_runtime.server.cards import identity
-from mas_runtime.server.errors import Refusal
-from mas_runtime.server.mcp_approvals import answer_in, form_for, shows_forms
-from mas_runtime.server.outcomes import Ask, Outcome
-from mas_runtime.server.runs import Run
-from mas_runtime.server.schemas import Name, Strict, causes, encodable
-from mas_runtime.server.service import Service
+from mas_runtime.server.errors import ApiError
+from mas_runtime.server.outcomes import TurnOutcome, TurnRequest
+from mas_runtime.server.runs import LiveRun
+from mas_runtime.server.schemas import Name, StrictModel, describe_errors, encodable
+from mas_runtime.server.service import AgentService
 from mas_runtime.server.sessions import read_session
 
+_DECISIONS: tuple[Decision, ...] = ("approve", "always", "deny", "retry", "skip")
 _Reply = types.CallToolResult | types.InputRequiredResult
 _FORMS_END_CALLS_FROM = "2026-07-28"
 
 
-class Arguments(Strict):
+class Arguments(StrictModel):
     query: Annotated[str, Field(min_length=1)]
     """The whole task or question."""
     session: Name | None = None
@@ -38,7 +39,7 @@ class Arguments(Strict):
     """Whose memories to use."""
 
 
-def mcp_server(service: Service) -> Server[Any]:
+def mcp_server(service: AgentService) -> Server[Any]:
     """No tool answers an approval, since a tool's caller is a model."""
     own = identity(service.runtime)
     name = "ask_" + re.sub(r"[^A-Za-z0-9_-]", "_", own["name"])[:60]
@@ -53,17 +54,17 @@ def mcp_server(service: Service) -> Server[Any]:
         try:
             given = Arguments.model_validate(params.arguments or {})
         except ValidationError as error:
-            return _result(causes(error.errors()), is_error=True)
+            return _result(describe_errors(error.errors()), is_error=True)
         try:
-            return await _Call(service, context, given).reply(params)
-        except Refusal as refusal:
-            return _result(refusal.message, is_error=True)
+            return await _AskCall(service, context, given).reply(params)
+        except ApiError as api_error:
+            return _result(api_error.message, is_error=True)
 
     return Server(own["name"], version=own["version"], on_list_tools=list_tools, on_call_tool=call_tool)
 
 
-class _Call:
-    def __init__(self, service: Service, context: ServerRequestContext[Any], given: Arguments) -> None:
+class _AskCall:
+    def __init__(self, service: AgentService, context: ServerRequestContext[Any], given: Arguments) -> None:
         self._service, self._context, self._given, self._steps = service, context, given, 0
         self._caller = (
             context.request.scope[CALLER] if context.request else Caller(may_approve=not service.keys.approver)
@@ -74,21 +75,21 @@ class _Call:
         given, session = self._given, self._context.session
         if params.request_state:
             approval, _, name = params.request_state.partition(":")
-            answer = answer_in((params.input_responses or {}).get("approval"))
+            answer = _answer_from((params.input_responses or {}).get("approval"))
             outcome = await self._resume(name, approval, answer)
             if answer is None:
-                return _told(outcome)
+                return _as_tool_result(outcome)
         else:
-            ask = Ask(given.query, given.session, given.user)
-            outcome = await self._follow(self._service.start(ask, self._caller, "mcp", Run()))
-        while outcome.session and outcome.approval_id and self._caller.may_approve and shows_forms(self._context):
-            form = form_for(outcome)
+            ask = TurnRequest(given.query, given.session, given.user)
+            outcome = await self._report_progress(self._service.start(ask, self._caller, "mcp", LiveRun()))
+        while outcome.session and outcome.approval_id and self._caller.may_approve and _supports_forms(self._context):
+            form = _approval_form(outcome)
             if self._context.protocol_version >= _FORMS_END_CALLS_FROM:
                 requests: types.InputRequests = {"approval": types.ElicitRequest(params=form)}
                 state = f"{outcome.approval_id}:{outcome.session}"
                 return types.InputRequiredResult(input_requests=requests, request_state=state)
             try:
-                answer = answer_in(
+                answer = _answer_from(
                     await session.elicit_form(form.message, form.requested_schema, self._context.request_id)
                 )
             except MCPError:
@@ -96,15 +97,16 @@ class _Call:
             if answer is None:
                 break
             outcome = await self._resume(outcome.session, outcome.approval_id, answer)
-        return _told(outcome)
+        return _as_tool_result(outcome)
 
-    async def _resume(self, name: str, approval: str, answer: Answer | None) -> Outcome:
+    async def _resume(self, name: str, approval: str, answer: Answer | None) -> TurnOutcome:
         if answer is None:
             return (await read_session(self._service.runtime, name, self._given.user, self._caller)).outcome()
-        run = self._service.resume(name, self._given.user, (approval, answer), self._caller, "mcp", Run())
-        return await self._follow(run)
+        run = self._service.resume(name, self._given.user, (approval, answer), self._caller, "mcp", LiveRun())
+        return await self._report_progress(run)
 
-    async def _follow(self, run: Run) -> Outcome:
+    async def _report_progress(self, run: LiveRun) -> TurnOutcome:
+        self._caller.cancel_on_disconnect(run.task)
         try:
             # Hosts give up on a call that stays silent.
             async for updates in run.updates():
@@ -117,7 +119,37 @@ class _Call:
             run.task.cancel()
 
 
-def _told(outcome: Outcome) -> types.CallToolResult:
+def _supports_forms(context: ServerRequestContext[Any]) -> bool:
+    capabilities = context.session.client_capabilities
+    offered = capabilities.elicitation if capabilities else None
+    return offered is not None and (offered.form is not None or offered.url is None)
+
+
+def _approval_form(outcome: TurnOutcome) -> types.ElicitRequestFormParams:
+    """It has no default, so a host that accepts forms unseen approves nothing."""
+    choices = dict.fromkeys(decision for asked in outcome.pending for decision in decisions_for(asked))
+    fields = {
+        "decision": {"type": "string", "title": "Decision", "enum": list(choices)},
+        "reason": {"type": "string", "title": "Reason"},
+    }
+    return types.ElicitRequestFormParams(
+        message=encodable("\n".join(map(question_text, outcome.pending))),
+        requested_schema={"type": "object", "properties": fields, "required": ["decision"]},
+    )
+
+
+def _answer_from(reply: object) -> Answer | None:
+    """None leaves the turn waiting."""
+    if not isinstance(reply, types.ElicitResult) or reply.action == "cancel":
+        return None
+    if reply.action == "decline":
+        return {"decision": "deny"}
+    filled = reply.content or {}
+    decision = next((each for each in _DECISIONS if each == filled.get("decision")), None)
+    return {"decision": decision, "reason": str(filled.get("reason") or "")} if decision else None
+
+
+def _as_tool_result(outcome: TurnOutcome) -> types.CallToolResult:
     sources = "".join(f"\n[{each['n']}] {each['title']} {each['url']}" for each in outcome.sources)
     return _result(outcome.text + f"\n\nSources:{sources}" * bool(sources), is_error=outcome.status != "ok")
 
@@ -126,7 +158,7 @@ def _result(text: str, *, is_error: bool) -> types.CallToolResult:
     return types.CallToolResult(content=[types.TextContent(type="text", text=encodable(text))], is_error=is_error)
 
 
-async def serve_stdio(service: Service, stdin: int, stdout: TextIO) -> None:
+async def serve_stdio(service: AgentService, stdin: int, stdout: TextIO) -> None:
     """Until the host closes its end."""
 
     async def lines() -> AsyncIterator[str]:

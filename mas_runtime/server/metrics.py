@@ -9,7 +9,7 @@ from mas_runtime.core.events import Event
 _SECONDS = (0.01, 0.05, 0.25, 1, 2.5, 5, 10, 30, 60, 120, 300)
 
 
-class Metrics:
+class ServerMetrics:
     def __init__(self, provider_by_agent: dict[str, str]) -> None:
         self.registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)

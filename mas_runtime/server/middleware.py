@@ -15,13 +15,13 @@ from mas_runtime.core.hosts import is_loopback
 from mas_runtime.core.messages import digest
 from mas_runtime.server.access import CALLER, Caller, host_name, network_of, new_request_id
 from mas_runtime.server.cards import CARD_PATHS
-from mas_runtime.server.errors import Refusal
-from mas_runtime.server.responses import refused
-from mas_runtime.server.service import Service
+from mas_runtime.server.errors import ApiError
+from mas_runtime.server.responses import error_response
+from mas_runtime.server.service import AgentService
 from mas_runtime.server.settings import ServerSettings, origin_of
 
 HEALTH = "/v1/health"
-_OPEN = (HEALTH, *CARD_PATHS)
+_PUBLIC_PATHS = (HEALTH, *CARD_PATHS)
 # The SDKs' routes do not name themselves in the scope, as FastAPI's do.
 _SDK_ROUTES = {"/mcp": "/mcp", "/mcp/": "/mcp", "/a2a": "/a2a"}
 _REQUEST_ID = re.compile(r"[A-Za-z0-9_.:-]{1,64}")
@@ -30,7 +30,7 @@ _CLIENT_LEFT = 499
 _FULL_BODIES_HELD = 64
 
 
-class _Exchange:
+class _HttpExchange:
     """One request and its reply."""
 
     def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -39,27 +39,27 @@ class _Exchange:
         given = self.headers.get("x-request-id", "")
         self.request_id = given if _REQUEST_ID.fullmatch(given) else new_request_id()
         self.address: str = (scope.get("client") or ("",))[0]
-        self.gone: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self.disconnected: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self.status = _CLIENT_LEFT
         self._body: bytes | None = None
         self._more_body = True
-        self.held = 0
+        self.reserved = 0
         """Bytes of its body that count against the limit on all bodies."""
 
-    async def read_body(self, limit: int, hold: Callable[[_Exchange, int], None]) -> None:
+    async def read_body(self, limit: int, reserve: Callable[[_HttpExchange, int], None]) -> None:
         too_large = f"the request is over the limit of {limit} bytes. Send less, or raise --max-body-bytes."
         if int(self.headers.get("content-length", 0)) > limit:
-            raise Refusal(413, "too_large", too_large)
+            raise ApiError(413, "too_large", too_large)
         body = bytearray()
         try:
             async with asyncio.timeout(_BODY_S):
                 while self._more_body:
                     body += await self._next_piece()
                     if len(body) > limit:
-                        raise Refusal(413, "too_large", too_large)
-                    hold(self, len(body) - self.held)
+                        raise ApiError(413, "too_large", too_large)
+                    reserve(self, len(body) - self.reserved)
         except TimeoutError:
-            raise Refusal(408, "too_slow", f"the request's body did not arrive in {_BODY_S} seconds.") from None
+            raise ApiError(408, "too_slow", f"the request's body did not arrive in {_BODY_S} seconds.") from None
         self._body = bytes(body)
 
     async def discard_body(self) -> None:
@@ -69,25 +69,25 @@ class _Exchange:
                 while self._more_body and "expect" not in self.headers:
                     await self._next_piece()
 
-    async def notice_leaving(self) -> None:
+    async def watch_for_disconnect(self) -> None:
         while (await self._receive())["type"] != "http.disconnect":
             pass
-        self.leave()
+        self.mark_disconnected()
 
-    def leave(self) -> None:
-        if not self.gone.done():
-            self.gone.set_result(None)
+    def mark_disconnected(self) -> None:
+        if not self.disconnected.done():
+            self.disconnected.set_result(None)
 
     async def receive(self) -> Message:
         if self._body is None:
-            await asyncio.shield(self.gone)
+            await asyncio.shield(self.disconnected)
             return {"type": "http.disconnect"}
         body, self._body = self._body, None
         return {"type": "http.request", "body": body, "more_body": False}
 
     async def send(self, message: Message) -> None:
         if message["type"] == "http.response.start":
-            self.status = _CLIENT_LEFT if self.gone.done() else message["status"]
+            self.status = _CLIENT_LEFT if self.disconnected.done() else message["status"]
             added = [(b"x-request-id", self.request_id.encode()), (b"x-content-type-options", b"nosniff")]
             message = {**message, "headers": [*message.get("headers", ()), *added]}
         await self._send(message)
@@ -95,54 +95,54 @@ class _Exchange:
     async def _next_piece(self) -> bytes:
         message = await self._receive()
         if message["type"] == "http.disconnect":
-            self.leave()
+            self.mark_disconnected()
         self._more_body = message.get("more_body", False)
         return bytes(message.get("body", b""))
 
 
-class Gate:
-    def __init__(self, app: ASGIApp, service: Service, *, on_loopback: bool) -> None:
+class RequestGuard:
+    def __init__(self, app: ASGIApp, service: AgentService, *, on_loopback: bool) -> None:
         self._app, self._service, options = app, service, service.options
         self._on_loopback, self._rate = on_loopback, options.rate_limit
         self._checks_host = on_loopback or bool(options.allow_host)
         own = [origin_of(options.public_url)] if options.public_url else []
         names = [options.host, *(options.allow_host or ()), *(each.partition("://")[2] for each in own)]
         self._hosts, self._origins = set(map(host_name, names)), {*options.origins, *own}
-        self._room = _FULL_BODIES_HELD * max(options.max_body_bytes, ServerSettings.max_body_bytes)
-        self._counted_under = f"mas:rate:1:{digest(service.agent.name)[:12]}"
+        self._free_body_bytes = _FULL_BODIES_HELD * max(options.max_body_bytes, ServerSettings.max_body_bytes)
+        self._rate_key_prefix = f"mas:rate:1:{digest(service.agent.name)[:12]}"
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        exchange, began = _Exchange(scope, receive, send), time.monotonic()
+        exchange, began = _HttpExchange(scope, receive, send), time.monotonic()
         try:
-            await self._pass_on(scope, exchange)
-        except Refusal as refusal:
+            await self._handle(scope, exchange)
+        except ApiError as api_error:
             await exchange.discard_body()
-            await refused(refusal, exchange.request_id)(scope, exchange.receive, exchange.send)
+            await error_response(api_error, exchange.request_id)(scope, exchange.receive, exchange.send)
         except Exception as error:
             self._service.log.bug(error, request_id=exchange.request_id)
         finally:
-            self._room += exchange.held
-            exchange.leave()
+            self._free_body_bytes += exchange.reserved
+            exchange.mark_disconnected()
             self._record(scope, exchange, time.monotonic() - began)
 
-    async def _pass_on(self, scope: Scope, exchange: _Exchange) -> None:
+    async def _handle(self, scope: Scope, exchange: _HttpExchange) -> None:
         self._check_source(scope["path"], exchange.headers)
         scope[CALLER] = await self._admit(scope["path"], exchange)
-        await exchange.read_body(self._service.options.max_body_bytes, self._hold)
-        if exchange.gone.done():
+        await exchange.read_body(self._service.options.max_body_bytes, self._reserve_memory)
+        if exchange.disconnected.done():
             return
-        watching = asyncio.create_task(exchange.notice_leaving())
+        watching = asyncio.create_task(exchange.watch_for_disconnect())
         try:
             await self._app(scope, exchange.receive, exchange.send)
         finally:
             watching.cancel()
 
-    def _hold(self, exchange: _Exchange, size: int) -> None:
-        if size > self._room:
+    def _reserve_memory(self, exchange: _HttpExchange, size: int) -> None:
+        if size > self._free_body_bytes:
             cause = "the server holds as many large requests as it may. Try again shortly."
-            raise Refusal(503, "busy", cause, headers={"retry-after": "1"})
-        self._room -= size
-        exchange.held += size
+            raise ApiError(503, "busy", cause, headers={"retry-after": "1"})
+        self._free_body_bytes -= size
+        exchange.reserved += size
 
     def _check_source(self, path: str, headers: dict[str, str]) -> None:
         """Or else any web page could drive a local agent, directly or by having its own name point here."""
@@ -152,33 +152,33 @@ class Gate:
         # An orchestrator asks by the container's address, and some load balancers name no host at all.
         is_probe = path == HEALTH and not (self._on_loopback and host)
         if not is_ours and not is_probe:
-            raise Refusal(403, "host_not_allowed", f"the Host {host[:100]!r} is not ours. Add it with --allow-host.")
+            raise ApiError(403, "host_not_allowed", f"the Host {host[:100]!r} is not ours. Add it with --allow-host.")
         if origin is not None and origin not in self._origins and origin not in (f"http://{host}", f"https://{host}"):
             cause = f"pages from {origin[:100]!r} may not call. Add their origin with --allow-origin."
-            raise Refusal(403, "origin_not_allowed", cause)
+            raise ApiError(403, "origin_not_allowed", cause)
 
-    async def _admit(self, path: str, exchange: _Exchange) -> Caller:
+    async def _admit(self, path: str, exchange: _HttpExchange) -> Caller:
         headers, keys = exchange.headers, self._service.keys
         known, is_approver = keys.match(headers.get("authorization", ""))
-        if self._rate and path not in _OPEN and not (known and path == "/metrics"):
+        if self._rate and path not in _PUBLIC_PATHS and not (known and path == "/metrics"):
             # Counted apart, so that requests without the key use up nothing of a neighbour's share.
-            client = f"{self._counted_under}:{'known' if known else 'unknown'}:{network_of(exchange.address)}"
+            client = f"{self._rate_key_prefix}:{'known' if known else 'unknown'}:{network_of(exchange.address)}"
             if wait := math.ceil(await self._service.store.admit(client, self._rate)):
                 cause = f"the limit is {self._rate.requests} requests in {self._rate.seconds} s. Try again in {wait} s."
-                raise Refusal(429, "rate_limited", cause, headers={"retry-after": str(wait)})
-        if not known and path not in _OPEN:
+                raise ApiError(429, "rate_limited", cause, headers={"retry-after": str(wait)})
+        if not known and path not in _PUBLIC_PATHS:
             cause = "this needs the server's key. Send the header `Authorization: Bearer KEY`."
-            raise Refusal(401, "invalid_api_key", cause, headers={"www-authenticate": "Bearer"})
+            raise ApiError(401, "invalid_api_key", cause, headers={"www-authenticate": "Bearer"})
         return Caller(
             exchange.request_id,
             may_approve=is_approver or not keys.approver,
             is_approver=is_approver,
             traceparent=headers.get("traceparent"),
-            fresh="no-cache" in headers.get("cache-control", "").lower(),
-            gone=exchange.gone,
+            skip_cache="no-cache" in headers.get("cache-control", "").lower(),
+            disconnected=exchange.disconnected,
         )
 
-    def _record(self, scope: Scope, exchange: _Exchange, seconds: float) -> None:
+    def _record(self, scope: Scope, exchange: _HttpExchange, seconds: float) -> None:
         route = _SDK_ROUTES.get(scope["path"]) or getattr(scope.get("route"), "path_format", "other")
         metrics = self._service.metrics
         metrics.requests.labels(route, exchange.status).inc()

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from mas_runtime.core.effects import Question, decisions_for
+from mas_runtime.core.events import TurnStart
 from mas_runtime.core.messages import Json, Message, digest
 from mas_runtime.core.secrets import Secrets
 from mas_runtime.kernel.session import SessionState, TurnLog
@@ -14,11 +15,11 @@ from mas_runtime.runtime.result import result_of
 from mas_runtime.runtime.variants import Choice, main_model
 from mas_runtime.spec.plan import Plan
 
-_FOR_EVERYONE = ("about", "agent", "tool")
+_PUBLIC_QUESTION_FIELDS = ("about", "agent", "tool")
 
 
 @dataclass(frozen=True, slots=True)
-class Ask:
+class TurnRequest:
     query: str
     session: str | None = None
     user: str | None = None
@@ -28,7 +29,7 @@ class Ask:
 
 
 @dataclass(frozen=True, slots=True)
-class Outcome:
+class TurnOutcome:
     query: str
     status: str
     answer: str
@@ -46,10 +47,10 @@ class Outcome:
     pending: Sequence[Question] = ()
     approval_id: str | None = None
 
-    def shown(self, *, to_approver: bool) -> Json:
+    def as_json(self, *, to_approver: bool) -> Json:
         """What waits for approval may be just what governance is there to hold back."""
         pending = [
-            {key: value for key, value in asked.items() if to_approver or key in _FOR_EVERYONE}
+            {key: value for key, value in asked.items() if to_approver or key in _PUBLIC_QUESTION_FIELDS}
             | {"decisions": decisions_for(asked)}
             for asked in self.pending
         ]
@@ -67,13 +68,13 @@ class Outcome:
         return f"Waiting for a person's decision on: {what}. The session is {self.session}."
 
 
-def outcome_of(plan: Plan, secrets: Secrets, session: str | None, state: SessionState) -> Outcome:
+def outcome_of(plan: Plan, secrets: Secrets, session: str | None, state: SessionState) -> TurnOutcome:
     turn = state.latest
     assert turn is not None
     result, entry = result_of(session or "", state, plan, secrets), plan.agents[plan.entry]
     notes = (event for event in turn.events if event["event"] == "pattern_note" and entry.pattern.name == "auto")
     chosen = next((note["details"]["choice"] for note in notes if "choice" in note["details"]), entry.pattern.name)
-    return Outcome(
+    return TurnOutcome(
         query=secrets.redact(turn.start["query"]),
         status=result.status,
         answer=result.answer,
@@ -91,9 +92,14 @@ def outcome_of(plan: Plan, secrets: Secrets, session: str | None, state: Session
     )
 
 
+def turn_id(start: TurnStart) -> str:
+    """Twelve hex digits that identify a turn. They can be computed again from the stored session."""
+    return digest([start["trace_id"], start["turn"]])[:12]
+
+
 def approval_id(turn: TurnLog) -> str | None:
     """Names exactly what is open now, so that a late or repeated answer cannot land on anything else."""
     if turn.status != "suspended":
         return None
-    shown = {key: asked["digest"] for key, asked in turn.pending.items()}
-    return digest([turn.start["trace_id"], turn.start["turn"], shown])[:16]
+    digests = {key: asked["digest"] for key, asked in turn.pending.items()}
+    return digest([turn.start["trace_id"], turn.start["turn"], digests])[:16]

@@ -19,12 +19,12 @@ from mas_runtime.core.hosts import is_loopback
 from mas_runtime.runtime.runtime import Runtime
 from mas_runtime.runtime.variants import Variants
 from mas_runtime.server.access import Keys
-from mas_runtime.server.logs import Log
+from mas_runtime.server.logs import JsonLog
 from mas_runtime.server.settings import ServerSettings
-from mas_runtime.server.stores import LocalStore, RedisStore
+from mas_runtime.server.stores import InProcessStore, RedisBackedStore
 
 if TYPE_CHECKING:
-    from mas_runtime.server.service import Service
+    from mas_runtime.server.service import AgentService
 
 _FILES_PER_RUN = 4
 """Open files that a turn needs: the client's connection, the journal, the model's connection, and one for a tool."""
@@ -46,8 +46,8 @@ class Shutdown:
 
 @contextlib.asynccontextmanager
 async def open_server(
-    runtime: Runtime, request: Request, compiled: Compiled, settings: ServerSettings, log: Log
-) -> AsyncIterator[Server]:
+    runtime: Runtime, request: Request, compiled: Compiled, settings: ServerSettings, log: JsonLog
+) -> AsyncIterator[AgentServer]:
     """Does all the set-up that can fail, so that a bad deployment stops before it accepts a request."""
     async with contextlib.AsyncExitStack() as closing:
         keys = Keys.read(runtime.variables.env)
@@ -59,15 +59,15 @@ async def open_server(
             await runtime.resources.program()  # A broken tool should stop a deployment, and not its first caller.
         for module in ("mas_runtime.server.mcp_tool",) if settings.stdio else ("mas_runtime.server.app", "uvicorn"):
             import_extra(module, "server", "`mas-ctl serve`")
-        from mas_runtime.server.service import Service
+        from mas_runtime.server.service import AgentService
 
-        yield Server(Service(variants, settings, keys, store, log), listeners)
+        yield AgentServer(AgentService(variants, settings, keys, store, log), listeners)
 
 
-class Server:
+class AgentServer:
     """A server that is ready to listen. Each `serve_` method returns once it has shut down."""
 
-    def __init__(self, service: Service, listeners: list[socket.socket]) -> None:
+    def __init__(self, service: AgentService, listeners: list[socket.socket]) -> None:
         self.service, self._listeners, self.shutdown = service, listeners, Shutdown()
 
     async def serve_stdio(self, stdin: int, stdout: TextIO) -> None:
@@ -86,7 +86,7 @@ class Server:
         import uvicorn
 
         from mas_runtime.server.app import make_app
-        from mas_runtime.server.connections import Connection
+        from mas_runtime.server.connections import HeadTimeoutProtocol
 
         class WithoutSignalHandlers(uvicorn.Server):
             @contextlib.contextmanager
@@ -100,7 +100,7 @@ class Server:
             interface="asgi3",
             lifespan="off",
             ws="none",
-            http=Connection,
+            http=HeadTimeoutProtocol,
             h11_max_incomplete_event_size=_MAX_HEAD_BYTES,
             log_config=None,
             access_log=False,
@@ -171,20 +171,20 @@ def _bound(listener: socket.socket, address: tuple[object, ...]) -> socket.socke
     return listener
 
 
-async def _open_store(runtime: Runtime, options: ServerSettings, log: Log) -> LocalStore:
+async def _open_store(runtime: Runtime, options: ServerSettings, log: JsonLog) -> InProcessStore:
     url = options.redis_url or runtime.variables.env.get("MAS_REDIS_URL")
     if not url or not (options.cache_ttl or options.rate_limit):
         if options.redis_url:
             log.warn("--redis-url has no effect without --cache-ttl or --rate-limit.")
-        return LocalStore()
+        return InProcessStore()
     if options.cache_ttl and not runtime.plan.telemetry.trace_content:
         log.warn("--cache-ttl stores answers in Redis, although the flavour keeps content out of traces.")
-    store = RedisStore(url, log.warn)
+    store = RedisBackedStore(url, log.warn)
     await store.ping()
     return store
 
 
-def _allow_open_files(max_runs: int, log: Log) -> None:
+def _allow_open_files(max_runs: int, log: JsonLog) -> None:
     wanted, (soft, hard) = _FILES_PER_RUN * max_runs + 256, resource.getrlimit(resource.RLIMIT_NOFILE)
     # macOS refuses the larger ones.
     for limit in (max(wanted, 65536), wanted):

@@ -1,5 +1,6 @@
 """Asking, as JSON or as Server-Sent Events, and the sessions that come of it."""
 
+import asyncio
 from collections.abc import AsyncIterator
 
 from fastapi import APIRouter, Request, Response
@@ -9,23 +10,23 @@ from mas_runtime.core.messages import Json
 from mas_runtime.runtime.variants import Choice
 from mas_runtime.server import schemas
 from mas_runtime.server.access import CALLER, Caller
-from mas_runtime.server.errors import Refusal, invalid
-from mas_runtime.server.outcomes import Ask, Outcome
-from mas_runtime.server.responses import HEARTBEAT, TEXT, EventStream, JsonReply, frame, text_frames
-from mas_runtime.server.runs import Run
-from mas_runtime.server.service import Service
+from mas_runtime.server.errors import ApiError, invalid
+from mas_runtime.server.outcomes import TurnOutcome, TurnRequest
+from mas_runtime.server.responses import HEARTBEAT, TEXT_SLOT, AsciiJsonResponse, EventStream, frame, text_frames
+from mas_runtime.server.runs import LiveRun
+from mas_runtime.server.service import AgentService
 from mas_runtime.server.sessions import read_session
 from mas_runtime.sessions.stored import remove_session
 
-router = APIRouter(prefix="/v1", responses=schemas.REFUSALS)
-_token = text_frames({"type": "token", "text": TEXT}, "token")
+router = APIRouter(prefix="/v1", responses=schemas.ERROR_RESPONSES)
+_token = text_frames({"type": "token", "text": TEXT_SLOT}, "token")
 _TURN: dict[int | str, Json] = {
-    200: {"model": schemas.Reply, "description": "The answer.", **schemas.STREAMS},
-    202: {"model": schemas.Reply, "description": "The turn waits for a person."},
+    200: {"model": schemas.TurnReply, "description": "The answer.", **schemas.STREAMS},
+    202: {"model": schemas.TurnReply, "description": "The turn waits for a person."},
 }
 
 
-def parties(request: Request) -> tuple[Service, Caller]:
+def service_and_caller(request: Request) -> tuple[AgentService, Caller]:
     return request.app.state.service, request.scope[CALLER]
 
 
@@ -57,26 +58,41 @@ async def resume(session: str, request: Request, body: schemas.ResumeBody | None
 @router.get("/sessions/{session:path}", responses={200: {"model": schemas.SessionReply}})
 async def show_session(session: str, request: Request, user: str | None = None) -> Response:
     """The conversation so far, and how its latest turn stands."""
-    service, caller = parties(request)
+    service, caller = service_and_caller(request)
     found = await read_session(service.runtime, session, user or None, caller)
-    return JsonReply(_body(found.outcome(), caller) | {"messages": found.messages()})
+    return AsciiJsonResponse(_body(found.outcome(), caller) | {"messages": found.messages()})
 
 
 @router.delete("/sessions/{session:path}", status_code=204)
 async def delete_session(session: str, request: Request, user: str | None = None) -> Response:
     """Remove the session's journal."""
-    service, caller = parties(request)
+    service, caller = service_and_caller(request)
     remove_session((await read_session(service.runtime, session, user or None, caller)).stored.path)
     return Response(status_code=204)
 
 
+@router.post("/evaluate")
+async def evaluate(body: schemas.EvaluateBody, request: Request) -> Json:
+    """`scores` from 0 to 1, and the judge's `feedback`, each by name."""
+    from mas_runtime.evals.judge import evaluate_answer
+
+    service, caller = service_and_caller(request)
+    given: Json = body.model_dump(exclude_none=True)
+    scoring = service.launch(lambda: evaluate_answer(service.runtime, **given))
+    caller.cancel_on_disconnect(scoring)
+    await asyncio.wait([scoring])
+    if scoring.cancelled():
+        raise ApiError(503, "interrupted", "the evaluation was interrupted.")
+    return service.runtime.secrets.redact(scoring.result())
+
+
 async def _ask(body: schemas.AskBody, request: Request, *, streaming: bool) -> Response:
-    service, caller = parties(request)
+    service, caller = service_and_caller(request)
     if len(body.query) > (limit := service.options.max_query_chars):
         raise invalid(
             f"query: it is over the limit of {limit} characters. Attach the text, or raise --max-query-chars."
         )
-    asked = Ask(
+    asked = TurnRequest(
         body.query,
         body.session,
         body.user,
@@ -84,26 +100,27 @@ async def _ask(body: schemas.AskBody, request: Request, *, streaming: bool) -> R
         attachments=await schemas.as_parts([schemas.decoded(each) for each in body.attachments]),
         choice=Choice(body.agent_type, body.model, body.max_iterations),
     )
-    return await _reply(service.start(asked, caller, "rest", Run(streaming=streaming)), caller)
+    return await _reply(service.start(asked, caller, "rest", LiveRun(streaming=streaming)), caller)
 
 
 async def _resume(
     name: str, body: schemas.ResumeBody, answering: tuple[str, Answer] | None, request: Request, only: str | None = None
 ) -> Response:
-    service, caller = parties(request)
-    run = service.resume(name, body.user, answering, caller, "rest", Run(streaming=body.stream), only)
+    service, caller = service_and_caller(request)
+    run = service.resume(name, body.user, answering, caller, "rest", LiveRun(streaming=body.stream), only)
     return await _reply(run, caller)
 
 
-async def _reply(run: Run, caller: Caller) -> Response:
+async def _reply(run: LiveRun, caller: Caller) -> Response:
+    caller.cancel_on_disconnect(run.task)
     if run.streaming:
         await run.begun()
         return EventStream(_events(run, caller))
     outcome = await run.outcome()
-    return JsonReply(_body(outcome, caller), 202 if outcome.status == "suspended" else 200)
+    return AsciiJsonResponse(_body(outcome, caller), 202 if outcome.status == "suspended" else 200)
 
 
-async def _events(run: Run, caller: Caller) -> AsyncIterator[str]:
+async def _events(run: LiveRun, caller: Caller) -> AsyncIterator[str]:
     def event(fields: Json) -> str:
         return _token(fields["text"]) if fields["type"] == "token" else frame(fields, fields["type"])
 
@@ -112,9 +129,9 @@ async def _events(run: Run, caller: Caller) -> AsyncIterator[str]:
         yield "".join(map(event, updates)) or HEARTBEAT
     try:
         yield event({"type": "done", **_body(await run.outcome(), caller)})
-    except Refusal as refusal:
-        yield event({"type": "error", **refusal.body(caller.request_id)})
+    except ApiError as api_error:
+        yield event({"type": "error", **api_error.body(caller.request_id)})
 
 
-def _body(outcome: Outcome, caller: Caller) -> Json:
-    return {"request_id": caller.request_id, **outcome.shown(to_approver=caller.may_approve)}
+def _body(outcome: TurnOutcome, caller: Caller) -> Json:
+    return {"request_id": caller.request_id, **outcome.as_json(to_approver=caller.may_approve)}

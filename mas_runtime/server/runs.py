@@ -1,134 +1,151 @@
-"""A turn under way, as its caller may follow it."""
+"""A running turn, and the stream of updates that clients read from it."""
 
 from __future__ import annotations
 
 import asyncio
 import time
+import uuid
 from collections.abc import AsyncIterator
 
 from mas_runtime.core.events import RESETS_STREAMED_TEXT, Event
 from mas_runtime.core.messages import Json
-from mas_runtime.server.errors import Refusal, refusal_for
-from mas_runtime.server.outcomes import Outcome
+from mas_runtime.server.errors import ApiError, api_error_for
+from mas_runtime.server.outcomes import TurnOutcome, turn_id
 
 _HEARTBEAT_S = 15
 _PREAMBLE_CHARS, _PREAMBLE_S = 200, 1.0
 
 
-class Run:
-    """Its updates are `token`, `reset`, `tool` and `delegation`. The tokens since the last reset make the answer.
+class LiveRun:
+    """A turn that the server is running. Any number of readers may follow it, join late, or leave.
 
-    They are built from a few named fields, never from whole events: arguments, results, drafts, reasoning,
-    memories and whatever governance holds back are the operator's to see, and not the caller's.
+    It goes on without readers. A protocol that wants it cancelled with its client uses `Caller.cancel_on_disconnect`.
 
-    With `holds_back`, the start of each reply waits a moment, since "Let me look that up" is no part of the answer
-    and some protocols cannot take text back.
+    Updates have the type `token`, `reset`, `tool` or `delegation`. The tokens since the last reset make the answer.
+    They are built from a few named fields, never from whole events: tool arguments, results, drafts, reasoning,
+    memories and whatever governance holds back are for the operator to see, and not for the client.
+
+    With `delay_preamble`, the start of each model reply is buffered for a moment. "Let me look that up" before a tool
+    call is no part of the answer, and some protocols cannot take text back.
     """
 
-    task: asyncio.Task[Outcome]
+    task: asyncio.Task[TurnOutcome]
 
-    def __init__(self, *, streaming: bool = False, holds_back: bool = False) -> None:
-        self.streaming, self._holds_back = streaming, holds_back
+    def __init__(self, *, streaming: bool = False, delay_preamble: bool = False) -> None:
+        self.id = str(uuid.uuid4())
+        self.streaming, self._delay_preamble = streaming, delay_preamble
         self.session = ""
         self.is_stored = False
-        self._begun = False
+        """Whether the session is in the session store, so that a later request can continue it."""
+        self.turn_id = ""
+        """See `outcomes.turn_id`. Empty for a resumed turn or a cached answer."""
+        self._begun = self._ended = False
         self._updates: list[Json] = []
-        self._shown: list[str] = []
-        self._held, self._held_since = "", 0.0
-        self._news = asyncio.Event()
+        self._answer_so_far: list[str] = []
+        self._preamble, self._preamble_since = "", 0.0
+        self._changed = asyncio.Event()
 
-    def follow(self, task: asyncio.Task[Outcome]) -> None:
+    def attach(self, task: asyncio.Task[TurnOutcome]) -> None:
+        """Sets the task that runs the turn."""
         self.task = task
-        task.add_done_callback(lambda _: self._news.set())
+        task.add_done_callback(self._on_done)
 
-    def watch(self, event: Event) -> None:
-        kind = event["event"]
-        if kind in ("turn_start", "turn_resume"):
-            self._begun = True
-            self._news.set()
-        elif kind == "text_delta":
-            self._hear(event["text"])
-        else:
-            if kind in RESETS_STREAMED_TEXT:
-                self._void()
-            if kind == "tool_call_start" and "effect" in event:
+    def on_event(self, event: Event) -> None:
+        """Turns an event of the turn into updates for readers."""
+        if event["event"] in RESETS_STREAMED_TEXT:
+            self._reset_text()
+        match event["event"]:
+            case "text_delta":
+                self._on_text(event["text"])
+            case "turn_start" | "turn_resume":
+                self._begun, self.turn_id = True, turn_id(event) if event["event"] == "turn_start" else ""
+                self._wake_readers()
+            case "tool_call_start" if "effect" in event:
                 self._add(type="tool", agent=event["agent"], tool=event["tool"], status="started")
-            elif kind == "tool_call_end" and event.get("ran"):
+            case "tool_call_end" if event.get("ran"):
                 status = "held" if event.get("held") else event["status"]
                 self._add(type="tool", agent=event["agent"], tool=event["tool"], status=status)
-            elif kind in ("delegation_start", "delegation_end"):
-                status = event.get("status", "started")
-                self._add(type="delegation", agent=event["agent"], member=event["member"], status=status)
+            case "delegation_start":
+                self._add(type="delegation", agent=event["agent"], member=event["member"], status="started")
+            case "delegation_end":
+                self._add(type="delegation", agent=event["agent"], member=event["member"], status=event["status"])
 
     async def begun(self) -> None:
-        """Raises Refusal if it ends before its turn starts, so that a stream can still be refused with a status."""
-        while not self._begun and not self.task.done():
-            await self._wait()
+        """Waits for the turn to start. Raises ApiError if it fails first, while a stream can still get a status."""
+        while not self._begun and not self._ended:
+            await self._wait_for_change()
         if not self._begun:
             await self.outcome()
 
     async def updates(self) -> AsyncIterator[list[Json]]:
-        """All that is new, each time. After a long silence that is nothing. For one reader."""
-        while not self.task.done():
-            if self._updates or not await self._wait() or self._updates:
-                updates, self._updates = self._updates, []
-                yield updates
-        failed = self.task.cancelled() or self.task.exception()
-        self._end_with("" if failed else self.task.result().answer)
-        if self._updates:
-            yield self._updates
+        """Yields every update from the run's start, in batches. An empty batch is a heartbeat after a long silence."""
+        position = 0
+        while not self._ended or position < len(self._updates):
+            if position < len(self._updates):
+                batch, position = self._updates[position:], len(self._updates)
+                yield batch
+            elif not await self._wait_for_change():
+                yield []
 
-    async def outcome(self) -> Outcome:
+    async def outcome(self) -> TurnOutcome:
         """Raises Refusal."""
         if not self.task.done():
             await asyncio.wait([self.task])
-        if refusal := self.refusal():
-            raise refusal
+        if api_error := self.api_error():
+            raise api_error
         return self.task.result()
 
-    def refusal(self) -> Refusal | None:
+    def api_error(self) -> ApiError | None:
         if self.task.cancelled():
-            refusal = Refusal(503, "interrupted", "the turn was interrupted.", headers={"x-should-retry": "false"})
+            api_error = ApiError(503, "interrupted", "the turn was interrupted.", headers={"x-should-retry": "false"})
         elif error := self.task.exception():
-            refusal = refusal_for(error)
+            api_error = api_error_for(error)
         else:
             return None
-        refusal.session = self.session if self._begun and self.is_stored else None
-        return refusal
+        api_error.session = self.session if self._begun and self.is_stored else None
+        return api_error
 
-    async def _wait(self) -> bool:
-        self._news.clear()
+    async def _wait_for_change(self) -> bool:
+        """Returns False if it is time for a heartbeat instead."""
         try:
             async with asyncio.timeout(_HEARTBEAT_S):
-                return await self._news.wait()
+                return await self._changed.wait()
         except TimeoutError:
             return False
 
-    def _hear(self, text: str) -> None:
-        if self._holds_back and not self._shown:
-            self._held_since = self._held_since if self._held else time.monotonic()
-            self._held += text
-            if len(self._held) < _PREAMBLE_CHARS and time.monotonic() - self._held_since < _PREAMBLE_S:
-                return
-            text, self._held = self._held, ""
-        self._show(text)
+    def _wake_readers(self) -> None:
+        self._changed.set()
+        self._changed.clear()
 
-    def _show(self, text: str) -> None:
-        self._shown.append(text)
+    def _on_text(self, text: str) -> None:
+        if self._delay_preamble and not self._answer_so_far:
+            self._preamble_since = self._preamble_since if self._preamble else time.monotonic()
+            self._preamble += text
+            if len(self._preamble) < _PREAMBLE_CHARS and time.monotonic() - self._preamble_since < _PREAMBLE_S:
+                return
+            text, self._preamble = self._preamble, ""
+        self._add_token(text)
+
+    def _on_done(self, task: asyncio.Task[TurnOutcome]) -> None:
+        """Adds whatever makes the tokens equal the final answer, which is empty if the turn failed."""
+        answer = "" if task.cancelled() or task.exception() else task.result().answer
+        if not answer.startswith("".join(self._answer_so_far)):
+            self._reset_text()
+        if rest := answer[sum(map(len, self._answer_so_far)) :]:
+            self._add_token(rest)
+        self._ended = True
+        self._wake_readers()
+
+    def _add_token(self, text: str) -> None:
+        self._answer_so_far.append(text)
         self._add(type="token", text=text)
 
-    def _void(self) -> None:
-        self._held = ""
-        if self._shown:
-            self._shown.clear()
+    def _reset_text(self) -> None:
+        self._preamble = ""
+        if self._answer_so_far:
+            self._answer_so_far.clear()
             self._add(type="reset")
-
-    def _end_with(self, answer: str) -> None:
-        if not answer.startswith("".join(self._shown)):
-            self._void()
-        if rest := answer[sum(map(len, self._shown)) :]:
-            self._show(rest)
 
     def _add(self, **update: object) -> None:
         self._updates.append(update)
-        self._news.set()
+        self._wake_readers()

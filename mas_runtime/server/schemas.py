@@ -18,11 +18,13 @@ from mas_runtime.server.errors import invalid
 MAX_NAME, MAX_REASON, MAX_FILES = 200, 2000, 20
 _T = TypeVar("_T")
 Name = Annotated[str, Field(min_length=1, max_length=MAX_NAME)]
+# Bounded, since the text metrics run on the event loop.
+_ScoredText = Annotated[str, Field(max_length=100_000)]
 Many = Annotated[list[_T], Field(fail_fast=True)]
 """Checked up to its first fault: a finding for each of a million entries would take gigabytes."""
 
 
-class Strict(BaseModel):
+class StrictModel(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, use_attribute_docstrings=True)
 
     @model_validator(mode="before")
@@ -67,7 +69,10 @@ class Function(BaseModel):
     arguments: str
 
 
-class ToolCall(BaseModel):
+class ChatToolCall(BaseModel):
+    __qualname__ = "ToolCall"  # Its name in the OpenAPI document, on which generated clients depend.
+    model_config = ConfigDict(title=__qualname__)
+
     id: str
     type: Literal["function"] = "function"
     function: Function
@@ -78,17 +83,17 @@ class ChatMessage(BaseModel):
 
     role: Literal["system", "developer", "user", "assistant", "tool"]
     content: str | Many[Annotated[TextPart | ImagePart | FilePart, Field(discriminator="type")]] | None = None
-    tool_calls: Many[ToolCall] | None = None
+    tool_calls: Many[ChatToolCall] | None = None
     tool_call_id: str | None = None
 
 
-class Attachment(Strict):
+class Attachment(StrictModel):
     name: Name
     data: str
     """The file's bytes in base64: text, a PDF or an image."""
 
 
-class AskBody(Strict):
+class AskBody(StrictModel):
     query: Annotated[str, Field(min_length=1, examples=["What is 17 times 23?"])]
     """Up to 2000 characters, unless the server was given another limit."""
     agent_type: Name | None = None
@@ -107,7 +112,7 @@ class AskBody(Strict):
     attachments: Many[Attachment] = Field(default_factory=list, max_length=MAX_FILES)
 
 
-class ResumeBody(Strict):
+class ResumeBody(StrictModel):
     user: Name | None = None
     stream: bool = False
 
@@ -122,14 +127,27 @@ class ApprovalBody(ResumeBody):
     """The `id` of one question in `pending`. The others go on waiting."""
 
 
-class Source(BaseModel):
+class CitedSource(BaseModel):
+    __qualname__ = "Source"  # Its name in the OpenAPI document.
+    model_config = ConfigDict(title=__qualname__)
+
     title: str = ""
     url: str
     n: int | None = None
 
 
-class Reply(BaseModel):
-    model_config = ConfigDict(use_attribute_docstrings=True)
+class EvaluateBody(StrictModel):
+    query: Annotated[_ScoredText, Field(min_length=1)]
+    answer: _ScoredText
+    sources: list[CitedSource] = Field(default_factory=list, max_length=200)
+    ground_truth: Annotated[str, Field(max_length=10_000)] | None = None
+    judge: bool = True
+    """Whether the agent's model scores it too. The text metrics alone cost nothing."""
+
+
+class TurnReply(BaseModel):
+    __qualname__ = "Reply"  # Its name in the OpenAPI document.
+    model_config = ConfigDict(title=__qualname__, use_attribute_docstrings=True)
 
     request_id: str
     query: str
@@ -140,7 +158,7 @@ class Reply(BaseModel):
     answer: str
     output: Any
     """With `output_schema`, the answer as a value."""
-    sources: list[Source]
+    sources: list[CitedSource]
     agent_type: str
     iterations: int
     tools_called: list[str]
@@ -151,8 +169,10 @@ class Reply(BaseModel):
     metadata: Json
 
 
-class SessionReply(Reply):
+class SessionReply(TurnReply):
     """The latest turn, whose `status` may also be `running`, `interrupted`, `failed` or `stopped`."""
+
+    model_config = ConfigDict(title="SessionReply")
 
     messages: list[ChatMessage]
 
@@ -170,14 +190,14 @@ class Failure(BaseModel):
     session: str | None = None
 
 
-REFUSALS: dict[int | str, Json] = {
+ERROR_RESPONSES: dict[int | str, Json] = {
     "4XX": {"model": Failure, "description": "The request was refused, or a limit or a policy stopped the turn."},
     "5XX": {"model": Failure, "description": "The run failed, or the server is busy."},
 }
 STREAMS: Json = {"content": {"text/event-stream": {}}}
 
 
-def causes(errors: Sequence[Any]) -> str:
+def describe_errors(errors: Sequence[Any]) -> str:
     """Pydantic's findings in a line, with no value quoted."""
     lines = []
     for error in errors[:10]:

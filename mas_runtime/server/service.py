@@ -18,14 +18,14 @@ from mas_runtime.runtime.runtime import Runtime
 from mas_runtime.runtime.variants import Variants, main_model
 from mas_runtime.server.access import Caller, Keys
 from mas_runtime.server.cache import AnswerCache
-from mas_runtime.server.errors import Refusal, invalid
-from mas_runtime.server.logs import Log
-from mas_runtime.server.metrics import Metrics
-from mas_runtime.server.outcomes import Ask, Outcome, approval_id, outcome_of
-from mas_runtime.server.runs import Run
+from mas_runtime.server.errors import ApiError, invalid
+from mas_runtime.server.logs import JsonLog
+from mas_runtime.server.metrics import ServerMetrics
+from mas_runtime.server.outcomes import TurnOutcome, TurnRequest, approval_id, outcome_of
+from mas_runtime.server.runs import LiveRun
 from mas_runtime.server.sessions import belongs_to, no_such_session, read_session
 from mas_runtime.server.settings import ServerSettings
-from mas_runtime.server.stores import LocalStore
+from mas_runtime.server.stores import InProcessStore
 from mas_runtime.spec.plan import AgentPlan
 
 _T = TypeVar("_T")
@@ -33,29 +33,32 @@ _CLEAN_UP_S = 10
 _LOGGED = ("session", "trace_id", "agent", "model", "tool", "member", "status", "tokens", "duration_ms")
 
 
-class Service:
-    def __init__(self, variants: Variants, options: ServerSettings, keys: Keys, store: LocalStore, log: Log) -> None:
+class AgentService:
+    def __init__(
+        self, variants: Variants, options: ServerSettings, keys: Keys, store: InProcessStore, log: JsonLog
+    ) -> None:
         self.variants, self.options, self.keys, self.store, self.log = variants, options, keys, store, log
         self.runtime = runtime = variants.base
         self.agent = runtime.plan.agents[runtime.plan.entry]
-        self.metrics = Metrics(
+        self.metrics = ServerMetrics(
             {each.name: _provider(each) for each in runtime.plan.agents.values() if not each.is_team}
         )
         self._cache = AnswerCache(store, options.cache_ttl, self.agent.name) if options.cache_ttl else None
+        self.runs: dict[str, LiveRun] = {}
+        """The turns that are running, by `Run.id`."""
         self._running: set[asyncio.Task[Any]] = set()
         self._closing = False
         self.metrics.active.set_function(lambda: len(self._running))
 
-    def start(self, ask: Ask, caller: Caller, protocol: str, run: Run | None = None) -> Run:
+    def start(self, ask: TurnRequest, caller: Caller, protocol: str, run: LiveRun) -> LiveRun:
         """Raises Refusal."""
-        run = run or Run()
         if not ask.query.strip() and not ask.attachments:
             raise invalid("the query is empty. Give the agent something to answer.")
         try:
             conversation = self._conversation(self.variants.runtime_for(ask.choice), ask.session, ask.user, run)
         except SetupError as error:
             raise invalid(self.runtime.secrets.redact(str(error))) from None
-        return self._follow(run, lambda: self._ask(conversation, ask, caller, run), caller, protocol)
+        return self._track(run, lambda: self._ask(conversation, ask, caller, run), caller, protocol)
 
     def resume(
         self,
@@ -64,35 +67,33 @@ class Service:
         answering: tuple[str, Answer] | None,
         caller: Caller,
         protocol: str,
-        run: Run,
+        run: LiveRun,
         only: str | None = None,
-    ) -> Run:
+    ) -> LiveRun:
         """`answering` is an approval's id and the answer to it; `only` limits it to one question. Raises Refusal."""
         if answering and not caller.may_approve:
-            raise Refusal(
+            raise ApiError(
                 403, "not_an_approver", "only MAS_APPROVER_KEY answers approvals. Send it as the bearer token."
             )
-        return self._follow(run, lambda: self._resume(name, user, answering, only, caller, run), caller, protocol)
+        return self._track(run, lambda: self._resume(name, user, answering, only, caller, run), caller, protocol)
 
-    def launch(self, work: Callable[[], Coroutine[Any, Any, _T]], caller: Caller) -> asyncio.Task[_T]:
+    def launch(self, work: Callable[[], Coroutine[Any, Any, _T]]) -> asyncio.Task[_T]:
         """It counts as a run, and is cancelled when the caller goes away. Raises Refusal."""
         if self._closing or len(self._running) >= self.options.max_runs:
             cause = "is shutting down" if self._closing else f"has {len(self._running)} turns under way, its limit"
-            raise Refusal(503, "busy", f"the server {cause}. Try again shortly.", headers={"retry-after": "1"})
+            raise ApiError(503, "busy", f"the server {cause}. Try again shortly.", headers={"retry-after": "1"})
         task = asyncio.create_task(work())
         self._running.add(task)
         task.add_done_callback(self._running.discard)
-        if caller.gone:
-            caller.gone.add_done_callback(lambda _: task.cancel())
         return task
 
-    async def drain(self, patience: Awaitable[object]) -> None:
+    async def drain(self, grace_period: Awaitable[object]) -> None:
         """Takes no more turns. Those under way may finish until `patience` is done, and are then interrupted.
 
         A write that is still running gets a little longer. After that it is left in doubt, and the log says so.
         """
         self._closing = True
-        waiting = asyncio.ensure_future(patience)
+        waiting = asyncio.ensure_future(grace_period)
         if self._running:
             finished = asyncio.create_task(asyncio.wait(self._running.copy()))
             await asyncio.wait([waiting, finished], return_when=asyncio.FIRST_COMPLETED)
@@ -102,22 +103,24 @@ class Service:
                 await asyncio.wait([finished], timeout=_CLEAN_UP_S)
         waiting.cancel()
 
-    def _conversation(self, runtime: Runtime, name: str | None, user: str | None, run: Run) -> Conversation:
+    def _conversation(self, runtime: Runtime, name: str | None, user: str | None, run: LiveRun) -> Conversation:
         def watch(event: Event) -> None:
             self.metrics.count(event)
-            run.watch(event)
+            run.on_event(event)
             if self.options.verbose and event["event"].endswith("_end"):
-                self.log.write(event["event"], "debug", **{key: event[key] for key in _LOGGED if key in event})
+                self.log.write(
+                    event["event"], "debug", **{key: value for key, value in event.items() if key in _LOGGED}
+                )
 
         conversation = Conversation(runtime, name, user=user, watch=watch, streaming=run.streaming)
         run.session, run.is_stored = conversation.name, name is not None or runtime.plan.telemetry.journal
         return conversation
 
-    async def _ask(self, conversation: Conversation, ask: Ask, caller: Caller, run: Run) -> Outcome:
+    async def _ask(self, conversation: Conversation, ask: TurnRequest, caller: Caller, run: LiveRun) -> TurnOutcome:
         key = None
         if self._cache and ask.session is None:
             key = await self._cache.key(conversation.runtime.plan.digest, ask)
-            known = None if caller.fresh else await self._cache.get(key, self.runtime.secrets.redact(ask.query))
+            known = None if caller.skip_cache else await self._cache.get(key, self.runtime.secrets.redact(ask.query))
             self.metrics.cache.labels("hit" if known else "miss").inc()
             if known:
                 run.is_stored = False
@@ -126,7 +129,7 @@ class Service:
             latest = conversation.state.latest
             if latest and not belongs_to(latest, self.runtime, ask.user):
                 cause = f"the session {ask.session!r} belongs to another user or agent. Choose another name."
-                raise Refusal(409, "session_taken", cause)
+                raise ApiError(409, "session_taken", cause)
             turn = conversation.run(
                 ask.query, attachments=ask.attachments, history=ask.history, traceparent=caller.traceparent
             )
@@ -139,8 +142,8 @@ class Service:
         answering: tuple[str, Answer] | None,
         only: str | None,
         caller: Caller,
-        run: Run,
-    ) -> Outcome:
+        run: LiveRun,
+    ) -> TurnOutcome:
         session = await read_session(self.runtime, name, user, caller)
         async with (
             runtime_to_resume(session.stored, self.runtime) as runtime,
@@ -153,11 +156,11 @@ class Service:
             if answering:
                 _check_answer(turn, *answering, only)
             elif turn.status == "stopped":
-                raise Refusal(409, "not_resumable", "that turn was stopped by a limit or a policy, which is final.")
+                raise ApiError(409, "not_resumable", "that turn was stopped by a limit or a policy, which is final.")
             resumed = conversation.resume(answering[1], only) if answering else conversation.resume()
             return await self._finish(conversation, resumed, None)
 
-    async def _finish(self, conversation: Conversation, turn: Awaitable[object], key: str | None) -> Outcome:
+    async def _finish(self, conversation: Conversation, turn: Awaitable[object], key: str | None) -> TurnOutcome:
         outcome = None
         try:
             await turn
@@ -166,24 +169,28 @@ class Service:
             return outcome
         finally:
             if self._cache and conversation.state.latest:
-                await self._cache.learn(key, conversation.state.latest, outcome)
+                await self._cache.record_turn(key, conversation.state.latest, outcome)
 
-    def _follow(self, run: Run, work: Callable[[], Coroutine[Any, Any, Outcome]], caller: Caller, protocol: str) -> Run:
+    def _track(
+        self, run: LiveRun, work: Callable[[], Coroutine[Any, Any, TurnOutcome]], caller: Caller, protocol: str
+    ) -> LiveRun:
         began = time.monotonic()
 
-        def report(task: asyncio.Task[Outcome]) -> None:
-            refusal, seconds = run.refusal(), time.monotonic() - began
-            status = refusal.code if refusal else "cached" if task.result().cached else task.result().status
+        def report(task: asyncio.Task[TurnOutcome]) -> None:
+            del self.runs[run.id]
+            api_error, seconds = run.api_error(), time.monotonic() - began
+            status = api_error.code if api_error else "cached" if task.result().cached else task.result().status
             self.metrics.turns.labels(protocol, status).inc()
             self.metrics.turn_seconds.labels(protocol).observe(seconds)
-            cause = {"error": refusal.message} if refusal and self.log.with_content else {}
+            cause = {"error": api_error.message} if api_error and self.log.with_content else {}
             about = {"request_id": caller.request_id, "protocol": protocol, "session": run.session, "status": status}
-            level = "warning" if refusal and refusal.status >= 500 else "info"
+            level = "warning" if api_error and api_error.status >= 500 else "info"
             self.log.write("turn", level, **about, duration_ms=round(seconds * 1000), **cause)
-            if refusal and refusal.status == 500:
-                self.log.bug(task.exception() or refusal, request_id=caller.request_id)
+            if api_error and api_error.status == 500:
+                self.log.bug(task.exception() or api_error, request_id=caller.request_id)
 
-        run.follow(self.launch(work, caller))
+        run.attach(self.launch(work))
+        self.runs[run.id] = run
         run.task.add_done_callback(report)
         return run
 
@@ -195,7 +202,7 @@ def _provider(agent: AgentPlan) -> str:
 
 def _check_answer(turn: TurnLog, answered: str, answer: Answer, only: str | None) -> None:
     if approval_id(turn) != answered:
-        raise Refusal(409, "not_pending", "that approval is not open. Read the session to see what is.")
+        raise ApiError(409, "not_pending", "that approval is not open. Read the session to see what is.")
     if only is not None and only not in turn.pending:
         raise invalid(f"no open question has the id {only!r}. The open ones are: {', '.join(turn.pending)}.")
     meant = [asked for key, asked in turn.pending.items() if only in (None, key)]

@@ -12,15 +12,15 @@ from mas_runtime.core.threads import in_thread
 from mas_runtime.kernel.session import SessionState, TurnLog
 from mas_runtime.runtime.runtime import Runtime
 from mas_runtime.server.access import Caller
-from mas_runtime.server.errors import Refusal, invalid
-from mas_runtime.server.outcomes import Outcome, outcome_of
+from mas_runtime.server.errors import ApiError, invalid
+from mas_runtime.server.outcomes import TurnOutcome, outcome_of
 from mas_runtime.sessions.paths import file_name
 from mas_runtime.sessions.stored import StoredSession
 from mas_runtime.spec.plan import Plan
 
 
 @dataclass(frozen=True)
-class Session:
+class SessionView:
     name: str
     stored: StoredSession
     state: SessionState
@@ -29,14 +29,19 @@ class Session:
     """The one that its latest turn began with."""
     secrets: Secrets
 
-    def outcome(self) -> Outcome:
+    def outcome(self) -> TurnOutcome:
         return outcome_of(self.plan, self.secrets, self.name, self.state)
+
+    @property
+    def has_waited_once(self) -> bool:
+        """Whether the latest turn was suspended exactly once, so that a client can have seen no other question."""
+        return sum(event["event"] == "turn_end" and event["status"] == "suspended" for event in self.turn.events) == 1
 
     def messages(self) -> list[Json]:
         """What the user said and was told, with no tool call between."""
         turns = [*self.state.turns, self.turn.messages()]
-        said = [each for turn in turns for each in turn if each["role"] != "tool" and not each.get("tool_calls")]
-        return [{"role": each["role"], "content": text_of(each)} for each in said]
+        visible = [each for turn in turns for each in turn if each["role"] != "tool" and not each.get("tool_calls")]
+        return [{"role": each["role"], "content": text_of(each)} for each in visible]
 
 
 def path_of(runtime: Runtime, name: str) -> Path:
@@ -52,15 +57,15 @@ def belongs_to(turn: TurnLog, runtime: Runtime, user: str | None, caller: Caller
     return bool(ours and (turn.start.get("user") == user or (caller and caller.is_approver)))
 
 
-def no_such_session(name: str) -> Refusal:
-    return Refusal(404, "no_such_session", f"there is no session {name!r} for this user.")
+def no_such_session(name: str) -> ApiError:
+    return ApiError(404, "no_such_session", f"there is no session {name!r} for this user.")
 
 
-async def read_session(base: Runtime, name: str, user: str | None, caller: Caller) -> Session:
+async def read_session(base: Runtime, name: str, user: str | None, caller: Caller) -> SessionView:
     """Somebody else's is refused like one that does not exist."""
     path = path_of(base, name)
 
-    def read() -> Session:
+    def read() -> SessionView:
         try:
             stored = StoredSession.read(path)
         except FileNotFoundError:
@@ -69,6 +74,6 @@ async def read_session(base: Runtime, name: str, user: str | None, caller: Calle
         if state.latest is None or not belongs_to(state.latest, base, user, caller):
             raise no_such_session(name)
         plan = base.plan if stored.plan_digest == base.plan.digest else stored.plan()
-        return Session(name, stored, state, state.latest, plan, base.secrets)
+        return SessionView(name, stored, state, state.latest, plan, base.secrets)
 
     return await in_thread(read)

@@ -31,7 +31,7 @@ return 0
 """
 
 
-class LocalStore:
+class InProcessStore:
     """When it is full, what was used longest ago goes."""
 
     def __init__(self) -> None:
@@ -76,7 +76,7 @@ class LocalStore:
         self._bytes -= len(self._entries.pop(key, (0.0, b""))[1])
 
 
-class RedisStore(LocalStore):
+class RedisBackedStore(InProcessStore):
     """While Redis is down, this process stands in for it."""
 
     def __init__(self, url: str, warn: Callable[[str], None]) -> None:

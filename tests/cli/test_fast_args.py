@@ -4,7 +4,7 @@ import typer
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from mas_ctl.fast_args import plain_values
+from mas_ctl.fast_args import parse_simple_args
 from mas_ctl.program import build_app
 
 APP = build_app("mas_ctl.cli", "", "chat")
@@ -19,7 +19,7 @@ PIECES = st.tuples(st.sampled_from(SPELLINGS)) | st.tuples(st.sampled_from(SPELL
 @example([("-q", "a"), ("-q", "-q"), ("--stream",), ("--no-stream",), ("--session", "a"), ("--session", "")], 0)
 def test_whatever_it_reads_it_reads_as_typer_does(pieces, at):
     arguments = [word for piece in [*pieces[:at], (__file__,), *pieces[at:]] for word in piece]
-    values = plain_values(PARAMETERS, arguments)
+    values = parse_simple_args(PARAMETERS, arguments)
     if values is not None:
         typers = CHAT.make_context("chat", list(arguments)).params
         assert values == {
@@ -28,5 +28,5 @@ def test_whatever_it_reads_it_reads_as_typer_does(pieces, at):
 
 
 def test_the_usual_command_line_is_plain():
-    values = plain_values(PARAMETERS, [__file__, "-o", "a", "--overlay", "b", "--model", "m", "-v"])
+    values = parse_simple_args(PARAMETERS, [__file__, "-o", "a", "--overlay", "b", "--model", "m", "-v"])
     assert (values["overlays"], values["model"], values["verbose"]) == (["a", "b"], "m", True)

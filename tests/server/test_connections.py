@@ -4,7 +4,7 @@ import socket
 import pytest
 import uvicorn
 
-from mas_runtime.server.connections import Connection
+from mas_runtime.server.connections import HeadTimeoutProtocol
 
 REQUEST = b"GET / HTTP/1.1\r\nhost: x\r\n\r\n"
 
@@ -18,7 +18,13 @@ async def slower_than_the_limit(scope, receive, send):
 @pytest.mark.parametrize(("whole", "half"), [(b"", b""), (b"", REQUEST[:-2]), (REQUEST, REQUEST[:-2])])
 def test_a_head_that_never_comes_closes_the_connection_and_a_slow_reply_does_not(whole, half):
     async def main(listener):
-        options = {"http": Connection, "timeout_keep_alive": 0.3, "lifespan": "off", "ws": "none", "log_config": None}
+        options = {
+            "http": HeadTimeoutProtocol,
+            "timeout_keep_alive": 0.3,
+            "lifespan": "off",
+            "ws": "none",
+            "log_config": None,
+        }
         server = uvicorn.Server(uvicorn.Config(slower_than_the_limit, **options))
         serving = asyncio.create_task(server.serve([listener]))
         reader, writer = await asyncio.open_connection(*listener.getsockname())
