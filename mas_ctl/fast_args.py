@@ -1,7 +1,7 @@
-"""Reads the plainest command lines from the commands' own typer declarations.
+"""Parses simple command lines without running typer, from the commands' own typer declarations.
 
-To convert values, typer imports pydantic, and that is a third of the time that `chat` takes to start. Whatever is not
-plain, and every mistake, is left to typer.
+To convert values, typer imports pydantic, which is a third of the time that `chat` takes to start. Anything beyond
+flags, strings and readable paths is left to typer, and so is every mistake.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ _LISTS = (list[str] | None,)
 
 
 def parse_simple_args(parameters: list[inspect.Parameter], arguments: list[str]) -> dict[str, Any] | None:
-    """A value for every parameter, as typer would give them, or None."""
+    """The value that typer would give each parameter, or None if typer has to parse these arguments."""
     values = {each.name: each.default for each in parameters}
     options, positional = _declarations(parameters)
     pending = arguments[::-1]
@@ -48,13 +48,14 @@ def parse_simple_args(parameters: list[inspect.Parameter], arguments: list[str])
 def _declarations(
     parameters: list[inspect.Parameter],
 ) -> tuple[dict[str, tuple[str, Any, bool]], list[tuple[str, Any]]]:
+    """Maps each option's spelling to its name, type and flag value, and lists the positional names and types."""
     options, positional = {}, []
     for parameter in parameters:
         kind, info = get_args(parameter.annotation)[:2] or (None, None)
         if isinstance(info, ArgumentInfo):
             positional.append((parameter.name, kind))
         elif isinstance(info, OptionInfo) and not info.callback:
-            # In an annotation, typer takes the first spelling for the default.
+            # Inside `Annotated`, typer stores an option's first spelling as its `default`.
             spellings = [each for each in (info.default, *(info.param_decls or ())) if isinstance(each, str)]
             for spelling in spellings or ["--" + parameter.name.replace("_", "-")]:
                 for number, half in enumerate(spelling.split("/")):

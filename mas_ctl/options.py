@@ -20,6 +20,8 @@ Many = list[str] | None
 
 @dataclass(frozen=True)
 class StackOptions:
+    """The options that choose a manifest's overlays, flavour and infra, or override its settings."""
+
     overlays: Annotated[
         Many, typer.Option("--overlay", "-o", metavar="FILE|NAME", help="Merge an overlay, left to right.")
     ] = None
@@ -38,6 +40,7 @@ class StackOptions:
     ] = None
 
     def request(self, manifest: Path) -> Request:
+        """The compiler's input for `manifest` with these options."""
         context = []
         for setting in self.settings or ():
             key, equals, value = setting.partition("=")
@@ -59,7 +62,7 @@ class StackOptions:
         )
 
     def compile(self, manifest: Path) -> Compiled:
-        """Prints the warnings."""
+        """Compiles the manifest with these options, and prints the warnings."""
         compiled = compile_manifest(self.request(manifest))
         for warning in compiled.warnings:
             err(str(warning), style="warning")

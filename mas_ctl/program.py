@@ -27,7 +27,7 @@ from mas_runtime import ManifestError, MasError, __version__
 
 @dataclasses.dataclass
 class Switches:
-    """These work before and after the command."""
+    """The global flags, which are accepted before and after the command's name."""
 
     verbose: Annotated[bool, typer.Option("--verbose", "-v", help="Say more on stderr.")] = False
     debug: Annotated[bool, typer.Option("--debug", help="Show tracebacks.")] = False
@@ -39,6 +39,7 @@ _LINGER_S = 3
 
 
 def run_program(name: str, package: str, summary: str) -> None:
+    """Runs the command from `package` that `sys.argv` names, and turns its errors into messages and exit codes."""
     use_utf8()
     gc.set_threshold(20_000)  # Imports make many objects and no garbage.
     try:
@@ -50,7 +51,7 @@ def run_program(name: str, package: str, summary: str) -> None:
 
 
 def _wait_briefly_for_threads(code: int) -> None:
-    """Python waits at exit for every thread pool, also for one that a tool left hanging when it timed out."""
+    """Limits how long the exit takes. Python joins every thread pool, even one in which a timed-out tool hangs."""
     from mas_runtime.core.threads import CALL_WAS_ABANDONED
 
     if not CALL_WAS_ABANDONED.is_set():
@@ -85,6 +86,7 @@ def _run_command(name: str, package: str, summary: str) -> None:
 
 
 def _run_without_typer(package: str, arguments: list[str]) -> bool:
+    """Runs the command through `fast_args` if its arguments are simple. Returns False if typer has to parse them."""
     if not arguments or f"{package}.{arguments[0]}" not in _FAST_PATH_COMMANDS:
         return False
     command = _flatten_options(importlib.import_module(f"{package}.{arguments[0]}").command)
@@ -95,6 +97,7 @@ def _run_without_typer(package: str, arguments: list[str]) -> bool:
 
 
 def build_app(package: str, summary: str, wanted: str = "") -> typer.Typer:
+    """Builds the typer app. If `wanted` names a command, only that one is imported."""
     folder = importlib.import_module(package).__path__[0]
     names = sorted(
         each[:-3].replace("_", "-") for each in os.listdir(folder) if each.endswith(".py") and each[0] != "_"
@@ -120,12 +123,12 @@ def build_app(package: str, summary: str, wanted: str = "") -> typer.Typer:
 
 
 def _summary(documented: object) -> str:
-    """The first sentence, whole. Left to itself, the list of commands cuts it at the end of the line."""
+    """The first sentence of a docstring, for the list of commands. Typer would cut it at the end of the line."""
     return " ".join((documented.__doc__ or "").split()).partition(". ")[0].rstrip(".") + "."
 
 
 def report(error: Exception) -> int:
-    """Says what went wrong, and gives the exit code."""
+    """Prints an error with secrets redacted, and returns the exit code for it."""
     from mas_runtime.core.secrets import Secrets
 
     secrets = Secrets([os.environ])
@@ -170,6 +173,7 @@ def _parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
 
 
 def _flatten_options(function: Callable[..., None]) -> Callable[..., None]:
+    """Wraps a command for typer: each dataclass parameter becomes its fields, and the global flags are added."""
     flat: list[inspect.Parameter] = []
     groups: dict[str, Any] = {}
     for parameter in _parameters(function):

@@ -1,1 +1,1 @@
-"""Holding a conversation on the command line."""
+"""The `chat` command's parts: keyboard input, the REPL, and printing answers and events."""

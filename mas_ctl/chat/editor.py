@@ -1,4 +1,4 @@
-"""The keyboard at a terminal: line editing and history, with a prompt that stays up while the agent works."""
+"""Keyboard input at a terminal: line editing and history, with a prompt that stays up while the agent works."""
 
 from __future__ import annotations
 
@@ -23,6 +23,8 @@ _WORKING: StyleAndTextTuples = [("ansibrightblack", "… ")]
 
 
 class Editor(Keyboard):
+    """A `Keyboard` built on prompt_toolkit. It shows the unfinished part of a streamed answer above the prompt."""
+
     def __init__(self, markdown: MarkdownStream | None, redact: Callable[[str], str], *, keeps_history: bool) -> None:
         super().__init__()
         self._label, self._previewed = "", ""
@@ -89,6 +91,8 @@ class Editor(Keyboard):
 
 
 def _stored_history(redact: Callable[[str], str]) -> History:
+    """The history in the user's state folder, with secrets redacted. In memory if that folder cannot be written."""
+
     class Redacted(FileHistory):
         def store_string(self, string: str) -> None:
             with contextlib.suppress(OSError):

@@ -1,4 +1,4 @@
-"""An event as a line for a person to read."""
+"""Formats events as lines for a person to read."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ _ENVELOPE_FIELDS = ("v", "event", "timestamp", "agent", "session", "trace_id", "
 
 
 def about(event: Event, *, exchanges: bool = False, verbose: bool, trace: bool) -> list[str]:
-    """All that these switches show of an event."""
+    """The lines to print for an event, given the output switches."""
     text = exchange(event) if exchanges or verbose or trace else ""
     text = text or (_verbose_line(event) if verbose else "")
     return list(filter(None, (text, _trace_line(event) if trace else "")))
@@ -27,11 +27,12 @@ def dollars(cost: float | None) -> str:
 
 
 def retrying(event: LlmRetry) -> str:
+    """The notice for a failed model call that will be retried."""
     return f"{event['error'].rstrip('.')}. Trying again in {event['wait_s']:.1f} s."
 
 
 def exchange(event: Event) -> str:
-    """What passes between agents, tools and rules. Empty for other events."""
+    """The line for a tool call, delegation, policy decision or steering message. Empty for other events."""
     agent = f"[{event['agent']}]"
     if event["event"] == "tool_call_start":
         return one_line(f"{agent} AGENT -> TOOL ({event['tool']}): {event['args']!r}", _WIDTH)
@@ -54,7 +55,7 @@ def exchange(event: Event) -> str:
 
 
 def _verbose_line(event: Event) -> str:
-    """What `-v` adds."""
+    """The line that `-v` adds for model calls, recalls, pattern notes and the turn's end. Empty for other events."""
     agent = f"[{event['agent']}]"
     if event["event"] == "llm_call_start":
         return one_line(f"{agent} AGENT -> LLM ({event['model']}): {event['messages']} messages")
@@ -73,5 +74,6 @@ def _verbose_line(event: Event) -> str:
 
 
 def _trace_line(event: Event) -> str:
+    """The whole event on one line, for `--trace`."""
     fields = json.dumps({key: value for key, value in event.items() if key not in _ENVELOPE_FIELDS}, ensure_ascii=False)
     return one_line(f"{event['timestamp'][11:-1]} [{event['agent']}] {event.get('id', '-')} {event['event']} {fields}")

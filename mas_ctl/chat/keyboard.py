@@ -1,4 +1,4 @@
-"""Lines from a person, or from a pipe that stands in for one."""
+"""Reads queries, commands and approval answers from stdin, whether a person types them or a script pipes them."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ _DECISION_WORDS: dict[str, Decision] = {
 
 
 class Keyboard:
-    """Plain lines from stdin, which is left alone until the first one is wanted."""
+    """Reads plain lines from stdin. It does not touch stdin until the first line is needed."""
 
     def __init__(self) -> None:
         self.on_steer: Callable[[str], None] | None = None
@@ -45,7 +45,10 @@ class Keyboard:
         self._started = False
 
     async def read(self, label: str, *, fresh: bool = False) -> str | None:
-        """None at the end of input. With `fresh`, what a person typed before they saw `label` is no answer to it."""
+        """Shows the prompt `label` and returns the next line, or None at the end of input.
+
+        With `fresh`, lines that a person typed before the prompt appeared are kept for later, and do not answer it.
+        """
         typed_ahead = list(self._lines) if fresh and self._is_tty else []
         if typed_ahead and typed_ahead[-1] is not None:
             self._lines.clear()
@@ -65,6 +68,7 @@ class Keyboard:
         return line
 
     async def approve(self, question: Question) -> Answer | None:
+        """Asks an approval question until it gets a valid answer. Returns None if the person quits or input ends."""
         err(question_text(question), style="bold")
         allowed = decisions_for(question)
         label = "Run it again? [r]etry, [s]kip: " if "retry" in allowed else "Allow? [y]es, [n]o [REASON], [a]lways: "
@@ -82,7 +86,7 @@ class Keyboard:
         return None
 
     def forward_steering(self) -> None:
-        """From a pipe, a `/steer` waits for the lines before it. From a person, it is meant for now."""
+        """Sends queued `/steer` lines to the agent. Typed ones go at once; piped ones wait for earlier lines."""
         for line in list(self._lines):
             words = (line or "").split(None, 1)
             if self.on_steer and words[:1] == ["/steer"]:
@@ -92,7 +96,7 @@ class Keyboard:
                 break
 
     def interrupt_reading(self) -> None:
-        """Ctrl-C while no turn runs."""
+        """Handles Ctrl-C while no turn is running."""
         raise KeyboardInterrupt
 
     async def aclose(self) -> None:

@@ -23,13 +23,15 @@ Ctrl-C cancels the turn. Alt-Enter starts a new line."""
 
 
 class Repl:
+    """Reads queries and slash commands, and runs a turn for each query."""
+
     def __init__(self, conversation: Conversation, screen: Screen, keyboard: Keyboard) -> None:
         self._conversation, self._screen, self._keyboard = conversation, screen, keyboard
         self._turn: asyncio.Task[int] | None = None
         keyboard.on_steer, keyboard.on_interrupt = self._steer, self._interrupt
 
     async def run(self, queries: list[str], attachments: list[Json]) -> int:
-        """Gives the exit code of the last turn, so that a script which feeds the loop sees a failure."""
+        """Asks `queries`, then reads more. Returns the last turn's exit code, so that a script sees a failure."""
         asyncio.get_running_loop().add_signal_handler(signal.SIGINT, self._interrupt)
         plan, code = self._conversation.runtime.plan, 0
         err(f"{plan.agents[plan.entry].name} is listening. /help lists the commands.", style="dim")

@@ -1,4 +1,4 @@
-"""What a person or a script sees of a conversation."""
+"""Prints a conversation: answers on stdout, and progress and questions on stderr."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _IN_JSON = ("session", "status", "answer", "used_tools", "citations", "usage")
 
 
 class Screen:
-    """Only answers reach stdout. At a terminal they are Markdown, shown as they come."""
+    """Prints events and results. At a terminal, answers are rendered as Markdown while they stream."""
 
     def __init__(self, *, as_json: bool, exchanges: bool, verbose: bool, trace: bool) -> None:
         self._as_json, self._exchanges, self._verbose, self._trace = as_json, exchanges, verbose, trace
@@ -30,6 +30,7 @@ class Screen:
             self.markdown = MarkdownStream()
 
     def watch(self, event: Event) -> None:
+        """Prints an event of the running turn, as far as the output switches ask for it."""
         if event["event"] == "text_delta":
             if self.markdown:
                 self.markdown.add(event["text"])
@@ -48,6 +49,7 @@ class Screen:
             err(line, style="dim")
 
     def finish(self, result: Result, error: Exception | None = None) -> None:
+        """Prints a turn's result: the answer, its JSON, or the questions that it waits on."""
         if self._as_json:
             fields: Json = {name: getattr(result, name) for name in _IN_JSON}
             optional = {"output": result.output, "pending": result.pending or None, "error": error and str(error)}
@@ -71,7 +73,7 @@ def resume_command(session: str) -> str:
 
 
 def waiting(result: Result) -> str:
-    """The open questions, and the commands that answer them: one by one if there are several, and all at once."""
+    """Lists a suspended turn's open questions, with the `resume` commands that answer each one and all at once."""
     command, text = resume_command(result.session), ["Waiting for a person."]
     for asked in result.pending:
         text.append(event_text.question_text(asked))

@@ -1,4 +1,4 @@
-"""The options that `chat` and `tui` share, and what a process does before it runs an agent."""
+"""The options that `chat` and `tui` share, and the process set-up for every command that runs an agent."""
 
 import asyncio
 import contextlib
@@ -22,6 +22,8 @@ from mas_runtime.spec.plan import Plan
 
 @dataclass(frozen=True)
 class TalkOptions:
+    """The options that `chat` and `tui` share."""
+
     queries: Annotated[
         list[str] | None, typer.Option("--query", "-q", metavar="TEXT", help="Ask this. Repeat it for more turns.")
     ] = None
@@ -41,6 +43,7 @@ class TalkOptions:
     oasf_port: Annotated[int, typer.Option(min=0, max=65535, help="Their port. By default, a free one.")] = 0
 
     def attachments(self) -> list[Json]:
+        """Reads the `--attach` files as the content parts of a message."""
         if not self.attach:
             return []
         from mas_runtime.documents.attachments import read_attachment
@@ -56,7 +59,7 @@ class TalkOptions:
         *,
         interactive: bool,
     ) -> tuple[Runtime, dict[str, Any]]:
-        """The runtime, which lasts as long as `closing`, and keywords for `Conversation`."""
+        """Opens the runtime, which `closing` closes. Returns it with the keyword arguments for `Conversation`."""
         runtime = await closing.enter_async_context(contextlib.aclosing(start_runtime(compiled.plan, on_warning)))
         options = self._for_conversation(runtime, request, compiled)
         if self.serve_oasf or self.oasf_port:
@@ -65,7 +68,7 @@ class TalkOptions:
             url = await closing.enter_async_context(serving_cards(runtime, self.oasf_port))
             err(f"Cards: {url}{OASF_RECORD} and {url}{AGENT_CARD}", style="dim")
         if interactive and runtime.plan.engine == "local":
-            await runtime.resources.program()  # Better to hear of a broken tool before typing than after.
+            await runtime.resources.program()  # Report a broken tool before the user types a query.
         return runtime, options
 
     def _for_conversation(self, runtime: Runtime, request: Request, compiled: Compiled) -> dict[str, Any]:
@@ -86,7 +89,7 @@ class TalkOptions:
 
 
 def start_runtime(plan: Plan, on_warning: Callable[[str], None] = warn) -> Runtime:
-    """This process is the agent's alone: its tools see the `.env` files, and what they print goes to stderr."""
+    """Opens a runtime that owns this process: tools see the `.env` files, and what they print goes to stderr."""
     reserve_stdout()
     runtime = Runtime(plan, warn=on_warning)
     runtime.own_the_process()
@@ -94,7 +97,7 @@ def start_runtime(plan: Plan, on_warning: Callable[[str], None] = warn) -> Runti
 
 
 def run_to_the_end(work: Coroutine[Any, Any, int]) -> None:
-    """Exits with the code that `work` gives. A signal to stop cancels it, so that it can clean up."""
+    """Runs `work`, and exits with the code that it returns. SIGTERM and SIGHUP cancel it, so that it can clean up."""
     stopped_by: list[int] = []
 
     async def main() -> int:
@@ -102,7 +105,7 @@ def run_to_the_end(work: Coroutine[Any, Any, int]) -> None:
         assert task is not None
 
         def stop(number: int) -> None:
-            if stopped_by:  # Asked twice: something will not yield.
+            if stopped_by:  # A second signal means that the clean-up hangs.
                 os._exit(128 + number)
             stopped_by.append(number)
             task.cancel()

@@ -1,4 +1,4 @@
-"""One turn, from the command line's side."""
+"""Runs one turn for a command, and maps its result to an exit code."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ WAITING_FOR_A_PERSON = 5
 
 
 async def take_turn(conversation: Conversation, screen: Screen, turn: Awaitable[Result]) -> int:
-    """Shows the outcome, and gives the exit code. Raises what the turn raises."""
+    """Awaits the turn, prints its result, and returns the exit code. The turn's errors are raised again."""
     before = conversation.state.latest and len(conversation.state.latest.events), conversation.state.turn_count
     try:
         result = await turn
@@ -27,5 +27,5 @@ async def take_turn(conversation: Conversation, screen: Screen, turn: Awaitable[
 
 
 def at_a_terminal() -> bool:
-    """Whether somebody is there to see a question and to answer it."""
+    """Whether stdin and stderr are a terminal, so that a person can see a question and answer it."""
     return sys.stdin is not None and sys.stdin.isatty() and sys.stderr.isatty()

@@ -68,6 +68,7 @@ async def _chat(
 
 
 async def _ask_each(conversation: Conversation, screen: Screen, queries: list[str], attachments: list[Json]) -> int:
+    """Runs a turn for each query, and stops at the first that waits for a person. Returns the exit code."""
     for number, query in enumerate(queries, 1):
         if code := await take_turn(conversation, screen, conversation.run(query, attachments=attachments)):
             if number < len(queries):
@@ -91,6 +92,7 @@ def _stdin_has_input() -> bool:
 
 
 def _keyboard(runtime: Runtime, screen: Screen, interactive: bool) -> Keyboard | None:
+    """The line editor at a terminal, plain stdin for other interactive use, or None if nobody can answer."""
     if interactive and at_a_terminal() and stdout().isatty():
         from mas_ctl.chat.editor import Editor
 

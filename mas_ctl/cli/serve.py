@@ -7,7 +7,7 @@ import os
 import re
 import signal
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -73,8 +73,9 @@ class ServeOptions:
         for each in dataclasses.fields(self) if self.stdio else ():
             if each.name not in _ALSO_FOR_STDIO and (getattr(self, each.name) or 0) != (each.default or 0):
                 raise typer.BadParameter(f"--{each.name.replace('_', '-')} is for HTTP. Drop it, or drop --stdio.")
-        given = {name: value for name, value in vars(self).items() if value is not None}
-        return ServerSettings(**given | {"rate_limit": rate, "verbose": switches.verbose})
+        given: dict[str, Any] = {name: value for name, value in vars(self).items() if value is not None}
+        given |= {"rate_limit": rate, "verbose": switches.verbose}
+        return ServerSettings(**given)
 
 
 def command(manifest: Manifest, stack: StackOptions, options: ServeOptions) -> None:

@@ -1,1 +1,1 @@
-"""Talking to a person at a terminal."""
+"""Terminal output that all commands share."""

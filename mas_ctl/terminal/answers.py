@@ -1,4 +1,4 @@
-"""An answer as Rich draws it, in the REPL and in the TUI. No part of its text is dropped or cut."""
+"""Renders an answer with Rich, for the REPL and the TUI, without dropping or cutting any of its text."""
 
 from __future__ import annotations
 
@@ -18,11 +18,14 @@ _THEME = "ansi_dark"
 
 
 def drawable(text: str, *, is_json: bool) -> Syntax | Markdown:
+    """A Rich renderable for an answer: highlighted JSON, or Markdown."""
     text = printable(text)
     return Syntax(text, "json", theme=_THEME, word_wrap=True) if is_json else _Markdown(text)
 
 
 class _WholeTable(TableElement):
+    """A table that wraps long cells, which Rich would cut."""
+
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         for table in super().__rich_console__(console, options):
             if isinstance(table, Table):

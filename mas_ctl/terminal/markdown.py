@@ -1,4 +1,4 @@
-"""Markdown that arrives in pieces. Finished blocks are printed for good, and the unfinished one is previewed."""
+"""Renders streamed Markdown. Finished blocks are printed once, and the unfinished one is redrawn as a preview."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _PREVIEWS_A_SECOND = 15
 
 
 class MarkdownStream:
-    """By default it draws on the terminal itself. A prompt that is on the screen takes over `preview`."""
+    """Prints Markdown as it arrives. A prompt that is on the screen replaces `preview`, to draw the preview itself."""
 
     def __init__(self) -> None:
         self.preview: Callable[[str], None] = self._preview
@@ -38,15 +38,17 @@ class MarkdownStream:
         self._print(len(self._text))
 
     def print_note(self, line: str) -> None:
+        """Prints a dim line on stderr, after clearing the preview."""
         self.preview("")
         err(line, style="dim")
 
     def restart(self) -> None:
-        """What came so far was not the answer. It stays on the screen, and what comes next starts afresh."""
+        """Starts a new text, since what was streamed so far is not the answer. That stays on the screen."""
         self.flush()
         self._text, self._printed = "", 0
 
     def finish(self, answer: str, *, as_code: bool = False) -> None:
+        """Ends the stream, and prints `answer` unless it is what was streamed."""
         streamed = self._text.strip() == answer.strip()
         self.restart()
         if not streamed:
@@ -69,7 +71,7 @@ class MarkdownStream:
 
 
 def _end_of_whole_blocks(text: str) -> int:
-    """A block is whole once a blank line outside any fence is followed by a line that is not indented."""
+    """The offset after the last finished block: a blank line outside any fence, before an unindented line."""
     end = position = 0
     fence, after_blank = "", False
     for line in text.splitlines(keepends=True):

@@ -18,16 +18,18 @@ _reserved: TextIO | None = None
 
 
 def printable(text: str) -> str:
-    """Harmless, and without half of a surrogate pair, which could not be encoded."""
+    """Escapes control characters, and also lone surrogates, which could not be encoded."""
     return strip_control(text).encode("utf-8", "backslashreplace").decode()
 
 
 def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+    """Pads the cells so that the columns line up, and returns one line a row."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
 
 def stdout() -> TextIO:
+    """The stream for results: the real stdout, also after `reserve_stdout`."""
     return _reserved or sys.stdout
 
 
@@ -43,7 +45,7 @@ def reserve_stdout() -> None:
 
 @contextlib.contextmanager
 def printing_through(stream: Any) -> Iterator[None]:
-    """For a prompt that is on the screen, and has to redraw itself below whatever is printed."""
+    """Sends all output through `stream`, so that a prompt on the screen can redraw itself below it."""
     global _reserved
     before = _reserved, sys.stdout, sys.stderr
     _reserved = sys.stdout = sys.stderr = stream
@@ -54,12 +56,13 @@ def printing_through(stream: Any) -> Iterator[None]:
 
 
 def out(text: str, *, style: Style | None = None, end: str = "\n") -> None:
-    """A result. A program that reads it from a pipe gets it unchanged."""
+    """Prints a result on stdout. Control characters are escaped at a terminal, and unchanged in a pipe."""
     stream = stdout()
     _write(stream, strip_control(text) if stream.isatty() else text, style, end)
 
 
 def err(text: str, *, style: Style | None = None, end: str = "\n") -> None:
+    """Prints on stderr, with control characters escaped."""
     _write(sys.stderr, strip_control(text), style, end)
 
 
@@ -68,7 +71,7 @@ def warn(text: str) -> None:
 
 
 def use_utf8() -> None:
-    """Whatever the locale, as with the files that we read."""
+    """Uses UTF-8 for output and arguments, whatever the locale."""
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")

@@ -1,1 +1,1 @@
-"""`mas-ctl serve`: several protocols in front of one Service."""
+"""The server behind `mas-ctl serve`: REST, Chat Completions, A2A and MCP in front of one `AgentService`."""

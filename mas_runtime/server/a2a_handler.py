@@ -1,4 +1,4 @@
-"""The methods of A2A 1.0. The SDK reads and writes the JSON-RPC around them."""
+"""The server's A2A 1.0 methods. The A2A SDK parses and writes the JSON-RPC around them."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ _ASKING_AGAIN = "Your answer was not applied, since it may have been meant for a
 
 
 class A2aHandler(RequestHandler):
-    """Not the SDK's own handler, which keeps every task for ever and lists them all to any caller."""
+    """Replaces the SDK's default handler, which keeps every task for ever and lists them all to any caller."""
 
     def __init__(self, service: AgentService) -> None:
         self._service = service
@@ -122,10 +122,13 @@ class A2aHandler(RequestHandler):
         streaming: bool,
         cancel_on_disconnect: bool,
     ) -> LiveTask:
+        """Starts a task for a new message, or applies a message to the waiting task that it names."""
         validate_history_length(params.configuration)
         if params.configuration.HasField("task_push_notification_config"):
             raise errors.PushNotificationNotSupportedError
         caller: Caller = context.state[CALLER]
+        if not cancel_on_disconnect:  # The client can collect the result later, by the task's id.
+            caller = dataclasses.replace(caller, disconnected=None)
         message = params.message
         if message.task_id and message.context_id and message.task_id not in self._tasks:
             live, is_same_question = await self._restore(message, context)
@@ -140,13 +143,12 @@ class A2aHandler(RequestHandler):
         except ApiError as api_error:
             kind = errors.InvalidParamsError if api_error.status < 500 else errors.InternalError
             raise kind(api_error.message) from None
-        if cancel_on_disconnect:
-            caller.cancel_on_disconnect(run.task)
         live.begin(run, message)
         self._keep(live)
         return live
 
     async def _start(self, message: types.Message, user: str | None, caller: Caller, run: LiveRun) -> LiveTask:
+        """Starts a turn in the message's context, and returns its task."""
         service, context_id = self._service, message.context_id
         ask = await _as_ask(message, user)
         earlier = self._in_context(context_id)
@@ -158,9 +160,10 @@ class A2aHandler(RequestHandler):
             ask = dataclasses.replace(ask, session=context_id or None)
         else:  # The flavour keeps conversations off the disk, so the tasks in memory are all there is.
             ask = dataclasses.replace(ask, history=_as_history(earlier) or None)
-        # The context's first answer has to be in its session, where a cached one would not be.
-        skip_cache = dataclasses.replace(caller, skip_cache=caller.skip_cache or service.runtime.plan.telemetry.journal)
-        await service.start(ask, skip_cache, "a2a", run).begun()
+        # Skip the cache: a cached answer is in no session, so the context's next message would lack it.
+        caller = dataclasses.replace(caller, skip_cache=caller.skip_cache or service.runtime.plan.telemetry.journal)
+        caller.cancel_on_disconnect(service.start(ask, caller, "a2a", run).task)
+        await run.begun()
         # The random part keeps the id unguessable. The turn's id at its end is for `_restore`.
         task_id = run.id[: len(run.id) - len(run.turn_id)] + run.turn_id
         return LiveTask(task_id, context_id or run.session, ask, shows_pending=not service.keys.approver)
@@ -189,6 +192,7 @@ class A2aHandler(RequestHandler):
     async def _answer(
         self, message: types.Message, context: ServerCallContext, caller: Caller, run: LiveRun
     ) -> LiveTask:
+        """Resumes a waiting task with the decision in the message."""
         known = self._tasks.get(message.task_id)
         seen = known and known.outcome
         live = await self._find(message.task_id, context)
@@ -200,15 +204,16 @@ class A2aHandler(RequestHandler):
         if not live.is_waiting or not seen or not seen.session or not seen.approval_id:
             raise errors.UnsupportedOperationError(_NOT_WAITING)
         answering = seen.approval_id, _as_answer(message)
-        await self._service.resume(seen.session, live.user, answering, caller, "a2a", run).begun()
+        caller.cancel_on_disconnect(self._service.resume(seen.session, live.user, answering, caller, "a2a", run).task)
+        await run.begun()
         return live
 
     async def _find(self, task_id: str, context: ServerCallContext) -> LiveTask:
-        """Another user's task is refused like one that does not exist."""
+        """Looks up a task in memory. Another user's task is refused like one that does not exist."""
         live = self._tasks.get(task_id)
         if live is None or not _may_see(live, context):
             raise errors.TaskNotFoundError
-        # What it waited for may have been answered over REST, or with `mas-ctl resume`.
+        # The question may have been answered meanwhile over REST, or with `mas-ctl resume`.
         if live.is_waiting and (before := live.outcome) and before.session:
             with contextlib.suppress(ApiError):
                 now = (await read_session(self._service.runtime, before.session, live.user, Caller())).outcome()
@@ -221,6 +226,7 @@ class A2aHandler(RequestHandler):
         return [each for each in self._tasks.values() if each.task.context_id == context_id] if context_id else []
 
     def _keep(self, live: LiveTask) -> None:
+        """Stores a task, and evicts the oldest ones that are not running while there are too many."""
         self._tasks[live.task.id] = live
         while len(self._tasks) > _KEPT_TASKS or sum(each.size for each in self._tasks.values()) > _KEPT_BYTES:
             oldest = next((key for key, each in self._tasks.items() if not each.is_working), None)
@@ -240,12 +246,15 @@ def _user(context: ServerCallContext) -> str | None:
 
 
 def _may_see(live: LiveTask, context: ServerCallContext) -> bool:
-    """GetTask and ListTasks have no field for a user, so where a request names none, knowing the id is enough."""
+    """Whether the caller may read a task. If the request names no user, knowing the task's id is enough.
+
+    GetTask and ListTasks have no field for a user.
+    """
     return _user(context) in (None, live.user) or context.state[CALLER].is_approver
 
 
 def _users_in(request: Request, body: Json) -> list[object]:
-    """Read from the JSON, since the SDK drops the metadata of some methods of 0.3."""
+    """Every user that the request names. Read from the raw JSON, since the SDK drops some metadata of A2A 0.3."""
 
     def field(holder: object, name: str) -> object:
         return holder.get(name) if isinstance(holder, dict) else None
@@ -275,7 +284,7 @@ def _as_history(tasks: list[LiveTask]) -> list[Message]:
 
 
 def _as_answer(message: types.Message) -> Answer:
-    """The decision alone, or with a reason after a colon. "Yes, but only half" is no approval."""
+    """Parses `DECISION` or `DECISION: REASON`. Anything else, such as "Yes, but only half", is refused."""
     word, _, reason = " ".join(part.text for part in message.parts).partition(":")
     word = word.strip().rstrip(".!").lower()
     decision = _DECISION_SYNONYMS.get(word, word)
@@ -287,6 +296,8 @@ def _as_answer(message: types.Message) -> Answer:
 
 
 class _WithCaller(DefaultServerCallContextBuilder):
+    """Adds the `Caller`, the named users and the protocol version to the SDK's call context."""
+
     def build(self, request: Request) -> ServerCallContext:
         context = super().build(request)
         context.state[CALLER], context.state[_USERS] = request.scope[CALLER], request.scope[_USERS]
@@ -297,9 +308,12 @@ class _WithCaller(DefaultServerCallContextBuilder):
 
 
 async def _body_error(request: Request) -> tuple[int, str] | None:
-    """Python's reader lets NaN and half a surrogate pair through, and the SDK then cannot write its reply."""
+    """The JSON-RPC error code and message for a malformed body, or None.
+
+    Python's JSON parser accepts NaN and lone surrogates, with which the SDK could not write its response.
+    """
     try:
-        body = await request.json()  # The request keeps it, for the SDK too.
+        body = await request.json()  # Starlette caches this, so the SDK can read it again.
         json.dumps(body, ensure_ascii=False, allow_nan=False).encode()
     except (ValueError, RecursionError):
         return _PARSE_ERROR, "the body is not JSON in UTF-8, or is nested too deeply."
@@ -310,6 +324,7 @@ async def _body_error(request: Request) -> tuple[int, str] | None:
 
 @contextlib.asynccontextmanager
 async def endpoint(service: AgentService) -> AsyncIterator[ASGIApp]:
+    """Yields the ASGI app for `/a2a`."""
     route = create_jsonrpc_routes(A2aHandler(service), "/a2a", _WithCaller(), enable_v0_3_compat=True)[0]
 
     async def reply(request: Request) -> Response:

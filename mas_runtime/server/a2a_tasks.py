@@ -1,4 +1,4 @@
-"""A turn as an A2A task."""
+"""Presents a turn as an A2A task, with its status, its answer artifact and its update events."""
 
 from __future__ import annotations
 
@@ -30,14 +30,14 @@ Update = Task | TaskStatusUpdateEvent | TaskArtifactUpdateEvent
 
 
 class LiveTask:
-    """Any number of clients may follow it, and it goes on without them."""
+    """An A2A task in memory. It spans each run of one turn, and any number of clients may subscribe to it."""
 
     def __init__(self, task_id: str, context_id: str, ask: TurnRequest, *, shows_pending: bool) -> None:
         self.task = Task(id=task_id, context_id=context_id)
         self.query, self.user, self._shows_pending = ask.query, ask.user, shows_pending
         self.outcome: TurnOutcome | None = None
         self.size = 0
-        """In bytes, as of its latest change of state."""
+        """The task's size in bytes, as of its latest change of status."""
         self._run: LiveRun | None = None
         self._relaying: asyncio.Task[None] | None = None
         self._subscribers: set[asyncio.Queue[Update | None]] = set()
@@ -51,6 +51,7 @@ class LiveTask:
         return self.task.status.state == TaskState.TASK_STATE_INPUT_REQUIRED
 
     def begin(self, run: LiveRun, message: Message) -> None:
+        """Adds the client's message to the history, and starts relaying the run's updates."""
         stored = self.task.history.add()
         stored.CopyFrom(message)
         stored.task_id, stored.context_id = self.task.id, self.task.context_id
@@ -66,7 +67,7 @@ class LiveTask:
         return copy
 
     async def updates(self) -> AsyncGenerator[Update]:
-        """The task as it stands, and then each change until it ends or waits for a person."""
+        """Yields the task's current state, and then each change until it ends or waits for a person."""
         queue: asyncio.Queue[Update | None] = asyncio.Queue()
         self._subscribers.add(queue)
         try:
@@ -78,6 +79,7 @@ class LiveTask:
             self._subscribers.discard(queue)
 
     async def wait_until_idle(self) -> None:
+        """Waits until the task has ended or needs a person's input."""
         if self._relaying:
             await asyncio.wait([self._relaying])
 
@@ -89,7 +91,10 @@ class LiveTask:
             self._set(TaskState.TASK_STATE_CANCELED)
 
     def settle(self, outcome: TurnOutcome, *, sent: str = "", note: str = "") -> None:
-        """`sent` is the start of the answer, which the artifact has already."""
+        """Sets the task's status from the turn's outcome.
+
+        `sent` is the start of the answer, which the artifact has already. `note` goes before an approval question.
+        """
         self.outcome = outcome
         if outcome.status == "suspended":
             pending = outcome.as_json(to_approver=self._shows_pending)["pending"]
@@ -105,6 +110,7 @@ class LiveTask:
             self._set(TaskState.TASK_STATE_FAILED, f"The turn ended as: {outcome.status}.")
 
     async def _relay(self, run: LiveRun) -> None:
+        """Copies the run's streamed text into the artifact, and sets the status when the run ends."""
         sent = ""
         async for updates in run.updates():
             if any(each["type"] == "reset" for each in updates) and sent:
@@ -149,12 +155,13 @@ class LiveTask:
             self._broadcast(None)
 
     def _broadcast(self, update: Update | None) -> None:
+        """Sends an update to every subscriber. None ends their streams."""
         for queue in self._subscribers:
             queue.put_nowait(update)
 
 
 def _for_protobuf(value: Json) -> Json:
-    """Protobuf's numbers are finite floats, so others go as text rather than changed."""
+    """Makes JSON fit protobuf, whose numbers are finite floats. NaN and long integers become strings."""
     clean: Json = json.loads(encodable(json.dumps(value, ensure_ascii=False)), parse_constant=str, parse_int=_number)
     return clean
 

@@ -1,4 +1,4 @@
-"""Who is calling, and from where they may."""
+"""Authentication: the server's keys, the caller of a request, and parsing of hosts and client addresses."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from mas_runtime import SetupError
 
 _HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([\w.-]+?))\.?(?::\d{1,5})?", re.ASCII)
 CALLER = "mas.caller"
-"""Where the ASGI scope holds the Caller."""
+"""The key under which the ASGI scope holds the `Caller`."""
 
 
 def new_request_id() -> str:
@@ -24,13 +24,15 @@ def new_request_id() -> str:
 
 @dataclass(frozen=True, slots=True)
 class Caller:
+    """The client of one request: what it is allowed to do, and what its headers asked for."""
+
     request_id: str = field(default_factory=new_request_id)
     may_approve: bool = False
     is_approver: bool = False
-    """Gave MAS_APPROVER_KEY, and so may read and answer the sessions of any user."""
+    """The client sent MAS_APPROVER_KEY, and so may read and answer the sessions of any user."""
     traceparent: str | None = None
     skip_cache: bool = False
-    """Wants no cached answer."""
+    """The client sent `Cache-Control: no-cache`."""
     disconnected: asyncio.Future[None] | None = None
     """Completes when the client has disconnected, or its response has been sent. None over stdio."""
 
@@ -42,6 +44,8 @@ class Caller:
 
 @dataclass(frozen=True, slots=True, repr=False)
 class Keys:
+    """The bearer tokens MAS_API_KEY and MAS_APPROVER_KEY. One that is not set is empty."""
+
     api: bytes
     approver: bytes
 
@@ -53,7 +57,7 @@ class Keys:
         return cls(api, approver)
 
     def match(self, authorization: str) -> tuple[bool, bool]:
-        """Whether the header opens the door, and whether it is the approver's."""
+        """Checks an Authorization header. Returns whether it is accepted, and whether it holds the approver's key."""
         scheme, _, token = authorization.partition(" ")
         given = token.strip().encode("latin-1") if scheme.lower() == "bearer" else b""
         is_approver = bool(self.approver) and hmac.compare_digest(given, self.approver)
@@ -61,13 +65,13 @@ class Keys:
 
 
 def host_name(header: str) -> str:
-    """Without the port. Empty if it is no Host header."""
+    """The name in a Host header, without the port. Empty if the header is malformed."""
     found = _HOST.fullmatch(header.lower())
     return found[1] or found[2] if found else ""
 
 
 def network_of(address: str) -> str:
-    """What a rate limit counts by. One IPv6 customer has a whole /64."""
+    """The key under which a client address is rate limited: the address, or for IPv6 its /64 network."""
     if ":" not in address:
         return address
     try:

@@ -1,4 +1,4 @@
-"""Puts the routes together."""
+"""Builds the ASGI app: every protocol's routes, health, metrics, cards, error handling and middleware."""
 
 import asyncio
 from typing import Any
@@ -40,7 +40,7 @@ async def health(request: Request) -> Json:
 
 @router.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
 async def metrics(request: Request) -> Response:
-    """For Prometheus."""
+    """Metrics in Prometheus's text format."""
     return Response(
         generate_latest(service_and_caller(request)[0].metrics.registry), media_type="text/plain; version=0.0.4"
     )
@@ -71,7 +71,7 @@ def _own_url(request: Request) -> str:
 
 
 class _LazyProtocol:
-    """A protocol whose SDK is imported at its first request: together they triple the time that a start takes."""
+    """An ASGI app that imports its protocol's SDK at the first request. The SDKs would triple the start-up time."""
 
     def __init__(self, module: str, service: AgentService) -> None:
         self._module, self._service = module, service
@@ -83,6 +83,7 @@ class _LazyProtocol:
         await (await asyncio.shield(self._app))(scope, receive, send)
 
     async def _load_and_serve(self) -> None:
+        """Imports the protocol, and keeps its endpoint open for as long as the event loop runs."""
         try:
             module = await in_thread(lambda: import_extra(f"mas_runtime.server.{self._module}", "server", "This route"))
             async with module.endpoint(self._service) as app:
@@ -95,6 +96,7 @@ class _LazyProtocol:
 
 
 async def _handle_error(request: Request, error: Exception) -> Response:
+    """Turns any exception into the API's JSON error, with secrets redacted."""
     if isinstance(error, RequestValidationError):
         api_error = invalid(schemas.describe_errors(error.errors()))
     elif isinstance(error, HTTPException):
@@ -112,7 +114,7 @@ async def _handle_error(request: Request, error: Exception) -> Response:
 
 class _AppWithBearerAuth(FastAPI):
     def openapi(self) -> dict[str, Any]:
-        """The Gate checks the key, so no route declares it."""
+        """Adds the bearer scheme by hand: the middleware checks the key, so no route declares it."""
         document = super().openapi()
         document["components"]["securitySchemes"] = {"bearer": {"type": "http", "scheme": "bearer"}}
         document["security"] = [{"bearer": []}, *([] if self.state.service.keys.api else [{}])]
@@ -120,6 +122,7 @@ class _AppWithBearerAuth(FastAPI):
 
 
 def make_app(service: AgentService, *, on_loopback: bool) -> ASGIApp:
+    """The server's ASGI app. `on_loopback` says that it listens on loopback, where the Host header is checked."""
     own = cards.identity(service.runtime)
     app = _AppWithBearerAuth(
         title=own["name"],

@@ -1,4 +1,4 @@
-"""Answers that may be given again."""
+"""The answer cache of `--cache-ttl`, which reuses the answer to a repeated request."""
 
 from __future__ import annotations
 
@@ -19,13 +19,17 @@ _ZERO_USAGE = dict.fromkeys(("input_tokens", "output_tokens", "total_tokens", "l
 
 
 class AnswerCache:
-    """The format is part of each key, so releases that share a Redis never read each other's entries."""
+    """Caches the answers of turns that had no side effects and no errors.
+
+    Each key contains the format version, so releases that share a Redis never read each other's entries. It also
+    contains a random generation for the user, and replacing that invalidates all of the user's entries.
+    """
 
     def __init__(self, store: InProcessStore, ttl: int, agent: str) -> None:
         self._store, self._ttl, self._agent = store, ttl, agent
 
     async def key(self, plan_digest: str, ask: TurnRequest) -> str:
-        """The Plan stands for the model, the pattern and the step limit too."""
+        """The cache key for a request. The Plan's digest covers the model, the pattern and the step limit."""
         generation = (await self._store.get(self._generation_key(ask.user)) or b"").hex()
         inputs = [plan_digest, ask.user, generation, ask.history or [], list(ask.attachments), ask.query]
         return f"mas:answers:{FORMAT}:{digest(inputs)}"
@@ -40,7 +44,7 @@ class AnswerCache:
             return None
 
     async def record_turn(self, key: str | None, turn: TurnLog, outcome: TurnOutcome | None) -> None:
-        """From any turn, however it ended. One that changed something voids what that user was told before."""
+        """Call this after every turn. One with side effects invalidates its user's entries; a clean one is cached."""
         if any(map(_changes_something, turn.events)):
             await self._store.put(
                 self._generation_key(turn.start.get("user")), os.urandom(8).hex().encode(), 2 * self._ttl
@@ -63,6 +67,7 @@ def _changes_something(event: Event) -> bool:
 
 
 def _is_problem(event: Event) -> bool:
+    """Whether the event is a warning or a failed call, after which the answer may be worse than usual."""
     match event["event"]:
         case "tool_call_end" | "llm_call_end" | "delegation_end":
             return event["status"] != "ok"

@@ -1,4 +1,4 @@
-"""What an agent says of itself to anyone: its A2A card and its OASF record. Neither names a prompt or a tool."""
+"""An agent's public metadata: its A2A card and its OASF record. Neither reveals a prompt or a tool."""
 
 from __future__ import annotations
 
@@ -34,12 +34,14 @@ _STARTED = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
 def identity(runtime: Runtime) -> dict[str, str]:
+    """The entry agent's name, description and version, with secrets redacted."""
     agent = runtime.plan.agents[runtime.plan.entry]
     description = agent.description or f"The agent {agent.name}."
     return runtime.secrets.redact({"name": agent.name, "description": description, "version": agent.version or "0.0.0"})
 
 
 def agent_card(runtime: Runtime, url: str, *, needs_key: bool = False) -> Json:
+    """The A2A 1.0 card of the agent that is served at `url`."""
     own, agent = identity(runtime), runtime.plan.agents[runtime.plan.entry]
     skill = {"id": "ask", "name": own["name"], "description": own["description"]}
     security = {
@@ -58,7 +60,7 @@ def agent_card(runtime: Runtime, url: str, *, needs_key: bool = False) -> Json:
 
 
 def earlier_agent_card(runtime: Runtime, url: str, *, needs_key: bool = False) -> Json:
-    """In the form of A2A 0.3, whose clients cannot read that of 1.0."""
+    """The card in the form of A2A 0.3, whose clients cannot read that of 1.0."""
     card = agent_card(runtime, url)
     reached = {"url": card.pop("supportedInterfaces")[0]["url"], "preferredTransport": "JSONRPC"}
     security = {"securitySchemes": {"bearer": {"type": "http", "scheme": "Bearer"}}, "security": [{"bearer": []}]}
@@ -66,7 +68,7 @@ def earlier_agent_card(runtime: Runtime, url: str, *, needs_key: bool = False) -
 
 
 def oasf_record(runtime: Runtime, url: str) -> Json:
-    """A manifest names no authors and no skills of OASF's taxonomy, so the record gives what holds for any agent."""
+    """The OASF record. Manifests name no authors or OASF skills, so those fields have generic values."""
     own = identity(runtime)
     return {
         **own,
@@ -82,12 +84,12 @@ class _CardServer(ThreadingTCPServer):
     allow_reuse_address = daemon_threads = True
 
     def handle_error(self, request: object, client_address: object) -> None:
-        """A client that hangs up is no reason to write into somebody's chat."""
+        """Ignores errors, so that a client that hangs up prints no traceback into the chat."""
 
 
 @contextlib.asynccontextmanager
 async def serving_cards(runtime: Runtime, port: int) -> AsyncIterator[str]:
-    """Only the cards, on loopback, with no extra installed. Port 0 takes a free one. Gives the address."""
+    """Serves only the cards, on loopback, and yields the base URL. It needs no extra. Port 0 picks a free port."""
 
     class Cards(BaseHTTPRequestHandler):
         timeout = 10

@@ -1,4 +1,4 @@
-"""The agent in the place of a model, for any client of the Chat Completions API."""
+"""The Chat Completions routes, with which any OpenAI client can use the agent as if it were a model."""
 
 import re
 import time
@@ -52,7 +52,7 @@ async def models(request: Request) -> Json:
 
 @router.get("/models/{name:path}")
 async def one_model(name: str, request: Request) -> Json:
-    """One entry of `data`."""
+    """One entry of the `data` list of `/v1/models`."""
     if entry := _listed(service_and_caller(request)[0]).get(name):
         return entry
     raise ApiError(404, "not_found", f"the model {name[:80]!r} is not on offer. /v1/models lists those that are.")
@@ -70,7 +70,7 @@ async def chat_completions(body: CompletionBody, request: Request) -> Response:
     extra = {key: value for key, value in (body.model_extra or {}).items() if value not in (None, [], {})}
     if "tools" in extra or "functions" in extra:
         raise invalid("tools: this agent runs its own tools, and calls none of yours. Leave them out.")
-    # Many clients have a model's name built in, so one that is not on offer means the agent as it is.
+    # Many clients hard-code a model's name, so an unknown one selects the agent's own model.
     model = body.model if body.model != service.agent.name and body.model in service.variants.models else None
     ignored = [*(["model"] if body.model not in (model, service.agent.name) else []), *extra]
     headers = (
@@ -104,6 +104,7 @@ def _as_ask(body: CompletionBody, model: str | None) -> TurnRequest:
 
 
 async def _chunks(run: LiveRun, head: Json, caller: Caller, with_usage: bool) -> AsyncIterator[str]:
+    """Yields the run as `chat.completion.chunk` frames."""
     head = head | {"object": "chat.completion.chunk"}
 
     def chunk(delta: Json, finish: str | None = None, **more: object) -> Json:
@@ -112,7 +113,7 @@ async def _chunks(run: LiveRun, head: Json, caller: Caller, with_usage: bool) ->
     content = text_frames(chunk({"content": TEXT_SLOT}))
     yield frame(chunk({"role": "assistant", "content": ""}))
     async for updates in run.updates():
-        # What was sent cannot be taken back, so a blank line sets it off from what follows.
+        # Streamed text cannot be taken back, so a reset becomes a blank line.
         texts = [each.get("text", "\n\n") for each in updates if each["type"] in ("token", "reset")]
         yield "".join(map(content, texts)) or HEARTBEAT
     try:
@@ -131,4 +132,5 @@ def _usage(outcome: TurnOutcome) -> Json:
 
 
 def _details(outcome: TurnOutcome) -> Json:
+    """The response's `mas` field, for what Chat Completions has no place for."""
     return {name: getattr(outcome, name) for name in ("status", "session", "sources", "tools_called", "cached")}

@@ -1,4 +1,4 @@
-"""HTTP on h11, which bounds the size of a request's head. uvicorn's other parser, httptools, does not."""
+"""The server's HTTP protocol. It uses h11, which limits the size of request headers, as httptools does not."""
 
 from __future__ import annotations
 
@@ -8,7 +8,10 @@ from uvicorn.protocols.http.h11_impl import H11Protocol
 
 
 class HeadTimeoutProtocol(H11Protocol):
-    """Also bounds the wait for a head. uvicorn times only the silence after a reply, and any byte stops its clock."""
+    """Closes a connection whose request headers do not arrive within the keep-alive timeout.
+
+    uvicorn times only the silence after a response, and any byte stops its timer.
+    """
 
     _closing_soon: asyncio.TimerHandle | None = None
 

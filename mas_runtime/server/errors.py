@@ -1,4 +1,4 @@
-"""Why a request got no answer, in one shape for every protocol."""
+"""The server's errors, in one shape for every protocol."""
 
 from __future__ import annotations
 
@@ -10,24 +10,27 @@ _INTERNAL_ERROR = "the server failed. Its log has the cause under this request's
 
 
 class ApiError(Exception):
+    """A request that got no answer: its HTTP status, a stable `code`, and a message for the client."""
+
     def __init__(self, status: int, code: str, message: str, *, headers: dict[str, str] | None = None) -> None:
         super().__init__(message)
         self.status, self.code, self.message, self.headers = status, code, message, headers or {}
         self.session: str | None = None
 
     def body(self, request_id: str) -> Json:
-        """Clients of the Chat Completions API can read it."""
+        """The JSON error body, in a form that clients of the Chat Completions API can read."""
         kind = "server_error" if self.status >= 500 else "invalid_request_error"
         error = {"message": self.message, "type": kind, "param": None, "code": self.code}
         return {"error": error, "request_id": request_id} | ({"session": self.session} if self.session else {})
 
 
 def invalid(cause: object) -> ApiError:
+    """The 422 error for a request with a bad value."""
     return ApiError(422, "invalid_request", str(cause))
 
 
 def api_error_for(error: BaseException) -> ApiError:
-    """Of a turn that had begun."""
+    """Maps an exception from a turn to an ApiError. The text of an unexpected exception is not revealed."""
     if isinstance(error, ApiError):
         return error
     kinds: list[tuple[type[BaseException], int, str]] = [
@@ -36,7 +39,7 @@ def api_error_for(error: BaseException) -> ApiError:
         (RunError, 502, "run_failed"),
         (MasError, 503, "not_set_up"),
     ]
-    # OpenAI's clients would send it again by themselves, and its tools may have run.
+    # Otherwise OpenAI's clients retry by themselves, although the turn's tools may have run.
     headers = {"x-should-retry": "false"}
     for kind, status, code in kinds:
         if isinstance(error, kind):

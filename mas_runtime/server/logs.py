@@ -1,4 +1,4 @@
-"""One JSON object a line, on stderr. Queries and answers are never in it."""
+"""The server's log: one JSON object a line, on stderr. It never contains queries or answers."""
 
 from __future__ import annotations
 
@@ -13,17 +13,17 @@ from mas_runtime.core.secrets import Secrets
 
 
 class JsonLog(logging.Handler):
-    """Also takes what libraries log."""
+    """Writes the server's own entries. As a `logging` handler, it also writes the warnings of libraries."""
 
     def __init__(self) -> None:
         super().__init__(logging.WARNING)
         self.secrets = Secrets()
         self.with_content = False
-        """Whether the text of errors, which may quote what was said, is written."""
+        """Whether to log error messages, which may quote the conversation."""
 
     def write(self, event: str, level: str = "info", **fields: object) -> None:
         line = {"timestamp": timestamp(), "level": level, "event": event, **self.secrets.redact(fields)}
-        with contextlib.suppress(OSError):  # A reader that has gone is no reason to fail requests.
+        with contextlib.suppress(OSError):  # A closed stderr must not fail requests.
             sys.stderr.write(json.dumps(line) + "\n")
             sys.stderr.flush()
 
@@ -31,6 +31,7 @@ class JsonLog(logging.Handler):
         self.write("warning", "warning", message=message)
 
     def bug(self, error: BaseException, **fields: object) -> None:
+        """Logs an unexpected exception, with its stack frames."""
         frames = [f"{each.filename}:{each.lineno}" for each in traceback.extract_tb(error.__traceback__)]
         text = {"error": str(error)} if self.with_content else {}
         self.write("bug", "error", error_type=type(error).__name__, frames=frames, **text, **fields)

@@ -1,4 +1,4 @@
-"""MCP over Streamable HTTP. It keeps no session, so any replica can take any request."""
+"""MCP over Streamable HTTP. It keeps no MCP session, so any replica can take any request."""
 
 from __future__ import annotations
 
@@ -32,9 +32,10 @@ class _RpcEnvelope(BaseModel):
 
 
 class _CancellingTransport:
-    """Before 2026-07-28 a host cancels a call with a second request, which the SDK without sessions drops.
+    """Wraps the SDK's stateless transport, so that `notifications/cancelled` cancels a tool call.
 
-    Every host numbers its calls alike, so each is given a random id to send back. Nothing is stored under it.
+    Before protocol 2026-07-28 a host cancels with a second request, which the stateless SDK drops. Hosts use the same
+    request ids, so each is given a random session id to tell them apart. Nothing is stored under that id.
     """
 
     def __init__(self, sdk: ASGIApp) -> None:
@@ -42,8 +43,8 @@ class _CancellingTransport:
         self._calls: dict[tuple[str, types.RequestId | None], asyncio.Future[None]] = {}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        headers, unread = MutableHeaders(scope=scope), [await receive()]  # The Gate gives the body in one piece.
-        headers.setdefault("accept", "application/json, text/event-stream")  # In HTTP, to name no type is to take any.
+        headers, unread = MutableHeaders(scope=scope), [await receive()]  # The middleware sends the whole body.
+        headers.setdefault("accept", "application/json, text/event-stream")  # No Accept header means any type.
         envelope, client = _envelope(unread[0].get("body", b"")), headers.get(_SESSION_HEADER)
 
         async def receive_again() -> Message:
@@ -61,6 +62,7 @@ class _CancellingTransport:
         await self._sdk(scope, receive_again, send_with_id if envelope.method == "initialize" else send)
 
     def _cancellable(self, caller: Caller, key: tuple[str, types.RequestId | None]) -> Caller:
+        """A copy of the caller that also counts as disconnected once the host cancels the call `key`."""
         disconnected = self._calls[key] = asyncio.get_running_loop().create_future()
         disconnected.add_done_callback(lambda _: self._calls.pop(key, None))
         assert caller.disconnected is not None
@@ -71,7 +73,7 @@ class _CancellingTransport:
 def _envelope(body: bytes) -> _RpcEnvelope:
     try:
         return _RpcEnvelope.model_validate_json(body)
-    except ValidationError:  # The SDK says what is wrong with it.
+    except ValidationError:  # The SDK reports the malformed body.
         return _RpcEnvelope()
 
 
@@ -82,7 +84,7 @@ def _complete(call: asyncio.Future[None] | None) -> None:
 
 @contextlib.asynccontextmanager
 async def endpoint(service: AgentService) -> AsyncIterator[ASGIApp]:
-    """The Gate has checked Host and Origin."""
+    """Yields the ASGI app for `/mcp`. The middleware has checked Host and Origin already."""
     limit = service.options.max_body_bytes
     sessions = StreamableHTTPSessionManager(mcp_server(service), stateless=True, max_request_body_size=limit)
     async with sessions.run():

@@ -1,4 +1,7 @@
-"""The agent as an MCP server with one tool."""
+"""The agent as an MCP server with one tool, `ask_NAME`, and its stdio transport.
+
+Approvals go to the person at the host as elicitation forms, which the host's model never sees.
+"""
 
 from __future__ import annotations
 
@@ -40,7 +43,7 @@ class Arguments(StrictModel):
 
 
 def mcp_server(service: AgentService) -> Server[Any]:
-    """No tool answers an approval, since a tool's caller is a model."""
+    """Builds the MCP server. It has no tool for answering approvals, since tools are called by a model."""
     own = identity(service.runtime)
     name = "ask_" + re.sub(r"[^A-Za-z0-9_-]", "_", own["name"])[:60]
     tool = types.Tool(name=name, description=own["description"], input_schema=Arguments.model_json_schema())
@@ -64,6 +67,8 @@ def mcp_server(service: AgentService) -> Server[Any]:
 
 
 class _AskCall:
+    """Handles one call of the tool, including any approval forms."""
+
     def __init__(self, service: AgentService, context: ServerRequestContext[Any], given: Arguments) -> None:
         self._service, self._context, self._given, self._steps = service, context, given, 0
         self._caller = (
@@ -71,7 +76,7 @@ class _AskCall:
         )
 
     async def reply(self, params: types.CallToolRequestParams) -> _Reply:
-        """From protocol 2026-07-28 a form ends the call, and the host calls again with the answer."""
+        """Runs or resumes the turn. From protocol 2026-07-28 a form ends the call, and the host then calls again."""
         given, session = self._given, self._context.session
         if params.request_state:
             approval, _, name = params.request_state.partition(":")
@@ -106,6 +111,7 @@ class _AskCall:
         return await self._report_progress(run)
 
     async def _report_progress(self, run: LiveRun) -> TurnOutcome:
+        """Waits for the run's outcome, and sends progress notifications meanwhile."""
         self._caller.cancel_on_disconnect(run.task)
         try:
             # Hosts give up on a call that stays silent.
@@ -126,7 +132,7 @@ def _supports_forms(context: ServerRequestContext[Any]) -> bool:
 
 
 def _approval_form(outcome: TurnOutcome) -> types.ElicitRequestFormParams:
-    """It has no default, so a host that accepts forms unseen approves nothing."""
+    """The form for the open questions. It has no default, so a host that auto-accepts forms approves nothing."""
     choices = dict.fromkeys(decision for asked in outcome.pending for decision in decisions_for(asked))
     fields = {
         "decision": {"type": "string", "title": "Decision", "enum": list(choices)},
@@ -139,7 +145,7 @@ def _approval_form(outcome: TurnOutcome) -> types.ElicitRequestFormParams:
 
 
 def _answer_from(reply: object) -> Answer | None:
-    """None leaves the turn waiting."""
+    """The decision in a filled form, or None if there is none and the turn keeps waiting."""
     if not isinstance(reply, types.ElicitResult) or reply.action == "cancel":
         return None
     if reply.action == "decline":
@@ -159,7 +165,7 @@ def _result(text: str, *, is_error: bool) -> types.CallToolResult:
 
 
 async def serve_stdio(service: AgentService, stdin: int, stdout: TextIO) -> None:
-    """Until the host closes its end."""
+    """Serves MCP until the host closes `stdin`."""
 
     async def lines() -> AsyncIterator[str]:
         # Not the SDK's reader, whose thread would keep the process alive after a signal.
@@ -178,7 +184,7 @@ async def serve_stdio(service: AgentService, stdin: int, stdout: TextIO) -> None
 
 
 def _next_line(stream: BinaryIO, limit: int) -> bytes | None:
-    """None for a line over the limit, which is skipped to its end."""
+    """Reads a line. One that is over `limit` bytes is skipped, and gives None."""
     line = stream.readline(limit + 1)
     if len(line) <= limit or line.endswith(b"\n"):
         return line

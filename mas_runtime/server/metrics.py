@@ -1,4 +1,4 @@
-"""What Prometheus scrapes. No label takes a value that a caller or a model can invent."""
+"""Prometheus metrics. No label takes a value that a caller or a model can invent."""
 
 from __future__ import annotations
 
@@ -10,6 +10,8 @@ _SECONDS = (0.01, 0.05, 0.25, 1, 2.5, 5, 10, 30, 60, 120, 300)
 
 
 class ServerMetrics:
+    """The counters and histograms that `/metrics` exposes."""
+
     def __init__(self, provider_by_agent: dict[str, str]) -> None:
         self.registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
@@ -32,9 +34,10 @@ class ServerMetrics:
         self._tool_calls = counter("tool_calls", "Tool calls that ran.", "tool", "status")
         self._provider_by_agent = provider_by_agent
         self.providers = dict.fromkeys(provider_by_agent.values(), True)
-        """False for one whose latest call failed."""
+        """Health by model provider: False if the latest call to it failed."""
 
     def count(self, event: Event) -> None:
+        """Updates the model and tool counters from an event."""
         if event["event"] == "llm_call_end":
             agent = event["agent"]
             if provider := self._provider_by_agent.get(agent):

@@ -1,4 +1,4 @@
-"""What every request passes before any route sees it: Host, Origin, rate limit, key and size."""
+"""The checks that every request passes before any route: Host, Origin, rate limit, key and body size."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ _FULL_BODIES_HELD = 64
 
 
 class _HttpExchange:
-    """One request and its reply."""
+    """One request and its response. It buffers the body, notices a disconnect, and adds response headers."""
 
     def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
         self._receive, self._send = receive, send
@@ -44,9 +44,10 @@ class _HttpExchange:
         self._body: bytes | None = None
         self._more_body = True
         self.reserved = 0
-        """Bytes of its body that count against the limit on all bodies."""
+        """The bytes of this body that count against the limit on all bodies."""
 
     async def read_body(self, limit: int, reserve: Callable[[_HttpExchange, int], None]) -> None:
+        """Buffers the whole body, calling `reserve` for each piece. Raises ApiError if it is too large or slow."""
         too_large = f"the request is over the limit of {limit} bytes. Send less, or raise --max-body-bytes."
         if int(self.headers.get("content-length", 0)) > limit:
             raise ApiError(413, "too_large", too_large)
@@ -63,7 +64,7 @@ class _HttpExchange:
         self._body = bytes(body)
 
     async def discard_body(self) -> None:
-        """A client that is still sending would get a reset connection in place of the refusal."""
+        """Reads the rest of a refused body. Otherwise a client that is still sending gets a reset, not our error."""
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_DISCARD_S):
                 while self._more_body and "expect" not in self.headers:
@@ -101,6 +102,12 @@ class _HttpExchange:
 
 
 class RequestGuard:
+    """ASGI middleware that checks each request, puts its `Caller` in the scope, and logs and counts it.
+
+    Starlette's host and size middleware do not fit: they cannot answer in the API's error format, exempt health probes,
+    or limit the memory of all bodies together.
+    """
+
     def __init__(self, app: ASGIApp, service: AgentService, *, on_loopback: bool) -> None:
         self._app, self._service, options = app, service, service.options
         self._on_loopback, self._rate = on_loopback, options.rate_limit
@@ -138,6 +145,7 @@ class RequestGuard:
             watching.cancel()
 
     def _reserve_memory(self, exchange: _HttpExchange, size: int) -> None:
+        """Counts `size` bytes against the limit on all buffered request bodies together."""
         if size > self._free_body_bytes:
             cause = "the server holds as many large requests as it may. Try again shortly."
             raise ApiError(503, "busy", cause, headers={"retry-after": "1"})
@@ -145,11 +153,11 @@ class RequestGuard:
         exchange.reserved += size
 
     def _check_source(self, path: str, headers: dict[str, str]) -> None:
-        """Or else any web page could drive a local agent, directly or by having its own name point here."""
+        """Checks Host and Origin. Otherwise any web page could call a local agent, directly or by DNS rebinding."""
         host, origin = headers.get("host", "").lower(), headers.get("origin")
         name = host_name(host)
         is_ours = bool(name) and (not self._checks_host or is_loopback(name) or name in self._hosts)
-        # An orchestrator asks by the container's address, and some load balancers name no host at all.
+        # Health probes use the container's address as Host, and some load balancers send no Host.
         is_probe = path == HEALTH and not (self._on_loopback and host)
         if not is_ours and not is_probe:
             raise ApiError(403, "host_not_allowed", f"the Host {host[:100]!r} is not ours. Add it with --allow-host.")
@@ -158,10 +166,11 @@ class RequestGuard:
             raise ApiError(403, "origin_not_allowed", cause)
 
     async def _admit(self, path: str, exchange: _HttpExchange) -> Caller:
+        """Applies the rate limit, checks the key, and returns the `Caller`."""
         headers, keys = exchange.headers, self._service.keys
         known, is_approver = keys.match(headers.get("authorization", ""))
         if self._rate and path not in _PUBLIC_PATHS and not (known and path == "/metrics"):
-            # Counted apart, so that requests without the key use up nothing of a neighbour's share.
+            # Requests without the key are counted apart, so they cannot use up the limit of a shared address.
             client = f"{self._rate_key_prefix}:{'known' if known else 'unknown'}:{network_of(exchange.address)}"
             if wait := math.ceil(await self._service.store.admit(client, self._rate)):
                 cause = f"the limit is {self._rate.requests} requests in {self._rate.seconds} s. Try again in {wait} s."

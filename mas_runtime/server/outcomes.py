@@ -1,4 +1,4 @@
-"""What is asked, what comes of it, and how much of that a caller sees."""
+"""A turn's request and outcome, in a form that all protocols share."""
 
 from __future__ import annotations
 
@@ -20,6 +20,8 @@ _PUBLIC_QUESTION_FIELDS = ("about", "agent", "tool")
 
 @dataclass(frozen=True, slots=True)
 class TurnRequest:
+    """What a client asks for: the query, its context, and any choice of pattern, model or step limit."""
+
     query: str
     session: str | None = None
     user: str | None = None
@@ -30,6 +32,8 @@ class TurnRequest:
 
 @dataclass(frozen=True, slots=True)
 class TurnOutcome:
+    """The result of a turn that has finished or waits for a person."""
+
     query: str
     status: str
     answer: str
@@ -41,14 +45,14 @@ class TurnOutcome:
     model: str
     usage: Json = field(default_factory=dict)
     session: str | None = None
-    """None when nothing was stored that a later turn could continue."""
+    """The session's name, or None if nothing was stored that a later turn could continue."""
     turn: int = 0
     cached: bool = False
     pending: Sequence[Question] = ()
     approval_id: str | None = None
 
     def as_json(self, *, to_approver: bool) -> Json:
-        """What waits for approval may be just what governance is there to hold back."""
+        """The REST body. Only approvers see a pending question's details, which governance may be holding back."""
         pending = [
             {key: value for key, value in asked.items() if to_approver or key in _PUBLIC_QUESTION_FIELDS}
             | {"decisions": decisions_for(asked)}
@@ -61,7 +65,7 @@ class TurnOutcome:
 
     @property
     def text(self) -> str:
-        """For protocols that have only text to give."""
+        """The answer, or a notice that the turn is waiting, for protocols that return only text."""
         if self.status != "suspended":
             return self.answer
         what = ", ".join(dict.fromkeys(asked.get("tool") or asked["about"].replace("_", " ") for asked in self.pending))
@@ -69,6 +73,7 @@ class TurnOutcome:
 
 
 def outcome_of(plan: Plan, secrets: Secrets, session: str | None, state: SessionState) -> TurnOutcome:
+    """The outcome of the latest turn in `state`."""
     turn = state.latest
     assert turn is not None
     result, entry = result_of(session or "", state, plan, secrets), plan.agents[plan.entry]
@@ -98,7 +103,7 @@ def turn_id(start: TurnStart) -> str:
 
 
 def approval_id(turn: TurnLog) -> str | None:
-    """Names exactly what is open now, so that a late or repeated answer cannot land on anything else."""
+    """Identifies the questions that are open now, so that a late or repeated answer cannot apply to other ones."""
     if turn.status != "suspended":
         return None
     digests = {key: asked["digest"] for key, asked in turn.pending.items()}

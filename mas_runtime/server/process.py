@@ -138,7 +138,7 @@ class AgentServer:
 
 
 def _bind(options: ServerSettings, keys: Keys) -> list[socket.socket]:
-    """Every address of the host, on one port. Nothing can connect before they listen."""
+    """Binds every address of the host to one port. Clients cannot connect until the sockets listen."""
     host, port = options.host.strip("[]"), options.port
     listeners: list[socket.socket] = []
     try:
@@ -153,7 +153,7 @@ def _bind(options: ServerSettings, keys: Keys) -> list[socket.socket]:
                 listeners.append(_bound(socket.socket(family, kind, protocol), (address[0], port, *address[2:])))
                 port = listeners[0].getsockname()[1]
             except OSError:
-                if not listeners:  # Or else it is the IPv6 half of a name such as localhost, on a machine with none.
+                if not listeners:  # A later failure is usually localhost's IPv6 address on a host without IPv6.
                     raise
     except (OSError, UnicodeError) as error:
         cause = getattr(error, "strerror", None) or "that is no host name"
@@ -172,6 +172,7 @@ def _bound(listener: socket.socket, address: tuple[object, ...]) -> socket.socke
 
 
 async def _open_store(runtime: Runtime, options: ServerSettings, log: JsonLog) -> InProcessStore:
+    """The store for the answer cache and the rate limit: Redis if a URL is set and needed, else this process."""
     url = options.redis_url or runtime.variables.env.get("MAS_REDIS_URL")
     if not url or not (options.cache_ttl or options.rate_limit):
         if options.redis_url:
@@ -185,8 +186,9 @@ async def _open_store(runtime: Runtime, options: ServerSettings, log: JsonLog) -
 
 
 def _allow_open_files(max_runs: int, log: JsonLog) -> None:
+    """Raises the process's limit on open files to fit `max_runs`, and warns if it cannot."""
     wanted, (soft, hard) = _FILES_PER_RUN * max_runs + 256, resource.getrlimit(resource.RLIMIT_NOFILE)
-    # macOS refuses the larger ones.
+    # Try a generous limit first. macOS refuses large ones.
     for limit in (max(wanted, 65536), wanted):
         limit = limit if hard == resource.RLIM_INFINITY else min(limit, hard)
         if soft != resource.RLIM_INFINITY and soft < limit:

@@ -1,4 +1,4 @@
-"""JSON and Server-Sent Events on the wire."""
+"""Encodes JSON responses and Server-Sent Events."""
 
 from __future__ import annotations
 
@@ -12,11 +12,13 @@ from mas_runtime.server.errors import ApiError
 
 TEXT_SLOT = "\0"
 HEARTBEAT = ": waiting\n\n"
-# As ASCII, since a model's text may hold half a surrogate pair, or what some readers take for a line's end.
+# ASCII only: a model's text may hold lone surrogates, or characters that some SSE parsers take for a line break.
 _as_json = json.JSONEncoder(separators=(",", ":")).encode
 
 
 class AsciiJsonResponse(JSONResponse):
+    """A JSON response with every non-ASCII character escaped."""
+
     def render(self, content: object) -> bytes:
         return _as_json(content).encode()
 
@@ -26,11 +28,15 @@ def error_response(api_error: ApiError, request_id: str) -> AsciiJsonResponse:
 
 
 def frame(data: object, event: str = "") -> str:
+    """Encodes one Server-Sent Event, with `data` as JSON."""
     return f"event: {event}\n" * bool(event) + f"data: {_as_json(data)}\n\n"
 
 
 def text_frames(shape: object, event: str = "") -> Callable[[str], str]:
-    """Frames that are `shape` with a text in the place of TEXT. That is far cheaper than encoding each whole."""
+    """Returns a function that encodes `shape` with a given text in place of TEXT_SLOT.
+
+    This is used for each token, and is far cheaper than encoding the whole frame again.
+    """
     before, _, after = frame(shape, event).rpartition(_as_json(TEXT_SLOT))
     return lambda text: before + _as_json(text) + after
 

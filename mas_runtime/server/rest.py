@@ -1,4 +1,4 @@
-"""Asking, as JSON or as Server-Sent Events, and the sessions that come of it."""
+"""The REST routes: asking (as JSON or Server-Sent Events), sessions, approvals and evaluation."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -121,6 +121,8 @@ async def _reply(run: LiveRun, caller: Caller) -> Response:
 
 
 async def _events(run: LiveRun, caller: Caller) -> AsyncIterator[str]:
+    """Yields the run as SSE frames, from `start` to `done` or `error`."""
+
     def event(fields: Json) -> str:
         return _token(fields["text"]) if fields["type"] == "token" else frame(fields, fields["type"])
 

@@ -88,7 +88,7 @@ class LiveRun:
                 yield []
 
     async def outcome(self) -> TurnOutcome:
-        """Raises Refusal."""
+        """Waits for the turn to end. Raises ApiError if it failed or was cancelled."""
         if not self.task.done():
             await asyncio.wait([self.task])
         if api_error := self.api_error():
@@ -96,6 +96,7 @@ class LiveRun:
         return self.task.result()
 
     def api_error(self) -> ApiError | None:
+        """The error of a run that has ended, or None if it has an outcome."""
         if self.task.cancelled():
             api_error = ApiError(503, "interrupted", "the turn was interrupted.", headers={"x-should-retry": "false"})
         elif error := self.task.exception():

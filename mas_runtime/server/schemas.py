@@ -1,4 +1,4 @@
-"""The shapes of requests and replies, from which the OpenAPI document is made."""
+"""The request and response bodies. Their class names and docstrings are published in the OpenAPI document."""
 
 from __future__ import annotations
 
@@ -21,10 +21,12 @@ Name = Annotated[str, Field(min_length=1, max_length=MAX_NAME)]
 # Bounded, since the text metrics run on the event loop.
 _ScoredText = Annotated[str, Field(max_length=100_000)]
 Many = Annotated[list[_T], Field(fail_fast=True)]
-"""Checked up to its first fault: a finding for each of a million entries would take gigabytes."""
+"""A list whose validation stops at the first error: an error for each of a million entries would take gigabytes."""
 
 
 class StrictModel(BaseModel):
+    """A request body that coerces no types, and refuses an unknown field with a suggestion."""
+
     model_config = ConfigDict(extra="forbid", strict=True, use_attribute_docstrings=True)
 
     @model_validator(mode="before")
@@ -53,7 +55,7 @@ class ImagePart(BaseModel):
 
 
 class File(BaseModel):
-    """Never a `file_id`, which would name a file of the operator's at the provider."""
+    """An inline file. `file_id` is not accepted, since it would name one of the operator's files at the provider."""
 
     filename: str = "file"
     file_data: Annotated[str, Field(pattern=r"^data:")]
@@ -79,7 +81,7 @@ class ChatToolCall(BaseModel):
 
 
 class ChatMessage(BaseModel):
-    """As in the Chat Completions API."""
+    """A message, as in the Chat Completions API."""
 
     role: Literal["system", "developer", "user", "assistant", "tool"]
     content: str | Many[Annotated[TextPart | ImagePart | FilePart, Field(discriminator="type")]] | None = None
@@ -198,7 +200,7 @@ STREAMS: Json = {"content": {"text/event-stream": {}}}
 
 
 def describe_errors(errors: Sequence[Any]) -> str:
-    """Pydantic's findings in a line, with no value quoted."""
+    """Pydantic's validation errors as one line, which quotes none of the submitted values."""
     lines = []
     for error in errors[:10]:
         place = ".".join(
@@ -214,7 +216,7 @@ def describe_errors(errors: Sequence[Any]) -> str:
 
 
 def encodable(text: str) -> str:
-    """The SDKs of MCP and A2A refuse half a surrogate pair."""
+    """Replaces lone surrogates, which the MCP and A2A SDKs refuse."""
     return text.encode("utf-8", "replace").decode()
 
 
@@ -226,6 +228,7 @@ def as_history(messages: Sequence[ChatMessage]) -> list[Message]:
 
 
 def decoded(attachment: Attachment) -> tuple[str, bytes]:
+    """An attachment's name and bytes."""
     try:
         return attachment.name, base64.b64decode("".join(attachment.data.split()), validate=True)
     except ValueError:
@@ -233,6 +236,7 @@ def decoded(attachment: Attachment) -> tuple[str, bytes]:
 
 
 async def as_parts(files: Sequence[tuple[str, bytes]]) -> list[Json]:
+    """Converts uploaded files, given as names and bytes, to the content parts of a message."""
     if not files:
         return []
     if len(files) > MAX_FILES:

@@ -34,6 +34,8 @@ _LOGGED = ("session", "trace_id", "agent", "model", "tool", "member", "status", 
 
 
 class AgentService:
+    """Runs the served agent's turns, and holds what the protocols share: settings, keys, cache, log and metrics."""
+
     def __init__(
         self, variants: Variants, options: ServerSettings, keys: Keys, store: InProcessStore, log: JsonLog
     ) -> None:
@@ -51,7 +53,7 @@ class AgentService:
         self.metrics.active.set_function(lambda: len(self._running))
 
     def start(self, ask: TurnRequest, caller: Caller, protocol: str, run: LiveRun) -> LiveRun:
-        """Raises Refusal."""
+        """Starts a new turn as `run`, and returns it. Raises ApiError for a bad request or a busy server."""
         if not ask.query.strip() and not ask.attachments:
             raise invalid("the query is empty. Give the agent something to answer.")
         try:
@@ -70,7 +72,10 @@ class AgentService:
         run: LiveRun,
         only: str | None = None,
     ) -> LiveRun:
-        """`answering` is an approval's id and the answer to it; `only` limits it to one question. Raises Refusal."""
+        """Continues the latest turn of the session `name` as `run`, and returns it. Raises ApiError.
+
+        `answering` is an approval's id and the answer to it. `only` limits that answer to one question.
+        """
         if answering and not caller.may_approve:
             raise ApiError(
                 403, "not_an_approver", "only MAS_APPROVER_KEY answers approvals. Send it as the bearer token."
@@ -78,7 +83,7 @@ class AgentService:
         return self._track(run, lambda: self._resume(name, user, answering, only, caller, run), caller, protocol)
 
     def launch(self, work: Callable[[], Coroutine[Any, Any, _T]]) -> asyncio.Task[_T]:
-        """It counts as a run, and is cancelled when the caller goes away. Raises Refusal."""
+        """Starts `work` as a task that counts against `max_runs` and is drained at shutdown. Raises ApiError."""
         if self._closing or len(self._running) >= self.options.max_runs:
             cause = "is shutting down" if self._closing else f"has {len(self._running)} turns under way, its limit"
             raise ApiError(503, "busy", f"the server {cause}. Try again shortly.", headers={"retry-after": "1"})
@@ -88,7 +93,7 @@ class AgentService:
         return task
 
     async def drain(self, grace_period: Awaitable[object]) -> None:
-        """Takes no more turns. Those under way may finish until `patience` is done, and are then interrupted.
+        """Refuses new turns, lets running ones finish until `grace_period` completes, and then interrupts them.
 
         A write that is still running gets a little longer. After that it is left in doubt, and the log says so.
         """
@@ -149,7 +154,7 @@ class AgentService:
             runtime_to_resume(session.stored, self.runtime) as runtime,
             self._conversation(runtime, name, user, run) as conversation,
         ):
-            # Only now is the session ours alone, and it may have moved on since it was read.
+            # Check again now that we hold the lease: the session may have changed since it was read.
             turn = conversation.state.latest
             if turn is None or not belongs_to(turn, self.runtime, user, caller):
                 raise no_such_session(name)
@@ -161,6 +166,7 @@ class AgentService:
             return await self._finish(conversation, resumed, None)
 
     async def _finish(self, conversation: Conversation, turn: Awaitable[object], key: str | None) -> TurnOutcome:
+        """Awaits the turn, and updates the cache however it ends. `key` is the cache key for its answer, if any."""
         outcome = None
         try:
             await turn
@@ -174,6 +180,7 @@ class AgentService:
     def _track(
         self, run: LiveRun, work: Callable[[], Coroutine[Any, Any, TurnOutcome]], caller: Caller, protocol: str
     ) -> LiveRun:
+        """Launches the run, keeps it in `runs` until it ends, and then logs and counts it."""
         began = time.monotonic()
 
         def report(task: asyncio.Task[TurnOutcome]) -> None:
@@ -196,11 +203,12 @@ class AgentService:
 
 
 def _provider(agent: AgentPlan) -> str:
-    """Its kind, and never its address: anyone may ask for the server's health."""
+    """The kind of the agent's model provider. Never its address, since the health route needs no key."""
     return shown_provider(agent.endpoint, agent.endpoint.wire_name(main_model(agent)))
 
 
 def _check_answer(turn: TurnLog, answered: str, answer: Answer, only: str | None) -> None:
+    """Raises ApiError unless the approval `answered` is still open and the decision fits one of its questions."""
     if approval_id(turn) != answered:
         raise ApiError(409, "not_pending", "that approval is not open. Read the session to see what is.")
     if only is not None and only not in turn.pending:

@@ -1,4 +1,4 @@
-"""Stored sessions, as far as they are this agent's and this caller's."""
+"""Reads stored sessions for a client, and hides those of other agents and other users."""
 
 from __future__ import annotations
 
@@ -21,12 +21,14 @@ from mas_runtime.spec.plan import Plan
 
 @dataclass(frozen=True)
 class SessionView:
+    """A stored session that the caller may see, with its state and its latest turn."""
+
     name: str
     stored: StoredSession
     state: SessionState
     turn: TurnLog
     plan: Plan
-    """The one that its latest turn began with."""
+    """The Plan that the latest turn began with."""
     secrets: Secrets
 
     def outcome(self) -> TurnOutcome:
@@ -38,7 +40,7 @@ class SessionView:
         return sum(event["event"] == "turn_end" and event["status"] == "suspended" for event in self.turn.events) == 1
 
     def messages(self) -> list[Json]:
-        """What the user said and was told, with no tool call between."""
+        """The user's and the assistant's messages, without tool calls and results."""
         turns = [*self.state.turns, self.turn.messages()]
         visible = [each for turn in turns for each in turn if each["role"] != "tool" and not each.get("tool_calls")]
         return [{"role": each["role"], "content": text_of(each)} for each in visible]
@@ -52,7 +54,7 @@ def path_of(runtime: Runtime, name: str) -> Path:
 
 
 def belongs_to(turn: TurnLog, runtime: Runtime, user: str | None, caller: Caller | None = None) -> bool:
-    """Every agent of a workspace keeps its sessions in one folder."""
+    """Whether a turn is the served agent's and this user's. All agents of a workspace share one session store."""
     ours = turn.start["agent"] == runtime.plan.agents[runtime.plan.entry].name
     return bool(ours and (turn.start.get("user") == user or (caller and caller.is_approver)))
 
@@ -62,7 +64,7 @@ def no_such_session(name: str) -> ApiError:
 
 
 async def read_session(base: Runtime, name: str, user: str | None, caller: Caller) -> SessionView:
-    """Somebody else's is refused like one that does not exist."""
+    """Reads a session on a thread. Raises ApiError, the same one for another user's session as for a missing one."""
     path = path_of(base, name)
 
     def read() -> SessionView:

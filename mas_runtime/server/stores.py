@@ -17,7 +17,7 @@ from mas_runtime.server.settings import Rate
 _MAX_ENTRIES, _MAX_BYTES, _MAX_CLIENTS = 10_000, 64_000_000, 100_000
 _WAIT_S, _PAUSE_S = 2.0, 5.0
 _DOWN = object()
-# On Redis's clock, since those of replicas differ. Gives the milliseconds to wait.
+# A sliding window on Redis's clock, since the replicas' clocks differ. Returns the milliseconds to wait.
 _ADMIT = """
 local clock = redis.call('TIME')
 local now, window = clock[1] * 1000 + math.floor(clock[2] / 1000), tonumber(ARGV[2])
@@ -32,7 +32,7 @@ return 0
 
 
 class InProcessStore:
-    """When it is full, what was used longest ago goes."""
+    """Cached answers and request counts in memory. When it is full, the least recently used are evicted."""
 
     def __init__(self) -> None:
         self._entries: OrderedDict[str, tuple[float, bytes]] = OrderedDict()
@@ -55,7 +55,7 @@ class InProcessStore:
             self._drop(next(iter(self._entries)))
 
     async def admit(self, client: str, rate: Rate) -> float:
-        """0 if the request may pass, and then it counts. Otherwise the seconds until one may."""
+        """Counts a request and returns 0 if it is within the rate limit. Otherwise returns the seconds to wait."""
         now = time.monotonic()
         start = now - rate.seconds
         while self._arrivals and (
@@ -77,7 +77,7 @@ class InProcessStore:
 
 
 class RedisBackedStore(InProcessStore):
-    """While Redis is down, this process stands in for it."""
+    """Cached answers and request counts in Redis. While Redis is down, it falls back to this process's memory."""
 
     def __init__(self, url: str, warn: Callable[[str], None]) -> None:
         super().__init__()
@@ -116,10 +116,11 @@ class RedisBackedStore(InProcessStore):
         await self._client.aclose()
 
     async def _attempt(self, command: Callable[[], Awaitable[Any]]) -> Any:
+        """Runs a Redis command, or returns _DOWN. After a failure, Redis is left alone for a few seconds."""
         if not self.is_up:
             if time.monotonic() < self._next_try:
                 return _DOWN
-            self._next_try = time.monotonic() + _WAIT_S + _PAUSE_S  # One request finds out, and not all of them.
+            self._next_try = time.monotonic() + _WAIT_S + _PAUSE_S  # Only one request probes Redis.
         try:
             async with asyncio.timeout(_WAIT_S):
                 reply = await command()
