@@ -52,10 +52,10 @@ class LiveTask:
 
     def begin(self, run: LiveRun, message: Message) -> None:
         """Adds the client's message to the history, and starts relaying the run's updates."""
-        stored = self.task.history.add()
-        stored.CopyFrom(message)
-        stored.task_id, stored.context_id = self.task.id, self.task.context_id
-        for part in stored.parts:
+        recorded = self.task.history.add()
+        recorded.CopyFrom(message)
+        recorded.task_id, recorded.context_id = self.task.id, self.task.context_id
+        for part in recorded.parts:
             if part.HasField("raw"):  # Tasks are kept in memory, and files are large.
                 part.text = f"[file {part.filename}]"
         self._set(TaskState.TASK_STATE_WORKING)

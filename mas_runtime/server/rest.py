@@ -7,6 +7,7 @@ from fastapi import APIRouter, Request, Response
 
 from mas_runtime.core.effects import Answer
 from mas_runtime.core.messages import Json
+from mas_runtime.core.threads import in_thread
 from mas_runtime.runtime.variants import Choice
 from mas_runtime.server import schemas
 from mas_runtime.server.access import CALLER, Caller
@@ -16,7 +17,6 @@ from mas_runtime.server.responses import HEARTBEAT, TEXT_SLOT, AsciiJsonResponse
 from mas_runtime.server.runs import LiveRun
 from mas_runtime.server.service import AgentService
 from mas_runtime.server.sessions import read_session
-from mas_runtime.sessions.stored import remove_session
 
 router = APIRouter(prefix="/v1", responses=schemas.ERROR_RESPONSES)
 _token = text_frames({"type": "token", "text": TEXT_SLOT}, "token")
@@ -65,9 +65,10 @@ async def show_session(session: str, request: Request, user: str | None = None) 
 
 @router.delete("/sessions/{session:path}", status_code=204)
 async def delete_session(session: str, request: Request, user: str | None = None) -> Response:
-    """Remove the session's journal."""
+    """Delete the session."""
     service, caller = service_and_caller(request)
-    remove_session((await read_session(service.runtime, session, user or None, caller)).stored.path)
+    await read_session(service.runtime, session, user or None, caller)  # Refuses another user's session.
+    await in_thread(lambda: service.runtime.store.delete(session))
     return Response(status_code=204)
 
 

@@ -170,7 +170,7 @@ class AgentService:
         outcome = None
         try:
             await turn
-            stored = conversation.name if conversation.ledger.on_disk else None
+            stored = conversation.name if conversation.is_stored else None
             outcome = outcome_of(conversation.runtime.plan, conversation.runtime.secrets, stored, conversation.state)
             return outcome
         finally:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from pathlib import Path
 
 from mas_runtime import SetupError
 from mas_runtime.core.messages import Json, text_of
@@ -14,7 +13,7 @@ from mas_runtime.runtime.runtime import Runtime
 from mas_runtime.server.access import Caller
 from mas_runtime.server.errors import ApiError, invalid
 from mas_runtime.server.outcomes import TurnOutcome, outcome_of
-from mas_runtime.sessions.paths import file_name
+from mas_runtime.sessions.store import session_key
 from mas_runtime.sessions.stored import StoredSession
 from mas_runtime.spec.plan import Plan
 
@@ -46,13 +45,6 @@ class SessionView:
         return [{"role": each["role"], "content": text_of(each)} for each in visible]
 
 
-def path_of(runtime: Runtime, name: str) -> Path:
-    try:
-        return runtime.sessions_folder / file_name(name)
-    except SetupError as error:
-        raise invalid(error) from None
-
-
 def belongs_to(turn: TurnLog, runtime: Runtime, user: str | None, caller: Caller | None = None) -> bool:
     """Whether a turn is the served agent's and this user's. All agents of a workspace share one session store."""
     ours = turn.start["agent"] == runtime.plan.agents[runtime.plan.entry].name
@@ -65,13 +57,15 @@ def no_such_session(name: str) -> ApiError:
 
 async def read_session(base: Runtime, name: str, user: str | None, caller: Caller) -> SessionView:
     """Reads a session on a thread. Raises ApiError, the same one for another user's session as for a missing one."""
-    path = path_of(base, name)
+    try:
+        session_key(name)
+    except SetupError as error:
+        raise invalid(error) from None
 
     def read() -> SessionView:
-        try:
-            stored = StoredSession.read(path)
-        except FileNotFoundError:
-            raise no_such_session(name) from None
+        stored = base.store.read(name)
+        if stored is None:
+            raise no_such_session(name)
         state = stored.state()
         if state.latest is None or not belongs_to(state.latest, base, user, caller):
             raise no_such_session(name)
