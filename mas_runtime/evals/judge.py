@@ -100,7 +100,7 @@ class Judge:
             except MasError as error:
                 raise type(error)(secrets.redact(str(error))) from None
             usage.llm_calls += 1
-            usage.add_reply(dict(reply))
+            usage.add_reply(reply)
             verdicts = max(_parse_verdicts(reply_text := text_of(reply["message"]), answer), verdicts, key=len)
             if len(verdicts) == len(DIMENSIONS):
                 break
