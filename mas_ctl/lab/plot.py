@@ -12,12 +12,12 @@ from typing import Annotated, Literal
 import typer
 
 from mas_ctl.plots import mermaid, svg
+from mas_ctl.plots.json_reader import opened
 from mas_ctl.plots.labels import counted, short
-from mas_ctl.plots.log import Log
+from mas_ctl.plots.log_index import Log
 from mas_ctl.plots.page import page
-from mas_ctl.plots.records import opened
 from mas_ctl.plots.trace import LEVELS, Trace
-from mas_ctl.plots.tracing import trace_of
+from mas_ctl.plots.trace_builder import trace_of
 from mas_ctl.terminal.output import err, out, warn
 from mas_runtime.core.errors import SetupError
 from mas_runtime.core.files import replace_file

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from mas_ctl.plots.page import page
-from mas_ctl.plots.tracing import trace_of
+from mas_ctl.plots.trace_builder import trace_of
 
 __all__ = ["trajectory_page"]
 

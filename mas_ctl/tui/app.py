@@ -23,7 +23,7 @@ from mas_ctl.tui.output_pane import OutputPane
 from mas_ctl.tui.pages import ManifestPage, Page, SessionsPage, help_page
 from mas_ctl.tui.prompt import Prompt
 from mas_ctl.tui.status import Status
-from mas_ctl.tui.steps import Step, Steps
+from mas_ctl.tui.step_tree import Step, Steps
 from mas_ctl.tui.terminal import Output
 from mas_ctl.tui.text import as_json, line, plain
 from mas_ctl.tui.transcript import LEFT_OUT, Fold, Transcript

@@ -11,7 +11,7 @@ from textual.widget import Widget
 from textual.widgets import Static
 
 from mas_ctl.chat.event_text import dollars, retrying
-from mas_ctl.tui.prose import Prose
+from mas_ctl.tui.markdown import Prose
 from mas_ctl.tui.text import as_json, duration, line, mark, plain
 from mas_runtime.core.events import RESETS_STREAMED_TEXT, Event
 from mas_runtime.core.messages import Json

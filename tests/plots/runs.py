@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from xml.etree import ElementTree
 
 from mas_ctl.plots import mermaid
-from mas_ctl.plots.tracing import trace_of
+from mas_ctl.plots.trace_builder import trace_of
 from tests.support import in_process
 from tests.support.project import NOTE, system, texts
 from tests.support.provider import call, calls, say, tool_call

@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from mas_ctl.plots import mermaid, svg, trajectory_page
-from mas_ctl.plots.tracing import trace_of
+from mas_ctl.plots.trace_builder import trace_of
 from tests.plots.runs import four_agents, repeated, saying, svg_texts
 from tests.support.programs import need, npm_file
 

@@ -5,8 +5,8 @@ import json
 
 import pytest
 
-from mas_ctl.plots.log import Log
-from mas_ctl.plots.records import opened
+from mas_ctl.plots.json_reader import opened
+from mas_ctl.plots.log_index import Log
 from mas_runtime import MasError
 from tests.plots.runs import SPARSE, as_log, repeated, saying, svg_texts
 from tests.support import in_process

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from mas_ctl.plots import mermaid, svg, trajectory_page
 from mas_ctl.plots.trace import walk
-from mas_ctl.plots.tracing import trace_of
+from mas_ctl.plots.trace_builder import trace_of
 from mas_runtime import RunError
 from tests.plots.runs import SPARSE, four_agents, repeated, saying, svg_texts, team, told
 from tests.support import in_process

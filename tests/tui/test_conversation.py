@@ -3,7 +3,7 @@ import asyncio
 import pytest
 from textual import events
 
-from mas_ctl.tui.prose import Prose
+from mas_ctl.tui.markdown import Prose
 from mas_runtime import Agent
 from tests.support.project import KEY, texts
 from tests.support.provider import call, calls, error, say, tool_call

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from typing import TextIO
 
 from mas_ctl.plots.fields import Event, moment, number, text
+from mas_ctl.plots.json_reader import Records
 from mas_ctl.plots.labels import counted, short
-from mas_ctl.plots.records import Records
 from mas_runtime.core.errors import SetupError
 from mas_runtime.core.events import EVENT_FORMAT
 
