@@ -1,1 +1,1 @@
-"""Where events go besides the journal: the event log, listener plugins and OpenTelemetry."""
+"""Consumers of events besides the journal: the event log, listener plugins, the span tree and OpenTelemetry."""

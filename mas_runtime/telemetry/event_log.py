@@ -1,4 +1,4 @@
-"""`events.jsonl`, which many processes may append to at once."""
+"""Writes the event log, `events.jsonl`. Many processes may append to it at once."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from mas_runtime.core.problems import display_path
 
 
 class EventLog:
-    """A log that cannot be written costs a warning, and never the run."""
+    """Appends lines to the log. A failed write gives a warning and never fails the run."""
 
     def __init__(self, path: Path, warn: Callable[[str], None]) -> None:
         self._path, self._warn = path, warn
@@ -19,6 +19,7 @@ class EventLog:
         self._failing = False
 
     def append(self, line: bytes, *, starts_session: bool = False) -> None:
+        """Writes one line. At the start of a session, reopens the file if the log has been rotated."""
         try:
             if starts_session and self._fd is not None and not self._is_in_place(self._fd):
                 self.close()
@@ -40,17 +41,18 @@ class EventLog:
             self._fd = None
 
     def _is_in_place(self, fd: int) -> bool:
-        """A server outlives the rotation of its log."""
+        """Whether the open file is still the one at the log's path."""
         with contextlib.suppress(FileNotFoundError):
             return os.path.samestat(os.fstat(fd), os.stat(self._path))
         return False
 
     def _open(self, line: bytes) -> tuple[int, bytes]:
+        """Opens the log. Returns the line to write, with a newline first if a crash left the last line incomplete."""
         self._path.parent.mkdir(parents=True, exist_ok=True)
         fd = os.open(self._path, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o666)
         size = os.fstat(fd).st_size
         torn = size and os.pread(fd, 1, size - 1) != b"\n"
-        # An empty write waits for a writer that is in mid-line: what is torn after that was torn by a crash.
+        # An empty write waits for any write in progress. A line still incomplete after it was left by a crash.
         if torn and os.write(fd, b"") == 0 and os.lseek(fd, 0, os.SEEK_END) == size:
             line = b"\n" + line
         return fd, line

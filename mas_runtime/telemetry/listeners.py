@@ -1,4 +1,4 @@
-"""`spec.plugins`: objects that hear of every event."""
+"""Loads the listener plugins of `spec.plugins`, which receive every event."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from mas_runtime.user_code.output_capture import prints_to_stderr
 
 
 class Plugin:
-    """One that fails costs a warning, and never the run."""
+    """Wraps a user's listener. If the listener raises, there is one warning and the run goes on."""
 
     def __init__(self, plan: Plan, listener: Listener, warn: Callable[[str], None]) -> None:
         self._name, self._warn, self._failed = listener.code.attribute, warn, False

@@ -1,4 +1,4 @@
-"""Events as OpenTelemetry spans and metrics, by the GenAI conventions."""
+"""Exports events as OpenTelemetry spans and metrics, by the GenAI semantic conventions."""
 
 from mas_runtime.telemetry.otel.sink import open_otel
 

@@ -1,4 +1,4 @@
-"""Finished operations as histograms and a counter. Sampling does not thin them."""
+"""Records finished operations in two histograms and a counter. Sampling does not affect metrics."""
 
 from __future__ import annotations
 
@@ -10,12 +10,12 @@ from opentelemetry.sdk.metrics.export import AggregationTemporality, InMemoryMet
 from opentelemetry.sdk.resources import Resource
 
 from mas_runtime.core.version import __version__
-from mas_runtime.telemetry.otel.conventions import Wording
-from mas_runtime.telemetry.otel.exporter import Courier, Outage
+from mas_runtime.telemetry.otel.conventions import SpanDescription
+from mas_runtime.telemetry.otel.exporter import Exporter, OutageWarner
 from mas_runtime.telemetry.otel.operations import Operation
-from mas_runtime.telemetry.otel.settings import Destination, Settings
+from mas_runtime.telemetry.otel.settings import OtelSettings, OtlpEndpoint
 
-# Each takes few values, so that a server's series do not grow with its sessions.
+# Only low-cardinality labels, so that a server's time series do not grow with its sessions.
 _LABELS = (
     *("gen_ai.operation.name", "gen_ai.provider.name", "gen_ai.request.model", "gen_ai.agent.name"),
     *("server.address", "server.port", "error.type"),
@@ -24,8 +24,12 @@ _SECONDS = [0.01 * 2**power for power in range(14)]
 _TOKENS = [4**power for power in range(14)]
 
 
-class Metrics:
-    def __init__(self, settings: Settings, where: Destination, resource: Resource, outage: Outage) -> None:
+class MetricRecorder:
+    """Aggregates with a private MeterProvider, and exports at a fixed interval."""
+
+    def __init__(
+        self, settings: OtelSettings, endpoint: OtlpEndpoint, resource: Resource, outage: OutageWarner
+    ) -> None:
         kind = settings.choice(
             "OTEL_EXPORTER_OTLP_METRICS_TEMPORALITY_PREFERENCE", ("cumulative", "delta", "lowmemory")
         )
@@ -41,21 +45,21 @@ class Metrics:
         )
         self._cost = meter.create_counter("mas.cost", "{USD}", "The cost of the model calls whose price is known.")
         period_s = settings.number("OTEL_METRIC_EXPORT_INTERVAL", 60_000) / 1000
-        self.courier = Courier(where, period_s, self._requests, outage)
+        self.exporter = Exporter(endpoint, period_s, self._requests, outage)
 
-    def add(self, operation: Operation, wording: Wording) -> None:
-        known = wording.attributes
-        if "gen_ai.operation.name" not in known:
+    def add(self, operation: Operation, description: SpanDescription) -> None:
+        attributes = description.attributes
+        if "gen_ai.operation.name" not in attributes:
             return
-        labels = {key: known[key] for key in _LABELS if key in known}
-        if "mas.tool.effect" in known:  # Only a tool that ran has one. A model can make up any number of other names.
-            labels["gen_ai.tool.name"] = known["gen_ai.tool.name"]
-        self._duration.record((operation.ended_ns - operation.began_ns) / 1e9, labels)
-        if operation.kind == "llm" and "gen_ai.usage.input_tokens" in known:
+        labels = {key: attributes[key] for key in _LABELS if key in attributes}
+        if "mas.tool.effect" in attributes:  # Set only for a real tool. A model can invent any number of tool names.
+            labels["gen_ai.tool.name"] = attributes["gen_ai.tool.name"]
+        self._duration.record((operation.end_ns - operation.start_ns) / 1e9, labels)
+        if operation.span.kind == "llm" and "gen_ai.usage.input_tokens" in attributes:
             for side in ("input", "output"):
-                self._tokens.record(known[f"gen_ai.usage.{side}_tokens"], labels | {"gen_ai.token.type": side})
-            if "mas.cost_usd" in known:
-                self._cost.add(known["mas.cost_usd"], labels)
+                self._tokens.record(attributes[f"gen_ai.usage.{side}_tokens"], labels | {"gen_ai.token.type": side})
+            if "mas.cost_usd" in attributes:
+                self._cost.add(attributes["mas.cost_usd"], labels)
 
     def _requests(self) -> Iterator[bytes]:
         if data := self._reader.get_metrics_data():

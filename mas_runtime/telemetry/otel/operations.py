@@ -1,154 +1,120 @@
-"""Pairs the events of a turn into nested operations: agents at work, model calls, tool calls and memory."""
+"""Adds to each span of a turn what OpenTelemetry needs: an id, exact times, token totals and the agent's plan."""
 
 from __future__ import annotations
 
 import hashlib
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from mas_runtime.core.events import Event
+from mas_runtime.core.events import Event, GovernanceDecision, PatternState, TurnResume, TurnStart
 from mas_runtime.spec.plan import AgentPlan, Plan
+from mas_runtime.telemetry.span_tree import Span, SpanTree
 
-_MS = 1_000_000
-_MAX_NOTES = 128
-_STARTS = {"llm_call_start": "llm", "tool_call_start": "tool"}
-_ENDS = {"llm_call_end": "llm", "tool_call_end": "tool"}
-_CONSULTATIONS = ("memory_recall", "memory_write", "context_provided")
-_NOTES = ("approval_request", "governance_decision", "llm_retry", "pattern_note", "steer", "summary", "warning")
+_NS_PER_MS = 1_000_000
+_MAX_SPAN_EVENTS = 128
+_SPAN_EVENTS = ("approval_request", "governance_decision", "llm_retry", "pattern_note", "steer", "summary", "warning")
+_NOT_EXPORTED = ("session_start", "session_reset", "review", "member_memory", "text_delta")
 
 
 @dataclass(slots=True, eq=False)
 class Operation:
-    kind: str
-    """`agent`, `llm`, `tool`, or the event of a consultation."""
+    """A span of the span tree, with the data that is exported for it."""
+
+    span: Span
     agent: AgentPlan
-    parent: Operation | None
-    turn: Event
-    """The `turn_start` or `turn_resume`."""
-    start: Event
-    """Empty for an agent that is known only from what it does."""
-    began_ns: int
-    ended_ns: int
+    turn: TurnStart | TurnResume
+    parent_id: int | None
+    start_ns: int
+    end_ns: int
     span_id: int = field(default_factory=lambda: int.from_bytes(os.urandom(8)) or 1)
-    end: Event = field(default_factory=dict)
-    notes: list[Event] = field(default_factory=list)
-    open_children: list[Operation] = field(default_factory=list)
+    span_events: list[Event] = field(default_factory=list)
     tokens_in: int = 0
     tokens_out: int = 0
     pattern: str = ""
-    """As its events name it, since a caller of `serve` may have picked another than the Plan's."""
+    """The pattern that its events name. A caller of `serve` may have picked another than the Plan's."""
 
-    def ancestors(self) -> Iterator[Operation]:
-        above = self.parent
-        while above:
-            yield above
-            above = above.parent
+    @property
+    def pattern_state(self) -> PatternState | None:
+        start = self.span.start
+        return start["dp_state"] if start and "dp_state" in start else None
 
 
 def nanoseconds(event: Event) -> int:
+    """The event's timestamp, in nanoseconds since 1970."""
     return round(datetime.fromisoformat(event["timestamp"]).timestamp() * 1_000_000) * 1000
 
 
-def first_span_id(turn: Event) -> int:
-    """Of a turn's first attempt. It is derived, so that whichever process resumes the turn can link to it."""
-    return int.from_bytes(
-        hashlib.sha256(ascii((turn["trace_id"], turn["session"], turn["turn"])).encode()).digest()[:8]
-    )
+def first_span_id(turn: TurnStart | TurnResume) -> int:
+    """The id of the top span of a turn's first attempt. It is a hash, so that any later process can refer to it."""
+    key = ascii((turn["trace_id"], turn["session"], turn["turn"]))
+    return int.from_bytes(hashlib.sha256(key.encode()).digest()[:8])
 
 
-class TurnTree:
-    """One attempt at a turn. Each operation goes to `finished` as it ends, children first, and is then forgotten."""
+def late_decision(plan: Plan, event: GovernanceDecision) -> Operation:
+    """A span for a question that was withdrawn after its turn had ended, when that turn's spans are already sent."""
+    number, now = int(event["id"].partition("/")[0].partition("!")[0].removeprefix("turn")), nanoseconds(event)
+    turn = TurnResume(event="turn_resume", turn=number, trace_id=event["trace_id"], session=event["session"])
+    agent = next((each for each in plan.agents.values() if each.name == event["agent"]), plan.agents[plan.entry])
+    span = Span("context", event["event"], event["id"], agent.name, None, event, event, event["decision"])
+    return Operation(span, agent, turn, first_span_id(turn), now, now, span_events=[event])
 
-    def __init__(self, plan: Plan, opening: Event, finished: Callable[[Operation], None]) -> None:
-        self._plan, self._finished, now = plan, finished, nanoseconds(opening)
-        self._root = Operation("agent", plan.agents[plan.entry], None, opening, opening, now, now)
-        if opening["event"] == "turn_start":
-            self._root.span_id = first_span_id(opening)
-        # Apart, since a delegation has the id of the tool call that asks for it.
-        self._calls: dict[str, Operation] = {}
-        self._delegations: dict[str, Operation] = {}
 
-    def observe(self, event: Event) -> None:
-        kind, path = event["event"], event.get("id", "").partition("!")[0]
-        if kind in _STARTS:
-            self._calls[path] = self._open(_STARTS[kind], event, self._actor(path, event))
-        elif kind in _ENDS:
-            self._close(self._calls.get(path) or self._open(_ENDS[kind], event, self._actor(path, event)), event)
-        elif kind in _CONSULTATIONS:
-            self._close(self._open(kind, event, self._actor(path, event)), event)
-        elif kind == "delegation_start":
-            parent = self._calls.get(path) or self._actor(path, event)
-            self._delegations[path] = self._open("agent", event, parent, self._member(parent.agent, event["member"]))
-        elif kind == "delegation_end":
-            self._end_delegation(path, event)
-        elif kind in _NOTES:
-            owner = self._delegations.get(path) or self._calls.get(path) or self._actor(path, event)
-            owner.notes += [event] if len(owner.notes) < _MAX_NOTES else []
+class TurnOperations:
+    """Follows one attempt at a turn, and passes each operation to `on_finished` as it ends, children first."""
 
-    def finish(self, end: Event) -> None:
-        self._close(self._root, end)
+    def __init__(self, plan: Plan, turn: TurnStart | TurnResume, on_finished: Callable[[Operation], None]) -> None:
+        self._plan, self._turn, self._on_finished = plan, turn, on_finished
+        self._operations: dict[Span, Operation] = {}
+        self._tree = SpanTree(self._on_open, self._on_close)
+        self.add(turn)
 
-    def _end_delegation(self, path: str, event: Event) -> None:
-        if path in self._delegations:
-            self._close(self._delegations[path], event)
+    def add(self, event: Event) -> None:
+        if event["event"] in _NOT_EXPORTED:
             return
-        # A resumed turn does not announce again a delegation that was under way.
-        parent = self._calls.get(path) or self._actor(path, event)
-        self._close(self._unannounced(parent, self._member(parent.agent, event["member"]), event), event)
+        self._now = nanoseconds(event)
+        operation = self._operations[self._tree.add(event)]
+        if event["event"] in _SPAN_EVENTS and len(operation.span_events) < _MAX_SPAN_EVENTS:
+            operation.span_events.append(event)
 
-    def _actor(self, path: str, event: Event) -> Operation:
-        """The agent that is at work where `path` lies."""
-        nearest = None
-        while nearest is None and "/" in path:
-            path = path.rpartition("/")[0]
-            nearest = self._delegations.get(path) or self._calls.get(path)
-        nearest = nearest or self._root
-        if nearest.kind == "agent" and nearest.agent.name == event["agent"]:
-            return nearest
-        # The member that answers for a team starts with no event of its own.
-        known = [*(self._plan.agents[peer.key] for peer in nearest.agent.peers), *self._plan.agents.values()]
-        agent = next((each for each in known if each.name == event["agent"]), None)
-        return self._unannounced(nearest, agent, event) if agent else nearest
+    def interrupt(self, event: Event) -> None:
+        """Ends a turn that has no `turn_end`, at the time of `event`."""
+        self._now = nanoseconds(event)
+        self._tree.abandon("interrupted")
 
-    def _unannounced(self, parent: Operation, agent: AgentPlan, event: Event) -> Operation:
-        for child in parent.open_children:
-            if child.agent is agent and not child.start:
-                return child
-        opened = self._open("agent", event, parent, agent)
-        opened.start = {}
-        return opened
+    def _on_open(self, span: Span) -> None:
+        parent = self._operations[span.parent] if span.parent else None
+        agent = self._agent_of(span, parent.agent) if parent else self._plan.agents[self._plan.entry]
+        # The Plan tells a member that is a team from that team's entry agent, which events alone do not.
+        span.agent = span.agent or agent.name
+        operation = Operation(span, agent, self._turn, parent.span_id if parent else None, self._now, self._now)
+        self._operations[span] = operation
+        if parent is None and self._turn["event"] == "turn_start":
+            operation.span_id = first_span_id(self._turn)
+        if parent and span.kind != "agent":
+            state = operation.pattern_state
+            operation.pattern = parent.pattern = state["pattern"] if state else parent.pattern
 
-    def _member(self, owner: AgentPlan, member: str) -> AgentPlan:
-        return next((self._plan.agents[peer.key] for peer in owner.peers if peer.id == member), owner)
+    def _agent_of(self, span: Span, owner: AgentPlan) -> AgentPlan:
+        if span.kind != "agent":
+            return owner
+        peers = {peer.id: self._plan.agents[peer.key] for peer in owner.peers}
+        if span.start:
+            return peers.get(span.name, owner)
+        return next((each for each in (*peers.values(), *self._plan.agents.values()) if each.name == span.name), owner)
 
-    def _open(self, kind: str, event: Event, parent: Operation, agent: AgentPlan | None = None) -> Operation:
-        now = nanoseconds(event)
-        opened = Operation(kind, agent or parent.agent, parent, self._root.start, event, now, now)
-        if pattern := event.get("dp_state", {}).get("pattern"):
-            parent.pattern = pattern
-        opened.pattern = "" if agent else parent.pattern
-        parent.open_children.append(opened)
-        return opened
-
-    def _close(self, operation: Operation, end: Event) -> None:
-        # What is still open was cut short, and shares the fate of what it was part of.
-        fate: Event = {key: end[key] for key in ("timestamp", "status", "error_type") if key in end}
-        for child in list(operation.open_children):
-            self._close(child, fate)
-        now = nanoseconds(end)
-        if "duration_ms" in end:
-            # An event that was relayed may bear the time of its arrival, but its duration is true.
-            operation.began_ns = min(operation.began_ns, now - end["duration_ms"] * _MS)
-            now = now if operation.kind == "agent" else operation.began_ns + end["duration_ms"] * _MS
-        operation.ended_ns, operation.end = max(operation.ended_ns, now), end
-        tokens = end.get("tokens", {"in": 0, "out": 0})
-        for above in operation.ancestors():
-            above.began_ns = min(above.began_ns, operation.began_ns)
-            above.ended_ns = max(above.ended_ns, operation.ended_ns)
-            above.tokens_in, above.tokens_out = above.tokens_in + tokens["in"], above.tokens_out + tokens["out"]
-        if operation.parent:
-            operation.parent.open_children.remove(operation)
-        (self._delegations if operation.kind == "agent" else self._calls).pop(operation.start.get("id", ""), None)
-        self._finished(operation)
+    def _on_close(self, span: Span) -> None:
+        operation, end, end_ns = self._operations[span], span.end, self._now
+        if end and "duration_ms" in end:
+            # An event relayed from Temporal may carry the time of its arrival, but its duration is exact.
+            duration_ns = end["duration_ms"] * _NS_PER_MS
+            operation.start_ns = min(operation.start_ns, end_ns - duration_ns)
+            end_ns = end_ns if span.kind in ("turn", "agent") else operation.start_ns + duration_ns
+        operation.end_ns = max(operation.end_ns, end_ns)
+        for each in map(self._operations.__getitem__, span.lineage()):
+            each.start_ns, each.end_ns = min(each.start_ns, operation.start_ns), max(each.end_ns, operation.end_ns)
+            if end and end["event"] == "llm_call_end":
+                each.tokens_in += end["tokens"]["in"]
+                each.tokens_out += end["tokens"]["out"]
+        self._on_finished(operation)

@@ -1,4 +1,4 @@
-"""The standard `OTEL_*` variables. The SDK reads only `os.environ`, and so would miss those of `.env` files."""
+"""Reads the standard `OTEL_*` variables. The SDK reads only `os.environ`, so it would miss those of `.env` files."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from mas_runtime.spec.plan import AgentPlan
 _DEFAULT_ENDPOINT = "http://localhost:4318"
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _SAMPLERS = ("always_on", "always_off", "traceidratio")
-_NOT_READ = (
+_UNSUPPORTED = (
     "OTEL_CONFIG_FILE",
     "OTEL_EXPERIMENTAL_CONFIG_FILE",
     "OTEL_EXPORTER_OTLP_METRICS_DEFAULT_HISTOGRAM_AGGREGATION",
@@ -29,35 +29,41 @@ _NOT_READ = (
 
 
 @dataclass(frozen=True, slots=True)
-class Destination:
+class OtlpEndpoint:
+    """Where and how one signal, `traces` or `metrics`, is sent."""
+
     signal: str
     url: Url
     headers: dict[str, str]
     timeout_s: float | None
-    """None for the specification's 0, which means no limit."""
+    """None means no limit, which the variable spells as 0."""
     gzip: bool
     proxy: Url | None
     tls: ssl.SSLContext | None
 
 
-class Settings:
-    """A bad value costs a warning and gives the default, as the specification asks. None is quoted: some are keys."""
+class OtelSettings:
+    """Typed access to the variables.
+
+    A bad value gives a warning and the default, as the specification asks. Warnings never quote a value, because some
+    values are API keys.
+    """
 
     def __init__(self, env: Mapping[str, str], warn: Callable[[str], None]) -> None:
         self._env, self._warn = env, warn
-        self._said: set[str] = set()
-        for name in filter(env.get, _NOT_READ):
-            self._complain(f"{name} has no effect on mas-ctl's spans and metrics.")
+        self._warned: set[str] = set()
+        for name in filter(env.get, _UNSUPPORTED):
+            self._warn_once(f"{name} has no effect on mas-ctl's spans and metrics.")
 
     def first_set(self, *names: str) -> str:
-        """The name, and not the value. With none set, the last."""
+        """Returns the name of the first variable that is set, or the last name if none is."""
         return next((name for name in names if self._text(name)), names[-1])
 
     def choice(self, name: str, choices: Sequence[str]) -> str:
-        """The first choice is the default."""
+        """Returns the variable's value if it is one of `choices`. The first choice is the default."""
         value = self._text(name).lower() or choices[0]
         if value not in choices:
-            self._complain(f"{name} can be {' or '.join(choices)} here. Using {choices[0]}.")
+            self._warn_once(f"{name} can be {' or '.join(choices)} here. Using {choices[0]}.")
         return value if value in choices else choices[0]
 
     def number(self, name: str, default: float, *, least: float = 1, most: float = 2**31) -> float:
@@ -66,7 +72,7 @@ class Settings:
         except ValueError:
             value = math.nan
         if not least <= value <= most:
-            self._complain(f"{name} is not a number from {least} to {most}. Using {default}.")
+            self._warn_once(f"{name} is not a number from {least} to {most}. Using {default}.")
         return value if least <= value <= most else default
 
     def sampler(self) -> sampling.Sampler:
@@ -89,8 +95,8 @@ class Settings:
         }
         return Resource(attributes | {"service.name": self._text("OTEL_SERVICE_NAME") or attributes["service.name"]})
 
-    def destination(self, signal: str) -> Destination | None:
-        """Of `traces` or `metrics`. None when they are not to be sent, or cannot be."""
+    def endpoint(self, signal: str) -> OtlpEndpoint | None:
+        """The endpoint for `traces` or `metrics`. None if the signal is switched off or its settings are unusable."""
         if self.choice(f"OTEL_{signal.upper()}_EXPORTER", ("otlp", "none")) == "none":
             return None
 
@@ -104,7 +110,7 @@ class Settings:
                 raise SetupError(f"{name('ENDPOINT')} is not a URL such as {_DEFAULT_ENDPOINT}.")
             if name("ENDPOINT") == "OTEL_EXPORTER_OTLP_ENDPOINT":
                 url = url._replace(path=f"{url.path.rstrip('/')}/v1/{signal}")
-            return Destination(
+            return OtlpEndpoint(
                 signal,
                 url,
                 ({"authorization": url.basic_auth} if url.basic_auth else {}) | self._headers(name("HEADERS")),
@@ -114,7 +120,7 @@ class Settings:
                 self._tls(name) if url.scheme == "https" else None,
             )
         except SetupError as error:
-            self._complain(f"{error} No telemetry goes there until then.")
+            self._warn_once(f"{error} No telemetry goes there until then.")
             return None
 
     def _tls(self, name: Callable[[str], str]) -> ssl.SSLContext:
@@ -135,13 +141,14 @@ class Settings:
         given = self._pairs(name)
         legal = {k: v for k, v in given.items() if _HEADER_NAME.fullmatch(k) and v.isascii() and v.isprintable()}
         if legal != given:
-            self._complain(f"{name} has a header with a character that HTTP does not allow. It is left out.")
+            self._warn_once(f"{name} has a header with a character that HTTP does not allow. It is left out.")
         return {key.lower(): value for key, value in legal.items()}
 
     def _pairs(self, name: str) -> dict[str, str]:
+        """Parses a variable of the form `key=value,key=value`, with percent-encoding."""
         entries = [entry.partition("=") for entry in self._text(name).split(",") if entry.strip()]
         if not all(key.strip() and equals for key, equals, _ in entries):
-            self._complain(f"{name} has an entry that is not KEY=VALUE. It is left out.")
+            self._warn_once(f"{name} has an entry that is not KEY=VALUE. It is left out.")
         return {
             unquote(key.strip()): unquote(value.strip()) for key, equals, value in entries if key.strip() and equals
         }
@@ -149,7 +156,7 @@ class Settings:
     def _text(self, name: str) -> str:
         return self._env.get(name, "").encode("utf-8", "replace").decode().strip()
 
-    def _complain(self, message: str) -> None:
-        if message not in self._said:
-            self._said.add(message)
+    def _warn_once(self, message: str) -> None:
+        if message not in self._warned:
+            self._warned.add(message)
             self._warn(message)

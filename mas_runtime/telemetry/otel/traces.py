@@ -1,4 +1,4 @@
-"""Finished operations as spans, in a queue of bounded length."""
+"""Turns finished operations into OpenTelemetry spans, and queues them for export."""
 
 from __future__ import annotations
 
@@ -14,13 +14,13 @@ from opentelemetry.sdk.trace.sampling import Decision
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import Link, NonRecordingSpan, SpanContext, Status, StatusCode, TraceFlags, set_span_in_context
 
-from mas_runtime.core.events import Event
+from mas_runtime.core.events import Event, TurnResume, TurnStart
 from mas_runtime.core.messages import Json
 from mas_runtime.core.version import __version__
-from mas_runtime.telemetry.otel.conventions import Wording, noted
-from mas_runtime.telemetry.otel.exporter import Courier, Outage
+from mas_runtime.telemetry.otel.conventions import SpanDescription, span_event_attributes
+from mas_runtime.telemetry.otel.exporter import Exporter, OutageWarner
 from mas_runtime.telemetry.otel.operations import Operation, first_span_id, nanoseconds
-from mas_runtime.telemetry.otel.settings import Destination, Settings
+from mas_runtime.telemetry.otel.settings import OtelSettings, OtlpEndpoint
 
 _SCOPE = InstrumentationScope("mas_runtime", __version__)
 _CAPTURE = ("span_only", "span_and_event", "true", "no_content", "event_only", "false")
@@ -29,69 +29,78 @@ _MAX_NAME = 200
 _MAX_REQUEST_BYTES = 3_000_000
 
 
-class Traces:
-    """Spans are built whole when they end, since ids and times come from events and not from a tracer."""
+class SpanRecorder:
+    """Builds each span whole when it ends, because its ids and times come from events and not from a tracer.
 
-    def __init__(self, settings: Settings, where: Destination, resource: Resource, outage: Outage) -> None:
+    The queue is bounded. When it is full, the oldest spans are dropped.
+    """
+
+    def __init__(
+        self, settings: OtelSettings, endpoint: OtlpEndpoint, resource: Resource, outage: OutageWarner
+    ) -> None:
         self._resource, self._sampler = resource, settings.sampler()
         self._content = settings.choice("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT", _CAPTURE) in _CAPTURE[:3]
         limit = settings.first_set("OTEL_SPAN_ATTRIBUTE_VALUE_LENGTH_LIMIT", "OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT")
         self._max_length = int(settings.number(limit, 65_536))
-        room = int(settings.number("OTEL_BSP_MAX_QUEUE_SIZE", 8192))
-        self._batch = min(room, int(settings.number("OTEL_BSP_MAX_EXPORT_BATCH_SIZE", 512)))
-        self._waiting: deque[ReadableSpan] = deque(maxlen=room)
-        self.courier = Courier(where, settings.number("OTEL_BSP_SCHEDULE_DELAY", 5000) / 1000, self._requests, outage)
+        queue_size = int(settings.number("OTEL_BSP_MAX_QUEUE_SIZE", 8192))
+        self._batch = min(queue_size, int(settings.number("OTEL_BSP_MAX_EXPORT_BATCH_SIZE", 512)))
+        self._queue: deque[ReadableSpan] = deque(maxlen=queue_size)
+        self.exporter = Exporter(
+            endpoint, settings.number("OTEL_BSP_SCHEDULE_DELAY", 5000) / 1000, self._requests, outage
+        )
 
-    def add(self, operation: Operation, wording: Wording) -> None:
+    def add(self, operation: Operation, description: SpanDescription) -> None:
         trace_id, caller = int(operation.turn["trace_id"], 16), _caller(operation.turn)
-        above = set_span_in_context(NonRecordingSpan(caller), Context()) if caller else Context()
-        if self._sampler.should_sample(above, trace_id, wording.name).decision is Decision.DROP:
+        parent_context = set_span_in_context(NonRecordingSpan(caller), Context()) if caller else Context()
+        if self._sampler.should_sample(parent_context, trace_id, description.name).decision is Decision.DROP:
             return
-        resumes = operation.start.get("event") == "turn_resume"
+        resumes = operation.span.kind == "turn" and operation.turn["event"] == "turn_resume"
         span = ReadableSpan(
-            self._cut(wording.name)[:_MAX_NAME],
+            self._truncate(description.name)[:_MAX_NAME],
             _context(trace_id, operation.span_id),
-            _context(trace_id, operation.parent.span_id) if operation.parent else caller,
+            _context(trace_id, operation.parent_id) if operation.parent_id else caller,
             self._resource,
-            self._fitted(wording.attributes | (wording.content if self._content else {})),
-            [self._span_event(note) for note in operation.notes],
+            self._truncate_values(description.attributes | (description.content if self._content else {})),
+            [self._span_event(event) for event in operation.span_events],
             [Link(_context(trace_id, first_span_id(operation.turn)))] if resumes else [],
-            wording.kind,
-            status=self._status(operation, wording),
-            start_time=operation.began_ns,
-            end_time=operation.ended_ns,
+            description.kind,
+            status=self._status(operation, description),
+            start_time=operation.start_ns,
+            end_time=operation.end_ns,
             instrumentation_scope=_SCOPE,
         )
-        if len(self._waiting) == self._waiting.maxlen:
-            self.courier.fall_behind()
-        self._waiting.append(span)
-        if len(self._waiting) >= self._batch:
-            self.courier.hurry()
+        if len(self._queue) == self._queue.maxlen:
+            self.exporter.report_overflow()
+        self._queue.append(span)
+        if len(self._queue) >= self._batch:
+            self.exporter.flush_soon()
 
-    def _status(self, operation: Operation, wording: Wording) -> Status:
-        if "error.type" not in wording.attributes:
+    def _status(self, operation: Operation, description: SpanDescription) -> Status:
+        if "error.type" not in description.attributes:
             return Status()
-        cause = (operation.end.get("error") or operation.end.get("result")) if self._content else None
-        return Status(StatusCode.ERROR, self._cut(cause) if cause else None)
+        end = operation.span.end
+        cause = (end.get("error") or end.get("result")) if end and self._content else None
+        return Status(StatusCode.ERROR, self._truncate(str(cause)) if cause else None)
 
-    def _span_event(self, note: Event) -> SpanEvent:
-        attributes = self._fitted(noted(note, with_content=self._content))
-        return SpanEvent(f"mas.{note['event']}", attributes, nanoseconds(note))
+    def _span_event(self, event: Event) -> SpanEvent:
+        attributes = self._truncate_values(span_event_attributes(event, with_content=self._content))
+        return SpanEvent(f"mas.{event['event']}", attributes, nanoseconds(event))
 
-    def _fitted(self, attributes: Json) -> Json:
-        return {k: self._cut(v) if isinstance(v, str) else v for k, v in attributes.items() if v is not None}
+    def _truncate_values(self, attributes: Json) -> Json:
+        return {k: self._truncate(v) if isinstance(v, str) else v for k, v in attributes.items() if v is not None}
 
-    def _cut(self, text: str) -> str:
-        """Protobuf refuses half a surrogate pair."""
+    def _truncate(self, text: str) -> str:
+        """Applies the length limit, and replaces lone surrogates, which protobuf refuses."""
         text = text[: self._max_length]
         return text if text.isascii() else text.encode("utf-8", "replace").decode()
 
     def _requests(self) -> Iterator[bytes]:
-        while self._waiting:
-            yield from _encoded([self._waiting.popleft() for _ in range(min(self._batch, len(self._waiting)))])
+        while self._queue:
+            yield from _encoded([self._queue.popleft() for _ in range(min(self._batch, len(self._queue)))])
 
 
 def _encoded(spans: list[ReadableSpan]) -> Iterator[bytes]:
+    """Encodes a batch as request bodies, halving it until each is within the size limit."""
     body = encode_spans(spans).SerializeToString()
     if len(body) <= _MAX_REQUEST_BYTES or len(spans) == 1:
         yield body
@@ -104,7 +113,8 @@ def _context(trace_id: int, span_id: int) -> SpanContext:
     return SpanContext(trace_id, span_id, is_remote=False, trace_flags=TraceFlags(TraceFlags.SAMPLED))
 
 
-def _caller(turn: Event) -> SpanContext | None:
+def _caller(turn: TurnStart | TurnResume) -> SpanContext | None:
+    """The span of the caller that sent a `traceparent` header, if there was one."""
     if "traceparent" not in turn:
         return None
     _, trace_id, span_id, flags = (int(part, 16) for part in turn["traceparent"].split("-"))

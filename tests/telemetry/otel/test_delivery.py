@@ -8,14 +8,13 @@ import trustme
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
 from mas_runtime import Agent
-from mas_runtime.telemetry.otel.settings import Settings
 from tests.support.collector import Collector
 from tests.support.project import wait_for
 from tests.support.provider import say
 
 
 @pytest.fixture
-def ask(p, collector, monkeypatch, caplog):
+def export(p, collector, monkeypatch, caplog):
     """One turn with these `OTEL_` variables. Gives the warnings."""
     p.agent()
 
@@ -34,7 +33,7 @@ def ask(p, collector, monkeypatch, caplog):
     return run
 
 
-def test_variables_come_from_env_files_too(p, collector, ask):
+def test_variables_come_from_env_files_too(p, collector, export):
     p.write(
         ".env",
         f"""
@@ -47,7 +46,7 @@ def test_variables_come_from_env_files_too(p, collector, ask):
         OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT=30
         """,
     )
-    assert ask() == []
+    assert export() == []
     assert {request.path for request in collector.requests} == {"/own?x=1", "/v1/metrics"}
     sent = {
         (each.headers["authorization"], each.headers["x-team"], each.headers["content-encoding"])
@@ -70,8 +69,8 @@ def test_variables_come_from_env_files_too(p, collector, ask):
         ({"TRACES_SAMPLER": "traceidratio", "TRACES_SAMPLER_ARG": "0"}, ["/v1/metrics"]),
     ],
 )
-def test_signals_can_be_switched_off(collector, ask, variables, paths):
-    assert ask(**variables) == [] and [request.path for request in collector.requests] == paths
+def test_signals_can_be_switched_off(collector, export, variables, paths):
+    assert export(**variables) == [] and [request.path for request in collector.requests] == paths
 
 
 @pytest.mark.parametrize(
@@ -86,8 +85,8 @@ def test_signals_can_be_switched_off(collector, ask, variables, paths):
         ("EXPORTER_OTLP_ENDPOINT", "hush-hush", False),
     ],
 )
-def test_a_bad_value_costs_one_warning_that_names_it(collector, ask, name, value, arrives):
-    [warning] = ask(**{name: value})
+def test_a_bad_value_costs_one_warning_that_names_it(collector, export, name, value, arrives):
+    [warning] = export(**{name: value})
     assert f"OTEL_{name}" in warning and value not in warning and bool(collector.spans) == arrives
 
 
@@ -105,9 +104,9 @@ def test_a_collector_in_trouble_costs_one_warning(p, collector, trouble):
     assert done.stdout == "ok\n" and warning.startswith("warning: cannot send") and "127.0.0.1" in warning
 
 
-def test_a_busy_collector_is_tried_again_while_the_agent_lives(collector, ask):
+def test_a_busy_collector_is_tried_again_while_the_agent_lives(collector, export):
     collector.script = [(503, b"")]
-    warnings = ask(lambda: len(collector.spans) == 2, BSP_SCHEDULE_DELAY="10", METRICS_EXPORTER="none")
+    warnings = export(lambda: len(collector.spans) == 2, BSP_SCHEDULE_DELAY="10", METRICS_EXPORTER="none")
     assert warnings == [] and collector.requests[0].body == collector.requests[1].body
 
 
@@ -119,13 +118,13 @@ def test_a_busy_collector_is_tried_again_while_the_agent_lives(collector, ask):
         ((200, ExportTraceServiceResponse(partial_success={"rejected_spans": 2}).SerializeToString()), "rejected 2"),
     ],
 )
-def test_a_refusal_is_named(collector, ask, reply, cause):
+def test_a_refusal_is_named(collector, export, reply, cause):
     collector.script = [reply]
-    [warning] = ask(METRICS_EXPORTER="none")
+    [warning] = export(METRICS_EXPORTER="none")
     assert cause in warning and len(collector.requests) == 1
 
 
-def test_tls_in_both_directions(ask, tmp_path):
+def test_tls_in_both_directions(export, tmp_path):
     authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     authority.issue_cert("127.0.0.1").configure_cert(context)
     authority.configure_trust(context)
@@ -134,18 +133,17 @@ def test_tls_in_both_directions(ask, tmp_path):
     authority.issue_cert("client").private_key_and_cert_chain_pem.write_to_path(tmp_path / "client.pem")
     secured = Collector(context)
     try:
-        [warning] = ask(EXPORTER_OTLP_ENDPOINT=secured.url)
+        [warning] = export(EXPORTER_OTLP_ENDPOINT=secured.url)
         assert "certificate" in warning and not secured.requests
         files = {"CERTIFICATE": tmp_path / "ca.pem", "CLIENT_CERTIFICATE": tmp_path / "client.pem"}
-        assert ask(**{f"EXPORTER_OTLP_{name}": str(path) for name, path in files.items()}) == [warning]
+        assert export(**{f"EXPORTER_OTLP_{name}": str(path) for name, path in files.items()}) == [warning]
         assert len(secured.spans) == 2
     finally:
         secured.close()
 
 
-def test_a_time_out_of_zero_is_none():
-    settings = Settings({"OTEL_EXPORTER_OTLP_TIMEOUT": "0"}, pytest.fail)
-    assert settings.destination("traces").timeout_s is None
+def test_a_time_out_of_zero_is_no_limit(collector, export):
+    assert export(EXPORTER_OTLP_TIMEOUT="0") == [] and len(collector.spans) == 2
 
 
 def test_a_script_that_never_closes_its_agent_still_reports(p, collector):

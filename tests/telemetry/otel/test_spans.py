@@ -1,5 +1,6 @@
 import asyncio
 import contextlib
+import functools
 import gc
 import json
 import socket
@@ -8,19 +9,21 @@ from pathlib import Path
 import pytest
 from opentelemetry import metrics, trace
 
-from mas_runtime import Agent, MasError
+from mas_runtime import MasError
 from mas_runtime.compiler.planning import compile_manifest
 from mas_runtime.compiler.request import Request
 from mas_runtime.runtime.conversation import Conversation
 from mas_runtime.runtime.runtime import Runtime
 from mas_runtime.runtime.variants import Choice, Variants
 from mas_runtime.telemetry.otel.operations import Operation
+from tests.support import in_process
 from tests.support.project import KEY, NOTE, texts
 from tests.support.provider import call, calls, error, say, tool_call
 
 CHAT = "chat gpt-4o-mini"
 CALLER = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01"
 LEAD = "{entry: lead, nodes: [{id: lead, delegates_to: [clerk]}, {id: clerk}]}"
+traced = functools.partial(in_process.ask, flavour="traced")
 
 
 def team(p, workflow, **members):
@@ -30,16 +33,6 @@ def team(p, workflow, **members):
     refs = ", ".join(f"{{id: {name}, ref: agents/{name}.yaml}}" for name in members)
     spec = f"{{agency: {{agents: [{refs}]}}, workflow: {workflow}}}"
     p.write("agent.yaml", f"apiVersion: mas/v1\nkind: MAS\nmetadata: {{name: desk}}\nspec: {spec}\n")
-
-
-def ask(p, *replies, flavour="traced", query="hi", session=None):
-    p.llm.script += replies
-
-    async def run():
-        async with Agent.load("agent.yaml", flavour=flavour) as agent:
-            return await (agent.run(query, session) if query else agent.resume(session, "approve"))
-
-    return asyncio.run(run())
 
 
 def with_runtime(work):
@@ -53,7 +46,7 @@ def with_runtime(work):
 
 def test_a_turn_gives_nested_spans_and_metrics_by_the_conventions(p, collector):
     p.with_note("models: [{model: gpt-4o-mini, temperature: 0.2}]")
-    ask(p, calls(tool_call("note", {"text": "a"}, "call_x")), say("done"), query="file it")
+    traced(p, calls(tool_call("note", {"text": "a"}, "call_x")), say("done"), query="file it")
     assert collector.outline() == ["invoke_agent clerk", f"  {CHAT}", "  execute_tool note", f"  {CHAT}"]
     [agent], [tool], chat = map(collector.named, ("invoke_agent clerk", "execute_tool note", CHAT))
     assert {span.trace for span in collector.spans} == {p.events("turn_start")[0]["trace_id"]}
@@ -96,7 +89,7 @@ def test_content_can_be_kept_out(p, collector, monkeypatch, by):
     if by == "variable":
         monkeypatch.setenv("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT", "NO_CONTENT")
     replies = error(500, "quince", headers={"Retry-After": "0"}), call("note", {"text": "quince"}), say("quince")
-    ask(p, *replies, query="quince", flavour="prod" if by == "flavour" else "traced")
+    traced(p, *replies, query="quince", flavour="prod" if by == "flavour" else "traced")
     assert collector.named("execute_tool note")[0].attributes["error.type"] == "tool_error"
     assert [each.name for each in collector.named(CHAT)[0].raw.events] == ["mas.llm_retry"]
     assert not any(b"quince" in request.body for request in collector.requests)
@@ -104,7 +97,7 @@ def test_content_can_be_kept_out(p, collector, monkeypatch, by):
 
 def test_settings_and_calls_have_the_types_that_the_conventions_give(p, collector):
     p.with_note("models: [{model: gpt-4o-mini, temperature: 1, params: {max_completion_tokens: 9, stop: END}}]")
-    ask(p, calls(tool_call("note", {"text": "a"}, "x"), tool_call("note", '{"text": "ha', "y")), say("done"))
+    traced(p, calls(tool_call("note", {"text": "a"}, "x"), tool_call("note", '{"text": "ha', "y")), say("done"))
     asking = collector.named(CHAT)[0].attributes
     sent = [asking[f"gen_ai.request.{name}"] for name in ("temperature", "max_tokens", "stop_sequences")]
     assert repr(sent) == "[1.0, 9, ['END']]"
@@ -115,7 +108,7 @@ def test_settings_and_calls_have_the_types_that_the_conventions_give(p, collecto
 
 def test_secrets_and_broken_text_are_safe(p, collector):
     p.with_note()
-    ask(p, call("made_up", '{"text": "\\ud83d"}'), say(f"the key is {KEY} \ud83d"))
+    traced(p, call("made_up", '{"text": "\\ud83d"}'), say(f"the key is {KEY} \ud83d"))
     assert "[redacted]" in collector.named("invoke_agent clerk")[0].attributes["gen_ai.output.messages"]
     assert len(collector.spans) == 4 and not any(KEY.encode() in request.body for request in collector.requests)
     assert not any("made_up" in each.labels.values() for each in collector.points)
@@ -124,7 +117,7 @@ def test_secrets_and_broken_text_are_safe(p, collector):
 def test_a_failure_marks_the_call_and_the_turn(p, collector):
     p.agent()
     with pytest.raises(MasError):
-        ask(p, error(400, "no such model"))
+        traced(p, error(400, "no such model"))
     assert [span.attributes["error.type"] for span in collector.spans] == ["llm_error", "RunError"]
     assert all(span.raw.status.code == 2 and "no such model" in span.raw.status.message for span in collector.spans)
     assert not collector.metric("gen_ai.client.token.usage")
@@ -133,7 +126,7 @@ def test_a_failure_marks_the_call_and_the_turn(p, collector):
 def test_delegates_nest_also_side_by_side(p, collector):
     team(p, LEAD, lead="", clerk="")
     p.llm.policy = lambda request: say("done", delay=0.02)
-    ask(p, calls(*(tool_call("delegate_to_clerk", {"task": task}) for task in "ab")))
+    traced(p, calls(*(tool_call("delegate_to_clerk", {"task": task}) for task in "ab")))
     delegation = ["    execute_tool delegate_to_clerk", "      invoke_agent clerk", f"        {CHAT}"]
     assert collector.outline() == [
         "invoke_workflow desk",
@@ -152,17 +145,31 @@ def test_a_resumed_turn_stays_in_its_trace_and_its_delegate(p, collector, by_too
     )
     team(p, workflow, lead="", clerk="tools: [note]\ngovernance: {hitl_on_tool: true}")
     first = call("delegate_to_clerk", {"task": "a"}) if by_tool else say("a")
-    assert ask(p, first, call("note", {"text": "a"}), session="s").status == "suspended"
+    assert traced(p, first, call("note", {"text": "a"}), session="s").status == "suspended"
     [before], [clerk] = collector.named("invoke_workflow desk"), collector.named("invoke_agent clerk")
     assert before.attributes["mas.status"] == "suspended" and not any(span.raw.status.code for span in collector.spans)
     assert [each.name for each in clerk.raw.events] == ["mas.approval_request"]
     collector.spans.clear()
 
-    ask(p, say("filed"), say("done"), query="", session="s")
+    p.llm.script += [say("filed"), say("done")]
+    in_process.resume(p, "s", "approve", flavour="traced")
     [after], [clerk], [note] = map(collector.named, ("invoke_workflow desk", "invoke_agent clerk", "execute_tool note"))
     assert after.trace == before.trace and [link.span_id.hex() for link in after.raw.links] == [before.id] != [after.id]
     assert note.parent == clerk.id and clerk.attributes["mas.status"] == "ok"
     assert clerk.parent == (collector.named("execute_tool delegate_to_clerk")[0] if by_tool else after).id
+
+
+def test_a_question_withdrawn_after_its_turn_ended_joins_that_turns_trace(p, collector):
+    p.with_note("governance: {hitl_on_tool: true}")
+    traced(p, call("note", {"text": "a"}), session="s")
+    [suspended] = collector.named("invoke_agent clerk")
+    traced(p, say("no news"), session="s")
+    [withdrawal] = collector.named("governance_decision")
+    assert (withdrawal.trace, withdrawal.parent) == (suspended.trace, suspended.id)
+    assert withdrawal.attributes["mas.status"] == "withdrawn" and not withdrawal.raw.status.code
+    [event] = withdrawal.raw.events
+    fields = {each.key: each.value.string_value for each in event.attributes}
+    assert (fields["mas.tool"], fields["mas.by"]) == ("note", "new_turn")
 
 
 def test_a_caller_is_the_parent_and_decides_on_sampling(p, collector):
@@ -250,7 +257,7 @@ def test_a_resumed_turn_stays_under_its_caller(p, collector):
 def test_memory_and_context_providers_are_retrievals(p, collector):
     p.write("providers.py", "def orders(query):\n    return 'none'")
     p.agent("memory: {type: semantic, embedder: {type: none}}\ncontext_providers: [{ref: 'providers.py:orders'}]")
-    ask(p, say("ok"))
+    traced(p, say("ok"))
     assert sorted(collector.outline())[:3] == [f"  {CHAT}", "  retrieval memory", "  retrieval orders"]
 
 
@@ -274,11 +281,11 @@ def test_spans_name_the_pattern_that_a_caller_picked(inside, collector):
     request = Request("agent.yaml", flavour="traced")
     compiled = compile_manifest(request)
 
-    async def ask():
+    async def run():
         async with contextlib.aclosing(Runtime(compiled.plan)) as base:
             picked = Variants(base, request, compiled, [], []).runtime_for(Choice("cot"))
             async with Conversation(picked) as conversation:
                 await conversation.run("hi")
 
-    asyncio.run(ask())
+    asyncio.run(run())
     assert [span.attributes["mas.pattern"] for span in collector.spans] == ["cot"] * 4
