@@ -1,3 +1,5 @@
+"""The `mas-ctl tui` command."""
+
 import asyncio
 import contextlib
 import shlex
@@ -11,8 +13,8 @@ from mas_ctl.chat.turns import WAITING_FOR_A_PERSON
 from mas_ctl.options import Manifest, StackOptions
 from mas_ctl.program import switches
 from mas_ctl.terminal.output import err
-from mas_ctl.tui.controller import Talk
-from mas_ctl.tui.terminal import Output, has_terminal, terminal_for_the_screen
+from mas_ctl.tui.controller import TuiController
+from mas_ctl.tui.terminal import CapturedOutput, has_terminal, redirect_standard_streams
 from mas_runtime import SetupError
 from mas_runtime.compiler.planning import Compiled
 from mas_runtime.compiler.request import Request
@@ -29,7 +31,7 @@ def command(
     as_json: Annotated[bool, typer.Option("--json", help="On leaving, print one JSON object a turn.")] = False,
     trace: Annotated[bool, typer.Option("--trace", help="Show every event in the output pane.")] = False,
 ) -> None:
-    """Talk to an agent in a full-screen interface."""
+    """TuiController to an agent in a full-screen interface."""
     compiled = stack.compile(manifest)
     if not all(query.strip() or talk.attach for query in talk.queries or ()):
         raise typer.BadParameter("the query is empty.", param_hint="-q")
@@ -38,25 +40,28 @@ def command(
     run_to_the_end(_run(stack.request(manifest), compiled, talk, as_json, trace))
 
 
-async def _run(request: Request, compiled: Compiled, given: TalkOptions, as_json: bool, trace: bool) -> int:
-    attachments, output = given.attachments(), Output(compiled.secrets().redact)
+async def _run(request: Request, compiled: Compiled, talk: TalkOptions, as_json: bool, trace: bool) -> int:
+    attachments, output = talk.attachments(), CapturedOutput(compiled.secrets().redact)
     output.warnings += map(str, compiled.warnings)
     async with contextlib.AsyncExitStack() as closing:
-        opened = closing.enter_context(terminal_for_the_screen(output))
-        runtime, options = await given.start(request, compiled, closing, output.warn, interactive=True)
-        talk = Talk(runtime, options | {"streaming": given.stream is not False}, attachments)
-        await closing.enter_async_context(contextlib.aclosing(talk))
-        await talk.open(given.session)
+        opened = closing.enter_context(redirect_standard_streams(output))
+        runtime, options = await talk.start(request, compiled, closing, output.warn, interactive=True)
+        controller = TuiController(runtime, options | {"streaming": talk.stream is not False}, attachments)
+        await closing.enter_async_context(contextlib.aclosing(controller))
+        await controller.open(talk.session)
 
         from mas_ctl.tui.app import Tui
 
-        queries, verbose = given.queries or (), switches.verbose
-        await _show(Tui(talk, compiled, output, queries=queries, verbose=verbose, trace=trace, opened=opened), output)
-        is_stored = talk.conversation.ledger.on_disk
-    return _take_leave(talk, as_json, is_stored)
+        queries, verbose = talk.queries or (), switches.verbose
+        await _show(
+            Tui(controller, compiled, output, queries=queries, verbose=verbose, trace=trace, opened=opened), output
+        )
+        is_stored = controller.conversation.ledger.on_disk
+    return _print_summary(controller, as_json, is_stored)
 
 
-async def _show(app: "Tui", output: Output) -> None:
+async def _show(app: "Tui", output: CapturedOutput) -> None:
+    """Runs the app, and raises whatever exception or signal ended it."""
     output.on_screen = True
     try:
         await app.run_async()
@@ -68,11 +73,12 @@ async def _show(app: "Tui", output: Output) -> None:
         raise asyncio.CancelledError
 
 
-def _take_leave(talk: Talk, as_json: bool, is_stored: bool) -> int:
-    conversation = talk.conversation
+def _print_summary(controller: TuiController, as_json: bool, is_stored: bool) -> int:
+    """Prints the results or how to continue, after the screen has closed. Returns the exit code."""
+    conversation = controller.conversation
     if as_json:
         screen = Screen(as_json=True, exchanges=False, verbose=False, trace=False)
-        for result, error in talk.outcomes.values():
+        for result, error in controller.outcomes.values():
             screen.finish(result, error)
     if conversation.state.latest and conversation.state.latest.status == "suspended":
         if not as_json:

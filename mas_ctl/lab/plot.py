@@ -12,12 +12,12 @@ from typing import Annotated, Literal
 import typer
 
 from mas_ctl.plots import mermaid, svg
-from mas_ctl.plots.json_reader import opened
+from mas_ctl.plots.json_reader import open_log
 from mas_ctl.plots.labels import counted, short
-from mas_ctl.plots.log_index import Log
+from mas_ctl.plots.log_index import LogIndex
 from mas_ctl.plots.page import page
 from mas_ctl.plots.trace import LEVELS, Trace
-from mas_ctl.plots.trace_builder import trace_of
+from mas_ctl.plots.trace_builder import build_trace
 from mas_ctl.terminal.output import err, out, warn
 from mas_runtime.core.errors import SetupError
 from mas_runtime.core.files import replace_file
@@ -25,9 +25,9 @@ from mas_runtime.core.files import replace_file
 Events = Annotated[Path, typer.Argument(help="A log of events, its folder, or - for stdin.")]
 Format = Literal["mermaid", "svg", "html"]
 Level = Literal["team", "agent", "step", "call"]
-_USUAL_LOG = Path("logs/events.jsonl")
+_DEFAULT_LOG = Path("logs/events.jsonl")
 _BY_SUFFIX: dict[str, Format] = {".svg": "svg", ".html": "html", ".htm": "html"}
-_NOT_DRAWN = (".png", ".jpg", ".jpeg", ".pdf")
+_UNSUPPORTED_SUFFIXES = (".png", ".jpg", ".jpeg", ".pdf")
 _TURNS = re.compile(r"(\d{1,9})(?:(-)(\d{0,9}))?")
 
 
@@ -44,12 +44,12 @@ class PlotOptions:
 
     def chosen_format(self) -> Format:
         suffix = self.output.suffix.lower() if self.output else ""
-        if suffix in _NOT_DRAWN:
+        if suffix in _UNSUPPORTED_SUFFIXES:
             raise typer.BadParameter(f"plots are Mermaid, SVG or HTML, not {suffix}. Try .svg.", param_hint="-o")
         return self.format or _BY_SUFFIX.get(suffix, "mermaid")
 
 
-def trajectory(events: Events = _USUAL_LOG, *, options: PlotOptions) -> None:
+def trajectory(events: Events = _DEFAULT_LOG, *, options: PlotOptions) -> None:
     """Who asked whom, which tools ran, and what came back, in order."""
     kind, trace = options.chosen_format(), _read(events, options)
     if kind == "html":
@@ -59,7 +59,7 @@ def trajectory(events: Events = _USUAL_LOG, *, options: PlotOptions) -> None:
 
 
 def multilevel_trajectory(
-    events: Events = _USUAL_LOG,
+    events: Events = _DEFAULT_LOG,
     *,
     options: PlotOptions,
     level: Annotated[Level | None, typer.Option(help="The finest rows. By default, the finest that fit.")] = None,
@@ -73,12 +73,12 @@ def multilevel_trajectory(
         _write((svg if kind == "svg" else mermaid).timeline(trace, depth, warn), options)
 
 
-def sessions(events: Events = _USUAL_LOG) -> None:
+def sessions(events: Events = _DEFAULT_LOG) -> None:
     """List the sessions in a log, the latest last."""
-    with _log(_located(events)) as log:
+    with _log(_find_log(events)) as log:
         rows = [("SESSION", "AGENT", "TURNS", "EVENTS", "LAST ACTIVE (UTC)", "FIRST QUESTION")]
         for each in log.sessions:
-            figures = str(each.turns), str(each.events), _time(each.active)
+            figures = str(each.turns), str(each.events), _time(each.last_active)
             rows.append((short(each.name, 200), short(each.agent, 30), *figures, short(each.query, 50)))
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     out("\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows))
@@ -87,30 +87,32 @@ def sessions(events: Events = _USUAL_LOG) -> None:
 SUBCOMMANDS = {"trajectory": trajectory, "multilevel-trajectory": multilevel_trajectory, "sessions": sessions}
 
 
-def _located(events: Path) -> Path:
+def _find_log(events: Path) -> Path:
+    """The log file that the argument means: the file itself, or the usual log in that folder."""
     if str(events) == "-":
         return events
-    places = [events / _USUAL_LOG.name, events / _USUAL_LOG] if events.is_dir() else [events]
+    places = [events / _DEFAULT_LOG.name, events / _DEFAULT_LOG] if events.is_dir() else [events]
     if found := next((place for place in places if place.exists()), None):
         return found
-    raise SetupError(f"there is no {places[0]}. `mas-ctl chat` writes {_USUAL_LOG} under the folder that it runs in.")
+    raise SetupError(f"there is no {places[0]}. `mas-ctl chat` writes {_DEFAULT_LOG} under the folder that it runs in.")
 
 
 @contextlib.contextmanager
-def _log(path: Path) -> Iterator[Log]:
-    with opened(path) as file:
-        yield Log(file, "stdin" if str(path) == "-" else str(path), warn)
+def _log(path: Path) -> Iterator[LogIndex]:
+    with open_log(path) as file:
+        yield LogIndex(file, "stdin" if str(path) == "-" else str(path), warn)
 
 
 def _read(events: Path, options: PlotOptions) -> Trace:
-    path, wanted = _located(events), options.turn and _TURNS.fullmatch(options.turn)
+    """The trace of the session and the turns that the options select."""
+    path, wanted = _find_log(events), options.turn and _TURNS.fullmatch(options.turn)
     if options.turn is not None and not wanted:
         raise typer.BadParameter(f"{options.turn!r} is not like 3, 3-5 or 3-.", param_hint="--turn")
     if options.output and options.output.exists() and path.exists() and options.output.samefile(path):
         raise typer.BadParameter("that is the log itself. Name another file.", param_hint="-o")
     with _log(path) as log:
         session = log.session(options.session)
-        trace = trace_of(log.events(session))
+        trace = build_trace(log.events(session))
     name = short(session.name, 80)
     if options.session is None and len(log.sessions) > 1:
         err(f"Showing '{name}', the latest of {len(log.sessions):,} sessions. --session picks another.", style="dim")
@@ -128,11 +130,11 @@ def _read(events: Path, options: PlotOptions) -> Trace:
     )
 
 
-def _write(picture: str, options: PlotOptions) -> None:
+def _write(plot: str, options: PlotOptions) -> None:
     if options.output is None or str(options.output) == "-":
-        out(picture, end="")
+        out(plot, end="")
     else:
-        replace_file(options.output, picture.encode())
+        replace_file(options.output, plot.encode())
         err(f"Wrote {options.output}", style="dim")
 
 

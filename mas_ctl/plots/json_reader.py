@@ -1,4 +1,4 @@
-"""The JSON values in a log, however the file was saved, without holding the file in memory."""
+"""Streams the JSON values in a log file: JSON Lines, pretty-printed objects or one array, gzipped or not."""
 
 from __future__ import annotations
 
@@ -15,12 +15,10 @@ from itertools import islice
 from pathlib import Path
 from typing import IO, Any, TextIO
 
-from mas_runtime.core.text import marked_encoding
-
 Record = tuple[int, Any]
-"""A line's number, and a value that starts on it."""
+"""A line number, and a JSON value that starts on that line."""
 TORN = object()
-"""In place of a value that is not whole."""
+"""Stands for a value that is cut off or is not JSON."""
 _LONGEST_LINE = 100_000_000
 _BETWEEN_VALUES = re.compile(r"[\s,\[\]\ufeff\0\x1a\x1e]*")
 _EVENT_OPENING = re.compile(r'\{\s*"v":\s*\d+,\s*"event":')
@@ -30,8 +28,8 @@ _decoder = json.JSONDecoder(strict=False)
 
 
 @contextlib.contextmanager
-def opened(path: Path) -> Iterator[TextIO]:
-    """Text that can be read twice, even from a pipe. `-` is stdin."""
+def open_log(path: Path) -> Iterator[TextIO]:
+    """Opens a log as seekable text, since it is read twice. A pipe, or `-` for stdin, is first copied to a file."""
     with contextlib.ExitStack() as stack:
         raw: IO[bytes] = sys.stdin.buffer if str(path) == "-" else stack.enter_context(path.open("rb"))
         if str(path) == "-" or not raw.seekable():
@@ -40,12 +38,15 @@ def opened(path: Path) -> Iterator[TextIO]:
             raw = copy
         if _first_bytes(raw).startswith(b"\x1f\x8b"):
             raw = stack.enter_context(gzip.open(raw))  # type: ignore[arg-type]
-        encoding = _encoding(_first_bytes(raw))
-        errors = "surrogateescape" if encoding == "utf-8" else "replace"
+        # A log that was truncated while a program wrote to it starts with zeros, which are not UTF-32.
+        encoding = json.detect_encoding(start) if any(start := _first_bytes(raw)) else "utf-8"
+        errors = "surrogateescape" if encoding.startswith("utf-8") else "replace"
         yield stack.enter_context(io.TextIOWrapper(raw, encoding, errors))
 
 
-class Records:
+class JsonReader:
+    """Reads line by line. Only a pretty-printed log or an array is loaded whole."""
+
     def __init__(self, file: TextIO) -> None:
         self._file = file
         self._is_document = bool(_DOCUMENT_OPENING.match(file.read(4096).lstrip("\ufeff")))
@@ -53,15 +54,16 @@ class Records:
         """The lines that were read as Windows-1252."""
 
     def between(self, first: int = 1, last: int | None = None) -> Iterator[Record]:
+        """Yields the values that start on these lines, both included."""
         self._file.seek(0)
         self.not_utf8 = []
         if self._is_document:
             # An array, or events spread over lines, as jq and editors write them.
-            whole = _values("".join(self._mended(*each) for each in enumerate(self._lines(), 1)), 1)
+            whole = _values("".join(self._decode_stray_bytes(*each) for each in enumerate(self._lines(), 1)), 1)
             yield from (record for record in whole if first <= record[0] <= (last or record[0]))
             return
         for number, line in enumerate(islice(self._lines(), first - 1, last), first):
-            yield from _values(line if line.isascii() else self._mended(number, line), number)
+            yield from _values(line if line.isascii() else self._decode_stray_bytes(number, line), number)
 
     def _lines(self) -> Iterator[str]:
         while line := self._file.readline(_LONGEST_LINE + 1):
@@ -69,7 +71,8 @@ class Records:
                 raise OSError(f"a line is over the limit of {_LONGEST_LINE:,} characters")
             yield line
 
-    def _mended(self, number: int, line: str) -> str:
+    def _decode_stray_bytes(self, number: int, line: str) -> str:
+        """Reads the bytes that were not valid UTF-8 as Windows-1252, and records the line for a warning."""
         if not _UNDECODED.search(line):
             return line
         self.not_utf8.append(number)
@@ -94,10 +97,3 @@ def _first_bytes(file: IO[bytes]) -> bytes:
     start = file.read(4)
     file.seek(0)
     return start
-
-
-def _encoding(start: bytes) -> str:
-    """JSON starts with ASCII, so zero bytes give away UTF-16 that has no mark."""
-    unmarked = {(False, True, False, True): "utf-16-le", (True, False, True, False): "utf-16-be"}
-    zeros: Any = tuple(byte == 0 for byte in start)
-    return marked_encoding(start) or unmarked.get(zeros, "utf-8")

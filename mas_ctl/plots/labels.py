@@ -1,4 +1,4 @@
-"""Text and figures as every picture shows them."""
+"""Formats text and numbers for the labels of every plot. Widths are in cells: a wide character takes two."""
 
 from __future__ import annotations
 
@@ -10,24 +10,25 @@ from mas_ctl.terminal.output import strip_control
 
 _NOT_IN_XML = re.compile(r"[\ud800-\udfff\ufffe\uffff]")
 _RIGHT_TO_LEFT = re.compile(r"[\u0590-\u08ff\ufb1d-\ufdff\ufe70-\ufefc\U00010800-\U00010fff\U0001e800-\U0001efff]")
-_CHARACTERS_IN_A_CELL = 8
+_MAX_CHARACTERS_PER_CELL = 8
 
 
-def visible(text: str) -> str:
-    """What XML cannot hold, and what would reorder its neighbours, becomes an escape such as `\\x1b`."""
+def escape_invisible(text: str) -> str:
+    """Replaces control characters, direction overrides and what XML cannot hold with escapes such as `\\x1b`."""
     return _NOT_IN_XML.sub(lambda found: ascii(found[0])[1:-1], strip_control(text))
 
 
 def short(text: str, cells: int) -> str:
-    """One line of at most `cells` columns, in which a wide character takes two."""
-    enough = cells * _CHARACTERS_IN_A_CELL
+    """The text on one line of at most `cells` columns, with an ellipsis if it is cut."""
+    enough = cells * _MAX_CHARACTERS_PER_CELL
     text = text.strip()
-    line = visible(" ".join(text[:enough].split()))
+    line = escape_invisible(" ".join(text[:enough].split()))
     fits = len(text) <= enough and cell_len(line) <= cells
     return line if fits else _head(line, cells - 1).rstrip() + "…"
 
 
 def wrapped(line: str, cells: int, most: int) -> list[str]:
+    """Wraps a line into at most `most` lines, and cuts the last one if need be."""
     lines: list[str] = []
     while len(lines) < most - 1 and cell_len(line) > cells:
         head = _head(line, cells)
@@ -38,8 +39,8 @@ def wrapped(line: str, cells: int, most: int) -> list[str]:
     return [*lines, line if cell_len(line) <= cells else _head(line, cells - 1).rstrip() + "…"]
 
 
-def isolated(line: str) -> str:
-    """Right-to-left text runs its own way, and leaves the arrows and brackets around it where they are."""
+def bidi_isolated(line: str) -> str:
+    """Wraps right-to-left text in Unicode isolates, so that it does not reorder the arrows and brackets around it."""
     return f"\u2068{line}\u2069" if _RIGHT_TO_LEFT.search(line) else line
 
 
@@ -71,6 +72,7 @@ def joined(*parts: str) -> str:
 
 
 def _head(line: str, cells: int) -> str:
+    """The longest prefix that fits in `cells` columns."""
     if line.isascii():
         return line[:cells]
     for position, character in enumerate(line):

@@ -2,7 +2,7 @@
 const $ = (id) => document.getElementById(id);
 const data = JSON.parse($("data").textContent), { spans, lanes } = data;
 const LEVELS = { turn: 0, agent: 1, step: 2 }, SPARE_ROWS = 100;
-const moves = data.moves.map(([gesture, source, target, at, label, bad]) => ({ gesture, source, target, span: spans[at], label, bad }));
+const arrows = data.arrows.map(([shape, source, target, at, label, bad]) => ({ shape, source, target, span: spans[at], label, bad }));
 let view = data.view, shown = [], chosen = null, drawnAt = 0, [begin, end] = [0, data.length];
 
 const above = [];
@@ -32,9 +32,9 @@ const figures = ({ figures: [time, tokens, cost] }) => [time, tokens && tokens +
 
 function filter() {
   const words = $("find").value.toLowerCase(), lane = Number($("lane").value), trouble = $("trouble").checked;
-  const holds = (span) => (span.text ??= [span.title, ...span.facts.map((fact) => fact[1])].join("\n").toLowerCase()).includes(words);
+  const holds = (span) => (span.text ??= [span.title, ...span.fields.map((fact) => fact[1])].join("\n").toLowerCase()).includes(words);
   const fits = (row) => (!trouble || row.bad) && (!lane || [row.lane, row.source, row.target].includes(lane)) && (!words || holds(row.span));
-  const all = view === "timeline" ? spans : moves, found = all.filter(fits), level = $("level").selectedIndex;
+  const all = view === "timeline" ? spans : arrows, found = all.filter(fits), level = $("level").selectedIndex;
   if (view === "trajectory") shown = found;
   else if (words || lane || trouble) {
     const kept = new Set();
@@ -52,18 +52,18 @@ function filter() {
   draw();
 }
 
-function drawMove(row, move, gap, width) {
-  const { gesture, span } = move, [left, right] = [move.source, move.target].map((lane) => laneX(lane, gap)).sort((a, b) => a - b);
-  row.classList.add(gesture);
-  if (gesture === "divider") {
-    add(row, "div", "label", [move.label, move.label.startsWith("Turn") && figures(span)].filter(Boolean).join(" · "));
+function drawArrow(row, arrow, gap, width) {
+  const { shape, span } = arrow, [left, right] = [arrow.source, arrow.target].map((lane) => laneX(lane, gap)).sort((a, b) => a - b);
+  row.classList.add(shape);
+  if (shape === "divider") {
+    add(row, "div", "label", [arrow.label, arrow.label.startsWith("Turn") && figures(span)].filter(Boolean).join(" · "));
     return;
   }
   lanes.forEach((_, lane) => add(row, "div", "life", "", { left: laneX(lane, gap) + "px" }));
-  add(row, "div", move.target < move.source ? "arrow back" : "arrow", "", { left: left + "px", width: gesture === "own" ? "" : right - left + "px" });
+  add(row, "div", arrow.target < arrow.source ? "arrow back" : "arrow", "", { left: left + "px", width: shape === "action" ? "" : right - left + "px" });
   const label = add(row, "div", "label", "", { left: left + 8 + "px", maxWidth: width - left - 20 + "px" });
-  add(label, "bdi", "", move.label);
-  if (gesture === "own" && figures(span)) add(label, "small", "", figures(span));
+  add(label, "bdi", "", arrow.label);
+  if (shape === "action" && figures(span)) add(label, "small", "", figures(span));
 }
 
 function drawBar(track, span, extra) {
@@ -123,7 +123,7 @@ function draw() {
     const row = add($("rows"), "div", classes, "", { top: at * height + "px", height: height + "px" });
     row.onclick = () => choose(item);
     if (view === "timeline") drawSpan(row, item, shown[at + 1]);
-    else drawMove(row, item, gap, width);
+    else drawArrow(row, item, gap, width);
   }
 }
 
@@ -137,7 +137,7 @@ function choose(item) {
     add(details, "h2", "", item.span.title);
     add(details, "p", "", [lanes[item.span.lane], figures(item.span)].filter(Boolean).join(" · "));
     const list = add(details, "dl", "");
-    for (const [name, value] of item.span.facts) {
+    for (const [name, value] of item.span.fields) {
       add(list, "dt", "", name);
       add(list, "dd", "", value);
     }

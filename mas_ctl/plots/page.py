@@ -1,4 +1,4 @@
-"""One HTML file with both views. The session is data in it, which page.js only ever shows as text."""
+"""Draws a trace as one HTML file with both views. The session is embedded as JSON, which page.js shows only as text."""
 
 from __future__ import annotations
 
@@ -9,13 +9,13 @@ import json
 from functools import cache
 from pathlib import Path
 
-from mas_ctl.plots.labels import duration, short, visible
-from mas_ctl.plots.trace import LEGEND, Span, Trace, deepest_level, lane_name, walk
+from mas_ctl.plots.labels import duration, escape_invisible, short
+from mas_ctl.plots.trace import LEGEND, TimelineRow, Trace, deepest_level, lane_name, walk
 
 _LONGEST_TEXT = 20_000
 _OPEN_ROWS = 300
-_GIVEN = {"turn": "question", "agent": "task", "approval": "about"}
-_OUTCOME = {"turn": "answer", "model": "reply", "approval": "reason", "note": "text"}
+_INPUT_NAMES = {"turn": "question", "agent": "task", "approval": "about"}
+_OUTPUT_NAMES = {"turn": "answer", "model": "reply", "approval": "reason", "note": "text"}
 _PAGE = """<!doctype html>
 <html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width,initial-scale=1">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none';style-src '{css_hash}';script-src '{js_hash}'">
@@ -36,18 +36,18 @@ _PAGE = """<!doctype html>
 
 
 def page(trace: Trace, view: str, level: int | None = None) -> str:
-    """`view` is the one that shows first: `trajectory` or `timeline`."""
+    """`view` is the view that the page opens on: `trajectory` or `timeline`."""
     rows, lanes = list(walk(trace.turns)), {lane: position for position, lane in enumerate(trace.lanes)}
-    positions = {span: position for position, (_, span) in enumerate(rows)}
+    positions = {row: position for position, (_, row) in enumerate(rows)}
     data = {
         "view": view,
         "level": deepest_level(trace, _OPEN_ROWS) if level is None else level,
         "length": trace.length,
         "lanes": [short(lane_name(lane), 60) for lane in lanes],
-        "spans": [_row(span, depth) | {"lane": lanes.get(span.lane, -1)} for depth, span in rows],
-        "moves": [
-            [move.gesture, lanes[move.source], lanes[move.target], positions[move.span], move.label(200), move.troubled]
-            for move in trace.moves
+        "spans": [_row(row, depth) | {"lane": lanes.get(row.lane, -1)} for depth, row in rows],
+        "arrows": [
+            [each.shape, lanes[each.source], lanes[each.target], positions[each.row], each.label(200), each.has_problem]
+            for each in trace.trajectory
         ],
     }
     text = json.dumps(data, ensure_ascii=False, separators=(",", ":"))
@@ -61,29 +61,33 @@ def page(trace: Trace, view: str, level: int | None = None) -> str:
     )
 
 
-def _row(span: Span, depth: int) -> dict[str, object]:
-    given = "" if span.kind == "tool" else span.given  # A tool's are in `args`, with their names.
-    texts = [(_GIVEN.get(span.kind, ""), given), (_OUTCOME.get(span.kind, "result"), span.outcome)]
+def _row(row: TimelineRow, depth: int) -> dict[str, object]:
+    """A timeline row as page.js reads it."""
+    input_text = "" if row.kind == "tool" else row.input  # A tool's input is in its `args` field.
+    texts = [(_INPUT_NAMES.get(row.kind, ""), input_text), (_OUTPUT_NAMES.get(row.kind, "result"), row.output)]
     return {
-        "kind": span.kind,
+        "kind": row.kind,
         "depth": depth,
-        "title": span.title(100),
-        "from": round(span.start, 1),
-        "to": round(span.end, 1),
-        "bad": int(bool(span.trouble)),
-        "figures": [duration(span.took), span.spent.tokens, span.spent.price],
-        "facts": [[short(name, 60), _whole(value)] for name, value in [*texts, *span.facts.items()] if value],
+        "title": row.title(100),
+        "from": round(row.start, 1),
+        "to": round(row.end, 1),
+        "bad": int(bool(row.problem)),
+        "figures": [duration(row.duration_ms), row.usage.tokens, row.usage.price],
+        "fields": [[short(name, 60), _field_text(value)] for name, value in [*texts, *row.fields.items()] if value],
     }
 
 
-def _whole(text: str) -> str:
+def _field_text(text: str) -> str:
     left = len(text) - _LONGEST_TEXT
-    return visible(text[:_LONGEST_TEXT]) + (f"… ({left:,} more characters are in the log)" if left > 0 else "")
+    return escape_invisible(text[:_LONGEST_TEXT]) + (f"… ({left:,} more characters are in the log)" if left > 0 else "")
 
 
 @cache
 def _asset(kind: str) -> dict[str, str]:
-    """Without indentation and comments: an experiment's report has a page for every run."""
+    """The CSS or the script, and its hash for the content security policy.
+
+    Indentation and comments are removed, because an experiment's report embeds a page for every run.
+    """
     lines = map(str.strip, Path(__file__).with_name(f"page.{kind}").read_text("utf-8").splitlines())
     text = "\n".join(line for line in lines if line and not line.startswith("//"))
     return {kind: text, f"{kind}_hash": "sha256-" + base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}

@@ -1,346 +1,392 @@
-"""Turns one session's events into a Trace: pairs starts with ends, and finds whose work each is."""
+"""Builds a Trace from one session's events.
+
+The runtime's span tree pairs starts with ends and nests them. This module adds what only the plots need: steps,
+approvals and notes as rows, the arrows between lanes, and a clock that leaves out idle time.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from mas_ctl.plots.clock import Clock
-from mas_ctl.plots.fields import Event, arguments, facts, mapping, moment, note, number, reply, text
+from mas_ctl.plots.fields import (
+    EventNormalizer,
+    RawEvent,
+    call_arguments,
+    describe_note,
+    extra_fields,
+    mapping,
+    number,
+    reply_text,
+    text,
+    timestamp_ms,
+)
 from mas_ctl.plots.labels import duration, joined
-from mas_ctl.plots.trace import UNFINISHED, USER, Gesture, Kind, Move, Span, Spent, Trace, add_up
+from mas_ctl.plots.trace import UNFINISHED, USER, RowKind, Shape, TimelineRow, TokenCost, Trace, TrajectoryRow, add_up
+from mas_runtime.telemetry.span_tree import Span, SpanTree, effect_path, parent_paths
 
 _NO_END = "the log has no end for this turn: it was killed, or still runs"
 _HELD = "(held for review)"
-_AFTER_A_PAUSE = ("session_start", "session_end", "session_reset", "turn_start", "turn_resume")
+_SESSION_EVENTS = ("session_start", "session_end", "session_reset")
+_WITHDRAWN_BY = {"new_turn": "a new query came instead", "reset": "the session was reset"}
 
 
-def trace_of(events: Iterable[Event]) -> Trace:
-    tracer, seen = _Tracer(), set()
+def build_trace(events: Iterable[RawEvent]) -> Trace:
+    builder, seen = _TraceBuilder(), set()
     for event in events:
-        # Logs that were joined may overlap.
+        # Logs that were concatenated may overlap.
         identity = tuple(text(event.get(key)) for key in ("seq", "trace_id", "timestamp", "event", "id"))
         if "seq" not in event or identity not in seen:
             seen.add(identity)
-            tracer.take(event)
-    return tracer.finish()
+            builder.add(event)
+    return builder.finish()
 
 
 @dataclass(slots=True)
-class _Turn:
-    span: Span
-    question: Move | None = None
-    lead: Span | None = None
-    agents: dict[str, Span] = field(default_factory=dict)
-    """By name, for work that lies under no delegation's id."""
-    delegates: dict[str, Span] = field(default_factory=dict)
-    calls: dict[tuple[Kind, str], list[Span]] = field(default_factory=dict)
-    steps: dict[tuple[Span, str], Span] = field(default_factory=dict)
-    step_counts: dict[Span, int] = field(default_factory=dict)
-    handed_to: dict[Span, Span] = field(default_factory=dict)
+class _WorkClock:
+    """Counts the milliseconds that a session spent working.
+
+    Hours may pass between turns, or before an approval, and would dwarf the work. It never runs backwards.
+    """
+
+    now: float = 0
+    pause: float = 0
+    """The length of the idle time that has just been left out."""
+    has_timestamp: bool = False
+    """Whether the latest event had one."""
+    last_timestamp: float | None = None
+
+    def tick(self, timestamp: float | None, *, idle: bool) -> None:
+        self.has_timestamp = timestamp is not None
+        if timestamp is None:
+            return
+        passed = 0 if self.last_timestamp is None else max(timestamp - self.last_timestamp, 0)
+        self.last_timestamp = timestamp
+        self.now += 0 if idle else passed
+        self.pause = self.pause + passed if idle else 0
+
+    def advance_to(self, time: float) -> None:
+        """Lets durations drive the clock where events have no timestamps."""
+        if not self.has_timestamp and time > self.now:
+            if self.last_timestamp is not None:
+                self.last_timestamp += time - self.now
+            self.now = time
 
 
-class _Tracer:
+@dataclass(slots=True)
+class _TurnRows:
+    """The rows of one turn, indexed in the ways that later events look them up."""
+
+    row: TimelineRow
+    tree: SpanTree = field(default_factory=SpanTree)
+    normalizer: EventNormalizer = field(default_factory=EventNormalizer)
+    by_span: dict[Span, TimelineRow] = field(default_factory=dict)
+    question: TrajectoryRow | None = None
+    entry_agent: TimelineRow | None = None
+    agents: dict[str, TimelineRow] = field(default_factory=dict)
+    """Agents that work outside any delegation, by name."""
+    approvals: dict[str, TimelineRow] = field(default_factory=dict)
+    """Unanswered questions, by id."""
+    steps: dict[tuple[TimelineRow, str], TimelineRow] = field(default_factory=dict)
+    """Each agent's latest step, by the id of the parallel branch that it is in."""
+    step_counts: dict[TimelineRow, int] = field(default_factory=dict)
+    handoffs: dict[TimelineRow, TimelineRow] = field(default_factory=dict)
+
+
+class _TraceBuilder:
+    _turn: _TurnRows
+    # The span tree's answer for the event in hand, and that event's id, which is made up if the log gives none.
+    _span: Span
+    _id: str
+
     def __init__(self) -> None:
-        self._trace = Trace()
-        self._turns: dict[tuple[str, str], _Turn] = {}
-        self._turn: _Turn
-        self._open: dict[Span, bool] = {}
-        """What has yet to end, and whether its start had a time."""
-        self._moves_of: dict[Span, Move] = {}
-        self._last_moves: dict[Span, Move] = {}
-        self._dropped: set[Move] = set()
-        self._clock, self._was_reset = Clock(), False
-        self._early: list[Event] = []
-        """Notes from before the first turn, which wait for it."""
-        self._agent = "agent"
-        self._handlers: dict[str, Callable[[Event], object]] = {
-            "turn_start": self._turn_start,
-            "turn_resume": self._turn_resume,
-            "turn_end": self._turn_end,
-            "llm_call_start": self._model_start,
-            "llm_call_end": self._model_end,
-            "tool_call_start": self._tool_start,
-            "tool_call_end": self._tool_end,
-            "delegation_start": self._delegation_start,
-            "delegation_end": self._delegation_end,
-            "review": self._review,
-            "approval_request": self._approval_request,
-            "governance_decision": self._decision,
-            "steer": self._steer,
-        }
+        self._trace, self._clock = Trace(), _WorkClock()
+        self._turns: dict[tuple[str, str], _TurnRows] = {}
+        self._running: dict[TimelineRow, bool] = {}
+        """The rows that have not ended, and whether each one's start had a timestamp."""
+        self._actions: dict[TimelineRow, TrajectoryRow] = {}
+        self._last_of_turn: dict[TimelineRow, TrajectoryRow] = {}
+        self._dropped: set[TrajectoryRow] = set()
+        self._early_notes: list[RawEvent] = []
+        """Events from before the first turn. They are shown in it."""
+        self._agent, self._was_reset = "agent", False
 
-    def take(self, event: Event) -> None:
+    def add(self, event: RawEvent) -> None:
         kind = text(event.get("event"))
         self._trace.session = self._trace.session or text(event.get("session"))
         self._agent = text(event.get("agent")) or self._agent
-        if paused := kind in _AFTER_A_PAUSE:
-            self._stop_calls()
-        self._clock.tick(moment(event), paused=paused)
-        if paused and kind.startswith("session_"):
+        if idle := kind in (*_SESSION_EVENTS, "turn_start", "turn_resume") or _is_late_withdrawal(event):
+            self._stop_running_rows()
+        self._clock.tick(timestamp_ms(event), idle=idle)
+        if kind in _SESSION_EVENTS:
             self._was_reset |= kind == "session_reset"
-        elif kind in self._handlers or self._turns:
-            self._enter_turn(event, is_new=kind == "turn_start")
-            self._handlers.get(kind, self._note)(event)
-            self._turn.span.end = self._now
-            while self._early:
-                self._note(self._early.pop(0))
+        elif kind in _HANDLERS or self._turns:
+            for each in (event, *self._early_notes):
+                self._draw(each)
+            self._early_notes.clear()
         else:
-            self._early.append(event)
+            self._early_notes.append(event)
 
     def finish(self) -> Trace:
-        self._stop_calls()
-        for event in self._early:
-            self._enter_turn(event, is_new=False)
-            self._note(event)
+        self._stop_running_rows()
+        for event in self._early_notes:
+            self._draw(event)
         for turn in self._trace.turns:
-            add_up(turn, timed=self._clock.last_moment is not None)
-        moves, self._trace.moves = self._trace.moves, []
-        cut_off = {move: turn for turn, move in self._last_moves.items() if turn.status == UNFINISHED}
-        for move in moves:
-            self._trace.moves += [] if move in self._dropped else [move]
-            if ended := cut_off.get(move):
-                self._trace.moves.append(Move("divider", USER, USER, ended, _NO_END, failed=True))
+            add_up(turn, timed=self._clock.last_timestamp is not None)
+        rows, self._trace.trajectory = self._trace.trajectory, []
+        cut_off = {last: turn for turn, last in self._last_of_turn.items() if turn.status == UNFINISHED}
+        for row in rows:
+            self._trace.trajectory += [] if row in self._dropped else [row]
+            if killed := cut_off.get(row):
+                self._trace.trajectory.append(TrajectoryRow("divider", USER, USER, killed, _NO_END, failed=True))
         return self._trace
 
-    @property
-    def _now(self) -> float:
-        return self._clock.now
+    def _draw(self, event: RawEvent) -> None:
+        self._select_turn(event)
+        normal = self._turn.normalizer.normalize(event, self._agent)
+        self._span, self._id = self._turn.tree.add(normal), normal["id"]
+        _HANDLERS.get(normal["event"], _TraceBuilder._note)(self, event)
+        self._turn.row.end = self._clock.now
 
-    def _stop_calls(self) -> None:
-        """The process is gone, and what it had under way ran at least until its last event."""
-        for span in self._open:
-            span.end = self._now
-        self._open.clear()
+    def _stop_running_rows(self) -> None:
+        """Ends the bars of work that was cut off. It ran at least until the latest event."""
+        for row in self._running:
+            row.end = self._clock.now
+        self._running.clear()
 
-    def _enter_turn(self, event: Event, *, is_new: bool) -> None:
-        numeral, path = text(event.get("turn")), text(event.get("id"))
-        numeral = numeral or (path.partition("/")[0].partition("!")[0][4:] if path.startswith("turn") else "")
-        key = (text(event.get("trace_id")), numeral)
+    def _select_turn(self, event: RawEvent) -> None:
+        """Makes the event's turn the current one. A log may lack a turn's start, so any event can begin a turn."""
+        numeral, path, is_new = text(event.get("turn")), text(event.get("id")), event.get("event") == "turn_start"
+        numeral = numeral or (effect_path(path).partition("/")[0][4:] if path.startswith("turn") else "")
+        key, now = (text(event.get("trace_id")), numeral), self._clock.now
         if not is_new and key in self._turns:
             self._turn = self._turns[key]
-        elif is_new or not self._turns or (numeral and self._turn.span.name != f"Turn {numeral}"):
+        elif is_new or not self._turns or (numeral and self._turn.row.name != f"Turn {numeral}"):
             name = f"Turn {numeral or len(self._trace.turns) + 1}"
-            span = Span("turn", name, self._agent, None, self._now, self._now, facts={"agent": self._agent})
-            self._turn = self._turns[key] = _Turn(span)
-            self._trace.turns.append(span)
-            self._move("divider", USER, USER, span, name + ", after a reset" * self._was_reset)
+            row = TimelineRow("turn", name, self._agent, None, now, now, fields={"agent": self._agent})
+            self._turn = self._turns[key] = _TurnRows(row)
+            self._trace.turns.append(row)
+            self._add_to_trajectory("divider", USER, USER, row, name + ", after a reset" * self._was_reset)
             self._was_reset = False
 
-    def _turn_start(self, event: Event) -> None:
-        span = self._turn.span
-        span.status, span.given = UNFINISHED, text(event.get("query"))
-        span.facts = facts(event) | span.facts
-        self._turn.question = self._move("ask", USER, span.lane, span, span.given or "(question)")
+    def _turn_start(self, event: RawEvent) -> None:
+        row = self._turn.row
+        row.status, row.input = UNFINISHED, text(event.get("query"))
+        row.fields = extra_fields(event) | row.fields
+        self._turn.question = self._add_to_trajectory("ask", USER, row.lane, row, row.input or "(question)")
 
-    def _turn_resume(self, event: Event) -> None:
-        span = self._turn.span
-        span.status, span.outcome = UNFINISHED, ""
-        pause = self._clock.pause
-        self._move("divider", USER, USER, span, f"resumed after {duration(pause)}" if pause else "resumed")
+    def _turn_resume(self, event: RawEvent) -> None:
+        row, pause = self._turn.row, self._clock.pause
+        row.status, row.output = UNFINISHED, ""
+        self._add_to_trajectory("divider", USER, USER, row, f"resumed after {duration(pause)}" if pause else "resumed")
 
-    def _turn_end(self, event: Event) -> None:
-        turn, span = self._turn, self._turn.span
-        self._clock.catch_up(span.start + (number(event.get("duration_ms")) or 0))
-        span.status = text(event.get("status")) or "ok"
-        span.outcome = text(event.get("answer")) or text(event.get("error"))
-        span.facts = facts(event) | span.facts
-        self._reply(self._speaker(turn.lead or span), USER, span, span.ending or "(answer)")
-        if turn.lead:
-            turn.lead.end = self._now
-        self._stop_calls()
+    def _turn_end(self, event: RawEvent) -> None:
+        turn, row = self._turn, self._turn.row
+        self._clock.advance_to(row.start + (number(event.get("duration_ms")) or 0))
+        row.status, row.output = self._span.status, text(event.get("answer")) or text(event.get("error"))
+        row.fields = extra_fields(event) | row.fields
+        self._add_reply(self._answering_lane(turn.entry_agent or row), USER, row, row.result or "(answer)")
+        if turn.entry_agent:
+            turn.entry_agent.end = self._clock.now
+        self._stop_running_rows()
 
-    def _model_start(self, event: Event) -> Span:
-        turn, agent, path = self._turn, self._owner(event), text(event.get("id"))
-        state = mapping(event.get("dp_state"))
-        earlier = turn.calls.get(("model", path)) if path else None
-        step = earlier[-1].parent if earlier else None
+    def _model_call(self, event: RawEvent) -> TimelineRow:
+        """Finds or starts the row of a model call. Each model call opens a step, unless it is a second attempt."""
+        turn, span = self._turn, self._span
+        if span in turn.by_span:
+            return turn.by_span[span]
+        step = turn.by_span[span.previous].parent if span.previous else None
         if step is None:
+            agent, phase = self._agent_row(), text(mapping(event.get("dp_state")).get("phase"))
             count = turn.step_counts[agent] = turn.step_counts.get(agent, 0) + 1
-            step = self._span("step", joined(f"Step {count}", text(state.get("phase"))), agent)
-            turn.steps[agent, path.rpartition("/")[0]] = step
-        return self._begin("model", text(event.get("model")) or "model", step, event)
+            step = self._add_row("step", joined(f"Step {count}", phase), agent)
+            turn.steps[agent, self._id.rpartition("/")[0]] = step
+        return self._start_call("model", step, event)
 
-    def _model_end(self, event: Event) -> None:
-        span = self._under_way("model", event) or self._model_start(event)
-        tokens, cost = mapping(event.get("tokens")), number(event.get("cost_usd"))
-        taken, made = (int(number(tokens.get(way)) or 0) for way in ("in", "out"))
-        span.spent = Spent(taken, made, cost, unpriced=cost is None and taken + made > 0)
-        span.name = text(event.get("model")) or span.name
-        self._end(span, event, reply(event))
+    def _model_end(self, event: RawEvent) -> None:
+        row, tokens, cost = self._model_call(event), mapping(event.get("tokens")), number(event.get("cost_usd"))
+        tokens_in, tokens_out = (int(number(tokens.get(way)) or 0) for way in ("in", "out"))
+        row.usage = TokenCost(tokens_in, tokens_out, cost, unpriced=cost is None and tokens_in + tokens_out > 0)
+        row.name = text(event.get("model")) or row.name
+        self._end_row(row, event, reply_text(event))
 
-    def _tool_start(self, event: Event) -> Span:
-        if delegate := self._turn.delegates.get(text(event.get("id"))):
-            return delegate  # A resumed turn enters its delegations again.
-        span = self._begin("tool", text(event.get("tool")) or "tool", self._step(event), event)
-        span.given = arguments(event.get("args"))
-        return span
+    def _tool_call(self, event: RawEvent) -> TimelineRow:
+        """Finds or starts the row of a tool call. If the call delegates, that is the delegate's row."""
+        if self._span not in self._turn.by_span:
+            self._start_call("tool", self._step_row(), event).input = call_arguments(event.get("args"))
+        return self._turn.by_span[self._span]
 
-    def _tool_end(self, event: Event) -> None:
-        span = self._under_way("tool", event) or self._tool_start(event)
-        if span.kind == "tool":
-            self._end(span, event, text(event.get("result")))
-        elif span.status == UNFINISHED:
+    def _tool_end(self, event: RawEvent) -> None:
+        row = self._tool_call(event)
+        if row.kind == "tool":
+            self._end_row(row, event, text(event.get("result")))
+        elif row.status == UNFINISHED:
             self._delegation_end(event)
 
-    def _review(self, event: Event) -> None:
-        path, calls = text(event.get("id")), self._turn.calls
-        attempts = calls.get(("tool", path)) or calls.get(("model", path))
-        span = attempts[-1] if attempts else None
-        if span is None:
+    def _review(self, event: RawEvent) -> None:
+        row = self._turn.by_span.get(self._span) if self._span.id == self._id else None
+        if row is None:
             self._note(event)
-        elif span.kind != "agent" or event.get("status") == "denied":
-            span.status = "rejected" if "rejected" in event else text(event.get("status")) or span.status
-            span.outcome = text(event.get("rejected")) or text(event.get("result")) or reply(event)
+        elif row.kind != "agent" or event.get("status") == "denied":
+            row.status = "rejected" if "rejected" in event else text(event.get("status")) or row.status
+            row.output = text(event.get("rejected")) or text(event.get("result")) or reply_text(event)
 
-    def _delegation_start(self, event: Event) -> Span:
-        turn, path, member = self._turn, text(event.get("id")), text(event.get("member")) or "member"
-        if path in turn.delegates:
-            return turn.delegates[path]
-        asker, hands_off = self._owner(event), path.endswith("/handoff")
-        if span := self._under_way("tool", event) if path else None:
-            self._dropped.add(self._moves_of[span])  # The tool call and the delegation are one thing.
-            span.facts.pop("args", None)
+    def _delegation(self, event: RawEvent) -> TimelineRow:
+        """Finds or starts the row of a delegate."""
+        turn, span, member = self._turn, self._span, text(event.get("member")) or "member"
+        if span in turn.by_span:
+            return turn.by_span[span]
+        asker, is_handoff = self._agent_row(), self._id.endswith("/handoff")
+        if span.parent and span.parent.id == self._id and (row := turn.by_span.get(span.parent)):
+            self._dropped.add(self._actions[row])  # The tool call and its delegation share one row.
+            row.fields.pop("args", None)
         else:
-            span = self._span("agent", member, asker if hands_off else self._step(event))
-        span.kind, span.name, span.lane, span.status = "agent", member, member, UNFINISHED
-        span.given, span.facts["asked by"] = text(event.get("task")), asker.lane
-        self._open[span] = self._clock.is_set
-        if path:
-            turn.delegates[path] = span
-        else:
-            turn.agents[member] = span
-        if hands_off:
-            turn.handed_to[asker] = span
-        self._move("ask", asker.lane, member, span, "hand-off: " * hands_off + (span.given or "(task)"))
-        return span
+            row = self._add_row("agent", member, asker if is_handoff else self._step_row())
+        row.kind, row.name, row.lane, row.status = "agent", member, member, UNFINISHED
+        row.input, row.fields["asked by"] = text(event.get("task")), asker.lane
+        turn.by_span[span], self._running[row] = row, self._clock.has_timestamp
+        if is_handoff:
+            turn.handoffs[asker] = row
+        self._add_to_trajectory("ask", asker.lane, member, row, "hand-off: " * is_handoff + (row.input or "(task)"))
+        return row
 
-    def _delegation_end(self, event: Event) -> None:
-        turn, path = self._turn, text(event.get("id"))
-        span = turn.delegates.get(path) if path else turn.agents.get(text(event.get("member")))
-        span = span or self._delegation_start(event)
-        self._end(span, event, text(event.get("result")))
-        if not path.endswith("/handoff") or span.trouble:
-            self._reply(
-                self._speaker(span), span.facts.get("asked by", turn.span.lane), span, span.ending or "(result)"
-            )
+    def _delegation_end(self, event: RawEvent) -> None:
+        row = self._delegation(event)
+        self._end_row(row, event, text(event.get("result")))
+        if not self._id.endswith("/handoff") or row.problem:
+            self._add_reply(self._answering_lane(row), row.fields["asked by"], row, row.result or "(result)")
 
-    def _approval_request(self, event: Event) -> None:
-        span = self._begin("approval", "approval", self._step(event), event)
-        call = f"{text(event['tool'])}({arguments(event.get('args'))})" if "tool" in event else ""
-        span.status, span.given = "waiting", call or text(event.get("text")) or text(event.get("reason"))
+    def _approval_request(self, event: RawEvent) -> None:
+        row = self._start_row("approval", "approval", self._step_row(), event)
+        self._turn.approvals[text(event.get("id"))] = row
+        call = f"{text(event['tool'])}({call_arguments(event.get('args'))})" if "tool" in event else ""
+        row.status, row.input = "waiting", call or text(event.get("text")) or text(event.get("reason"))
         verb = "retry" if event.get("about") == "interrupted_write" else "approve"
-        move = self._moves_of[span]
-        move.gesture, move.target, move.said = "ask", USER, f"{verb}? {span.given}"
+        arrow = self._actions[row]
+        arrow.shape, arrow.target, arrow.text = "ask", USER, f"{verb}? {row.input}"
 
-    def _decision(self, event: Event) -> None:
+    def _decision(self, event: RawEvent) -> None:
         decision, reason = text(event.get("decision")), text(event.get("reason"))
-        asked = self._turn.calls.get(("approval", text(event.get("id"))))
-        if asked and asked[-1].status == "waiting":
-            span = asked[-1]
-            self._end(span, event | {"status": decision}, reason)
-            self._reply(USER, span.lane, span, ": ".join(filter(None, [decision, reason])) or "(decision)")
-            return
-        span = self._remark(f"rule {text(event.get('rule'))}".strip(), event)
-        span.status = "" if decision == "log" else decision
-        span.outcome = reason if span.trouble else ": ".join(filter(None, [decision, reason]))
+        row = self._turn.approvals.pop(text(event.get("id")), None)
+        if row is None:
+            row = self._add_note(f"rule {text(event.get('rule'))}".strip(), event)
+            row.status = "" if decision == "log" else decision
+            row.output = reason if row.problem else ": ".join(filter(None, [decision, reason]))
+        elif decision == "withdrawn":  # Nobody answered, so there is no arrow from the user.
+            self._end_row(row, event | {"status": decision}, _WITHDRAWN_BY.get(text(event.get("by")), reason))
+            self._add_to_trajectory("action", row.lane, row.lane, row)
+        else:
+            self._end_row(row, event | {"status": decision}, reason)
+            self._add_reply(USER, row.lane, row, ": ".join(filter(None, [decision, reason])) or "(decision)")
 
-    def _steer(self, event: Event) -> None:
-        span = self._remark("steering", event)
-        span.outcome = span.facts.pop("text", "")
-        move = self._moves_of[span]
-        move.gesture, move.source, move.said = "ask", USER, f"steering: {span.outcome}".rstrip(": ")
+    def _steer(self, event: RawEvent) -> None:
+        row = self._add_note("steering", event)
+        row.output = row.fields.pop("text", "")
+        arrow = self._actions[row]
+        arrow.shape, arrow.source, arrow.text = "ask", USER, f"steering: {row.output}".rstrip(": ")
 
-    def _note(self, event: Event) -> None:
-        name, said, found = note(event)
-        span = self._remark(name, event)
-        span.outcome, span.facts = said, found
+    def _note(self, event: RawEvent) -> None:
+        name, content, fields = describe_note(event)
+        row = self._add_note(name, event)
+        row.output, row.fields = content, fields
 
-    def _remark(self, name: str, event: Event) -> Span:
-        span = self._begin("note", name, self._step(event), event)
-        self._end(span, event, "")
-        span.took = number(event.get("duration_ms"))
-        return span
-
-    def _owner(self, event: Event) -> Span:
-        turn = self._turn
-        for path in _paths_above(text(event.get("id"))):
-            if delegate := turn.delegates.get(path):
+    def _agent_row(self) -> TimelineRow:
+        """The row of the agent that emitted the event. A team inside a team shares one row with its entry agent."""
+        turn, path = self._turn, effect_path(self._id)
+        for span in self._span.lineage():
+            if span.id != path and (delegate := turn.by_span.get(span)) and delegate.kind == "agent":
                 if self._agent != delegate.lane:
-                    delegate.facts.setdefault("agent", self._agent)
+                    delegate.fields.setdefault("agent", self._agent)
                 return delegate
         if self._agent not in turn.agents:
-            if turn.lead and self._agent == turn.span.lane:
-                return turn.lead
-            agent = turn.agents[self._agent] = self._span("agent", self._agent, turn.span)
+            if turn.entry_agent and self._agent == turn.row.lane:
+                return turn.entry_agent
+            agent = turn.agents[self._agent] = self._add_row("agent", self._agent, turn.row)
             agent.lane = self._agent
-            if turn.lead is None:
-                # A turn is the team's, but the user talks to the member that represents it.
-                turn.lead = agent
+            if turn.entry_agent is None:
+                # The turn belongs to the team, but the user talks to the team's entry agent.
+                turn.entry_agent = agent
                 if turn.question:
                     turn.question.target = agent.lane
         return turn.agents[self._agent]
 
-    def _step(self, event: Event) -> Span:
-        """What a model call leads to belongs to its step. Each parallel branch has steps of its own."""
-        agent, steps = self._owner(event), self._turn.steps
-        paths = [*_paths_above(text(event.get("id"))), ""]
-        return next((steps[agent, path] for path in paths if (agent, path) in steps), agent)
+    def _step_row(self) -> TimelineRow:
+        """The step that the event belongs to: that of the latest model call in its branch, or else the agent's row."""
+        agent, steps = self._agent_row(), self._turn.steps
+        return next((steps[agent, path] for path in (*parent_paths(self._id), "") if (agent, path) in steps), agent)
 
-    def _speaker(self, agent: Span) -> str:
-        while (receiver := self._turn.handed_to.get(agent)) and receiver.status == "ok":
+    def _answering_lane(self, agent: TimelineRow) -> str:
+        """Follows successful hand-offs to the agent that really gave the answer."""
+        while (receiver := self._turn.handoffs.get(agent)) and receiver.status == "ok":
             agent = receiver
         return agent.lane
 
-    def _span(self, kind: Kind, name: str, parent: Span) -> Span:
-        parent.children.append(Span(kind, name, parent.lane, parent, self._now, self._now))
+    def _add_to_trajectory(
+        self, shape: Shape, source: str, target: str, row: TimelineRow, label: str | None = None
+    ) -> TrajectoryRow:
+        added = self._last_of_turn[self._turn.row] = TrajectoryRow(shape, source, target, row, label)
+        self._trace.trajectory.append(added)
+        return added
+
+    def _add_reply(self, source: str, target: str, row: TimelineRow, label: str) -> None:
+        self._add_to_trajectory("reply", source, target, row, label).failed = bool(row.problem)
+
+    def _add_row(self, kind: RowKind, name: str, parent: TimelineRow) -> TimelineRow:
+        parent.children.append(TimelineRow(kind, name, parent.lane, parent, self._clock.now, self._clock.now))
         return parent.children[-1]
 
-    def _move(self, gesture: Gesture, source: str, target: str, span: Span, said: str | None = None) -> Move:
-        self._trace.moves.append(Move(gesture, source, target, span, said))
-        self._last_moves[self._turn.span] = self._trace.moves[-1]
-        return self._trace.moves[-1]
+    def _add_note(self, name: str, event: RawEvent) -> TimelineRow:
+        row = self._start_row("note", name, self._step_row(), event)
+        self._end_row(row, event, "")
+        row.duration_ms = number(event.get("duration_ms"))
+        return row
 
-    def _reply(self, source: str, target: str, span: Span, said: str) -> None:
-        self._move("reply", source, target, span, said).failed = bool(span.trouble)
+    def _start_call(self, kind: RowKind, parent: TimelineRow, event: RawEvent) -> TimelineRow:
+        rows, span = self._turn.by_span, self._span
+        if span.previous and (earlier := rows[span.previous]).status == UNFINISHED:
+            earlier.status = "interrupted"
+            if self._running.pop(earlier, None) is not None:
+                earlier.end = self._clock.now
+        rows[span] = self._start_row(kind, span.name or kind, parent, event)
+        return rows[span]
 
-    def _key(self, kind: Kind, event: Event) -> tuple[Kind, str]:
-        return kind, text(event.get("id")) or (text(event.get("tool")) if kind == "tool" else "")
+    def _start_row(self, kind: RowKind, name: str, parent: TimelineRow, event: RawEvent) -> TimelineRow:
+        row = self._add_row(kind, name, parent)
+        row.status, row.fields = UNFINISHED, extra_fields(event)
+        self._running[row] = self._clock.has_timestamp and not text(event.get("event")).endswith("_end")
+        self._actions[row] = self._add_to_trajectory("action", row.lane, row.lane, row)
+        return row
 
-    def _begin(self, kind: Kind, name: str, parent: Span, event: Event) -> Span:
-        span, attempts = self._span(kind, name, parent), self._turn.calls.setdefault(self._key(kind, event), [])
-        if event.get("id") and attempts and attempts[-1].status == UNFINISHED:
-            attempts[-1].status = "interrupted"
-            if self._open.pop(attempts[-1], None) is not None:
-                attempts[-1].end = self._now
-        attempts.append(span)
-        span.status, self._open[span] = UNFINISHED, self._clock.is_set and not text(event.get("event")).endswith("_end")
-        self._moves_of[span] = self._move("own", span.lane, span.lane, span)
-        span.facts = facts(event) | span.facts
-        return span
-
-    def _under_way(self, kind: Kind, event: Event) -> Span | None:
-        """Without ids, an end goes to the oldest start, of the same agent if it has one."""
-        attempts = self._turn.calls.get(self._key(kind, event), [])
-        if event.get("id"):
-            return attempts[-1] if attempts and attempts[-1].status == UNFINISHED else None
-        attempts[:] = [span for span in attempts if span.status == UNFINISHED]
-        return next((span for span in attempts if span.lane == self._agent), attempts[0] if attempts else None)
-
-    def _end(self, span: Span, event: Event, outcome: str) -> None:
-        self._clock.catch_up(span.start + (number(event.get("duration_ms")) or 0))
-        timed, took = self._open.pop(span, False) and self._clock.is_set, number(event.get("duration_ms"))
-        span.end, span.status = self._now, text(event.get("status")) or "ok"
-        span.took = span.end - span.start if took is None and timed else took
-        if took is not None and span.kind != "agent":
-            # A worker's events are stamped when they arrive, which may be all at once.
-            span.start = min(span.start, max(span.end - took, self._turn.span.start))
-        span.outcome = _HELD if event.get("held") else outcome or text(event.get("error"))
-        span.facts = facts(event) | span.facts
+    def _end_row(self, row: TimelineRow, event: RawEvent, output: str) -> None:
+        stated = number(event.get("duration_ms"))
+        self._clock.advance_to(row.start + (stated or 0))
+        is_timed = self._running.pop(row, False) and self._clock.has_timestamp
+        row.end, row.status = self._clock.now, text(event.get("status")) or "ok"
+        row.duration_ms = row.end - row.start if stated is None and is_timed else stated
+        if stated is not None and row.kind != "agent":
+            # A Temporal worker's events are stamped when they arrive, which may be all at once.
+            row.start = min(row.start, max(row.end - stated, self._turn.row.start))
+        row.output = _HELD if event.get("held") else output or text(event.get("error"))
+        row.fields = extra_fields(event) | row.fields
 
 
-def _paths_above(path: str) -> Iterator[str]:
-    """After `!` comes the name of a rule, which may hold slashes."""
-    path = path.partition("!")[0]
-    while path := path.rpartition("/")[0]:
-        yield path
+_HANDLERS = {
+    "turn_start": _TraceBuilder._turn_start,
+    "turn_resume": _TraceBuilder._turn_resume,
+    "turn_end": _TraceBuilder._turn_end,
+    "llm_call_start": _TraceBuilder._model_call,
+    "llm_call_end": _TraceBuilder._model_end,
+    "tool_call_start": _TraceBuilder._tool_call,
+    "tool_call_end": _TraceBuilder._tool_end,
+    "delegation_start": _TraceBuilder._delegation,
+    "delegation_end": _TraceBuilder._delegation_end,
+    "review": _TraceBuilder._review,
+    "approval_request": _TraceBuilder._approval_request,
+    "governance_decision": _TraceBuilder._decision,
+    "steer": _TraceBuilder._steer,
+}
+
+
+def _is_late_withdrawal(event: RawEvent) -> bool:
+    """Whether a new query or a reset withdraws a question. The time since the turn stopped is not part of it."""
+    return event.get("decision") == "withdrawn" and text(event.get("by")) in _WITHDRAWN_BY

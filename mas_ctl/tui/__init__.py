@@ -1,1 +1,1 @@
-"""The full-screen terminal interface. It shows the one event stream, and has no loop of its own."""
+"""The full-screen terminal interface. It shows the runtime's events, and has no agent loop of its own."""

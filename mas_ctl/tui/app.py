@@ -1,4 +1,4 @@
-"""The screen: its layout, its keys and its commands."""
+"""The Textual app: its layout, key bindings and slash commands."""
 
 from __future__ import annotations
 
@@ -17,16 +17,16 @@ from textual.widgets import Footer, Static, Tree
 
 from mas_ctl.chat import event_text
 from mas_ctl.chat.keyboard import COMMAND, TO_LEAVE
-from mas_ctl.tui.approval import Approval
-from mas_ctl.tui.controller import Talk
+from mas_ctl.tui.approval import ApprovalDialog
+from mas_ctl.tui.controller import TuiController
 from mas_ctl.tui.output_pane import OutputPane
-from mas_ctl.tui.pages import ManifestPage, Page, SessionsPage, help_page
-from mas_ctl.tui.prompt import Prompt
-from mas_ctl.tui.status import Status
-from mas_ctl.tui.step_tree import Step, Steps
-from mas_ctl.tui.terminal import Output
+from mas_ctl.tui.pages import ManifestPage, ModalPage, SessionsPage, help_page
+from mas_ctl.tui.prompt import PromptInput
+from mas_ctl.tui.status import StatusLine
+from mas_ctl.tui.step_tree import StepData, StepTree
+from mas_ctl.tui.terminal import CapturedOutput
 from mas_ctl.tui.text import as_json, line, plain
-from mas_ctl.tui.transcript import LEFT_OUT, Fold, Transcript
+from mas_ctl.tui.transcript import TRUNCATED_NOTICE, CallEntry, Transcript
 from mas_runtime import MasError, Result, SetupError
 from mas_runtime.compiler.explanation import explain
 from mas_runtime.compiler.planning import Compiled
@@ -39,9 +39,14 @@ _FRAME_S = 0.05
 
 
 class Tui(App[None]):
+    """Shows the controller's conversation.
+
+    `queries` are asked in order at the start. `opened` is called once Textual has taken over the terminal.
+    """
+
     CSS_PATH = "tui.tcss"
     ENABLE_COMMAND_PALETTE = False
-    AUTO_FOCUS = "Prompt, Input, VerticalScroll"
+    AUTO_FOCUS = "PromptInput, Input, VerticalScroll"
     HORIZONTAL_BREAKPOINTS = [(0, "-narrow"), (70, "-usual"), (110, "-wide")]  # noqa: RUF012
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("f1", "help", "Help"),
@@ -61,9 +66,9 @@ class Tui(App[None]):
 
     def __init__(
         self,
-        talk: Talk,
+        controller: TuiController,
         compiled: Compiled,
-        output: Output,
+        output: CapturedOutput,
         *,
         queries: Sequence[str] = (),
         verbose: bool = False,
@@ -71,18 +76,18 @@ class Tui(App[None]):
         opened: Callable[[], None] = lambda: None,
     ) -> None:
         super().__init__()
-        self.talk, self._compiled, self._output = talk, compiled, output
+        self.controller, self._compiled, self._output = controller, compiled, output
         self._queries, self._verbose, self._trace, self._opened = deque(queries), verbose, trace, opened
         self.failure: Exception | None = None
         self._busy = False
-        self._due: list[Callable[[], object]] = []
-        self._dialog: Approval | None = None
-        plan = talk.runtime.plan
+        self._deferred: list[Callable[[], object]] = []
+        self._dialog: ApprovalDialog | None = None
+        plan = controller.runtime.plan
         self._agent = plan.agents[plan.entry]
         self.transcript = Transcript(
             names_agents=len(plan.agents) > 1, answers_in_json=self._agent.output_schema is not None
         )
-        self.steps, self.status, self.prompt = Steps(), Status(), Prompt()
+        self.steps, self.status, self.prompt = StepTree(), StatusLine(), PromptInput()
         self._title, self._pane = Static(id="title"), OutputPane(is_open=verbose or trace)
 
     def compose(self) -> ComposeResult:
@@ -97,9 +102,9 @@ class Tui(App[None]):
 
     def on_mount(self) -> None:
         self._opened()
-        # On Python 3.12 Textual has tasks start eagerly, and a turn must run here as it does everywhere else.
+        # On Python 3.12, Textual starts tasks eagerly. A turn must be scheduled here as it is everywhere else.
         asyncio.get_running_loop().set_task_factory(None)
-        self.talk.watch, self.talk.approve = self._watch, self._approve
+        self.controller.watch, self.controller.approve = self._on_runtime_event, self._approve
         self.set_interval(0.2, self._show_output)
         self._show_session()
         self._show_output()
@@ -108,7 +113,7 @@ class Tui(App[None]):
             self._ask(self._queries.popleft())
 
     def _handle_exception(self, error: Exception) -> None:
-        """Textual would print a traceback with every local variable, keys among them."""
+        """Stores the error and exits. Textual would print a traceback with every local variable, including API keys."""
         self.failure = self.failure or error
         self.exit()
 
@@ -120,7 +125,7 @@ class Tui(App[None]):
             self.set_focus(self.prompt)
             self.prompt.insert(event.character)
 
-    async def on_prompt_sent(self, message: Prompt.Sent) -> None:
+    async def on_prompt_input_sent(self, message: PromptInput.Sent) -> None:
         text = "/quit" if message.text.lower() in TO_LEAVE else message.text
         command = COMMAND.match(text)
         rest = text[command.end() :].strip() if command else text
@@ -132,11 +137,11 @@ class Tui(App[None]):
             await self.run_action(command[1])
         else:
             self.transcript.note("That is not a command. /help lists them.", "warning")
-            self.prompt.give_back(text)
+            self.prompt.restore_text(text)
 
-    def on_tree_node_selected(self, event: Tree.NodeSelected[Step]) -> None:
+    def on_tree_node_selected(self, event: Tree.NodeSelected[StepData]) -> None:
         if (step := event.node.data) and step.events:
-            self.push_screen(Page(step.title, plain("\n".join(as_json(each, 2) for each in step.events))))
+            self.push_screen(ModalPage(step.title, plain("\n".join(as_json(each, 2) for each in step.events))))
 
     def action_help(self) -> None:
         self.push_screen(help_page())
@@ -151,10 +156,10 @@ class Tui(App[None]):
         self._pane.toggle_class("open")
 
     def action_calls(self) -> None:
-        self.transcript.fold_all()
+        self.transcript.toggle_all_calls()
 
     def action_latest_call(self) -> None:
-        self.set_focus(next(reversed(self.transcript.query(Fold)), self.prompt))
+        self.set_focus(next(reversed(self.transcript.query(CallEntry)), self.prompt))
 
     def action_latest_step(self) -> None:
         self.steps.display, self.steps.cursor_line = True, self.steps.last_line
@@ -176,7 +181,7 @@ class Tui(App[None]):
             self.clear_selection()
         elif self._busy:
             self._cancel()
-        elif isinstance(self.screen, Page):
+        elif isinstance(self.screen, ModalPage):
             self.screen.dismiss(None)
         elif self.prompt.text:
             self.prompt.clear()
@@ -185,37 +190,37 @@ class Tui(App[None]):
 
     async def action_quit(self) -> None:
         self._queries.clear()
-        if self._dialog and self.talk.turn:
-            # Left unanswered rather than cancelled, the question is kept for `resume`.
-            self.talk.approve = None
+        if self._dialog and self.controller.turn:
+            # Suspend the turn instead of cancelling it, so that `resume` can ask the question again.
+            self.controller.approve = None
             self._dialog.settle(None)
-            await asyncio.wait([self.talk.turn], timeout=1)
+            await asyncio.wait([self.controller.turn], timeout=1)
         self.exit()
 
     async def action_sessions(self) -> None:
-        if self._may(lambda: self.talk.refuse_while_recording("open another")):
-            overviews, problems = await self.talk.other_sessions()
+        if self._when_idle(lambda: self.controller.refuse_while_recording("open another")):
+            overviews, problems = await self.controller.other_sessions()
             for problem in problems:
                 self.transcript.note(problem, "warning")
-            self.push_screen(SessionsPage(overviews), self._chosen)
+            self.push_screen(SessionsPage(overviews), self._on_session_chosen)
 
     async def action_new(self) -> None:
-        if self._may(lambda: self.talk.refuse_while_recording("start another")):
+        if self._when_idle(lambda: self.controller.refuse_while_recording("start another")):
             await self._open(None)
 
     def action_reset(self) -> None:
-        self._may(self.talk.conversation.reset)
+        self._when_idle(self.controller.conversation.reset)
 
     def action_resume(self) -> None:
         def resume() -> None:
-            if not self.talk.unfinished:
+            if not self.controller.unfinished:
                 raise SetupError("there is no unfinished turn to resume.")
-            self._follow(self.talk.resume(), "")
+            self._follow(self.controller.resume(), "")
 
-        self._may(resume)
+        self._when_idle(resume)
 
-    def _may(self, act: Callable[[], None]) -> bool:
-        """Does what needs the turn to be over, or says why not."""
+    def _when_idle(self, act: Callable[[], None]) -> bool:
+        """Runs `act` if no turn is running. Otherwise, or if it raises MasError, shows why and returns False."""
         try:
             if self._busy:
                 raise SetupError("a turn is running. Wait for it, or cancel it with Esc.")
@@ -225,109 +230,115 @@ class Tui(App[None]):
             return False
         return True
 
-    async def _chosen(self, name: str | None) -> None:
+    async def _on_session_chosen(self, name: str | None) -> None:
         if name is not None:
             await self._open(name)
 
     async def _open(self, name: str | None) -> None:
         try:
-            await self.talk.open(name)
+            await self.controller.open(name)
             self._show_session()
         except MasError as error:
             self.transcript.note(f"error: {error}", "error")
 
     def _show_session(self) -> None:
-        plan, history = self.talk.runtime.plan, self.talk.history()
+        """Redraws everything for the open session. Only its last turns are shown, but the totals count all."""
+        plan, history = self.controller.runtime.plan, self.controller.history()
         model = "" if self._agent.is_team else self._agent.endpoint.wire_name(self._agent.models["main"].name)
         model = "cached replies" if self._agent.endpoint.client == "mock" else model
-        about = " · ".join(filter(None, (model, plan.flavour, f"session {self.talk.conversation.name}")))
+        about = " · ".join(filter(None, (model, plan.flavour, f"session {self.controller.conversation.name}")))
         self._title.update(Content("  ").join([line(self._agent.name, "bold"), line(about, "dim")]))
         self.transcript.clear()
-        self.steps.forget()
-        self.status.forget()
+        self.steps.clear_turns()
+        self.status.reset_totals()
         starts = [at for at, event in enumerate(history) if event["event"] == "turn_start"] or [0]
         first = next((at for at in starts if len(history) - at <= _EVENTS_TO_SHOW), starts[-1])
-        self.transcript.note(LEFT_OUT if first > starts[0] else self._agent.description.strip() or self._agent.name)
+        self.transcript.note(
+            TRUNCATED_NOTICE if first > starts[0] else self._agent.description.strip() or self._agent.name
+        )
         for event in history[:first]:
-            self.status.hear(event)
+            self.status.show_event(event)
         for event in history[first:]:
-            self._hear(event)
-        if (latest := self.talk.conversation.state.latest) and latest.status == "running":
-            self._stop_clocks()
+            self._show_event(event)
+        if (latest := self.controller.conversation.state.latest) and latest.status == "running":
+            self._mark_interrupted()
             self.transcript.note("The last turn never finished. /resume goes on from there.", "warning")
 
     def _ask(self, query: str) -> None:
-        self._follow(self.talk.ask(query), query)
+        self._follow(self.controller.ask(query), query)
 
     def _follow(self, turn: asyncio.Future[Result], query: str) -> None:
+        """Shows the app as busy until the turn ends, and then reports any error."""
         self._set_busy(True)
-        number = self.talk.conversation.state.turn_count
+        number = self.controller.conversation.state.turn_count
 
         def ended(error: BaseException | None) -> None:
             if isinstance(error, Exception) and not isinstance(error, MasError):
                 raise error
-            if error and not self.talk.reported:
+            if error and not self.controller.saw_turn_end:
                 self.transcript.note(f"error: {error}", "error")
-            self._stop_clocks()
+            self._mark_interrupted()
             self._set_busy(False)
-            never_began = query and self.talk.conversation.state.turn_count == number
-            self._go_on(None if error or turn.cancelled() else turn.result(), [query] if never_began else [])
+            never_began = query and self.controller.conversation.state.turn_count == number
+            self._after_turn(None if error or turn.cancelled() else turn.result(), [query] if never_began else [])
 
-        turn.add_done_callback(lambda _: self._later(ended, None if turn.cancelled() else turn.exception()))
+        turn.add_done_callback(lambda _: self._defer(ended, None if turn.cancelled() else turn.exception()))
 
-    def _go_on(self, result: Result | None, unsent: list[str]) -> None:
+    def _after_turn(self, result: Result | None, unsent: list[str]) -> None:
+        """Asks the next queued query, or puts text that never reached the agent back into the prompt."""
         if result and result.status == "ok" and self._queries:
             self._ask(self._queries.popleft())
             return
         unsent += self._queries
         self._queries.clear()
         if not (result and result.status == "suspended"):
-            unsent += self.talk.conversation.steering
-            self.talk.conversation.steering.clear()
+            unsent += self.controller.conversation.steering
+            self.controller.conversation.steering.clear()
         if unsent:
             self.transcript.note("Not heard, so it is back in the prompt.")
-            self.prompt.give_back(self.talk.runtime.secrets.redact("\n".join(unsent)))
+            self.prompt.restore_text(self.controller.runtime.secrets.redact("\n".join(unsent)))
 
     def _steer(self, text: str) -> None:
-        self.talk.conversation.steer(text)
-        self.status.unheard += 1
+        self.controller.conversation.steer(text)
+        self.status.pending_steering += 1
         if not self._busy:
             self.transcript.note("The agent will hear that before its next model call.")
 
     def _cancel(self) -> None:
-        if self.talk.turn:
-            self.talk.turn.cancel()
+        if self.controller.turn:
+            self.controller.turn.cancel()
 
     def _set_busy(self, busy: bool) -> None:
         self._busy = busy
         self.status.set_running(busy)
         self.prompt.placeholder = "Type to steer. Esc cancels." if busy else "Ask something. /help lists the keys."
 
-    def _stop_clocks(self) -> None:
-        if (latest := self.talk.conversation.state.latest) and latest.status == "running":
-            self.transcript.stop_clocks()
-            self.steps.stop_clocks()
+    def _mark_interrupted(self) -> None:
+        """Stops showing work as running if the latest turn has no end, as after a kill."""
+        if (latest := self.controller.conversation.state.latest) and latest.status == "running":
+            self.transcript.mark_interrupted()
+            self.steps.mark_interrupted()
 
-    def _watch(self, event: Event) -> None:
+    def _on_runtime_event(self, event: Event) -> None:
         if event["event"] != "text_delta":
             for each in event_text.about(event, verbose=self._verbose, trace=self._trace):
                 self._output.add(each)
-        self._later(self._hear, event)
+        self._defer(self._show_event, event)
 
-    def _later(self, act: Callable[..., object], *arguments: object) -> None:
-        """In order and in batches, since the run shares the event loop and would wait for each drawing."""
-        if not self._due:
-            asyncio.get_running_loop().call_later(_FRAME_S, self.call_later, self._catch_up)
-        self._due.append(partial(act, *arguments))
+    def _defer(self, act: Callable[..., object], *arguments: object) -> None:
+        """Queues a screen update. Updates run in order and in batches, since drawing blocks the run's event loop."""
+        if not self._deferred:
+            asyncio.get_running_loop().call_later(_FRAME_S, self.call_later, self._run_deferred)
+        self._deferred.append(partial(act, *arguments))
 
-    def _catch_up(self) -> None:
-        due, self._due = self._due, []
-        for act in due if self.transcript.is_attached else ():
+    def _run_deferred(self) -> None:
+        deferred, self._deferred = self._deferred, []
+        for act in deferred if self.transcript.is_attached else ():
             act()
 
-    def _hear(self, event: Event) -> None:
+    def _show_event(self, event: Event) -> None:
         for view in (self.transcript, self.steps, self.status):
-            view.hear(event)
+            view.show_event(event)
 
     def _show_output(self) -> None:
         if not self.transcript.is_attached:
@@ -337,16 +348,16 @@ class Tui(App[None]):
         self._pane.add([self._output.lines.popleft() for _ in range(len(self._output.lines))])
 
     async def _approve(self, question: Question) -> Answer | None:
-        self._dialog = dialog = Approval(question)
+        self._dialog = dialog = ApprovalDialog(question)
         self.status.asking = True
         placeholder, self.prompt.placeholder = self.prompt.placeholder, ""  # In the dialog, Esc does not cancel.
-        self._later(lambda: dialog.answer.done() or self.push_screen(dialog))
+        self._defer(lambda: dialog.answer.done() or self.push_screen(dialog))
         try:
             return await dialog.answer
         finally:
             self._dialog, self.status.asking, self.prompt.placeholder = None, False, placeholder
-            self._later(self._take_down, dialog)
+            self._defer(self._close_dialog, dialog)
 
-    def _take_down(self, dialog: Approval) -> None:
+    def _close_dialog(self, dialog: ApprovalDialog) -> None:
         if self.screen is dialog:
             self.pop_screen()

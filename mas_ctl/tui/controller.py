@@ -1,4 +1,4 @@
-"""The open conversation and its running turn. Nothing here knows of widgets."""
+"""The TUI's state apart from its widgets: the open conversation and its running turn."""
 
 from __future__ import annotations
 
@@ -17,11 +17,14 @@ from mas_runtime.runtime.conversation import Approver, Conversation
 from mas_runtime.runtime.runtime import Runtime
 from mas_runtime.sessions.stored import StoredSession, session_paths
 
-_UNNAMED_TO_LIST = 100
+_MAX_UNNAMED_SESSIONS = 100
 
 
-class Talk:
-    """`options` are keywords for `Conversation`. Whoever shows it sets `watch` and `approve`."""
+class TuiController:
+    """Opens sessions and runs turns for the app, which sets `watch` and `approve`.
+
+    `options` are keyword arguments for `Conversation`. `attachments` go with the first query.
+    """
 
     conversation: Conversation
 
@@ -31,29 +34,30 @@ class Talk:
         self.approve: Approver | None = None
         self.turn: asyncio.Future[Result] | None = None
         self.outcomes: dict[tuple[str, int], tuple[Result, MasError | None]] = {}
-        """How each turn that ran here last ended, by session and number."""
-        self.reported = False
-        """Whether the events of the latest attempt tell how it ended."""
-        self._open = contextlib.AsyncExitStack()
+        """The latest result and error of each turn that ran here, by session name and turn number."""
+        self.saw_turn_end = False
+        """Whether the latest attempt emitted `turn_end`. If not, the app has to show its error itself."""
+        self._exit_stack = contextlib.AsyncExitStack()
 
     @property
     def unfinished(self) -> bool:
+        """Whether the latest turn can be resumed."""
         latest = self.conversation.state.latest
         return latest is not None and latest.status not in ("ok", "stopped")
 
     async def open(self, name: str | None) -> None:
-        """If it raises MasError, the conversation that was open still is."""
+        """Switches to the named session, or to a new one. If it raises MasError, the current session stays open."""
         opened = contextlib.AsyncExitStack()
-        conversation = Conversation(self.runtime, name, approve=self._ask, watch=self._hear, **self._options)
+        conversation = Conversation(self.runtime, name, approve=self._ask, watch=self._on_event, **self._options)
         self.conversation = await opened.enter_async_context(conversation)
-        before, self._open = self._open, opened
+        before, self._exit_stack = self._exit_stack, opened
         await before.aclose()
 
     async def aclose(self) -> None:
         if self.turn:
             self.turn.cancel()
             await asyncio.wait([self.turn])
-        await self._open.aclose()
+        await self._exit_stack.aclose()
 
     def refuse_while_recording(self, what: str) -> None:
         if "recorder" in self._options:
@@ -71,7 +75,7 @@ class Talk:
         return StoredSession.read(ledger.path).events() if ledger.on_disk else []
 
     async def other_sessions(self) -> tuple[list[Json], list[str]]:
-        """This user's, newest first, and what was wrong with those that could not be read."""
+        """Overviews of this user's other sessions, newest first, and an error for each that could not be read."""
         return await in_thread(self._read_sessions)
 
     def _read_sessions(self) -> tuple[list[Json], list[str]]:
@@ -79,7 +83,7 @@ class Talk:
         for path in session_paths(Path(self.runtime.plan.root)):
             try:
                 unnamed += (is_unnamed := not StoredSession.is_named(path))
-                if path == self.conversation.ledger.path or (is_unnamed and unnamed > _UNNAMED_TO_LIST):
+                if path == self.conversation.ledger.path or (is_unnamed and unnamed > _MAX_UNNAMED_SESSIONS):
                     continue
                 stored = StoredSession.read(path)
                 users = [event.get("user") for event in stored.sealed if event["event"] == "turn_start"]
@@ -97,17 +101,17 @@ class Talk:
                 failure = error
                 raise
             finally:
-                if self.reported:
+                if self.saw_turn_end:
                     conversation = self.conversation
                     self.outcomes[conversation.name, conversation.state.turn_count] = conversation.result(), failure
 
-        self.reported, self.turn = False, asyncio.ensure_future(run())
+        self.saw_turn_end, self.turn = False, asyncio.ensure_future(run())
         return self.turn
 
-    def _hear(self, event: Event) -> None:
+    def _on_event(self, event: Event) -> None:
         if event["event"] == "turn_start":
             self._attachments = []
-        self.reported |= event["event"] == "turn_end"
+        self.saw_turn_end |= event["event"] == "turn_end"
         self.watch(event)
 
     async def _ask(self, question: Question) -> Answer | None:

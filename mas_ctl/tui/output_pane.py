@@ -1,4 +1,4 @@
-"""What would have gone to stderr. Closed, it shows only the latest line."""
+"""The pane that shows captured stdout and stderr. When it is closed, only the latest line shows."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What opens over the conversation: help, a step's events, the compiled manifest and the stored sessions."""
+"""The pages that open over the conversation: help, a step's events, the compiled manifest and the stored sessions."""
 
 from __future__ import annotations
 
@@ -38,7 +38,9 @@ _HELP = (
 )
 
 
-class Page(ModalScreen[str | None]):
+class ModalPage(ModalScreen[str | None]):
+    """A titled, scrolling page that Esc closes."""
+
     BINDINGS: ClassVar[list[BindingType]] = [Binding("escape", "dismiss", "Close")]
 
     def __init__(self, title: str, body: Content | None = None) -> None:
@@ -54,12 +56,14 @@ class Page(ModalScreen[str | None]):
         yield VerticalScroll(Static(self._body, id="body"))
 
 
-def help_page() -> Page:
+def help_page() -> ModalPage:
     rows = [Content.assemble((f"{key:16}", "bold"), (f"{word:13}", "$text-accent"), what) for key, word, what in _HELP]
-    return Page("Keys and commands", Content("\n").join(rows))
+    return ModalPage("Keys and commands", Content("\n").join(rows))
 
 
-class ManifestPage(Page):
+class ManifestPage(ModalPage):
+    """Each value of the compiled manifest with its origin, and a filter. `report` is the result of `explain`."""
+
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding(key, f"move('{way}')", show=False) for key, way in _SCROLLING.items()
     ]
@@ -80,8 +84,8 @@ class ManifestPage(Page):
         getattr(self.query_one(VerticalScroll), f"scroll_{way}")(animate=False)
 
 
-class SessionsPage(Page):
-    """Is dismissed with the name of the chosen session."""
+class SessionsPage(ModalPage):
+    """A list of stored sessions to choose from. Its result is the chosen session's name."""
 
     BINDINGS = ManifestPage.BINDINGS
 
@@ -120,14 +124,14 @@ def _matches(wanted: str, text: str) -> bool:
 
 
 def _value(entry: Json) -> Content:
-    value = "(nothing)" if entry["value"] is None else _written(entry["value"])
+    value = "(nothing)" if entry["value"] is None else _format_value(entry["value"])
     sources = [f"{'deleted' if entry.get('deleted') else 'set'} by {entry['source']}"]
-    sources += [f"overrode {_written(each['value'])} from {each['source']}" for each in entry["overrode"]]
+    sources += [f"overrode {_format_value(each['value'])} from {each['source']}" for each in entry["overrode"]]
     origin = plain("".join(f"\n    {source}" for source in sources), "dim")
     return Content.assemble(line(entry["field"], "bold $text-primary"), " = ", plain(value), origin)
 
 
-def _written(value: object) -> str:
+def _format_value(value: object) -> str:
     return value.rstrip("\n").replace("\n", "\n  │ ") if isinstance(value, str) and value.strip() else as_json(value)
 
 

@@ -1,4 +1,4 @@
-"""The live tree of turns, agents and their steps."""
+"""The widget that shows the span tree of each turn, live: turns, agents, model calls and tool calls."""
 
 from __future__ import annotations
 
@@ -8,111 +8,101 @@ from rich.text import Text
 from textual.widgets import Tree
 from textual.widgets.tree import TreeNode
 
-from mas_ctl.tui.text import duration, line, mark
+from mas_ctl.tui.text import duration, line, status_symbol
 from mas_runtime.core.events import Event
+from mas_runtime.telemetry.span_tree import Span, SpanTree
 
-_STARTS = ("llm_call_start", "tool_call_start", "delegation_start")
-_ENDS = ("llm_call_end", "tool_call_end", "delegation_end", "review")
-_INSTANTS = {"memory_recall": "recall", "memory_write": "remember", "context_provided": "context", "pattern_note": ""}
-_COLOURS = {"ok": "green", "running": "cyan", "suspended": "yellow", "denied": "yellow", "interrupted": "yellow"}
+_NOT_SHOWN = (
+    *("session_start", "session_reset", "session_end", "text_delta", "llm_retry"),
+    *("approval_request", "member_memory", "summary", "steer", "warning"),
+)
+_CONTEXT_TITLES = {"memory_recall": "recall", "memory_write": "remember", "context_provided": "context"}
+_COLOURS = {"ok": "green", "running": "cyan"}
+_COLOURS |= dict.fromkeys(("suspended", "denied", "interrupted", "withdrawn"), "yellow")
 _MAX_TURNS = 100
 
 
 @dataclass
-class Step:
+class StepData:
+    """What one node of the tree shows. Enter on the node opens its `events`."""
+
     title: str
-    agent: str = ""
-    """Who acts below this node. A member's name is learnt from its first step."""
     status: str = "running"
     events: list[Event] = field(default_factory=list)
 
 
-class Steps(Tree[Step]):
+class StepTree(Tree[StepData]):
     def __init__(self) -> None:
         super().__init__("")
         self.show_root, self.guide_depth, self.auto_expand = False, 2, False
-        self._by_path: dict[str, TreeNode[Step]] = {}
+        self._spans: SpanTree | None = None
+        self._nodes_of_turn: dict[Span | str, TreeNode[StepData]] = {}
 
-    def forget(self) -> None:
+    def clear_turns(self) -> None:
         self.clear()
-        self._by_path = {}
+        self._spans = None
 
-    def hear(self, event: Event) -> None:
-        kind, path = event["event"], event.get("id", "")
-        if kind == "turn_start":
-            self._start_turn(event)
-        elif not self._by_path:
+    def show_event(self, event: Event) -> None:
+        if event["event"] == "turn_start":
+            self._start_turn()
+        if self._spans is None or event["event"] in _NOT_SHOWN:
             return
-        elif kind == "turn_resume":
-            self._update(self._by_path[f"turn{event['turn']}"], "running", event)
-        elif kind in _STARTS or kind in _INSTANTS:
-            node = self._by_path.get(path) or self._add(self._actor(path, event["agent"]), Step(_title(event)))
-            self._by_path[path] = node
-            if kind == "delegation_start" and node.data:
-                node.data.title = event["member"]
-            self._update(node, "ok" if kind in _INSTANTS else "running", event)
-        elif kind in (*_ENDS, "turn_end") and path in self._by_path:
-            node = self._by_path[path]
-            self._update(node, event.get("status", "denied" if "rejected" in event else "ok"), event)
-            self._settle(node, event.get("status", "ok"))
+        if event["event"] == "governance_decision" and event["decision"] != "withdrawn":
+            return
+        span = self._spans.add(event)
+        if event["event"] == "pattern_note":
+            self._add_step(self._nodes_of_turn[_key(span)], StepData(event["dp_state"]["phase"], "ok", [event]))
+        else:
+            self._show_span(span, event)
 
-    def stop_clocks(self) -> None:
-        self._settle(self.root, "interrupted")
+    def mark_interrupted(self) -> None:
+        """Shows the latest turn's unfinished steps as interrupted."""
+        if self._spans:
+            self._spans.abandon("interrupted")
 
-    def _start_turn(self, event: Event) -> None:
+    def _start_turn(self) -> None:
         if self.root.children:
-            self.stop_clocks()
+            self.mark_interrupted()
             self.root.children[-1].collapse()
         if len(self.root.children) >= _MAX_TURNS:
             self.root.children[0].remove()
-        node = self._add(self.root, Step(f"{event['turn']} {event['agent']}", event["agent"]))
-        self._by_path = {f"turn{event['turn']}": node}
-        self._update(node, "running", event)
+        self._spans, self._nodes_of_turn = SpanTree(self._show_span, self._show_span), {}
 
-    def _actor(self, path: str, agent: str) -> TreeNode[Step]:
-        path = path.rpartition("/")[0]
-        while path and path not in self._by_path:
-            path = path.rpartition("/")[0]
-        node = self._by_path.get(path, self.root)
-        if node.data is None:
-            return node
-        node.data.agent = node.data.agent or agent
-        if node.data.agent == agent:
-            return node
-        # The member that answers for a team starts with no event of its own.
-        key = f"{path}@{agent}"
-        if key not in self._by_path:
-            self._by_path[key] = self._add(node, Step(agent, agent))
-        self._update(self._by_path[key], "running")
-        return self._by_path[key]
+    def _show_span(self, span: Span, event: Event | None = None) -> None:
+        nodes = self._nodes_of_turn
+        if _key(span) not in nodes:
+            nodes[_key(span)] = self._add_step(nodes[_key(span.parent)] if span.parent else self.root, StepData(""))
+        node = nodes[_key(span)]
+        if step := node.data:
+            step.title = _title(span) if span.kind == "agent" or not step.title else step.title
+            step.status = span.status
+            step.events += [event] if event else []
+            node.set_label(_label(step))
 
-    def _add(self, parent: TreeNode[Step], step: Step) -> TreeNode[Step]:
+    def _add_step(self, parent: TreeNode[StepData], step: StepData) -> TreeNode[StepData]:
         parent.allow_expand = True
         node = parent.add(_label(step), step, expand=True, allow_expand=False)
         if not self.has_focus:
             self.scroll_end(animate=False, x_axis=False)
         return node
 
-    def _update(self, node: TreeNode[Step], status: str, event: Event | None = None) -> None:
-        if node.data:
-            node.data.status = status
-            node.data.events += [event] if event else []
-            node.set_label(_label(node.data))
 
-    def _settle(self, node: TreeNode[Step], status: str) -> None:
-        """What is still open under a step that has ended shares its fate."""
-        for child in node.children:
-            if child.data and child.data.status in ("running", "suspended"):
-                self._update(child, status)
-                self._settle(child, status)
+def _key(span: Span) -> Span | str:
+    """Spans with one effect id share a node: a tool call and its delegation, or two attempts at a call."""
+    return span.id if span.start else span
 
 
-def _title(event: Event) -> str:
-    named = event.get("tool") or event.get("member") or _INSTANTS.get(event["event"])
-    return str(named or event["dp_state"]["phase"])
+def _title(span: Span) -> str:
+    start = span.start
+    if start and start["event"] == "turn_start":
+        return f"{start['turn']} {span.name}"
+    if span.kind == "llm" and start and "dp_state" in start:
+        return start["dp_state"]["phase"]
+    return _CONTEXT_TITLES[span.name] if span.kind == "context" else span.name
 
 
-def _label(step: Step) -> Text:
-    took = step.events[-1].get("duration_ms") if step.events else None
-    shape = (mark(step.status).plain, _COLOURS.get(step.status, "red"))
-    return Text.assemble(shape, " ", line(step.title).plain, ("" if took is None else f" {duration(took)}", "dim"))
+def _label(step: StepData) -> Text:
+    last = step.events[-1] if step.events else None
+    took = f" {duration(last['duration_ms'])}" if last and "duration_ms" in last else ""
+    symbol = (status_symbol(step.status).plain, _COLOURS.get(step.status, "red"))
+    return Text.assemble(symbol, " ", line(step.title).plain, (took, "dim"))

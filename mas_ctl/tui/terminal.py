@@ -1,4 +1,4 @@
-"""Keeps the terminal for the screen alone. Tools and their child processes write to a pipe, and read nothing."""
+"""Reserves the terminal for the TUI. Tools and their child processes write to a pipe, and have an empty stdin."""
 
 from __future__ import annotations
 
@@ -17,15 +17,15 @@ MAX_LINES = 2000
 _MAX_LINE_BYTES = 65_536
 
 
-class Output:
-    """What would have gone to stderr. Any thread may add to it."""
+class CapturedOutput:
+    """The lines and warnings that would have gone to stderr, with secrets redacted. Any thread may add to it."""
 
     def __init__(self, redact: Callable[[str], str]) -> None:
         self.lines: deque[str] = deque(maxlen=MAX_LINES)
         self.warnings: deque[str] = deque(maxlen=MAX_LINES)
         self.on_screen = False
         self.stderr: TextIO | None = None
-        """The real one. It gets each line too, unless that would land on the screen."""
+        """The real stderr. It gets each line too, unless that would draw over the TUI."""
         self._redact = redact
 
     def add(self, text: str) -> None:
@@ -41,13 +41,13 @@ class Output:
             warn(message)
 
     def _echo(self, line: str) -> None:
-        with contextlib.suppress(OSError, ValueError):  # The terminal has hung up, or we have let go of it.
+        with contextlib.suppress(OSError, ValueError):  # The terminal has hung up, or the stream is closed.
             if self.stderr and not (self.on_screen and self.stderr.isatty()):
                 self.stderr.write(line + "\n")
 
 
-class _SizeOnly(io.TextIOWrapper):
-    """Textual asks `sys.__stdout__` for the size of the terminal. What is written to it goes the way of all else."""
+class _TerminalSizeProxy(io.TextIOWrapper):
+    """Stands in for `sys.__stdout__`, which Textual asks for the terminal's size. Writes to it are still captured."""
 
     terminal: int
 
@@ -60,15 +60,18 @@ def has_terminal() -> bool:
 
 
 @contextlib.contextmanager
-def terminal_for_the_screen(output: Output) -> Iterator[Callable[[], None]]:
-    """Textual finds the terminal through `sys.__stderr__` and `sys.__stdin__`. Once it has, call what this gives."""
+def redirect_standard_streams(output: CapturedOutput) -> Iterator[Callable[[], None]]:
+    """Captures file descriptors 0 to 2, and points `sys.__stdin__` and `sys.__stderr__` at the terminal for Textual.
+
+    Yields a function that restores those `sys` attributes. Call it once Textual has started.
+    """
     reserve_stdout()
     with contextlib.ExitStack() as undo:
         keyboard = undo.enter_context(open(os.dup(0), encoding="utf-8"))
-        screen = _copy_of(2 if os.isatty(2) else stdout().fileno(), undo)
-        output.stderr = _copy_of(2, undo)
+        screen = _duplicate(2 if os.isatty(2) else stdout().fileno(), undo)
+        output.stderr = _duplicate(2, undo)
         undo.callback(setattr, output, "stderr", None)
-        sized = undo.enter_context(_SizeOnly(io.FileIO(1, "w", closefd=False), "utf-8", write_through=True))
+        sized = undo.enter_context(_TerminalSizeProxy(io.FileIO(1, "w", closefd=False), "utf-8", write_through=True))
         sized.terminal = screen.fileno()
 
         reading, writing = os.pipe()
@@ -88,7 +91,7 @@ def terminal_for_the_screen(output: Output) -> Iterator[Callable[[], None]]:
         yield lambda: vars(sys).update(usual)
 
 
-def _copy_of(fd: int, undo: contextlib.ExitStack) -> TextIO:
+def _duplicate(fd: int, undo: contextlib.ExitStack) -> TextIO:
     stream = open(os.dup(fd), "w", buffering=1, encoding="utf-8", errors="backslashreplace")  # noqa: SIM115
 
     @undo.callback
@@ -99,12 +102,12 @@ def _copy_of(fd: int, undo: contextlib.ExitStack) -> TextIO:
     return stream
 
 
-def _read(pipe: BinaryIO, output: Output) -> None:
-    """The rest of an overlong line is dropped, since a secret that lay across the cut would not be recognised."""
+def _read(pipe: BinaryIO, output: CapturedOutput) -> None:
+    """Copies the pipe's lines. An overlong line loses its rest, since a split secret would not be redacted."""
     with pipe:
         overlong = False
         while line := pipe.readline(_MAX_LINE_BYTES):
             if not overlong:
-                # Of a progress bar, only its last state is news.
+                # A progress bar redraws itself after a carriage return. Keep only its last state.
                 output.add(line.decode("utf-8", "replace").rstrip("\r\n").rpartition("\r")[2])
             overlong = not line.endswith(b"\n")

@@ -1,4 +1,4 @@
-"""Text from users, models and tools, made fit for widgets. A widget reads a plain `str` as markup, so it gets none."""
+"""Makes text from users, models and tools safe for widgets, which would read a plain `str` as markup."""
 
 from __future__ import annotations
 
@@ -10,15 +10,17 @@ from mas_ctl.terminal.output import one_line, printable
 
 
 def plain(text: str, style: str = "") -> Content:
+    """The text with control characters escaped, and no markup."""
     return Content.styled(printable(text), style) if style else Content(printable(text))
 
 
 def line(text: str, style: str = "") -> Content:
+    """Like `plain`, on one line of limited length."""
     return plain(one_line(text[:1000], 300), style)
 
 
-def spelt_out(text: str) -> str:
-    """For what a person approves: a character that would not be seen becomes its escape."""
+def escape_invisible(text: str) -> str:
+    """Shows every invisible character as an escape, so that a person sees exactly what they approve."""
     return "".join(each if each.isprintable() or each == "\n" else ascii(each)[1:-1] for each in text)
 
 
@@ -33,9 +35,9 @@ def duration(milliseconds: float) -> str:
     return f"{minutes}m{seconds:02}s" if minutes else f"{milliseconds / 1000:.1f}s"
 
 
-def mark(status: str) -> Content:
-    """Each has a shape of its own, so that colour is not needed."""
+def status_symbol(status: str) -> Content:
+    """A coloured symbol for a status. The shapes differ too, so that colour is not needed."""
     shapes = {"running": ("◌", "accent"), "ok": ("✓", "success"), "suspended": ("?", "warning")}
-    shapes |= {"denied": ("⊘", "warning"), "interrupted": ("■", "warning")}
+    shapes |= {"denied": ("⊘", "warning"), "interrupted": ("■", "warning"), "withdrawn": ("⊘", "warning")}
     shape, colour = shapes.get(status, ("✗", "error"))
     return Content.styled(shape, f"$text-{colour}")

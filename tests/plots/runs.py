@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from xml.etree import ElementTree
 
 from mas_ctl.plots import mermaid
-from mas_ctl.plots.trace_builder import trace_of
+from mas_ctl.plots.trace_builder import build_trace
 from tests.support import in_process
 from tests.support.project import NOTE, system, texts
 from tests.support.provider import call, calls, say, tool_call
@@ -111,9 +111,9 @@ def as_log(events):
     return "".join(json.dumps(event) + "\n" for event in events)
 
 
-def told(events):
+def statements_of(events):
     """The statements of the Mermaid trajectory."""
-    lines = map(str.strip, mermaid.trajectory(trace_of(events), print).replace("<br/>", " ").splitlines())
+    lines = map(str.strip, mermaid.trajectory(build_trace(events), print).replace("<br/>", " ").splitlines())
     return [line for line in lines if not line.startswith(("sequenceDiagram", "actor ", "participant "))]
 
 

@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from mas_ctl.plots import mermaid, svg, trajectory_page
-from mas_ctl.plots.trace_builder import trace_of
+from mas_ctl.plots.trace_builder import build_trace
 from tests.plots.runs import four_agents, repeated, saying, svg_texts
 from tests.support.programs import need, npm_file
 
@@ -94,7 +94,7 @@ def show(tab, tmp_path, text, name="page.html"):
 
 
 def test_mermaid_draws_text_as_it_was_typed(with_mermaid):
-    trace = trace_of([event for text in AWKWARD for event in saying(text, agent=text[:12].strip())])
+    trace = build_trace([event for text in AWKWARD for event in saying(text, agent=text[:12].strip())])
     drawn = with_mermaid.evaluate(RENDER, mermaid.trajectory(trace, print))
     for text in AWKWARD:
         assert drawn.count(text) >= 2 and text[:12].strip() in drawn, text
@@ -110,11 +110,11 @@ def test_mermaid_finds_every_statement_whatever_the_names_and_the_text(with_merm
     )
     noise = ["".join(dice.choices(pieces, k=dice.randint(1, 6))) for _ in range(60)]
     for name, text in zip(NAMES + noise, noise + NAMES, strict=True):
-        trace = trace_of(saying(text, agent=name))
+        trace = build_trace(saying(text, agent=name))
         text_of_it = mermaid.trajectory(trace, print)
         assert with_mermaid.evaluate(READ, text_of_it) == [2, len(text_of_it.split("\n")) - 4], text_of_it
         assert with_mermaid.evaluate(READ, mermaid.timeline(trace, None, print)) == 6, (name, text)
-    long = trace_of(repeated(four_agents(inside), 240))
+    long = build_trace(repeated(four_agents(inside), 240))
     text = mermaid.trajectory(long, print)
     assert with_mermaid.evaluate(READ, text) == [5, len(text.splitlines()) - 6]
     assert with_mermaid.evaluate(READ, mermaid.timeline(long, None, print)) == 240
@@ -127,7 +127,7 @@ def test_no_text_in_an_svg_overlaps_another_or_leaves_the_picture(tab, inside, t
         + saying("東京 " * 200)
     )
     boxes = "[...document.querySelectorAll('text')].map(e => e.getBBox()).map(b => [b.x, b.y, b.x + b.width, b.y + b.height])"
-    for picture in (svg.trajectory(trace_of(events)), svg.timeline(trace_of(events), None, print)):
+    for picture in (svg.trajectory(build_trace(events)), svg.timeline(build_trace(events), None, print)):
         show(tab, tmp_path, picture, "picture.svg")
         found, width = tab.evaluate(boxes), tab.evaluate("document.documentElement.width.baseVal.value")
         assert len(found) > 50 and all(box[0] >= 0 and box[2] <= width for box in found)
@@ -139,7 +139,7 @@ def test_no_text_in_an_svg_overlaps_another_or_leaves_the_picture(tab, inside, t
 @pytest.mark.parametrize("took, tick", [(40, "20 ms"), (4_000, "2 s"), (2_400_000, "20 min"), (144_000_000, "20 h")])
 def test_the_axis_counts_in_a_unit_that_suits_the_turn(tab, tmp_path, took, tick):
     events = [{"event": "turn_start"}, {"event": "turn_end", "duration_ms": took}]
-    assert tick in svg_texts(svg.timeline(trace_of(events), None, print))
+    assert tick in svg_texts(svg.timeline(build_trace(events), None, print))
     show(tab, tmp_path, trajectory_page(events))
     tab.click("#timeline")
     assert tick in tab.locator(".tick").all_inner_texts() and "approval" in tab.inner_text("#legend")
@@ -148,7 +148,7 @@ def test_the_axis_counts_in_a_unit_that_suits_the_turn(tab, tmp_path, took, tick
 def test_the_page_shows_text_as_text(tab, tmp_path):
     show(tab, tmp_path, trajectory_page([event for text in AWKWARD for event in saying(text, agent=text)]))
     assert set(AWKWARD) <= set(tab.locator(".ask bdi").all_inner_texts()) and AWKWARD[0][:30] in tab.title()
-    tab.locator(".own.tool").first.click()
+    tab.locator(".action.tool").first.click()
     assert AWKWARD[0] in tab.locator("dd").all_inner_texts()
     tab.click("#timeline")
     assert not tab.locator("img, b, br").count()

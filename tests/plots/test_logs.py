@@ -5,8 +5,8 @@ import json
 
 import pytest
 
-from mas_ctl.plots.json_reader import opened
-from mas_ctl.plots.log_index import Log
+from mas_ctl.plots.json_reader import open_log
+from mas_ctl.plots.log_index import LogIndex
 from mas_runtime import MasError
 from tests.plots.runs import SPARSE, as_log, repeated, saying, svg_texts
 from tests.support import in_process
@@ -31,8 +31,8 @@ SAVED = {
 def read(tmp_path, data, session=None):
     path, warnings = tmp_path / "events.jsonl", []
     path.write_bytes(data.encode() if isinstance(data, str) else data)
-    with opened(path) as file:
-        log = Log(file, "log", warnings.append)
+    with open_log(path) as file:
+        log = LogIndex(file, "log", warnings.append)
         return list(log.events(log.session(session))), warnings
 
 

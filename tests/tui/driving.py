@@ -6,9 +6,9 @@ import time
 from pathlib import Path
 
 from mas_ctl.tui.app import Tui
-from mas_ctl.tui.approval import Approval
-from mas_ctl.tui.controller import Talk
-from mas_ctl.tui.terminal import Output
+from mas_ctl.tui.approval import ApprovalDialog
+from mas_ctl.tui.controller import TuiController
+from mas_ctl.tui.terminal import CapturedOutput
 from mas_runtime.compiler.planning import compile_manifest
 from mas_runtime.compiler.request import Request
 from mas_runtime.runtime.runtime import Runtime
@@ -39,19 +39,19 @@ class User:
         await self.press("enter")
 
     async def is_asked(self):
-        await self.until(lambda: isinstance(self.app.screen, Approval) and self.app.screen.listens_since)
+        await self.until(lambda: isinstance(self.app.screen, ApprovalDialog) and self.app.screen.accepts_keys_since)
 
 
 @contextlib.asynccontextmanager
 async def tui(*, session=None, user=None, overlays=(), size=(80, 24), attachments=(), **options):
     compiled = compile_manifest(Request(Path("agent.yaml"), overlays))
-    output = Output(compiled.secrets().redact)
+    output = CapturedOutput(compiled.secrets().redact)
     output.on_screen = True
     async with contextlib.aclosing(Runtime(compiled.plan, warn=output.warn)) as runtime:
-        talk = Talk(runtime, {"streaming": True, "user": user}, list(attachments))
-        await talk.open(session)
-        app = Tui(talk, compiled, output, **options)
-        async with contextlib.aclosing(talk), app.run_test(size=size) as pilot:
+        controller = TuiController(runtime, {"streaming": True, "user": user}, list(attachments))
+        await controller.open(session)
+        app = Tui(controller, compiled, output, **options)
+        async with contextlib.aclosing(controller), app.run_test(size=size) as pilot:
             yield User(pilot)
         if app.failure:
             raise app.failure

@@ -7,7 +7,7 @@ import re
 import tempfile
 from pathlib import Path
 
-from mas_ctl.tui.transcript import Fold
+from mas_ctl.tui.transcript import CallEntry
 from tests.support.project import REPOSITORY, Project
 from tests.support.provider import call, say
 from tests.tui.driving import tui
@@ -34,7 +34,7 @@ async def draw():
     query = "Lyon for two: trains at €89 each, 3 nights at €140. What is the total?"
     async with tui(session="lyon", size=(104, 24), queries=[query]) as user:
         await user.sees("€420", "Ready", "f1 Help")
-        user.app.query(Fold).last().show_details(True)
+        user.app.query(CallEntry).last().show_details(True)
         await user.sees('"result"')
         await user.pilot.pause(0.5)
         return user.app.export_screenshot(title="mas-ctl tui", simplify=True)

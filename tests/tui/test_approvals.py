@@ -3,7 +3,7 @@ import asyncio
 import pytest
 from textual import events
 
-from mas_ctl.tui.approval import QUIET_S, Approval
+from mas_ctl.tui.approval import QUIET_S, ApprovalDialog
 from tests.support.project import texts
 from tests.support.provider import call, say
 from tests.tui.driving import tui
@@ -46,7 +46,7 @@ async def test_keys_that_were_meant_for_something_else_do_not_answer(p):
             await user.is_asked()
             for key in keys():
                 user.app.post_message(key)
-            await user.until(lambda: user.app.screen.listens_since is None)
+            await user.until(lambda: user.app.screen.accepts_keys_since is None)
         await user.is_asked()
         assert not p.lines() and not p.events("governance_decision")
         await user.press("n", "enter")
@@ -82,7 +82,7 @@ async def test_a_long_question_keeps_its_buttons_and_can_wait(p):
         await user.says("/resume")
         await user.is_asked()
         await user.press("ctrl+c")
-        await user.until(lambda: not isinstance(user.app.screen, Approval))
+        await user.until(lambda: not isinstance(user.app.screen, ApprovalDialog))
         await user.sees("Cancelled.")
         await user.press("ctrl+r")
         await user.is_asked()
@@ -109,3 +109,15 @@ async def test_an_interrupted_write_is_retried_or_skipped_but_never_just_approve
         await user.is_asked()
         await user.press("s")
         await user.sees("You: skip note", "⊘ note", "done")
+
+
+@pytest.mark.parametrize("instead", ["something else", "/reset"])
+async def test_a_question_that_is_left_unanswered_is_shown_as_withdrawn(p, instead):
+    p.llm.script += [call("note", {"text": "a"}), say("done")]
+    async with tui(queries=["go"]) as user:
+        await user.is_asked()
+        await user.press("escape")
+        await user.sees("? 1 clerk", "Ready")
+        await user.says(instead)
+        await user.sees("The question about note was withdrawn", "⊘ 1 clerk")
+    assert not p.lines()

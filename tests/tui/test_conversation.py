@@ -3,7 +3,7 @@ import asyncio
 import pytest
 from textual import events
 
-from mas_ctl.tui.markdown import Prose
+from mas_ctl.tui.markdown import MarkdownText
 from mas_runtime import Agent
 from tests.support.project import KEY, texts
 from tests.support.provider import call, calls, error, say, tool_call
@@ -46,9 +46,9 @@ async def test_a_turn_shows_markdown_calls_steps_and_totals(p):
 async def test_text_is_shown_as_it_streams_and_a_retry_voids_it():
     about = {"agent": "clerk", "id": "turn1/1"}
     async with tui() as user:
-        user.app.talk.watch({"event": "text_delta", "text": "*Half* a th", **about})
+        user.app.controller.watch({"event": "text_delta", "text": "*Half* a th", **about})
         await user.sees("Half a th")
-        user.app.talk.watch({"event": "llm_retry", "error": "HTTP 500", "wait_s": 1, **about})
+        user.app.controller.watch({"event": "llm_retry", "error": "HTTP 500", "wait_s": 1, **about})
         assert "Half" not in await user.sees("HTTP 500. Trying again")
 
 
@@ -64,7 +64,7 @@ async def test_text_stays_text(p):
             "[/x][b]\\x1b[2J <i> \\u202e", "go (http://a.test) [redacted]", "✗ [/y]", "session [/s]", "turn_end"
         )
         assert "\x1b" not in screen and KEY not in screen
-        spans = user.app.query_one(Prose).render().spans
+        spans = user.app.query_one(MarkdownText).render().spans
         assert spans and not any(span.style.link or span.style.meta for span in spans)
         await user.press("ctrl+o", "f4")
         await user.sees("spec.x-note = [/x][@click=app.quit]")

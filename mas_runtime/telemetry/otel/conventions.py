@@ -128,7 +128,7 @@ class GenAiConventions:
                 [{"role": "user", "parts": [{"type": "text", "content": asked}]}]
             )
         if end and (answer := end.get("answer") or end.get("result")):
-            content["gen_ai.output.messages"] = _output({"role": "assistant", "content": answer}, "stop")
+            content["gen_ai.output.messages"] = _output({"role": "assistant", "content": str(answer)}, "stop")
         return SpanDescription(
             f"{verb} {agent.name}", SpanKind.CLIENT if agent.remote else SpanKind.INTERNAL, attributes, content
         )
