@@ -101,6 +101,8 @@ async def test_an_interrupted_write_is_retried_or_skipped_but_never_just_approve
     async with tui(queries=["go"]) as user:
         await user.sees("◌ note")
         await user.press("ctrl+c")
+        await user.sees("stopping once note")  # The first cancellation waits for a write.
+        await user.press("ctrl+c")
         await user.sees("Cancelled.")
         await user.press("ctrl+r")
         await user.is_asked()

@@ -117,9 +117,7 @@ class Exporter:
         endpoint = self._endpoint
         headers = {"user-agent": f"mas-ctl/{__version__}", **endpoint.headers, "content-type": "application/x-protobuf"}
         headers |= {"content-encoding": "gzip"} if endpoint.gzip else {}
-        request = urllib.request.Request(
-            f"{endpoint.url.scheme}://{endpoint.url.authority}{endpoint.url.target}", body, headers
-        )
+        request = urllib.request.Request(endpoint.url.with_query, body, headers)
         if endpoint.proxy:
             request.set_proxy(endpoint.proxy.host_and_port, endpoint.proxy.scheme)
             if endpoint.proxy.basic_auth:
