@@ -85,6 +85,8 @@ class _TurnRows:
     entry_agent: TimelineRow | None = None
     agents: dict[str, TimelineRow] = field(default_factory=dict)
     """Agents that work outside any delegation, by name."""
+    delegates: dict[str, TimelineRow] = field(default_factory=dict)
+    """By the delegation's id."""
     approvals: dict[str, TimelineRow] = field(default_factory=dict)
     """Unanswered questions, by id."""
     steps: dict[tuple[TimelineRow, str], TimelineRow] = field(default_factory=dict)
@@ -212,6 +214,8 @@ class _TraceBuilder:
 
     def _tool_call(self, event: RawEvent) -> TimelineRow:
         """Finds or starts the row of a tool call. If the call delegates, that is the delegate's row."""
+        if delegate := self._turn.delegates.get(self._id):  # In a rotated log, the call's own start may be missing.
+            return delegate
         if self._span not in self._turn.by_span:
             self._start_call("tool", self._step_row(), event).input = call_arguments(event.get("args"))
         return self._turn.by_span[self._span]
@@ -245,6 +249,7 @@ class _TraceBuilder:
         row.kind, row.name, row.lane, row.status = "agent", member, member, UNFINISHED
         row.input, row.fields["asked by"] = text(event.get("task")), asker.lane
         turn.by_span[span], self._running[row] = row, self._clock.has_timestamp
+        turn.delegates[self._id] = row
         if is_handoff:
             turn.handoffs[asker] = row
         self._add_to_trajectory("ask", asker.lane, member, row, "hand-off: " * is_handoff + (row.input or "(task)"))
@@ -343,7 +348,7 @@ class _TraceBuilder:
 
     def _start_call(self, kind: RowKind, parent: TimelineRow, event: RawEvent) -> TimelineRow:
         rows, span = self._turn.by_span, self._span
-        if span.previous and (earlier := rows[span.previous]).status == UNFINISHED:
+        if span.previous and (earlier := rows.get(span.previous)) and earlier.status == UNFINISHED:
             earlier.status = "interrupted"
             if self._running.pop(earlier, None) is not None:
                 earlier.end = self._clock.now

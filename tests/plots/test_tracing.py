@@ -110,6 +110,8 @@ def test_a_delegate_that_waits_for_approval_is_one_delegation_and_the_wait_is_le
     assert "[" not in "".join(outline(waiting + later)) and build_trace(waiting + later).length < 600_000
     # A log that was rotated in between has the end of the delegation and not its start.
     assert statements_of(later)[-1] == "lead-->>User: done"
+    from_its_end = later[[each["event"] for each in later].index("delegation_end") :]
+    assert statements_of(from_its_end) == ["lead->>clerk: (task)", "clerk-->>lead: filed", "lead-->>User: done"]
 
 
 def test_a_withdrawn_question_is_no_answer_and_adds_no_time_to_its_turn(inside):
