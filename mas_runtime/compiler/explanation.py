@@ -112,5 +112,5 @@ def _walk(node: Node, name: str) -> Iterator[Json]:
 
 def _places(node: Node) -> Iterator[Place]:
     yield node.place
-    for child in node if node.is_list else (child for _, child in node.items()):
+    for child in node.children():
         yield from _places(child)

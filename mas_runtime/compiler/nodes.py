@@ -80,6 +80,10 @@ class Node:
     def items(self) -> list[tuple[str, Node]]:
         return list(self.value.items()) if self.is_map else []
 
+    def children(self) -> list[Node]:
+        """A list's entries or a map's values. Empty for a scalar."""
+        return list(self.value.values() if self.is_map else self.value if self.is_list else ())
+
     def get(self, key: str, default: Any = None) -> Any:
         return self[key].plain() if self[key] else default
 

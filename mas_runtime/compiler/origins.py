@@ -64,7 +64,7 @@ def first_changed_place(before: Node, after: Node) -> Place:
 
 
 def _leaves(node: Node) -> Iterator[Place]:
-    children = [*node.removed.values(), *(node if node.is_list else (child for _, child in node.items()))]
+    children = [*node.removed.values(), *node.children()]
     for child in children:
         yield from _leaves(child)
     if not children:

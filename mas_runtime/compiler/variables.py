@@ -49,7 +49,7 @@ def _written_value(plan: Plan, reference: str) -> str:
 
 
 def _scalars(node: Node) -> Iterator[Node]:
-    for child in node if node.is_list else (child for _, child in node.items()):
+    for child in node.children():
         yield from _scalars(child)
     if node.text:
         yield node

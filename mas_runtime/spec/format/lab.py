@@ -87,7 +87,7 @@ class Dataset(Block):
     """The dataset."""
 
 
-class Subject(Block):
+class SubjectBlock(Block):
     manifest: Text
     """An Agent or a MAS, relative to this file."""
     configs_dir: Text | None = None
@@ -179,7 +179,7 @@ class ExperimentBlock(Block):
     """Shown in the report."""
     default_flavour: Text | None = None
     """The flavour of scenarios that name none."""
-    applications: list[Subject]
+    applications: list[SubjectBlock]
     """What is run."""
     scenarios: list[ScenarioBlock] | None = None
     """The overlay stacks to compare."""
