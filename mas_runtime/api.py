@@ -45,7 +45,7 @@ class Agent:
         self._plan, self._live_tools, self._approve = plan, live_tools, approve
         self._runtimes: dict[asyncio.AbstractEventLoop, Runtime] = {}
         self._own_loop: asyncio.AbstractEventLoop | None = None
-        self._changing = threading.Lock()
+        self._state_lock = threading.Lock()
         self._running: dict[str, Conversation] = {}
 
     @classmethod
@@ -64,11 +64,11 @@ class Agent:
         `tools` adds names, functions and LangChain tools. `approve`, sync or async, is given each question for a
         person. It returns True, False, a decision, a decision and a reason, or None to suspend the turn.
         """
-        tools = _listed(tools)
+        tools = _as_list(tools)
         live = {_name_of(each): each for each in tools if not isinstance(each, str)}
         if len(live) + sum(isinstance(each, str) for each in tools) < len(tools):
             raise SetupError("two of the tools have the same name. Rename one.")
-        request = Request(manifest, _listed(overlays), flavour, _listed(infra_refs))
+        request = Request(manifest, _as_list(overlays), flavour, _as_list(infra_refs))
         names = [each if isinstance(each, str) else _name_of(each) for each in tools]
         compiled = compile_manifest(dataclasses.replace(request, tools=names, live_tools=tuple(live)))
         for warning in compiled.warnings:
@@ -94,7 +94,7 @@ class Agent:
         history: Sequence[Mapping[str, Any]] | None = None,
         attachments: Sequence[Attachment] | None = None,
     ) -> Result:
-        """One turn. With no `session` it stands alone. Raises MasError unless it ends or suspends."""
+        """Run one turn. With no `session` it has no history. Raises MasError unless it ends or suspends."""
         return await self._turn(query, session, user, history, attachments, None)
 
     async def stream(
@@ -125,18 +125,16 @@ class Agent:
 
         `decision` answers all that is pending, or with `only` the question with that id.
         """
-        from mas_runtime.runtime.resuming import runtime_to_resume
-
         answer = None if decision is None else _as_answer((decision, reason), None)
         name, current = str(session), self._runtime()
         async with (
-            runtime_to_resume(await self._stored(name, current), current) as runtime,
+            current.for_stored_turn(await self._stored(name, current)) as runtime,
             Conversation(runtime, name, approve=self._ask) as conversation,
         ):
-            return await self._steerable(conversation, conversation.resume(answer, only))
+            return await self._allow_steering(conversation, conversation.resume(answer, only))
 
     def steer(self, session: str, text: str) -> None:
-        """Have the turn that is running in `session` hear `text` before its next model call."""
+        """Add `text` as a user message before the next model call of the turn that is running in `session`."""
         if str(session) not in self._running:
             raise SetupError(f"no turn is running in the session '{session}'. Ask a new question instead.")
         self._running[str(session)].steer(text)
@@ -161,7 +159,7 @@ class Agent:
     async def aclose(self) -> None:
         """Stop tool servers and close connections."""
         here = asyncio.get_running_loop()
-        with self._changing:
+        with self._state_lock:
             runtimes, self._runtimes = self._runtimes, {}
             own, self._own_loop = self._own_loop, None
         for loop, runtime in runtimes.items():
@@ -206,7 +204,7 @@ class Agent:
         if attachments:
             from mas_runtime.documents.attachments import read_attachment
 
-            parts = await in_thread(lambda: [part for each in _listed(attachments) for part in read_attachment(each)])
+            parts = await in_thread(lambda: [part for each in _as_list(attachments) for part in read_attachment(each)])
         earlier = None if history is None else checked_history(history)
         options: Json = {
             "user": _as_name(user) or None,
@@ -215,10 +213,10 @@ class Agent:
             "streaming": watch is not None,
         }
         async with Conversation(self._runtime(), _as_name(session), **options) as conversation:
-            return await self._steerable(conversation, conversation.run(query, attachments=parts, history=earlier))
+            return await self._allow_steering(conversation, conversation.run(query, attachments=parts, history=earlier))
 
     async def _stored(self, name: str, runtime: Runtime) -> StoredSession:
-        async with runtime.queue_for(name):  # Waits for a turn that this process is running in the session.
+        async with runtime.sessions.lock(name):  # Waits for a turn that this process is running in the session.
             stored = await in_thread(lambda: runtime.store.read(name))
         if stored is None:
             raise SetupError(f"there is no session '{name}' in this workspace. `mas-ctl sessions list` shows them.")
@@ -229,7 +227,7 @@ class Agent:
             )
         return stored
 
-    async def _steerable(self, conversation: Conversation, turn: Coroutine[Any, Any, Result]) -> Result:
+    async def _allow_steering(self, conversation: Conversation, turn: Coroutine[Any, Any, Result]) -> Result:
         self._running[conversation.name] = conversation
         try:
             return await turn
@@ -241,7 +239,7 @@ class Agent:
         if approve is None:
             return None
         try:
-            # A plain function may well wait for input().
+            # A plain function runs on a thread, since it may block on input().
             given = (
                 approve(question)
                 if inspect.iscoroutinefunction(approve)
@@ -255,21 +253,21 @@ class Agent:
     def _runtime(self) -> Runtime:
         """Connections belong to an event loop, so each loop gets its own. In-process memory is shared."""
         loop = asyncio.get_running_loop()
-        with self._changing:
+        with self._state_lock:
             if loop not in self._runtimes:
                 runtime = Runtime(self._plan, live_tools=self._live_tools)
                 for other_loop, other in list(self._runtimes.items()):
                     runtime.resources.share_memories_of(other.resources)
                     if other_loop.is_closed():
-                        self._runtimes.pop(other_loop).close_files()
+                        self._runtimes.pop(other_loop).sinks.close()
                 self._runtimes[loop] = runtime
             return self._runtimes[loop]
 
     def _blocking(self, work: Coroutine[Any, Any, _T]) -> _T:
-        with self._changing:
+        with self._state_lock:
             if self._own_loop is None:
                 self._own_loop = asyncio.new_event_loop()
-                threading.Thread(target=_serve, args=(self._own_loop,), name="mas-agent", daemon=True).start()
+                threading.Thread(target=_run_loop, args=(self._own_loop,), name="mas-agent", daemon=True).start()
             future = asyncio.run_coroutine_threadsafe(work, self._own_loop)
         try:
             return future.result()
@@ -302,7 +300,7 @@ class Memory:
         return await (await self._opened()).search(query, user=_as_name(user) or None, top_k=top_k, category=category)
 
 
-def _serve(loop: asyncio.AbstractEventLoop) -> None:
+def _run_loop(loop: asyncio.AbstractEventLoop) -> None:
     with asyncio.Runner(loop_factory=lambda: loop) as runner:
         runner.get_loop().run_forever()
 
@@ -314,13 +312,13 @@ def _running_loop() -> asyncio.AbstractEventLoop | None:
         return None
 
 
-def _listed(values: Any) -> list[Any]:
-    """One path or tool where a list of them is expected means that one, not its letters or fields."""
+def _as_list(values: Any) -> list[Any]:
+    """Accepts a single path or tool in place of a list, rather than iterating over its characters or fields."""
     return [values] if isinstance(values, str | os.PathLike) or callable(values) else list(values or ())
 
 
 def _as_name(value: object) -> str | None:
-    """Programs have their users and conversations by number or UUID."""
+    """A session's or user's name as text. Programs often identify them by number or UUID."""
     if not isinstance(value, str | int | uuid.UUID | None):
         raise SetupError(f"a session or user must be text, a number or a UUID, not {type(value).__name__}.")
     return None if value is None else str(value)

@@ -1,3 +1,4 @@
+import contextlib
 import os
 from typing import Annotated
 
@@ -12,7 +13,6 @@ from mas_ctl.program import switches
 from mas_ctl.terminal.output import err, stdout, warn
 from mas_runtime.core.effects import Answer, Decision
 from mas_runtime.runtime.conversation import Conversation
-from mas_runtime.runtime.resuming import runtime_to_resume
 from mas_runtime.sessions.file_store import find_session
 from mas_runtime.sessions.stored import StoredSession
 
@@ -54,7 +54,7 @@ async def _resume(
 ) -> int:
     approve = Keyboard().approve if at_a_terminal() else None
     async with (
-        runtime_to_resume(stored, start=start_runtime) as runtime,
+        contextlib.aclosing(start_runtime(stored.plan_to_resume())) as runtime,
         Conversation(runtime, stored.name, approve=approve, watch=screen.watch, streaming=streaming) as conversation,
     ):
         turn = conversation.state.latest

@@ -12,6 +12,8 @@ from mas_runtime.spec.rules import Controls
 
 
 class Control:
+    """The rate limiter and circuit breaker of one agent. A callee is a model or a tool."""
+
     def __init__(self, settings: Controls) -> None:
         self._settings = settings
         per_minute = min(settings.requests_per_minute or 1, sys.maxsize // 2)
@@ -20,18 +22,19 @@ class Control:
         self._failures: Counter[str] = Counter()
         self._open_until: dict[str, float] = {}
 
-    async def pace(self, waiting: Callable[[float], None]) -> None:
+    async def pace(self, on_wait: Callable[[float], None]) -> None:
+        """Waits until the rate limit allows a call. If it has to, it first tells `on_wait` for how many seconds."""
         if not self._settings.requests_per_minute:
             return
         now = time.monotonic()
         start = max(now, self._starts[0] + self._period) if len(self._starts) == self._starts.maxlen else now
         self._starts.append(start)
         if start > now:
-            waiting(start - now)
+            on_wait(start - now)
             await asyncio.sleep(start - now)
 
     def refusal(self, callee: str) -> str:
-        """Why it may not be called now. After the pause, one call gets through, and the next must wait for it."""
+        """Why the breaker refuses a call, or an empty string. After each time-out, it lets one trial call through."""
         threshold, now = self._settings.failure_threshold, time.monotonic()
         if threshold is None or self._failures[callee] < threshold:
             return ""

@@ -1,51 +1,67 @@
-"""Carries out effects in this process."""
+"""The local engine, and the executor that makes model, tool and memory calls in this process."""
 
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import shlex
 import time
 from collections.abc import Callable
-from typing import Any, Protocol, cast
+from typing import TYPE_CHECKING, cast
 
-from mas_runtime.core.effects import Answer, CancelledAfterWrite, Effect, Question
+from mas_runtime.core.effects import CancelledAfterWrite, Effect, Executor, Question
 from mas_runtime.core.errors import ContextOverflowError, RunError
-from mas_runtime.core.events import Event
+from mas_runtime.core.events import Envelope, GovernanceDecision
 from mas_runtime.core.messages import Json
 from mas_runtime.core.models import Model, ModelReply, ModelRequest
 from mas_runtime.core.secrets import Secrets
 from mas_runtime.core.tools import ToolContext
-from mas_runtime.runtime.resources import Resources
+from mas_runtime.engines.engine import EffectHost, TurnHost
+from mas_runtime.engines.resources import Resources
+from mas_runtime.kernel.run import run_turn
+from mas_runtime.kernel.turn import Turn
+from mas_runtime.spec.plan import Plan
 from mas_runtime.tools.calling import run_tool
 from mas_runtime.tools.loader import output_limit
+
+if TYPE_CHECKING:
+    from mas_runtime.engines.replay.recorder import Recorder
 
 _MODEL_REQUEST = tuple(ModelRequest.__annotations__)
 
 
-class Host(Protocol):
-    """The session for which effects are carried out."""
+class LocalEngine:
+    """The `Engine` that runs the kernel in this process."""
 
-    name: str
-    streaming: bool
+    def __init__(self, resources: Resources, *, fills_cache: bool = False, recorder: Recorder | None = None) -> None:
+        self._resources, self._fills_cache, self._recorder = resources, fills_cache, recorder
 
-    @property
-    def user(self) -> str | None: ...
+    async def prepare(self, host: TurnHost) -> None:
+        await self._resources.program_for(host.plan)
+        while host.writes_to_restore:
+            await LocalExecutor(self._resources, host.plan, host).redo(host.writes_to_restore.pop(0)["redo"])
 
-    def publish(self, event: Event) -> None: ...
+    async def run_turn(self, host: TurnHost) -> None:
+        def take_steering(effect_id: str) -> list[str]:
+            # Popped one by one, since another thread may be adding to the list.
+            return [host.steering.pop(0) for _ in range(len(host.steering))]
 
-    def show(self, event: Event) -> None:
-        """For whoever is watching. It is never stored."""
+        program, secrets = await self._resources.program_for(host.plan), self._resources.variables.secrets
+        executor: Executor = LocalExecutor(self._resources, host.plan, host, finishes_writes=True)
+        if self._fills_cache or any(agent.endpoint.client == "mock" for agent in host.plan.agents.values()):
+            from mas_runtime.engines.mock import CachingExecutor, questions_in
 
-    async def sync(self) -> None:
-        """Returns once all that was published is safe from a crash."""
-
-    async def ask(self, question: Question) -> Answer:
-        """Raises Suspension if there is nobody to ask."""
+            executor = CachingExecutor(executor, program, questions_in(host.state), secrets, self._fills_cache)
+        recording = self._recorder.turn(executor, program, host.state) if self._recorder else None
+        with recording or contextlib.nullcontext(executor) as executor:
+            await run_turn(Turn(program, host.state, executor, host.publish, take_steering))
 
 
 class LocalExecutor:
-    def __init__(self, resources: Resources, host: Host, *, finishes_writes: bool = False) -> None:
-        self._resources, self._host, self._plan = resources, host, resources.plan
+    """Executes effects with this process's resources. With `finishes_writes`, cancelling waits for a running write."""
+
+    def __init__(self, resources: Resources, plan: Plan, host: EffectHost, *, finishes_writes: bool = False) -> None:
+        self._resources, self._plan, self._host = resources, plan, host
         self._finishes_writes = finishes_writes
 
     def now(self) -> float:
@@ -72,31 +88,30 @@ class LocalExecutor:
             return {"memories": await memory.recall(effect.request["query"], user)}
         for text in effect.request["texts"]:
             await memory.save(text, user=user, source="conversation")
-        return {"count": len(effect.request["texts"]), **self._redo(effect)}
+        return {"count": len(effect.request["texts"]), **self._redo_field(effect)}
 
-    async def redo(self, event: Event) -> None:
-        """Puts back into an in-process memory what a recorded effect once wrote there."""
-        noted = event["redo"]
-        agent = self._plan.agents.get(noted["agent"])
+    async def redo(self, write: Json) -> None:
+        """Repeats a recorded write, an event's `redo` field, on an in-process memory that lacks it."""
+        agent = self._plan.agents.get(write["agent"])
         if not agent or not agent.memory or agent.memory.type != "semantic":
             return
-        if noted["kind"] == "remember":
-            memory = await self._resources.memory(noted["agent"])
-            for text in noted["request"]["texts"]:
-                await memory.save(text, user=noted["user"], source="conversation")
-        elif tool := self._resources.tools[noted["agent"]].get(noted["request"]["name"]):
-            context = ToolContext(agent.name, self._host.name, noted["user"], self._resources.variables.env)
-            await run_tool(tool, noted["request"]["arguments"], context, agent.max_tool_output_words)
+        if write["kind"] == "remember":
+            memory = await self._resources.memory(write["agent"])
+            for text in write["request"]["texts"]:
+                await memory.save(text, user=write["user"], source="conversation")
+        elif tool := self._resources.tools[write["agent"]].get(write["request"]["name"]):
+            context = ToolContext(agent.name, self._host.name, write["user"], self._resources.variables.env)
+            await run_tool(tool, write["request"]["arguments"], context, agent.max_tool_output_words)
 
     async def _call_model(self, effect: Effect) -> Json:
         agent, model = self._plan.agents[effect.agent], self._resources.model(effect.agent)
         request = cast(ModelRequest, {key: effect.request[key] for key in _MODEL_REQUEST})
         callee = f"the model {agent.endpoint.shown_name(request['model'])}"
         progress = _Progress(self._host, self._resources.variables.secrets, agent.name, effect)
-        if refusal := self._refusal(effect, callee):
+        if refusal := self._breaker_refusal(effect, callee):
             raise RunError(refusal)
         for control in self._resources.controls[effect.agent]:
-            await control.pace(lambda wait: self._decided(effect, "rate_limiter", "wait", wait_s=round(wait, 3)))
+            await control.pace(lambda wait: self._publish_control(effect, "rate_limiter", "wait", wait_s=wait))
         try:
             reply = await _complete(model, request, progress, agent.prompts["text_tools"])
         except RunError as error:
@@ -123,33 +138,33 @@ class LocalExecutor:
 
     async def _call_tool(self, effect: Effect) -> Json:
         name, agent = effect.request["name"], self._plan.agents[effect.agent]
-        if refusal := self._refusal(effect, name):
+        if refusal := self._breaker_refusal(effect, name):
             return {"status": "error", "content": f"Error: {refusal}"}
         if effect.request["writes"]:
-            await self._host.sync()  # After a crash we must know that this call may have happened.
+            await self._host.flush(durable=True)  # After a crash we must know that this call may have happened.
         tool = self._resources.tools[effect.agent][name]
         result = await run_tool(tool, effect.request["arguments"], self._context(effect), output_limit(agent, name))
         self._report(effect, name, failed=result["status"] == "error")
         stores = name == "memory_store" and agent.memory and agent.memory.tools and result["status"] == "ok"
-        return {**result, **self._redo(effect)} if stores else cast(Json, result)
+        return {**result, **self._redo_field(effect)} if stores else cast(Json, result)
 
-    def _redo(self, effect: Effect) -> Json:
+    def _redo_field(self, effect: Effect) -> Json:
         memory = self._plan.agents[effect.agent].memory
-        noted = {"agent": effect.agent, "kind": effect.kind, "request": effect.request, "user": self._host.user}
-        return {"redo": noted} if memory and memory.type == "semantic" else {}
+        write = {"agent": effect.agent, "kind": effect.kind, "request": effect.request, "user": self._host.user}
+        return {"redo": write} if memory and memory.type == "semantic" else {}
 
     def _context(self, effect: Effect) -> ToolContext:
         name = self._plan.agents[effect.agent].name
         return ToolContext(name, self._host.name, self._host.user, self._resources.variables.env)
 
     def _warner(self, effect: Effect) -> Callable[[str], None]:
-        about = {"event": "warning", "agent": self._plan.agents[effect.agent].name, "id": effect.id}
-        return lambda message: self._host.publish(about | {"message": message})
+        agent = self._plan.agents[effect.agent].name
+        return lambda text: self._host.publish({"event": "warning", "agent": agent, "id": effect.id, "message": text})
 
-    def _refusal(self, effect: Effect, callee: str) -> str:
+    def _breaker_refusal(self, effect: Effect, callee: str) -> str:
         for control in self._resources.controls[effect.agent]:
             if refusal := control.refusal(callee):
-                self._decided(effect, "circuit_breaker", "block", reason=refusal)
+                self._publish_control(effect, "circuit_breaker", "block", reason=refusal)
                 return refusal
         return ""
 
@@ -157,10 +172,21 @@ class LocalExecutor:
         for control in self._resources.controls[effect.agent]:
             control.report(callee, failed=failed)
 
-    def _decided(self, effect: Effect, rule: str, decision: str, **fields: Any) -> None:
-        about = {"event": "governance_decision", "agent": self._plan.agents[effect.agent].name}
-        ruling = {"hook": "control", "rule": f"control.{rule}", "decision": decision, "by": "rule"}
-        self._host.publish(about | {"id": f"{effect.id}!{rule}"} | ruling | fields)
+    def _publish_control(self, effect: Effect, rule: str, decision: str, reason: str = "", wait_s: float = 0) -> None:
+        event: GovernanceDecision = {
+            "event": "governance_decision",
+            "agent": self._plan.agents[effect.agent].name,
+            "id": f"{effect.id}!{rule}",
+            "hook": "control",
+            "rule": f"control.{rule}",
+            "decision": decision,
+            "by": "rule",
+        }
+        if reason:
+            event["reason"] = reason
+        else:
+            event["wait_s"] = round(wait_s, 3)
+        self._host.publish(event)
 
 
 async def _complete(model: Model, request: ModelRequest, progress: _Progress, text_prompt: str) -> ModelReply:
@@ -169,7 +195,7 @@ async def _complete(model: Model, request: ModelRequest, progress: _Progress, te
         try:
             return await model.complete(request, progress)
         except RunError:
-            # Most servers tell only by refusing.
+            # Most servers reveal that a model has no function calling only by refusing the request.
             if style == "native" or await model.takes_tools(name, progress):
                 raise
         progress.warn("the model has no function calling, so it is given its tools as text. Set tool_calling: text.")
@@ -179,23 +205,24 @@ async def _complete(model: Model, request: ModelRequest, progress: _Progress, te
 
 
 class _Progress:
-    """Hears of one model call."""
+    """Publishes the retries and warnings of one model call, and streams its text with secrets redacted."""
 
-    def __init__(self, host: Host, secrets: Secrets, agent: str, effect: Effect) -> None:
-        self._host, self._secrets, self._about = host, secrets, {"agent": agent, "id": effect.id}
+    def __init__(self, host: EffectHost, secrets: Secrets, agent: str, effect: Effect) -> None:
+        self._host, self._secrets = host, secrets
+        self._about: Envelope = {"agent": agent, "id": effect.id}
         self.streaming = host.streaming and effect.request["speaks"]
-        self._held = ""
+        self._unshown = ""
 
     def text(self, delta: str) -> None:
         if self.streaming:
-            shown, self._held = self._secrets.split_stream(self._held + delta)
+            shown, self._unshown = self._secrets.split_stream(self._unshown + delta)
             self._show(shown)
 
     def finish(self) -> None:
-        self._show(self._secrets.redact(self._held))
+        self._show(self._secrets.redact(self._unshown))
 
     def retrying(self, attempt: int, cause: str, wait_s: float) -> None:
-        self._held = ""
+        self._unshown = ""
         self._host.publish({"event": "llm_retry", **self._about, "attempt": attempt, "error": cause, "wait_s": wait_s})
 
     def warn(self, message: str) -> None:

@@ -1,4 +1,4 @@
-"""`artifacts/llm_cache.json`: filled from live runs, and all that the `mock` flavour answers from."""
+"""The `mock` flavour's cache, `artifacts/llm_cache.json`. `--cache-write` fills it from live runs."""
 
 from __future__ import annotations
 
@@ -27,13 +27,20 @@ def cache_file(plan: Plan) -> Path:
     return plan.path(plan.manifest).parent / "artifacts" / "llm_cache.json"
 
 
+def questions_in(session: SessionState) -> list[str]:
+    """The question of each turn so far. They are part of a cached result's key."""
+    assert session.latest is not None
+    return [*(text_of(turn[0]) for turn in session.turns), session.latest.start["query"]]
+
+
 class CachingExecutor:
     """A mocked agent's replies come from the cache. With `fills`, every other agent's go into it."""
 
     def __init__(
-        self, inner: Executor, program: LoadedPlan, session: SessionState, secrets: Secrets, fills: bool
+        self, inner: Executor, program: LoadedPlan, questions: list[str], secrets: Secrets, fills: bool
     ) -> None:
-        self._inner, self._program, self._session, self._secrets, self._fills = inner, program, session, secrets, fills
+        self._inner, self._program, self._questions = inner, program, questions
+        self._secrets, self._fills = secrets, fills
         self._path = cache_file(program.plan)
         self._cache = _read(self._path)
 
@@ -44,15 +51,15 @@ class CachingExecutor:
         mocked = self._program.plan.agents[effect.agent].endpoint.client == "mock"
         if not (mocked or self._fills) or not self._only_reads(effect):
             return await self._inner.execute(effect)
-        shelf, key = "replies" if effect.kind == "llm" else "results", self._key(effect)
-        if mocked and key in self._cache[shelf]:
-            held: Json = self._cache[shelf][key]["outcome"]
-            return held | {"cached": True} | ({"cost_usd": 0.0} if effect.kind == "llm" else {})
+        section, key = "replies" if effect.kind == "llm" else "results", self._key(effect)
+        if mocked and key in self._cache[section]:
+            cached: Json = self._cache[section][key]["outcome"]
+            return cached | {"cached": True} | ({"cost_usd": 0.0} if effect.kind == "llm" else {})
         if mocked and effect.kind == "llm":
-            raise RunError(self._miss())
+            raise RunError(self._miss_message())
         outcome = await self._inner.execute(effect)
         if not mocked:
-            self._store(shelf, key, {"question": self._questions()[-1], "outcome": outcome})
+            self._store(section, key, {"question": self._questions[-1], "outcome": outcome})
         return outcome
 
     def _only_reads(self, effect: Effect) -> bool:
@@ -61,38 +68,34 @@ class CachingExecutor:
         specs = self._program.toolsets[effect.agent].specs
         return any(spec["name"] == effect.request["name"] and spec["effect"] == "read" for spec in specs)
 
-    def _questions(self) -> list[str]:
-        assert self._session.latest is not None
-        return [*(text_of(turn[0]) for turn in self._session.turns), self._session.latest.start["query"]]
-
     def _key(self, effect: Effect) -> str:
         if effect.kind == "llm":
             return digest(
                 self._secrets.redact([effect.request[key] for key in ("model", "messages", "tools", "params")])
             )
-        # The same call may give another result elsewhere, and the replies that follow were made for this one.
+        # The key includes the context: the same call may give another result elsewhere, and later replies depend on it.
         agent = self._program.plan.agents[effect.agent]
         tools = [spec["name"] for spec in self._program.toolsets[effect.agent].specs]
         seeds = [dataclasses.asdict(seed) for seed in agent.memory.seeds] if agent.memory else None
-        setting = [agent.instructions, agent.pattern.name, agent.models["main"].name, tools, seeds, self._questions()]
+        setting = [agent.instructions, agent.pattern.name, agent.models["main"].name, tools, seeds, self._questions]
         return digest(self._secrets.redact([setting, effect.id.partition("/")[2], effect.request]))
 
-    def _miss(self) -> str:
+    def _miss_message(self) -> str:
         held = list(dict.fromkeys(entry["question"] for entry in self._cache["replies"].values()))
         listed = "".join(f"\n  - {' '.join(question.split())[:200]}" for question in held[:_LISTED])
         listed += f"\n  ... and {len(held) - _LISTED} more" if len(held) > _LISTED else ""
         cause = f"{display_path(self._path)} holds no reply to this request, and the mock model invents none."
-        if self._questions()[-1] in held:
+        if self._questions[-1] in held:
             cause += " It has the question, but with another prompt, model, set of tools or earlier turns."
         remedy = "To add it, ask a live model with --cache-write."
         return f"{cause} {remedy} " + (f"The questions held are:{listed}" if held else "It holds no questions yet.")
 
-    def _store(self, shelf: str, key: str, entry: Json) -> None:
+    def _store(self, section: str, key: str, entry: Json) -> None:
         self._path.parent.mkdir(parents=True, exist_ok=True)
         folder = open_locked(self._path.parent, os.O_RDONLY, wait=True)
         try:
             self._cache = _read(self._path)
-            self._cache[shelf][key] = self._secrets.redact(entry)
+            self._cache[section][key] = self._secrets.redact(entry)
             text = json.dumps(self._cache, indent=1, ensure_ascii=False) + "\n"
             replace_file(self._path, text.encode("utf-8", "backslashreplace"))
         finally:
@@ -113,15 +116,15 @@ def _read(path: Path) -> Json:
         raise SetupError(
             f"{display_path(path)} has cache format {version}, and this mas-ctl reads up to {CACHE_FORMAT}. Upgrade it."
         )
-    if version != CACHE_FORMAT or not all(_is_shelf(cache.get(name)) for name in ("replies", "results")):
+    if version != CACHE_FORMAT or not all(_is_section(cache.get(name)) for name in ("replies", "results")):
         raise SetupError(
             f"{display_path(path)} is not a cache that mas-ctl wrote. Move it away; --cache-write fills a new one."
         )
     return dict(cache)
 
 
-def _is_shelf(shelf: object) -> bool:
-    return isinstance(shelf, dict) and all(
+def _is_section(section: object) -> bool:
+    return isinstance(section, dict) and all(
         isinstance(entry, dict) and isinstance(entry.get("question"), str) and isinstance(entry.get("outcome"), dict)
-        for entry in shelf.values()
+        for entry in section.values()
     )

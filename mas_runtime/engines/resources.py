@@ -22,20 +22,23 @@ from mas_runtime.spec.rules import Controls
 from mas_runtime.tools.context_providers import Provider
 from mas_runtime.tools.loader import ToolLoader
 from mas_runtime.user_code.loader import load_code
+from mas_runtime.user_code.output_capture import SECRETS_IN_USE
 
 if TYPE_CHECKING:
     from mas_runtime.memory import AgentMemory
 
 
 class Resources:
-    """Bound to the event loop that first uses it."""
+    """Opens each resource on first use. It belongs to the event loop that first uses it."""
 
     def __init__(self, plan: Plan, variables: Variables, warn: Callable[[str], None], live: dict[str, Any]) -> None:
-        self.plan, self.variables, self._warn, self._live = plan, variables, warn, live
+        self.plan, self.variables, self.live_tools = plan, variables, live
+        self.warn: Callable[[str], None] = lambda message: warn(variables.secrets.redact(message))
+        SECRETS_IN_USE.add(variables.secrets)
         self.tools: dict[str, dict[str, Tool]] = {}
         self.providers: dict[str, list[Provider]] = {}
         self.memories: dict[str, AgentMemory] = {}
-        self._toolbox = ToolLoader(plan, variables, warn)
+        self._tool_loader = ToolLoader(plan, variables, self.warn)
         self._models: dict[str, Model] = {}
         self._program: LoadedPlan | None = None
         self._opening, self._opening_memory = asyncio.Lock(), asyncio.Lock()
@@ -43,15 +46,15 @@ class Resources:
         self.controls = {key: [own[each] for each in own if within(key, each)] for key in plan.agents}
 
     async def program(self) -> LoadedPlan:
-        """Imports the code and starts the tool servers, the first time."""
+        """The loaded Plan. The first call imports its code and starts its tool servers."""
         async with self._opening:
             if self._program is None:
                 check_prices(self.plan, self.variables.env)
                 patterns = load_patterns(self.plan)
-                # Side by side, for the tool servers' sake; and to the end, so that none starts after we have closed.
-                equipped = await asyncio.gather(*map(self._equip, self.plan.agents), return_exceptions=True)
+                # Servers start in parallel. All are awaited even if one fails, so that none starts after `aclose`.
+                loaded = await asyncio.gather(*map(self._load_tools, self.plan.agents), return_exceptions=True)
                 toolsets = {}
-                for key, toolset in zip(self.plan.agents, equipped, strict=True):
+                for key, toolset in zip(self.plan.agents, loaded, strict=True):
                     if isinstance(toolset, BaseException):
                         raise toolset
                     toolsets[key] = toolset
@@ -59,7 +62,13 @@ class Resources:
                 self._warn_of_misspelt_rules(toolsets)
             return self._program
 
+    async def program_for(self, plan: Plan) -> LoadedPlan:
+        """Loads a variant of the Plan (see `Runtime.with_plan`): its own patterns, with the same tools."""
+        base = await self.program()
+        return base if plan is self.plan else LoadedPlan(plan, load_patterns(plan), base.toolsets)
+
     def model(self, key: str) -> Model:
+        """The agent's model client. Agents with the same endpoint share one."""
         if key not in self._models:
             from mas_runtime.llm.factory import open_model
 
@@ -74,43 +83,48 @@ class Resources:
                 from mas_runtime.memory import open_memory
 
                 env, secrets, _ = self.variables
-                self.memories[key] = await open_memory(self.plan, key, env, secrets, self._warn)
+                self.memories[key] = await open_memory(self.plan, key, env, secrets, self.warn)
             return self.memories[key]
 
-    def share_memories_of(self, other: Resources) -> None:
-        """Those that live in this process, which would otherwise start empty."""
+    def share_memories_of(self, other: Resources) -> list[str]:
+        """Uses `other`'s in-process memories, where their settings are the same. Returns those agents' keys."""
+        shared = []
         for key, memory in other.memories.items():
-            if (declared := self.plan.agents[key].memory) and declared.type == "semantic":
+            ours, theirs = self.plan.agents.get(key), other.plan.agents[key]
+            alike = ours and (ours.memory, ours.embedder) == (theirs.memory, theirs.embedder)
+            if alike and theirs.memory and theirs.memory.type == "semantic":
                 self.memories[key] = memory
+                shared.append(key)
+        return shared
 
     async def aclose(self) -> None:
         models = {id(each): each for each in self._models.values()}
-        opened: list[ToolLoader | Model | AgentMemory] = [self._toolbox, *models.values(), *self.memories.values()]
+        opened: list[ToolLoader | Model | AgentMemory] = [self._tool_loader, *models.values(), *self.memories.values()]
         self._models, self.memories, self._program = {}, {}, None
         for outcome in await asyncio.gather(*(each.aclose() for each in opened), return_exceptions=True):
             if isinstance(outcome, Exception):
-                self._warn(f"could not close everything: {type(outcome).__name__}: {outcome}")
+                self.warn(f"could not close everything: {type(outcome).__name__}: {outcome}")
 
     def _warn_of_misspelt_rules(self, toolsets: dict[str, Toolset]) -> None:
-        """The compiler has checked the rules of every agent whose tools it could list without starting a server."""
+        """Checks the tool names in rules that the compiler could not, because only a running server lists them."""
         for owner, agent in self.plan.agents.items():
             bound = [key for key in toolsets if within(key, owner)]
             if any(tool.unlisted for key in bound for tool in tools_of(key, self.plan.agents[key])):
                 tools = [name for key in bound for spec in toolsets[key].specs for name in names_in_rules(spec)]
                 for name in tools_named_in(agent.governance):
                     if problem := misspelt_rule(name, tools):
-                        self._warn(f"{self.plan.origin(owner, 'governance')}: {problem[0]}. {problem[1]}")
+                        self.warn(f"{self.plan.origin(owner, 'governance')}: {problem[0]}. {problem[1]}")
 
-    async def _equip(self, key: str) -> Toolset:
+    async def _load_tools(self, key: str) -> Toolset:
         agent = self.plan.agents[key]
         self.providers[key] = [Provider(self.plan, key, each) for each in agent.context_providers]
-        tools = self._toolbox.own_tools(key, self._live)
+        tools = self._tool_loader.own_tools(key, self.live_tools)
         if agent.memory:
             tools += (await self.memory(key)).tools()
-        tools += await self._toolbox.server_tools(key, tools)
-        tools += self._toolbox.discovery(key, [tool.spec for tool in tools])
+        tools += await self._tool_loader.server_tools(key, tools)
+        tools += self._tool_loader.discovery(key, [tool.spec for tool in tools])
         self.tools[key] = {tool.spec["name"]: tool for tool in tools}
-        return self._toolbox.toolset(key, [tool.spec for tool in tools])
+        return self._tool_loader.toolset(key, [tool.spec for tool in tools])
 
 
 def within(key: str, other: str) -> bool:
@@ -119,6 +133,7 @@ def within(key: str, other: str) -> bool:
 
 
 def load_patterns(plan: Plan) -> dict[str, PatternFunction]:
+    """Imports each agent's pattern, and checks that it accepts its params."""
     patterns = {}
     for key, agent in plan.agents.items():
         patterns[key] = function = load_code(plan, agent.pattern.code)
@@ -135,7 +150,7 @@ def load_patterns(plan: Plan) -> dict[str, PatternFunction]:
 
 
 def check_prices(plan: Plan, env: Mapping[str, str]) -> None:
-    """A cost budget that could not be kept is refused before anything is spent."""
+    """Raises SetupError if a cost budget covers a model that has no known price."""
     for owner in (key for key, agent in plan.agents.items() if agent.budget.max_cost_usd is not None):
         bound, reached = {owner}, [owner]
         while reached:

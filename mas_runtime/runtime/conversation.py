@@ -1,4 +1,4 @@
-"""One session, held open: every front end asks, resumes and steers through this."""
+"""An open session. Every front end asks, resumes and steers through a `Conversation`."""
 
 from __future__ import annotations
 
@@ -6,22 +6,21 @@ import contextlib
 import os
 import re
 import shlex
-from collections import Counter
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from types import TracebackType
 from typing import TYPE_CHECKING, Self
 
 from mas_runtime.compiler.requirements import required_today
-from mas_runtime.core.effects import Answer, Executor, Question, Suspension, decisions_for
-from mas_runtime.core.errors import ManifestError, MasError, RunError, SetupError, import_extra
-from mas_runtime.core.events import Event
+from mas_runtime.core.effects import Answer
+from mas_runtime.core.errors import ManifestError, MasError, RunError, SetupError
+from mas_runtime.core.events import Event, TurnResume, TurnStart
 from mas_runtime.core.messages import Json, Message
 from mas_runtime.core.threads import in_thread
-from mas_runtime.engines.local import LocalExecutor
-from mas_runtime.kernel import doubt
-from mas_runtime.kernel.run import run_turn
+from mas_runtime.engines.engine import Engine
+from mas_runtime.engines.local import LocalEngine
 from mas_runtime.kernel.session import RESUMABLE, SessionState, TurnLog
-from mas_runtime.kernel.turn import LoadedPlan, Turn
+from mas_runtime.runtime.host import Approver as Approver
+from mas_runtime.runtime.host import SessionHost, preset_answer
 from mas_runtime.runtime.result import Result, result_of
 from mas_runtime.runtime.runtime import Runtime
 from mas_runtime.runtime.session_writer import SessionWriter
@@ -29,16 +28,15 @@ from mas_runtime.runtime.session_writer import SessionWriter
 if TYPE_CHECKING:
     from mas_runtime.engines.replay.recorder import Recorder
 
-Approver = Callable[[Question], Awaitable[Answer | None]]
-"""With None for an answer, the turn suspends."""
 _TRACEPARENT = re.compile(r"[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}")
 
 
 class Conversation:
     """Use it with `async with`, and run one turn at a time. Cancelling the task interrupts the turn.
 
-    `watch` hears each event as it happens, with its content and without secrets, and with `streaming` also
-    `text_delta`. The text so far is void at the next event of `VOIDS_THE_TEXT`.
+    `watch` receives each event as it happens, with its content and without secrets. With `streaming` it also gets
+    `text_delta` events; discard the text so far at any event in `RESETS_STREAMED_TEXT`. `fills_cache` saves replies
+    for the mock flavour, and `recorder` writes a recording; both need the local engine.
     """
 
     def __init__(
@@ -53,37 +51,28 @@ class Conversation:
         fills_cache: bool = False,
         recorder: Recorder | None = None,
     ) -> None:
-        self.runtime, self.ledger = runtime, SessionWriter(runtime, name, watch and self.show)
-        self.name, self.streaming = self.ledger.name, streaming
-        self.steering: list[str] = []
-        """What the user has said that no model call has heard yet."""
-        self.on_steer: Callable[[], object] = lambda: None
-        self._user, self._approve, self._watch = user, approve, watch
-        self._fills_cache, self._recorder = fills_cache, recorder
+        self.runtime, self._writer = runtime, SessionWriter(runtime, name, watch)
+        self.ledger = self._writer  # BY PATH
+        self._host = SessionHost(self._writer, approve, streaming)
+        self.name, self.steering = self._writer.name, self._host.steering
+        self._user, self._fills_cache, self._recorder = user, fills_cache, recorder
         self._agent = runtime.plan.agents[runtime.plan.entry].name
-        self._queue = None if name is None else runtime.queue_for(name)
-        self._given: Callable[[Question], Answer | None] = lambda _: None
-        self._tokens = 0
+        self._lock = None if name is None else runtime.sessions.lock(name)
 
     @property
     def state(self) -> SessionState:
-        return self.ledger.known.state
+        return self._host.state
 
     @property
     def is_stored(self) -> bool:
         """Whether the session is in the store, where it can be read and resumed."""
-        return self.ledger.on_disk
-
-    @property
-    def user(self) -> str | None:
-        """Of the latest turn, so that a resumed turn stays that person's."""
-        return self.state.latest.start.get("user") if self.state.latest else self._user
+        return self._writer.is_stored
 
     async def __aenter__(self) -> Self:
-        if self._queue:
-            await self._queue.acquire()
+        if self._lock:
+            await self._lock.acquire()
         try:
-            self.ledger.open()
+            self._writer.open()
             self.publish({"event": "session_start", "agent": self._agent})
         except BaseException:
             self._release()
@@ -95,7 +84,7 @@ class Conversation:
             if self.steering:
                 self.runtime.warn("no model call came after the steering, so the agent never heard it.")
             with contextlib.suppress(MasError):  # On a full disk, the answer or the first error matters more.
-                self.publish({"event": "session_end", "agent": self._agent, "total_tokens": self._tokens})
+                self.publish({"event": "session_end", "agent": self._agent, "total_tokens": self._writer.tokens_used})
         finally:
             self._release()
 
@@ -107,67 +96,75 @@ class Conversation:
         history: Sequence[Message] | None = None,
         traceparent: str | None = None,
     ) -> Result:
-        """A new turn. `history` takes the place of the earlier ones. Raises MasError unless it ends or suspends."""
+        """Runs a new turn. `history` replaces the earlier turns. Raises MasError unless it ends or suspends."""
         if not query.strip() and not attachments:
             raise SetupError("the query is empty. Give the agent something to answer.")
-        owner = self.user
-        if self.state.latest and owner != self._user:
-            whose = "was started without a user" if owner is None else "belongs to another user"
+        if self.state.latest and self._host.user != self._user:
+            whose = "was started without a user" if self._host.user is None else "belongs to another user"
             raise SetupError(f"the session '{self.name}' {whose}. Give the same user as before, or another name.")
         if self._may_be_on_temporal():
-            await self._collect_from_temporal()
-        program, plan = await self._prepare(), self.runtime.plan
+            await self._abandon_temporal_turn()
+        engine, plan = await self._prepared_engine(), self.runtime.plan
         self._withdraw_questions("new_turn")
-        start: Event = {"event": "turn_start", "agent": self._agent, "turn": self.state.turn_count + 1}
-        start |= {"query": query.encode("utf-8", "replace").decode(), "plan_digest": plan.digest, "folder": os.getcwd()}
-        parent = _TRACEPARENT.fullmatch(traceparent or "")
-        optional = {
-            "user": self._user,
-            "attachments": list(attachments) or None,
-            "history": history,
-            "plan": None if self.ledger.known.plan_digest == plan.digest else plan.as_json,
-            "traceparent": parent and parent[0],
+        start: TurnStart = {
+            "event": "turn_start",
+            "agent": self._agent,
+            "turn": self.state.turn_count + 1,
+            "query": query.encode("utf-8", "replace").decode(),
+            "plan_digest": plan.digest,
+            "folder": os.getcwd(),
         }
-        if parent or self.state.turn_count:
-            self.ledger.trace_id = parent[1] if parent else os.urandom(16).hex()
-        self.publish(start | {key: value for key, value in optional.items() if value is not None})
-        return await self._finish(program)
+        if self._user is not None:
+            start["user"] = self._user
+        if attachments:
+            start["attachments"] = list(attachments)
+        if history is not None:
+            start["history"] = list(history)
+        if self._writer.session.plan_digest != plan.digest:
+            start["plan"] = plan.as_json
+        if parent := _TRACEPARENT.fullmatch(traceparent or ""):
+            start["traceparent"], self._writer.trace_id = parent[0], parent[1]
+        elif self.state.turn_count:
+            self._writer.trace_id = os.urandom(16).hex()
+        self.publish(start)
+        return await self._run_turn(engine)
 
     async def resume(self, answer: Answer | None = None, only: str | None = None) -> Result:
-        """Finish the latest turn, in the Runtime that `runtime_to_resume` gives.
+        """Finishes the latest turn, under the Plan that it began with and today's `require`.
 
         `answer` goes to the questions that are open now, and to none that come later. With `only`, it goes to the one
         with that id.
         """
-        turn = self.state.latest
+        turn, current = self.state.latest, self.runtime
         if turn is None or turn.status == "stopped":
             cause = "has no turn to resume" if turn is None else "was stopped by a limit or a policy, which is final"
             raise SetupError(f"the session '{self.name}' {cause}. Ask a new question in it instead.")
         if turn.status not in RESUMABLE:
             return self.result()
-        if turn.start["plan_digest"] != self.runtime.plan.digest:
+        if turn.start["plan_digest"] == current.plan.digest:
+            return await self._resume(turn, answer, only)
+        stored = await in_thread(lambda: current.store.read(self.name))
+        if stored is None or stored.agent != self._agent:
             raise SetupError(
                 f"the turn in '{self.name}' began with other manifests than these. "
                 f"`mas-ctl resume {self.name}` finishes it with the ones that it began with."
             )
-        given = _answering(turn, answer, only)
-        required = await in_thread(lambda: required_today(self.runtime.plan))
-        program = await self._prepare()
-        self.ledger.trace_id, self._given = turn.start["trace_id"], given
-        fields: Event = {key: turn.start[key] for key in ("turn", "traceparent") if key in turn.start}
-        fields |= {"require": required} if required else {}
-        self.publish({"event": "turn_resume", "agent": self._agent, **fields})
-        try:
-            return await self._finish(program)
-        finally:
-            self._given = lambda _: None
+        async with current.for_stored_turn(stored) as earlier:
+            self.runtime = self._writer.runtime = earlier
+            try:
+                self._writer.reload()
+                return await self._resume(self.state.latest or turn, answer, only)
+            finally:
+                self.runtime = self._writer.runtime = current
+                self._writer.reload()  # Today's Plan may not know the earlier one's secrets, and so not redact them.
 
     def steer(self, text: str) -> None:
+        """Adds a user message before the running turn's next model call."""
         self.steering.append(text)
-        self.on_steer()
+        self._host.on_steer()
 
     def reset(self) -> None:
-        """Forget the conversation. The journal keeps it."""
+        """Makes later turns forget the conversation so far. The store keeps it."""
         if self._may_be_on_temporal():
             raise SetupError(
                 "the latest turn may still be running on Temporal, and its writes would be missing from the session. "
@@ -178,116 +175,94 @@ class Conversation:
         self.publish({"event": "session_reset", "agent": self._agent})
 
     def result(self) -> Result:
+        """The result of the latest turn."""
         return result_of(self.name, self.state, self.runtime.plan, self.runtime.secrets)
 
     def publish(self, event: Event) -> None:
-        self.ledger.publish(event)
-        if event["event"] == "llm_call_end":
-            self._tokens += event["tokens"]["in"] + event["tokens"]["out"]
+        self._writer.publish(event)
 
-    def show(self, event: Event) -> None:
-        if self._watch:
-            self._watch(event)
+    async def _resume(self, turn: TurnLog, answer: Answer | None, only: str | None) -> Result:
+        preset = preset_answer(turn, answer, only)
+        required = await in_thread(lambda: required_today(self.runtime.plan))
+        engine = await self._prepared_engine()
+        event: TurnResume = {"event": "turn_resume", "agent": self._agent, "turn": turn.start["turn"]}
+        if "traceparent" in turn.start:
+            event["traceparent"] = turn.start["traceparent"]
+        if required:
+            event["require"] = required
+        self._writer.trace_id = turn.start["trace_id"]
+        self.publish(event)
+        self._host.preset_answer = preset
+        try:
+            return await self._run_turn(engine)
+        finally:
+            self._host.preset_answer = None
 
-    async def sync(self) -> None:
-        await self.ledger.sync()
+    async def _prepared_engine(self) -> Engine:
+        engine: Engine
+        if self.runtime.plan.engine == "temporal":
+            engine = self.runtime.temporal_engine()
+        else:
+            engine = LocalEngine(self.runtime.resources, fills_cache=self._fills_cache, recorder=self._recorder)
+        with self._redacting_errors():
+            await engine.prepare(self._host)
+        return engine
 
-    async def ask(self, question: Question) -> Answer:
-        answer = self._given(question)
-        if answer is None and self._approve:
-            answer = await self._approve(self.runtime.secrets.redact(question))
-        if answer is None:
-            raise Suspension([question])
-        return answer
-
-    def take_steering(self, effect_id: str) -> list[str]:
-        said, self.steering = self.steering, []
-        return said
+    async def _run_turn(self, engine: Engine) -> Result:
+        try:
+            with self._redacting_errors():
+                await engine.run_turn(self._host)
+        except BaseException:
+            self._warn_of_writes_in_doubt()
+            raise
+        finally:
+            await self._writer.flush()
+        return self.result()
 
     def _may_be_on_temporal(self) -> bool:
-        """Whether Temporal may have events of the latest turn that the journal lacks."""
-        turn, plan = self.state.latest, self.runtime.plan
-        if turn is None or turn.status not in RESUMABLE:
+        """Whether Temporal may have events of the latest turn that the session lacks."""
+        turn = self.state.latest
+        if turn is None or turn.status not in RESUMABLE or self._writer.session.engine != "temporal":
             return False
         last = turn.events[-1] if turn.events else turn.start
-        has_begun = any("relayed" in event for event in turn.events)
-        if last["event"] == "turn_end" and ("relayed" in last or (turn.status == "failed" and not has_begun)):
-            return False  # Its run has ended, or was withdrawn.
-        if turn.start["plan_digest"] == plan.digest:
-            return plan.engine == "temporal"
-        stored = self.runtime.store.read(self.name)
-        return stored is not None and stored.plan().engine == "temporal"
+        never_began = turn.status == "failed" and not any("relayed" in event for event in turn.events)
+        return not (last["event"] == "turn_end" and ("relayed" in last or never_began))
 
-    async def _collect_from_temporal(self) -> None:
-        import_extra("temporalio", "temporal", "Going on with a session whose latest turn ran on Temporal")
-        from mas_runtime.engines.temporal.client import collect_from_temporal
-
+    async def _abandon_temporal_turn(self) -> None:
+        engine = self.runtime.temporal_engine("Going on with a session whose latest turn ran on Temporal")
         assert self.state.latest is not None
-        self.ledger.trace_id = self.state.latest.start["trace_id"]
-        watch, self._watch = self._watch, None  # Whoever is watching would take these for the new turn's events.
+        self._writer.trace_id = self.state.latest.start["trace_id"]
+        watch, self._writer.watch = self._writer.watch, None  # A watcher would take these for the new turn's events.
         try:
-            with self._without_secrets():
-                await collect_from_temporal(self)
+            with self._redacting_errors():
+                await engine.abandon_turn(self._host)
         except RunError as error:
             raise RunError(
                 f"cannot fetch what the unfinished turn in '{self.name}' did on Temporal: {error} "
                 "To go on without it, copy the session with `mas-ctl sessions fork`."
             ) from error
         finally:
-            self._watch = watch
-
-    async def _prepare(self) -> LoadedPlan | None:
-        """None when workers elsewhere run the turns."""
-        if self.runtime.plan.engine == "temporal":
-            import_extra("temporalio", "temporal", "Running turns on Temporal")
-            return None
-        with self._without_secrets():
-            program = await self.runtime.resources.program()
-            while self.ledger.to_redo:
-                await LocalExecutor(self.runtime.resources, self).redo(self.ledger.to_redo.pop(0))
-        return program
-
-    async def _finish(self, program: LoadedPlan | None) -> Result:
-        try:
-            with self._without_secrets():
-                if program is None:
-                    from mas_runtime.engines.temporal.client import run_on_temporal
-
-                    await run_on_temporal(self)
-                else:
-                    await self._run_here(program)
-        except BaseException:
-            self._name_writes_in_doubt()
-            raise
-        return self.result()
+            self._writer.watch = watch
 
     def _withdraw_questions(self, by: str) -> None:
         if turn := self.state.latest:
             for event in turn.withdrawals(by):
-                self.publish(event | {"trace_id": turn.start["trace_id"]})
+                event["trace_id"] = turn.start["trace_id"]
+                self.publish(event)
 
-    def _name_writes_in_doubt(self) -> None:
-        """After a stop or a failure, when no model is left to tell the user."""
+    def _warn_of_writes_in_doubt(self) -> None:
+        """After a stop or a failure no model call follows that could tell the user, so a warning does."""
         turn = self.state.latest
         assert turn is not None
-        unanswered = [event for event in turn.events if "doubt" in event]
-        for event in [*turn.running_writes, *unanswered]:
-            command = f" Go on with: mas-ctl resume {shlex.quote(self.name)}" if turn.status in RESUMABLE else ""
-            self.runtime.warn(f"the write {event['tool']} is in doubt: it started, and may have taken effect.{command}")
-
-    async def _run_here(self, program: LoadedPlan) -> None:
-        executor: Executor = LocalExecutor(self.runtime.resources, self, finishes_writes=True)
-        if self._fills_cache or any(agent.endpoint.client == "mock" for agent in program.plan.agents.values()):
-            from mas_runtime.engines.mock import CachingExecutor
-
-            executor = CachingExecutor(executor, program, self.state, self.runtime.secrets, self._fills_cache)
-        taping = self._recorder.turn(executor, program, self.state) if self._recorder else None
-        with taping or contextlib.nullcontext(executor) as executor:
-            await run_turn(Turn(program, self.state, executor, self.publish, self.take_steering))
+        tools = [start["tool"] for start in turn.running_writes]
+        tools += [event["tool"] for event in turn.events if event["event"] == "tool_call_end" and "doubt" in event]
+        command = f" Go on with: mas-ctl resume {shlex.quote(self.name)}" if turn.status in RESUMABLE else ""
+        for tool in tools:
+            self.runtime.warn(f"the write {tool} is in doubt: it started, and may have taken effect.{command}")
 
     @contextlib.contextmanager
-    def _without_secrets(self) -> Iterator[None]:
-        """A provider may quote the key that it refuses."""
+    def _redacting_errors(self) -> Iterator[None]:
+        """Removes secrets from error messages: a provider may quote the key that it refuses."""
         try:
             yield
         except MasError as error:
@@ -296,28 +271,6 @@ class Conversation:
             raise
 
     def _release(self) -> None:
-        self.ledger.close()
-        if self._queue:
-            self._queue.release()
-
-
-def _answering(turn: TurnLog, answer: Answer | None, only: str | None) -> Callable[[Question], Answer | None]:
-    """What gives `answer` to the questions that it is meant for. Raises SetupError if `only` names none of them."""
-    shown = {key: asked["digest"] for key, asked in turn.pending.items()}
-    # A killed process could not ask about its writes, but the ids of those questions are known ahead.
-    starts = Counter(event["id"] for event in turn.events if event.get("effect") == "write")
-    in_doubt = [doubt.question_id(start["id"], starts[start["id"]]) for start in turn.running_writes]
-    if only is not None:
-        if only not in shown and only not in in_doubt:
-            known = ", ".join(dict.fromkeys([*shown, *in_doubt])) or "none"
-            raise SetupError(f"no open question has the id '{only}'. The open ones are: {known}.")
-        possible = decisions_for(turn.pending[only]) if only in shown else ("retry", "skip")
-        if answer is None or answer["decision"] not in possible:
-            raise SetupError(f"the question '{only}' takes one of these decisions: {', '.join(possible)}.")
-
-    def given(asked: Question) -> Answer | None:
-        is_open = shown.get(asked["id"]) == asked["digest"] or asked["id"] in in_doubt
-        is_meant = is_open and only in (None, asked["id"])
-        return answer if answer and is_meant and answer["decision"] in decisions_for(asked) else None
-
-    return given
+        self._writer.close()
+        if self._lock:
+            self._lock.release()

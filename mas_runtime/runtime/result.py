@@ -1,4 +1,4 @@
-"""What a turn came to."""
+"""The result of a turn, as the Python API returns it."""
 
 from __future__ import annotations
 
@@ -16,6 +16,8 @@ from mas_runtime.spec.plan import AgentPlan, Plan
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Result:
+    """A turn that ended or suspended. `str()` gives its answer."""
+
     session: str
     status: str
     """`ok`, or `suspended` while a person has yet to answer what is `pending`."""
@@ -37,7 +39,7 @@ class Result:
 
 
 def result_of(session: str, state: SessionState, plan: Plan, secrets: Secrets) -> Result:
-    """Of the latest turn."""
+    """The result of the session's latest turn, with secrets redacted."""
     turn = state.latest
     assert turn is not None
     fields: Json = {

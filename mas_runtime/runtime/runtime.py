@@ -2,69 +2,107 @@
 
 from __future__ import annotations
 
-import asyncio
 import contextlib
 import logging
 import os
-import weakref
-from collections import OrderedDict
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol
+from collections.abc import AsyncIterator, Callable
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 from mas_runtime.compiler.variables import variables_for
-from mas_runtime.core.events import Event
-from mas_runtime.runtime.resources import Resources
+from mas_runtime.core.errors import import_extra
+from mas_runtime.engines.resources import Resources
+from mas_runtime.runtime.session_writer import EventSinks, Sessions
 from mas_runtime.sessions.file_store import FileStore
 from mas_runtime.sessions.store import SessionStore
+from mas_runtime.sessions.stored import StoredSession
 from mas_runtime.spec.plan import Plan
 from mas_runtime.spec.resources import PythonTool
-from mas_runtime.telemetry.event_log import EventLog
-from mas_runtime.user_code.output_capture import SECRETS_IN_USE, redact_all_of_stderr
+from mas_runtime.user_code.output_capture import redact_all_of_stderr
 from mas_runtime.user_code.tool_loop import TOOL_LOOP
 
 if TYPE_CHECKING:
-    from collections.abc import AsyncIterator, Callable
-
-    from mas_runtime.runtime.session_writer import CachedSession
-
-
-class Sink(Protocol):
-    """Hears the redacted events of every conversation. It must neither block, raise nor change them."""
-
-    def on_event(self, event: Event) -> None: ...
-
-    def close(self) -> None: ...
+    from mas_runtime.engines.temporal.client import TemporalEngine
 
 
 class Runtime:
-    """Serves any number of conversations at once, on one event loop."""
+    """Serves any number of conversations at once, on one event loop.
+
+    `resources` replaces the default `Resources`, and with them `warn` and `live_tools`. `base` is for `with_plan`.
+    """
 
     def __init__(
-        self, plan: Plan, *, warn: Callable[[str], None] | None = None, live_tools: dict[str, Any] | None = None
+        self,
+        plan: Plan,
+        *,
+        warn: Callable[[str], None] | None = None,
+        live_tools: dict[str, Any] | None = None,
+        resources: Resources | None = None,
+        base: Runtime | None = None,
     ) -> None:
-        self.plan = self.base_plan = plan
-        """A variant has another `plan`, and keeps `base_plan`."""
-        self.variables = variables_for(plan)
-        self.secrets = self.variables.secrets
-        self._warned: set[str] = set()
-        SECRETS_IN_USE.add(self.secrets)
-        self._warn = warn or logging.getLogger("mas_runtime").warning
-        for problem in self.variables.warnings:
+        self.plan, self._base = plan, base
+        warn = warn or logging.getLogger("mas_runtime").warning
+        self.resources: Resources = resources or Resources(plan, variables_for(plan), warn, live_tools or {})
+        self.variables, self.secrets = self.resources.variables, self.resources.variables.secrets
+        self.warn = self.resources.warn
+        for problem in () if base else self.variables.warnings:
             self.warn(f"{problem.place}: {problem.message}")
-        self._live_tools = live_tools or {}
-        self.resources = Resources(plan, self.variables, self.warn, self._live_tools)
-        store = FileStore.for_workspace(plan.root)
-        self.store: SessionStore = store
-        self.sessions_folder = store.folder
-        events_file = plan.telemetry.events_file
-        self.event_log = EventLog(Path(events_file).expanduser().absolute(), self.warn) if events_file else None
-        self.sinks = self._open_sinks()
-        self.remembered: OrderedDict[str, CachedSession] = OrderedDict()
-        """Named sessions as we left them, so that their next turn need not read the journal again."""
-        self._queues: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
+        self.sessions: Sessions = base.sessions if base else Sessions(FileStore.for_workspace(plan.root))
+        self.sinks: EventSinks = base.sinks if base else EventSinks(plan, self.variables.env, self.warn)
+        self.sessions_folder = FileStore.for_workspace(plan.root).folder  # BY PATH
+        self._temporal: TemporalEngine | None = None
+
+    @property
+    def store(self) -> SessionStore:
+        return self.sessions.store
+
+    def with_plan(self, plan: Plan) -> Runtime:
+        """A Runtime for a Plan that differs from this one only in patterns, prompts and model names.
+
+        It shares this one's resources, sessions and telemetry. Close only this one.
+        """
+        return self if plan.digest == self.plan.digest else Runtime(plan, resources=self.resources, base=self)
+
+    def temporal_engine(self, purpose: str = "Running turns on Temporal") -> TemporalEngine:
+        """The engine that holds the connection to Temporal. `purpose` is for the error if its extra is missing."""
+        if self._base:
+            return self._base.temporal_engine(purpose)
+        if self._temporal is None:
+            import_extra("temporalio", "temporal", purpose)
+            from mas_runtime.engines.temporal.client import TemporalEngine
+
+            self._temporal = TemporalEngine(self.plan, self.variables, self.warn)
+        return self._temporal
+
+    @contextlib.asynccontextmanager
+    async def for_stored_turn(self, stored: StoredSession) -> AsyncIterator[Runtime]:
+        """The Runtime in which a session's latest turn can continue, under the Plan that the turn began with.
+
+        If that Plan needs other resources, they are opened for the length of the block. In-process memories whose
+        settings are unchanged are lent to it.
+        """
+        if stored.plan_digest == self.plan.digest:
+            yield self
+            return
+        plan = stored.plan_to_resume()
+        if _is_variant(self.plan, plan):
+            yield self.with_plan(plan)
+            return
+        other = Runtime(plan, warn=self.warn, live_tools=self.resources.live_tools)
+        other.sessions = Sessions(self.store, self.sessions.locks)
+        lent = other.resources.share_memories_of(self.resources)
+        try:
+            yield other
+        finally:
+            for key in lent:
+                del other.resources.memories[key]
+            await other.aclose()
 
     def own_the_process(self) -> None:
-        """What a command may do to run users' code, and a library inside somebody's program may not."""
+        """Makes process-wide changes for users' code, which a command may make but an embedded library may not.
+
+        It exports `.env` values to the environment, gives tools an event loop of their own, and redacts stderr.
+        """
         for name, value in self.variables.env.items():
             if name.isidentifier() and "\0" not in value and not os.environ.get(name):
                 os.environ[name] = value
@@ -75,58 +113,20 @@ class Runtime:
         if any(not each.file.startswith("@") for each in code):
             redact_all_of_stderr(self.secrets)
 
-    @contextlib.asynccontextmanager
-    async def beside(self, plan: Plan) -> AsyncIterator[Runtime]:
-        """A Runtime for another Plan, with the same sessions, and the same in-process memories where they are alike."""
-        other = Runtime(plan, warn=self._warn, live_tools=self._live_tools)
-        other.store, other._queues = self.store, self._queues
-        lent = {
-            key: memory
-            for key, memory in self.resources.memories.items()
-            for ours, theirs in [(self.plan.agents[key], plan.agents.get(key))]
-            if theirs and (ours.memory, ours.embedder) == (theirs.memory, theirs.embedder)
-            if ours.memory and ours.memory.type == "semantic"
-        }
-        other.resources.memories |= lent
-        try:
-            yield other
-        finally:
-            for key in lent:
-                del other.resources.memories[key]
-            await other.aclose()
-
-    def warn(self, message: str) -> None:
-        self._warn(self.secrets.redact(message))
-
-    def warn_once(self, message: str) -> None:
-        if message not in self._warned:
-            self._warned.add(message)
-            self.warn(message)
-
-    def queue_for(self, session: str) -> asyncio.Lock:
-        """Within one process, callers who name the same session take turns."""
-        return self._queues.setdefault(session, asyncio.Lock())
-
     async def aclose(self) -> None:
         try:
             await self.resources.aclose()
         finally:
-            self.close_files()
+            self.sinks.close()
 
-    def close_files(self) -> None:
-        while self.sinks:
-            self.sinks.pop().close()
-        if self.event_log:
-            self.event_log.close()
 
-    def _open_sinks(self) -> list[Sink]:
-        sinks: list[Sink] = []
-        if self.plan.listeners:
-            from mas_runtime.telemetry.listeners import Plugin
-
-            sinks += [Plugin(self.plan, listener, self.warn) for listener in self.plan.listeners]
-        if self.plan.telemetry.otlp:
-            from mas_runtime.telemetry.otel import open_otel
-
-            sinks.append(open_otel(self.plan, self.variables.env, self.warn))
-        return sinks
+def _is_variant(base: Plan, plan: Plan) -> bool:
+    """Whether `plan` differs from `base` only in what `Runtime.with_plan` allows."""
+    if base.agents.keys() != plan.agents.keys():
+        return False
+    agents = {
+        key: replace(agent, pattern=other.pattern, prompts=other.prompts, models=other.models)
+        for key, agent in base.agents.items()
+        for other in [plan.agents[key]]
+    }
+    return replace(base, agents=agents).digest == replace(plan).digest  # `replace` drops the stored digest.

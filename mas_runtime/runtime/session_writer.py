@@ -1,145 +1,232 @@
-"""Takes each event of a session to the journal, to the session's state, and to everyone who listens."""
+"""Delivers each event of a session to the store, to the session's state, and to telemetry."""
 
 from __future__ import annotations
 
+import asyncio
 import os
-from collections.abc import Callable
+import weakref
+from collections import OrderedDict
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Protocol, cast
 
 from mas_runtime.core.errors import SetupError
 from mas_runtime.core.event_json import as_line, as_text, timestamp, trace_view
 from mas_runtime.core.events import EVENT_FORMAT, Event
+from mas_runtime.core.secrets import Secrets
+from mas_runtime.engines.engine import RedoEvent
 from mas_runtime.kernel.session import SessionState
-from mas_runtime.runtime.runtime import Runtime
-from mas_runtime.sessions.store import Lease, new_session_name, session_key
+from mas_runtime.sessions.store import Lease, SessionStore, new_session_name, session_key
+from mas_runtime.spec.plan import Plan
+from mas_runtime.telemetry.event_log import EventLog
 
-_REMEMBERED_SESSIONS = 128
+_CACHED_SESSIONS = 128
+
+
+class Sink(Protocol):
+    """Receives the redacted events of every conversation. It must not block, raise or change them."""
+
+    def on_event(self, event: Event) -> None: ...
+
+    def close(self) -> None: ...
+
+
+class EventSinks:
+    """The telemetry that a Plan asks for: the event log, listener plugins and OpenTelemetry."""
+
+    def __init__(self, plan: Plan, env: Mapping[str, str], warn: Callable[[str], None]) -> None:
+        events_file = plan.telemetry.events_file
+        self.event_log = EventLog(Path(events_file).expanduser().absolute(), warn) if events_file else None
+        self.listeners: list[Sink] = []
+        if plan.listeners:
+            from mas_runtime.telemetry.listeners import Plugin
+
+            self.listeners += [Plugin(plan, listener, warn) for listener in plan.listeners]
+        if plan.telemetry.otlp:
+            from mas_runtime.telemetry.otel import open_otel
+
+            self.listeners.append(open_otel(plan, env, warn))
+
+    def close(self) -> None:
+        while self.listeners:
+            self.listeners.pop().close()
+        if self.event_log:
+            self.event_log.close()
 
 
 @dataclass(slots=True)
 class CachedSession:
-    """All that a journal comes to."""
+    """A session's state, and the bookkeeping needed to continue it. All of it can be rebuilt from its events."""
 
     state: SessionState = field(default_factory=SessionState)
     seal: str = field(default_factory=lambda: os.urandom(8).hex())
     seq: int = 0
     plan_digest: str = ""
-    """Of the last Plan that the journal holds."""
-    stamp: object = None
-    redo: list[Event] = field(default_factory=list)
-    """The session's writes to in-process memories, for Temporal workers that have yet to see them."""
+    """The digest of the last Plan that was stored in the session."""
+    engine: str = ""
+    """The engine of that Plan."""
+    memory_writes: list[RedoEvent] = field(default_factory=list)
+    version: object = None
+    """The lease's version when the session was closed. If it has changed since, this copy is stale."""
+
+    def observe(self, event: Event) -> None:
+        self.state.observe(event)
+        self.seq = event["seq"]
+        if event["event"] == "turn_start" and "plan" in event:
+            self.plan_digest, self.engine = event["plan_digest"], event["plan"].get("engine", "")
+        elif "redo" in event:
+            self.memory_writes.append(cast(RedoEvent, event))
+
+
+@dataclass
+class Sessions:
+    """A session store, and what this process keeps beside it."""
+
+    store: SessionStore
+    locks: weakref.WeakValueDictionary[str, asyncio.Lock] = field(default_factory=weakref.WeakValueDictionary)
+    cache: OrderedDict[str, CachedSession] = field(default_factory=OrderedDict)
+    """The named sessions that were closed last, so that their next turn need not read the store again."""
+    warned_read_only: bool = False
+
+    def lock(self, name: str) -> asyncio.Lock:
+        """Makes callers in this process queue for a session, where another process would be refused."""
+        return self.locks.setdefault(name, asyncio.Lock())
+
+
+class RuntimeServices(Protocol):
+    """What a `SessionWriter` uses of a Runtime."""
+
+    plan: Plan
+    secrets: Secrets
+    sessions: Sessions
+    sinks: EventSinks
+    warn: Callable[[str], None]
 
 
 class SessionWriter:
-    def __init__(self, runtime: Runtime, name: str | None, watch: Callable[[Event], None] | None) -> None:
-        self._runtime, self._watch, self._named = runtime, watch, name is not None
+    """Holds one session open for writing.
+
+    An unnamed session with `telemetry.journal` off stays in memory, unless one of its turns has to be resumed.
+    """
+
+    def __init__(self, runtime: RuntimeServices, name: str | None, watch: Callable[[Event], None] | None) -> None:
+        self.runtime, self.watch, self._is_named = runtime, watch, name is not None
         self.name = new_session_name() if name is None else name
-        self.path = runtime.sessions_folder / f"{session_key(self.name)}.jsonl"
-        if self._named and runtime.secrets.occur_in_json(as_text(self.name)):
-            raise SetupError("the session's name holds a secret, and names are stored. Use another.")
-        self.known = CachedSession()
+        if self._is_named:
+            session_key(self.name)  # Refuses an invalid name.
+            if runtime.secrets.occur_in_json(as_text(self.name)):
+                raise SetupError("the session's name holds a secret, and names are stored. Use another.")
+        self.session = CachedSession()
         self.trace_id = os.urandom(16).hex()
-        self.to_redo: list[Event] = []
-        self._journal: Lease | None = None
-        self._unwritten: list[bytes] = []
+        self.writes_to_restore: list[RedoEvent] = []
+        self.tokens_used = 0
+        self._lease: Lease | None = None
+        self._unstored: list[bytes] = []
 
     @property
-    def on_disk(self) -> bool:
-        return self._journal is not None
+    def is_stored(self) -> bool:
+        return self._lease is not None
+
+    on_disk = is_stored  # BY PATH
+    path = property(
+        lambda self: Path(self.runtime.sessions.store.location, f"{session_key(self.name)}.jsonl")
+    )  # BY PATH
 
     def open(self) -> None:
-        """Raises SessionBusyError."""
-        if self._named:
-            self._open_journal()
-        elif self._runtime.plan.telemetry.journal:
+        """Raises SessionBusyError if another process has the session open."""
+        sessions = self.runtime.sessions
+        if self._is_named:
+            self._take_lease()
+        elif self.runtime.plan.telemetry.journal:
             try:
-                self._open_journal()
+                self._take_lease()
             except SetupError:  # A read-only home, as in a container. A full disk is a RunError, and ends the run.
-                self._runtime.warn_once(
-                    f"cannot write in {self.path.parent}, so this run cannot be resumed. "
-                    "Set XDG_STATE_HOME to a folder that you can write to."
-                )
+                if not sessions.warned_read_only:
+                    sessions.warned_read_only = True
+                    self.runtime.warn(
+                        f"cannot write in {sessions.store.location}, so this run cannot be resumed. "
+                        "Set XDG_STATE_HOME to a folder that you can write to."
+                    )
 
     def close(self) -> None:
-        if self._journal:
-            if self._named:
-                self.known.stamp = self._journal.version
-                self._runtime.remembered[self.name] = self.known
-                if len(self._runtime.remembered) > _REMEMBERED_SESSIONS:
-                    self._runtime.remembered.popitem(last=False)
-            self._journal.close()
-            self._journal = None
+        if self._lease:
+            if self._is_named:
+                cache, self.session.version = self.runtime.sessions.cache, self._lease.version
+                cache[self.name] = self.session
+                if len(cache) > _CACHED_SESSIONS:
+                    cache.popitem(last=False)
+            self._lease.close()
+            self._lease = None
+
+    def reload(self) -> None:
+        """Rebuilds the session from the store, with the secrets that the current `runtime` knows."""
+        if self._lease:
+            self._load(self._lease)
 
     def publish(self, event: Event) -> None:
-        """Raises RunError, and nobody hears of the event, if it cannot be journalled."""
-        runtime, known = self._runtime, self.known
-        whole: Event = {"v": EVENT_FORMAT, "event": "", "timestamp": timestamp(), "agent": "", "session": self.name}
-        whole |= {"trace_id": self.trace_id, "seq": known.seq + 1, **event}
-        if whole.get("plan") is runtime.plan.as_json:  # Most of a short session's bytes, and the same for all.
-            rest = as_text({key: value for key, value in whole.items() if key != "plan"})
+        """Fills in the shared fields and delivers the event. If it cannot be stored, raises RunError instead."""
+        runtime, session = self.runtime, self.session
+        fields: dict[str, object] = {"v": EVENT_FORMAT, "event": "", "timestamp": timestamp(), "agent": ""}
+        fields |= {"session": self.name, "trace_id": self.trace_id, "seq": session.seq + 1, **event}
+        if fields.get("plan") is runtime.plan.as_json:  # The Plan is most of a short session, so reuse its JSON text.
+            rest = as_text({key: value for key, value in fields.items() if key != "plan"})
             text = f'{rest[:-1]},"plan":{runtime.plan.as_text}}}'
         else:
-            text = as_text(whole)
-        has_secret = runtime.secrets.occur_in_json(text)
-        line = as_line(runtime.secrets.redact(whole, known.seal) if has_secret else text)
+            text = as_text(fields)
+        whole, has_secret = cast(Event, fields), runtime.secrets.occur_in_json(text)
+        line = as_line(runtime.secrets.redact(whole, session.seal) if has_secret else text)
         self._store(line, whole)
-        known.seq += 1
-        known.plan_digest = whole.get("plan_digest", known.plan_digest)
-        known.state.observe(whole)
-        known.redo += [whole] if "redo" in whole else []
+        session.observe(whole)
+        if event["event"] == "llm_call_end":
+            self.tokens_used += event["tokens"]["in"] + event["tokens"]["out"]
 
         safe = runtime.secrets.redact(whole) if has_secret else whole
         traced = trace_view(safe, with_content=runtime.plan.telemetry.trace_content)
-        if runtime.event_log:
-            starts_session = event["event"] == "session_start"
-            runtime.event_log.append(line if traced is whole else as_line(traced), starts_session=starts_session)
-        for sink in runtime.sinks:
-            sink.on_event(traced)
-        if event["event"] == "warning":
+        if log := runtime.sinks.event_log:
+            log.append(line if traced is whole else as_line(traced), starts_session=event["event"] == "session_start")
+        for listener in runtime.sinks.listeners:
+            listener.on_event(traced)
+        if safe["event"] == "warning":
             runtime.warn(safe["message"])
-        if self._watch:
-            self._watch(trace_view(safe, with_content=True))
+        if self.watch:
+            self.watch(trace_view(safe, with_content=True))
 
-    async def sync(self) -> None:
-        if self._journal:
-            await self._journal.flush(durable=True)
+    async def flush(self, *, durable: bool = False) -> None:
+        if self._lease:
+            await self._lease.flush(durable=durable)
 
     def _store(self, line: bytes, event: Event) -> None:
-        if self._journal is None and event["event"] == "turn_end" and self._needs_a_person(event):
-            self._open_journal()  # Or else nobody could ever resume it.
-        if self._journal is None:
-            self._unwritten.append(line)
+        if self._lease is None and event["event"] == "turn_end":
+            turn = self.session.state.latest
+            if event["status"] == "suspended" or (turn and turn.running_writes):
+                self._take_lease()  # The turn needs a person's decision, so it has to be resumable.
+        if self._lease is None:
+            self._unstored.append(line)
         else:
-            self._journal.append(b"".join([*self._unwritten, line]))
-            self._unwritten.clear()
+            self._lease.append(b"".join([*self._unstored, line]))
+            self._unstored.clear()
 
-    def _needs_a_person(self, turn_end: Event) -> bool:
-        turn = self.known.state.latest
-        return turn_end["status"] == "suspended" or bool(turn and turn.running_writes)
-
-    def _open_journal(self) -> None:
-        journal, runtime = self._runtime.store.open(self.name), self._runtime
+    def _take_lease(self) -> None:
+        lease = self.runtime.sessions.store.open(self.name)
         try:
-            remembered = runtime.remembered.pop(self.name, None)
-            if remembered and remembered.stamp == journal.version:
-                self.known = remembered
+            cached = self.runtime.sessions.cache.pop(self.name, None)
+            if cached and cached.version == lease.version:
+                self.session = cached
             else:
-                self._load(journal)
+                self._load(lease)
         except BaseException:
-            journal.close()
+            lease.close()
             raise
-        self._journal = journal
+        self._lease = lease
 
-    def _load(self, journal: Lease) -> None:
-        runtime, known = self._runtime, self.known
-        stored = journal.read()
-        if not stored:
-            where = {"workspace": runtime.plan.root, "folder": os.getcwd()}
-            journal.create({"session": self.name, "named": self._named, "seal": known.seal, **where})
+    def _load(self, lease: Lease) -> None:
+        stored = lease.read()
+        if stored is None:
+            where = {"workspace": self.runtime.plan.root, "folder": os.getcwd()}
+            lease.create({"session": self.name, "named": self._is_named, "seal": self.session.seal, **where})
             return
-        known.seal = stored.header["seal"]
-        for event in runtime.secrets.restore(stored.sealed, known.seal):
-            known.state.observe(event)
-            known.seq, known.plan_digest = event["seq"], event.get("plan_digest", known.plan_digest)
-            self.to_redo += [event] if "redo" in event else []
-        known.redo = list(self.to_redo)
+        self.session = CachedSession(seal=stored.header["seal"])
+        for event in self.runtime.secrets.restore(stored.sealed, self.session.seal):
+            self.session.observe(event)
+        self.writes_to_restore = list(self.session.memory_writes)

@@ -1,8 +1,7 @@
-"""A running agent with another pattern, another model or fewer steps, and all else as it is."""
+"""Variants of a served agent: a caller may choose another pattern, another model or fewer steps."""
 
 from __future__ import annotations
 
-import copy
 from dataclasses import dataclass, replace
 from typing import get_args
 
@@ -11,26 +10,28 @@ from mas_runtime.compiler.planning import Compiled, compile_manifest
 from mas_runtime.compiler.request import Request
 from mas_runtime.core.errors import ManifestError, SetupError
 from mas_runtime.core.problems import suggest
-from mas_runtime.kernel.turn import LoadedPlan
-from mas_runtime.runtime.resources import Resources, check_prices, load_patterns
+from mas_runtime.engines.resources import check_prices
 from mas_runtime.runtime.runtime import Runtime
 from mas_runtime.spec.endpoint import DEFAULT_MODEL
 from mas_runtime.spec.plan import AgentPlan, Plan
 
-_KEPT = 64
+_MAX_CACHED = 64
 
 
 @dataclass(frozen=True, slots=True)
 class Choice:
+    """What a caller asks to change. None keeps the manifest's setting."""
+
     pattern: str | None = None
     model: str | None = None
     max_steps: int | None = None
 
 
 class Variants:
-    """Tools, governance, budgets and `max_steps` always come from the base, so no choice can lift them.
+    """Gives a Runtime for each allowed `Choice`.
 
-    In a team, a choice holds for every member that calls a model.
+    Tools, governance, budgets and the upper limit on steps always come from the base, so no choice can lift them.
+    In a team, a choice applies to every member that calls a model.
     """
 
     def __init__(
@@ -40,22 +41,22 @@ class Variants:
         self.base, self._request, self._files = base, request, compiled.compilation.files
         self._agents = {key: agent for key, agent in base.plan.agents.items() if not agent.is_team}
         own = [agent.pattern.name for agent in self._agents.values()]
-        offered = [*own, *(map(pattern_name, patterns) if patterns else _without_params())]
+        offered = [*own, *(map(pattern_name, patterns) if patterns else _patterns_without_params())]
         named = [name for agent in self._agents.values() for name in _models_named_for(agent)]
         self.patterns = list(dict.fromkeys(offered)) if own else []
         self.models = list(dict.fromkeys([*named, *more_models])) if own else []
-        self._made: dict[Choice, Runtime] = {Choice(): base}
+        self._runtimes: dict[Choice, Runtime] = {Choice(): base}
         for name in patterns:
             self._with_pattern(name)
 
     def runtime_for(self, choice: Choice) -> Runtime:
-        """Raises SetupError for what is not on offer."""
-        if choice not in self._made:
-            runtime = variant_of(self.base, self._plan_for(choice))
-            if len(self._made) >= _KEPT:
-                self._made = {Choice(): self.base}
-            self._made[choice] = runtime
-        return self._made[choice]
+        """Raises SetupError if the choice names a pattern or a model that is not allowed."""
+        if choice not in self._runtimes:
+            runtime = self.base.with_plan(self._plan_for(choice))
+            if len(self._runtimes) >= _MAX_CACHED:
+                self._runtimes = {Choice(): self.base}
+            self._runtimes[choice] = runtime
+        return self._runtimes[choice]
 
     def _plan_for(self, choice: Choice) -> Plan:
         pattern, agents = choice.pattern and pattern_name(choice.pattern), dict(self._agents)
@@ -73,7 +74,7 @@ class Variants:
                 if agent.pattern.name != pattern:
                     limited = replace(theirs[key].pattern, max_steps=agent.pattern.max_steps)
                     agents[key] = replace(agent, pattern=limited, prompts=theirs[key].prompts)
-        changed = {key: _adjusted(agent, choice) for key, agent in agents.items()}
+        changed = {key: _with_model_and_steps(agent, choice) for key, agent in agents.items()}
         plan = replace(self.base.plan, agents=self.base.plan.agents | changed)
         if choice.model:
             check_prices(plan, self.base.variables.env)
@@ -84,43 +85,11 @@ class Variants:
         return compile_manifest(replace(self._request, pattern=name), self._files).plan
 
 
-def is_variant(base: Plan, plan: Plan) -> bool:
-    if base.agents.keys() != plan.agents.keys():
-        return False
-    agents = {
-        key: replace(agent, pattern=other.pattern, prompts=other.prompts, models=other.models)
-        for key, agent in base.agents.items()
-        for other in [plan.agents[key]]
-    }
-    return replace(base, agents=agents).digest == replace(plan).digest  # Its own, and not one that was stored.
-
-
-def variant_of(base: Runtime, plan: Plan) -> Runtime:
-    """It shares the base's tool servers, models, memories, controls, logs and sessions. Close only the base."""
-    if plan.digest == base.plan.digest:
-        return base
-    runtime = copy.copy(base)
-    runtime.plan, runtime.resources = plan, _Borrowed(base.resources, plan)
-    return runtime
-
-
 def main_model(agent: AgentPlan) -> str:
     return agent.models["main"].name or agent.endpoint.default_model
 
 
-class _Borrowed(Resources):
-    def __init__(self, owner: Resources, plan: Plan) -> None:
-        vars(self).update(vars(owner))
-        self.plan, self._owner, self._program = plan, owner, None
-
-    async def program(self) -> LoadedPlan:
-        if self._program is None:
-            toolsets = (await self._owner.program()).toolsets
-            self._program = LoadedPlan(self.plan, load_patterns(self.plan), toolsets)
-        return self._program
-
-
-def _adjusted(agent: AgentPlan, choice: Choice) -> AgentPlan:
+def _with_model_and_steps(agent: AgentPlan, choice: Choice) -> AgentPlan:
     if choice.max_steps and choice.max_steps < agent.pattern.max_steps:
         agent = replace(agent, pattern=replace(agent.pattern, max_steps=choice.max_steps))
     if choice.model and choice.model != main_model(agent):
@@ -137,7 +106,7 @@ def _models_named_for(agent: AgentPlan) -> list[str]:
     return [main_model(agent), *own, *default, *endpoint.mappings, *endpoint.prices]
 
 
-def _without_params() -> list[str]:
+def _patterns_without_params() -> list[str]:
     from mas_runtime.spec.format.patterns import Nested
 
     return ["auto", *get_args(Nested)]

@@ -90,7 +90,7 @@ def test_a_change_that_makes_no_difference_passes(copy):
 @pytest.mark.parametrize(
     "spoil, said",
     [
-        (lambda text: text.replace('"recording": 1', '"recording": 2'), "format 2.*Upgrade"),
+        (lambda text: text.replace('"recording": 2', '"recording": 3'), "format 3.*Upgrade"),
         (lambda text: text[: text.rindex('{"end"')], "cut off"),
         (lambda text: text.replace('"outcome"', "outcome", 1), r"a\.jsonl:\d+.*damaged"),
         (lambda text: "", "empty"),

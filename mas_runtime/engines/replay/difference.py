@@ -22,7 +22,10 @@ _BEFORE_THE_CHANGE = 60
 
 
 class Differences:
-    """Each method gives a Problem whose place is in today's files, and whose remedy points into the recording."""
+    """Describes differences. Each `of_` method gives a Problem.
+
+    Its place is in today's files, and its remedy points into the recording.
+    """
 
     def __init__(
         self, plan: Plan, recorded_tools: dict[str, list[ToolSpec]], events: Sequence[Event], secrets: Secrets
@@ -48,7 +51,7 @@ class Differences:
     def of_step(self, effect: Effect, today: Json, step: Step) -> Problem | None:
         key, today = effect.agent, self.as_recorded(today, step.request)
         if (key, effect.kind) != (step.agent, step.kind):
-            now, then = _doing(key, effect.kind, today), _doing(step.agent, step.kind, step.request)
+            now, then = _describe(key, effect.kind, today), _describe(step.agent, step.kind, step.request)
             return _problem(self._plan.origin(key, "pattern"), "the agent takes another step", step.place, then, now)
         if effect.kind == "llm":
             return self._of_model_call(effect, today, step)
@@ -58,24 +61,24 @@ class Differences:
         cause = (
             "the memory's seeds differ"
             if effect.kind == "recall"
-            else f"{_doing(key, effect.kind, today)}, but not as it did"
+            else f"{_describe(key, effect.kind, today)}, but not as it did"
         )
         return _problem(self._plan.origin(key, *part), cause, step.place, step.request, today)
 
     def of_new_step(self, effect: Effect, today: Json, turn: Place) -> Problem:
-        cause = f"{_doing(effect.agent, effect.kind, today)}, which it did not do in the recording"
-        return _problem(self._behind(effect.agent, effect.kind, today), cause, turn)
+        cause = f"{_describe(effect.agent, effect.kind, today)}, which it did not do in the recording"
+        return _problem(self._step_origin(effect.agent, effect.kind, today), cause, turn)
 
     def of_lost_step(self, step: Step) -> Problem:
-        place = self._last_ruling() if step.kind != "ask" else None
-        cause = f"in the recording {_doing(step.agent, step.kind, step.request)}, and now it does not"
-        return _problem(place or self._behind(step.agent, step.kind, step.request), cause, step.place)
+        place = self._last_rule_origin() if step.kind != "ask" else None
+        cause = f"in the recording {_describe(step.agent, step.kind, step.request)}, and now it does not"
+        return _problem(place or self._step_origin(step.agent, step.kind, step.request), cause, step.place)
 
     def of_ending(self, turn: Place, recorded: str, today: str) -> Problem:
-        place = self._last_ruling() or self._plan.origin(self._plan.entry, "pattern")
+        place = self._last_rule_origin() or self._plan.origin(self._plan.entry, "pattern")
         return _problem(place, "the turn ends differently", turn, recorded, today)
 
-    def _behind(self, key: str, kind: str, request: Json) -> Place:
+    def _step_origin(self, key: str, kind: str, request: Json) -> Place:
         if kind == "ask":
             return self._rule_origin(request["rule"])
         parts = {"provide": ("provider", request.get("provider", "")), "recall": ("memory",), "remember": ("memory",)}
@@ -104,6 +107,8 @@ class Differences:
             if name not in step.request["tools"] or name not in known:
                 return _problem(place, f"the model is offered the tool '{name}', which it was not", step.place)
             for part, then in (("description", known[name]["description"]), ("parameters", known[name]["parameters"])):
+                if part == "description" and self._is_worded_by_us(effect.agent, name):
+                    continue
                 if then != (now := self.as_recorded(function[part], then)):
                     place = self._definition(effect.agent, name) or place
                     return _problem(place, f"the {part} of the tool '{name}' changed", step.place, then, now)
@@ -113,6 +118,11 @@ class Differences:
             )
             return _problem(place, f"the model is no longer offered the tool '{lost[0]}'", step.place)
         return None
+
+    def _is_worded_by_us(self, key: str, name: str) -> bool:
+        """Whether this is a bundled tool with its own description, which a release may reword."""
+        tools = [tool for tool in self._plan.agents[key].tools if isinstance(tool, PythonTool) and tool.name == name]
+        return any(tool.code.file.startswith("@") and tool.description is None for tool in tools)
 
     def _definition(self, key: str, name: str) -> Place | None:
         for tool in self._plan.agents[key].tools:
@@ -130,23 +140,25 @@ class Differences:
         then, now = (text_of(each[0]) if each and each[0]["role"] == "system" else "" for each in (recorded, today))
         if then != now:
             return _problem(
-                self._behind_system_prompt(key, then, now), "the system prompt differs", step.place, then, now
+                self._system_prompt_origin(key, then, now), "the system prompt differs", step.place, then, now
             )
         if len(today) != len(recorded):
             counts = (f"{len(each)} messages" for each in (recorded, today))
-            place = self._last_ruling() or self._plan.origin(key, "window")
+            place = self._last_rule_origin() or self._plan.origin(key, "window")
             return _problem(place, "the model sees more or less of the conversation", step.place, *counts)
         old, new = next(pair for pair in zip(recorded, today, strict=True) if pair[0] != pair[1])
         if new["role"] == "tool":
             skills = [skill.name for skill in self._plan.agents[key].skills if skill.body[:80] in text_of(new)]
-            behind = self._plan.origin(key, "instructions", f"skill:{skills[0]}") if skills else self._last_ruling()
+            behind = (
+                self._plan.origin(key, "instructions", f"skill:{skills[0]}") if skills else self._last_rule_origin()
+            )
             cause = "a tool's result differs"
         else:
             behind, cause = self._changed_prompt(key, text_of(old), text_of(new)), f"a {new['role']} message differs"
         shown = (text_of(old), text_of(new)) if text_of(old) != text_of(new) else (old, new)
         return _problem(behind or self._plan.origin(key, "pattern"), cause, step.place, *shown)
 
-    def _behind_system_prompt(self, key: str, then: str, now: str) -> Place:
+    def _system_prompt_origin(self, key: str, then: str, now: str) -> Place:
         agent, changed_at, end = self._plan.agents[key], _first_change(then, now), 0
         for label, text in agent.instructions.items():
             end += len(f"[{label}] {text}\n\n")
@@ -172,7 +184,7 @@ class Differences:
                 return self._plan.origin(key, "prompt", name)
         return None
 
-    def _last_ruling(self) -> Place | None:
+    def _last_rule_origin(self) -> Place | None:
         rulings = [each for each in self._events if each["event"] == "governance_decision" and each["by"] != "person"]
         rules = [each["rule"] for each in rulings if each["decision"] not in ("log", "approve")]
         return self._rule_origin(rules[-1]) if rules else None
@@ -183,8 +195,8 @@ class Differences:
         return next((self._plan.origins[key] for key in keys if key in self._plan.origins), self._plan.origin())
 
 
-def _doing(key: str, kind: str, request: Json) -> str:
-    deeds = {
+def _describe(key: str, kind: str, request: Json) -> str:
+    actions = {
         "llm": "calls the model",
         "tool": f"calls the tool '{request.get('name')}'",
         "ask": f"asks a person about {request.get('tool') or request.get('about')} ({request.get('rule')})",
@@ -192,7 +204,7 @@ def _doing(key: str, kind: str, request: Json) -> str:
         "remember": "writes to its memory",
         "provide": f"calls the context provider '{request.get('provider')}'",
     }
-    return f"{key.rpartition('/')[2]} {deeds[kind]}"
+    return f"{key.rpartition('/')[2]} {actions[kind]}"
 
 
 def _problem(place: Place, cause: str, recorded_at: Place, *then_and_now: Any) -> Problem:

@@ -22,10 +22,12 @@ from mas_runtime.core.messages import Json, digest
 from mas_runtime.core.problems import display_path
 from mas_runtime.core.secrets import Secrets
 from mas_runtime.core.xdg import user_folder
+from mas_runtime.engines.engine import state_field
 from mas_runtime.engines.replay.recording import (
     RECORDING_FORMAT,
     SESSION_FIELDS,
     as_ranges,
+    bundled_prompts,
     comparable,
     looks_like_a_recording,
 )
@@ -34,7 +36,7 @@ from mas_runtime.kernel.turn import LoadedPlan
 
 
 class Recorder:
-    """The file is written anew after each turn."""
+    """Records the turns of one conversation. It rewrites the file after each turn."""
 
     def __init__(self, path: Path, request: Request, compiled: Compiled, secrets: Secrets) -> None:
         self._path, self._secrets = path.absolute(), secrets
@@ -46,27 +48,32 @@ class Recorder:
 
     @contextlib.contextmanager
     def turn(self, executor: Executor, program: LoadedPlan, state: SessionState) -> Iterator[Executor]:
-        log, tape = state.latest, _RecordingExecutor(executor)
+        """Wraps `executor` for the length of one turn, and then saves what passed through it."""
+        log, recorded = state.latest, _RecordingExecutor(executor)
         assert log is not None
         if len(self._lines) == 1:
             self._lines += [{"tool": spec, "agent": key} for key, own in program.toolsets.items() for spec in own.specs]
-        start: Json = {key: log.start[key] for key in ("turn", "query", "attachments") if key in log.start}
+            prompts = dict(pair for key in program.plan.agents for pair in bundled_prompts(program.plan, key).items())
+            self._lines += [{"prompt": name, "text": text} for name, text in prompts.items()]
+        start: Json = {
+            key: value for key, value in log.start.items() if key in ("turn", "query", "user", "attachments")
+        }
         if len(state.turns) != self._turns_so_far or "history" in log.start:
-            known = {name: getattr(state, name) for name in SESSION_FIELDS}
+            known = {name: getattr(state, state_field(name)) for name in SESSION_FIELDS}
             start["earlier"] = json.loads(json.dumps(known, default=sorted))
         try:
-            yield tape
+            yield recorded
         finally:
             self._turns_so_far = len(state.turns) + 1
             self._lines.append(start)
             self._lines += [
                 {"steer": each["id"], "text": each["text"]} for each in log.events if each["event"] == "steer"
             ]
-            for effect, ending in sorted(tape.steps, key=lambda step: _path_order(step[0].id)):
+            for effect, ending in sorted(recorded.steps, key=lambda step: _path_order(step[0].id)):
                 self._add_step(program, effect, ending)
             end = {"end": start["turn"], "status": log.status, "answer": log.answer}
-            timed = tape.overlapped and any(map(_tells_other_branches, log.events))
-            self._lines.append(end | {"order": tape.finished} if timed else end)
+            timed = recorded.overlapped and any(map(_affects_other_branches, log.events))
+            self._lines.append(end | {"order": recorded.finished} if timed else end)
             lines = (json.dumps(self._secrets.redact(line), ensure_ascii=False) for line in self._lines)
             replace_file(self._path, b"".join(map(as_line, lines)))
 
@@ -83,6 +90,7 @@ class Recorder:
         self._lines.append({"step": effect.id, "agent": effect.agent, effect.kind: request, **ending})
 
     def _number(self, message: Json) -> int:
+        """The message's number. The first time it is seen, a line is added for it."""
         key = digest(message)
         if key not in self._numbers:
             self._numbers[key] = len(self._numbers) + 1
@@ -126,13 +134,13 @@ class _RecordingExecutor:
         return outcome
 
 
-def _tells_other_branches(event: Event) -> bool:
-    """After this, what a branch does depends on whether it came before or after."""
+def _affects_other_branches(event: Event) -> bool:
+    """Whether the event makes the order of parallel branches matter, so that replay must keep that order."""
     return event["event"] in ("steer", "member_memory", "governance_decision") or "pool" in event or "reveals" in event
 
 
 def _path_order(effect_id: str) -> list[tuple[int, int, str]]:
-    """Named steps, such as a recall, come before the numbered ones, except those that follow the pattern."""
+    """A sort key for effect ids: named steps such as a recall, then numbered ones, then the hand-off and output."""
     return [
         (1, int(part), "") if part.isdecimal() else (2 if part in ("handoff", "output") else 0, 0, part)
         for part in re.split(r"[/.!]", effect_id)
@@ -161,7 +169,7 @@ def _header(folder: Path, request: Request, compiled: Compiled) -> Json:
     options: Json = {
         "overlays": [path.stem if path.parent in found_by_name else relative(path) for path in compiled.overlays],
         "flavour": request.flavour and file_or_name(request.flavour),
-        # A URL only says where the model was, and may be nobody else's business.
+        # URLs are left out: replay calls no model, and an address may be private.
         "infra_refs": [file_or_name(each) for each in request.infra_refs if "://" not in str(each)],
         **{name: getattr(request, name) for name in ("tools", "skills", "memory", "pattern", "model", "context")},
     }

@@ -13,6 +13,7 @@ from typing import get_args
 from mas_runtime.compiler.files import absolute, is_file
 from mas_runtime.compiler.nodes import Node
 from mas_runtime.compiler.request import Request
+from mas_runtime.core.bundled import LIBRARY
 from mas_runtime.core.effects import Effect, EffectKind
 from mas_runtime.core.errors import ManifestError
 from mas_runtime.core.messages import Json, digest
@@ -21,10 +22,11 @@ from mas_runtime.core.text import decode
 from mas_runtime.core.tools import ToolSpec
 from mas_runtime.spec.plan import Plan
 
-RECORDING_FORMAT = 1
+RECORDING_FORMAT = 2
+"""Format 2 adds each turn's `user`, and the text of the bundled prompts. Format 1 is that of the first release."""
 SESSION_FIELDS = (
     *("turns", "summary", "folded", "pools", "member_memories"),
-    *("always_approved", "timed_out_writes", "revealed_tools"),
+    *("always_approved", "writes_in_doubt", "revealed_tools"),
 )
 _RECORD_AGAIN = "Record it again with chat --record."
 _OUTCOME_FIELDS = {
@@ -39,6 +41,8 @@ _OUTCOME_FIELDS = {
 
 @dataclass(slots=True)
 class Step:
+    """One recorded effect. `ending` has its `outcome` or `error`, or says that it was `suspended` or `cut_short`."""
+
     place: Place
     agent: str
     kind: EffectKind
@@ -63,12 +67,21 @@ class RecordedTurn:
 class Recording:
     path: Path
     request: Request
+    format: int
+    prompts: dict[str, str] = field(default_factory=dict)
+    """The text that each bundled prompt had when this was recorded."""
     tools: dict[str, list[ToolSpec]] = field(default_factory=lambda: defaultdict(list))
     turns: list[RecordedTurn] = field(default_factory=list)
 
 
+def bundled_prompts(plan: Plan, key: str) -> dict[str, str]:
+    """Those prompts of an agent that come with mas-ctl, as opposed to the ones that the user's files override."""
+    prompts = plan.agents[key].prompts.items()
+    return {name: text for name, text in prompts if Path(plan.origin(key, "prompt", name).file).is_relative_to(LIBRARY)}
+
+
 def comparable(effect: Effect, plan: Plan) -> Json:
-    """What must be the same for the recorded outcome to hold."""
+    """The parts of an effect's request that must be unchanged for its recorded outcome to apply."""
     request = effect.request
     if effect.kind == "llm":
         named = {"tools": [offer["function"]["name"] for offer in request["tools"]]}
@@ -91,14 +104,14 @@ def as_ranges(numbers: list[int]) -> str:
 
 
 def looks_like_a_recording(path: Path) -> bool:
-    """By its first line, so that a huge file that was named by mistake is not read."""
+    """Checks only the first line, so that a huge file that was named by mistake is not read."""
     with path.open("rb") as file:
         start = file.read(4096).replace(b"\0", b"")
     return bool(re.match(rb'\W*\{(?=.*"manifest":).*"recording":\s*\d', start))
 
 
 def read_recording(path: Path) -> Recording:
-    """Raises ManifestError."""
+    """Raises ManifestError if the file is missing, damaged or of a newer format."""
     place = Place(str(path), 1, 1)
     try:
         if path.stat().st_size and not looks_like_a_recording(path):
@@ -113,7 +126,7 @@ def read_recording(path: Path) -> Recording:
         place = Place(str(path), number, 1)
         try:
             record = json.loads(line)
-            reader = reader.add(record, place) if reader else _Reader(_opened(path, record, place))
+            reader = reader.add(record, place) if reader else _RecordingParser(_from_header(path, record, place))
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
             cause = "this line is damaged" if reader else "this is not a recording"
             raise _refusal(place, cause, _RECORD_AGAIN) from None
@@ -126,7 +139,7 @@ def _refusal(place: Place, cause: str, remedy: str) -> ManifestError:
     return ManifestError([Problem(place, cause, remedy)])
 
 
-def _opened(path: Path, header: Json, place: Place) -> Recording:
+def _from_header(path: Path, header: Json, place: Place) -> Recording:
     if header["recording"] > RECORDING_FORMAT:
         cause = f"this recording has format {header['recording']}, and this mas-ctl reads up to {RECORDING_FORMAT}"
         raise _refusal(place, cause, "Upgrade mas-ctl.")
@@ -141,16 +154,16 @@ def _opened(path: Path, header: Json, place: Place) -> Recording:
         context=[(key, value) for key, value in header.get("context", ())],
         **{name: header[name] for name in ("tools", "skills", "memory", "pattern", "model") if name in header},
     )
-    return Recording(path, request)
+    return Recording(path, request, header["recording"])
 
 
-class _Reader:
+class _RecordingParser:
     def __init__(self, recording: Recording) -> None:
         self.recording = recording
         self._messages: dict[int, Json] = {}
         self._results: dict[str, str] = {}
 
-    def add(self, record: Json, place: Place) -> _Reader:
+    def add(self, record: Json, place: Place) -> _RecordingParser:
         turns = self.recording.turns
         if "step" in record:
             turns[-1].steps[record["step"]].append(self._step(record, place))
@@ -162,6 +175,8 @@ class _Reader:
         elif "tool" in record:
             _require(record["tool"], ("name", "description", "parameters", "effect", "aliases"))
             self.recording.tools[record["agent"]].append(record["tool"])
+        elif "prompt" in record:
+            self.recording.prompts[record["prompt"]] = record["text"] + ""  # Raises TypeError unless it is text.
         elif "turn" in record:
             turns.append(RecordedTurn(place, record | {"query": record["query"] + ""}))
         elif "steer" in record:

@@ -18,23 +18,25 @@ from mas_runtime.compiler.variables import variables_for
 from mas_runtime.core import errors
 from mas_runtime.core.effects import Effect, Question, Suspension
 from mas_runtime.core.errors import ManifestError, MasError, RunError
-from mas_runtime.core.events import Event
+from mas_runtime.core.events import Event, TurnStart
 from mas_runtime.core.messages import Json
 from mas_runtime.core.problems import Problem
 from mas_runtime.core.tools import Tool, ToolContext, ToolSpec, any_name_matches
+from mas_runtime.engines.engine import state_field
 from mas_runtime.engines.replay.difference import Differences
 from mas_runtime.engines.replay.recording import (
     SESSION_FIELDS,
     RecordedTurn,
     Recording,
+    bundled_prompts,
     comparable,
     read_recording,
 )
+from mas_runtime.engines.resources import load_patterns
 from mas_runtime.kernel.run import run_turn
 from mas_runtime.kernel.session import SessionState
 from mas_runtime.kernel.toolset import Toolset
 from mas_runtime.kernel.turn import LoadedPlan, Turn
-from mas_runtime.runtime.resources import load_patterns
 from mas_runtime.spec.plan import Plan
 from mas_runtime.spec.resources import ServerTools
 from mas_runtime.tools.calling import cut_again, run_tool
@@ -42,7 +44,7 @@ from mas_runtime.tools.loader import SKILL_TOOLS, ToolLoader, output_limit
 
 _MEMORY_TOOLS = ("memory_search", "memory_get", "memory_store")
 _SETTLING_ROUNDS = 50
-"""Of the event loop: more than a branch needs to get from one effect to the next, through any depth of teams."""
+"""Event loop iterations: more than a branch needs to get from one effect to the next, through any depth of teams."""
 
 
 def assert_replays(recording: str | os.PathLike[str], overlays: Sequence[str | os.PathLike[str]] = ()) -> None:
@@ -56,17 +58,27 @@ def assert_replays(recording: str | os.PathLike[str], overlays: Sequence[str | o
 def replay_recording(
     path: Path, request: Request | None = None, *, more: Request | None = None, files: Files | None = None
 ) -> list[Problem]:
-    """Empty if the agent does the same. `request` takes the place of the recording's stack, and `more` adds to it."""
+    """The differences from the recording, if any. `request` replaces the recording's stack, and `more` adds to it."""
     try:
         recording = read_recording(absolute(path))
         stack = request or recording.request
-        replay = _Replay(recording, compile_manifest(_extended(stack, more) if more else stack, files).plan)
+        plan = compile_manifest(_extended(stack, more) if more else stack, files).plan
+        replay = _Replay(recording, _with_recorded_prompts(plan, recording))
     except ManifestError as error:
         return list(error.problems)
     # On a thread, since the caller may have an event loop running, as an async test does.
     with ThreadPoolExecutor(1) as thread:
         problem = thread.submit(asyncio.run, replay.first_difference()).result()
     return [problem] if problem else []
+
+
+def _with_recorded_prompts(plan: Plan, recording: Recording) -> Plan:
+    """Gives bundled prompts their recorded text, so that rewording them in a release fails nobody's replay."""
+    agents = {}
+    for key, agent in plan.agents.items():
+        recorded = {name: recording.prompts.get(name, text) for name, text in bundled_prompts(plan, key).items()}
+        agents[key] = dataclasses.replace(agent, prompts=agent.prompts | recorded)
+    return dataclasses.replace(plan, agents=agents)
 
 
 def _extended(request: Request, more: Request) -> Request:
@@ -77,10 +89,12 @@ def _extended(request: Request, more: Request) -> Request:
 
 
 class _Halt(Suspension):
-    """This branch cannot go on. No pattern takes it for a failure, and the other branches get as far as they did."""
+    """Ends one branch of a replay. As a Suspension, it is not caught by patterns and lets other branches continue."""
 
 
 class _Replay:
+    """An `Executor` that compares each effect with the recorded one, and returns the recorded outcome."""
+
     def __init__(self, recording: Recording, plan: Plan) -> None:
         self._recording, self._plan = recording, plan
         self._variables = variables_for(plan)
@@ -94,23 +108,23 @@ class _Replay:
         self._moves = 0
 
     async def first_difference(self) -> Problem | None:
-        toolbox = ToolLoader(self._plan, self._variables, lambda _: None)
+        loader = ToolLoader(self._plan, self._variables, lambda _: None)
         try:
-            toolsets = {key: self._equip(toolbox, key) for key in self._plan.agents}
+            toolsets = {key: self._load_tools(loader, key) for key in self._plan.agents}
             program = LoadedPlan(self._plan, load_patterns(self._plan), toolsets)
             for turn in self._recording.turns:
                 if problem := await self._run(program, turn):
                     redact = self._variables.secrets.redact
                     return problem._replace(cause=redact(problem.cause), remedy=redact(problem.remedy))
         finally:
-            await toolbox.aclose()
+            await loader.aclose()
         return None
 
     def now(self) -> float:
         return 0.0
 
     async def execute(self, effect: Effect) -> Json:
-        await self._wait_in_line(effect.id)
+        await self._wait_for_recorded_order(effect.id)
         today = comparable(effect, self._plan)
         today = json.loads(json.dumps(today)) if effect.kind != "llm" else today
         steps = self._turn.steps.get(effect.id)
@@ -140,7 +154,7 @@ class _Replay:
             outcome["content"] = cut_again(outcome["content"], output_limit(agent, today["name"]))
         return outcome
 
-    async def _wait_in_line(self, effect_id: str) -> None:
+    async def _wait_for_recorded_order(self, effect_id: str) -> None:
         """Branches take turns. With a recorded order, the earliest step goes next, once every branch is waiting."""
         await asyncio.sleep(0)
         if not (order := self._turn.order):
@@ -162,11 +176,22 @@ class _Replay:
         self._events.clear()
         if earlier := recorded.start.get("earlier"):
             self._state = SessionState()
-            for name in SESSION_FIELDS:
-                setattr(self._state, name, type(getattr(self._state, name))(earlier[name]))
-        self._publish({"event": "turn_start", "agent": self._plan.entry, **recorded.start})
+            values = {state_field(key): value for key, value in earlier.items()}
+            for name in map(state_field, SESSION_FIELDS):
+                setattr(self._state, name, type(getattr(self._state, name))(values[name]))
+        self._publish(cast(TurnStart, {"event": "turn_start", "agent": self._plan.entry, **recorded.start}))
+        first_release = self._recording.format == 1
         try:
-            await run_turn(Turn(program, self._state, self, self._publish, lambda at: recorded.steering.pop(at, [])))
+            await run_turn(
+                Turn(
+                    program,
+                    self._state,
+                    self,
+                    self._publish,
+                    lambda at: recorded.steering.pop(at, []),
+                    first_release=first_release,
+                )
+            )
         except MasError as failure:
             error = f": {failure}"
         log = self._state.latest
@@ -188,10 +213,10 @@ class _Replay:
         self._events.append(event)
         self._state.observe(event)
 
-    def _equip(self, toolbox: ToolLoader, key: str) -> Toolset:
-        """No server starts and no store opens: their tools are as recorded, if the agent still lists them."""
+    def _load_tools(self, loader: ToolLoader, key: str) -> Toolset:
+        """Loads the agent's tools. MCP and memory tools are taken from the recording, so no server or store is opened."""
         agent, recorded = self._plan.agents[key], self._recording.tools[key]
-        own = toolbox.own_tools(key, {})
+        own = loader.own_tools(key, {})
         self._tools[key] = {tool.spec["name"]: tool for tool in own}
         specs = [tool.spec for tool in own]
         if agent.memory and agent.memory.tools:
@@ -205,8 +230,8 @@ class _Replay:
             taken = {spec["name"] for spec in specs}
             found = [spec for spec in served or [_unknown(name.removesuffix("/*"))] if spec["name"] not in taken]
             specs += [cast(ToolSpec, {**spec, "hidden": wanted.options.hidden}) for spec in found]
-        specs += [tool.spec for tool in toolbox.discovery(key, specs)]
-        return toolbox.toolset(key, specs)
+        specs += [tool.spec for tool in loader.discovery(key, specs)]
+        return loader.toolset(key, specs)
 
 
 def _unknown(name: str) -> ToolSpec:

@@ -1,4 +1,4 @@
-"""Carries out one effect on a worker, with the executor that a local run uses."""
+"""The activity that executes one effect on a worker, with the same executor as a local run."""
 
 from __future__ import annotations
 
@@ -19,17 +19,16 @@ from mas_runtime.core.events import Event
 from mas_runtime.core.messages import Json
 from mas_runtime.engines.local import LocalExecutor
 from mas_runtime.engines.mock import CachingExecutor
-from mas_runtime.engines.temporal.claim_check import Pieces
-from mas_runtime.engines.temporal.codec import MAX_PAYLOAD, TELL, Wire, as_raw, error_as_json, too_large
-from mas_runtime.engines.temporal.snapshot import state_with_questions
-from mas_runtime.runtime.resources import Resources
+from mas_runtime.engines.resources import Resources
+from mas_runtime.engines.temporal.claim_check import RequestCache
+from mas_runtime.engines.temporal.codec import MAX_PAYLOAD, SEND_EVENTS, Codec, as_raw, error_as_json, too_large
 
 HEARTBEAT_EVERY = timedelta(seconds=2)
 
 
 @dataclass(slots=True)
-class _Host:
-    """Collects the events of one effect, which go back with its outcome."""
+class _ActivityHost:
+    """An activity's `EffectHost`. It collects the effect's events, which are returned with its outcome."""
 
     name: str
     user: str | None
@@ -40,10 +39,10 @@ class _Host:
         self.events.append(event)
 
     def show(self, event: Event) -> None:
-        """Nobody watches a worker."""
+        """Does nothing: a worker has no watcher."""
 
-    async def sync(self) -> None:
-        """The history held the call's start before the activity was handed out."""
+    async def flush(self, *, durable: bool = False) -> None:
+        """Does nothing: Temporal stored the call's start before it handed out the activity."""
 
     async def ask(self, question: Question) -> Answer:
         raise Suspension([question])
@@ -52,52 +51,53 @@ class _Host:
 class Activities:
     def __init__(self, resources: Resources, log: Callable[[str], None]) -> None:
         self._resources, self._log = resources, log
-        self._pieces = Pieces()
-        self._in_memory: set[tuple[str, str]] = set()
-        """The writes that this worker's in-process memories have had, by workflow and effect."""
-        self._catching_up = asyncio.Lock()
+        self._requests = RequestCache()
+        self._applied_writes: set[tuple[str, str]] = set()
+        """The workflow and effect ids of the writes that this worker's in-process memories already have."""
+        self._redo_lock = asyncio.Lock()
 
     @activity.defn(dynamic=True)
-    async def carry_out(self, arguments: Sequence[RawValue]) -> RawValue:
+    async def execute_effect(self, arguments: Sequence[RawValue]) -> RawValue:
         """Dynamic, so that the history names each activity after its kind of effect."""
         kind = activity.info().activity_type
-        if kind == TELL:
+        if kind == SEND_EVENTS:
             return as_raw(b"{}")
         secrets, data = self._resources.variables.secrets, arguments[0].payload.data
-        wire = Wire(secrets, Wire(secrets, "").unpack(data)["seal"])
-        order = wire.unpack(data)
-        host, beating = _Host(order["session"], order["user"]), asyncio.create_task(_beat())
+        codec = Codec(secrets, Codec(secrets, "").unpack(data)["seal"])
+        job = codec.unpack(data)
+        host, heartbeat = _ActivityHost(job["session"], job["user"]), asyncio.create_task(_send_heartbeats())
         reply: Json
         try:
-            request = order.get("request") or await self._fetch(wire)
-            self._log(secrets.redact(f"{host.name} {order['id']}: {kind} {request.get('name', '')}".strip()))
-            effect = Effect(order["id"], cast(EffectKind, kind), order["agent"], request)
+            request = job.get("request") or await self._fetch(codec)
+            self._log(secrets.redact(f"{host.name} {job['id']}: {kind} {request.get('name', '')}".strip()))
+            effect = Effect(job["id"], cast(EffectKind, kind), job["agent"], request)
             reply = {"outcome": await self._execute(effect, host)}
         except MasError as error:
             reply = {"error": error_as_json(error)}
-        except Exception as error:  # Were it raised, Temporal would store its text with any secret in it.
+        except Exception as error:  # If raised, Temporal would store its text unredacted.
             reply = {"error": error_as_json(RunError(f"A worker failed: {type(error).__name__}: {error}"))}
         finally:
-            beating.cancel()
-        return as_raw(_within_limit(reply | {"events": host.events}, kind, wire))
+            heartbeat.cancel()
+        return as_raw(_within_limit(reply | {"events": host.events}, kind, codec))
 
-    async def _execute(self, effect: Effect, host: _Host) -> Json:
-        local, session = LocalExecutor(self._resources, host), activity.info().workflow_id or ""
+    async def _execute(self, effect: Effect, host: _ActivityHost) -> Json:
+        local, session = LocalExecutor(self._resources, self._resources.plan, host), activity.info().workflow_id or ""
         if writes := effect.request.pop("redo", None):
-            async with self._catching_up:
-                for event in (each for each in writes if (session, each["id"]) not in self._in_memory):
-                    await local.redo(event)
-                    self._in_memory.add((session, event["id"]))
+            async with self._redo_lock:
+                for event in (each for each in writes if (session, each["id"]) not in self._applied_writes):
+                    await local.redo(event["redo"])
+                    self._applied_writes.add((session, event["id"]))
         executor: Executor = local
         if questions := effect.request.pop("questions", None):
             program, secrets = await self._resources.program(), self._resources.variables.secrets
-            executor = CachingExecutor(local, program, state_with_questions(questions), secrets, False)
+            executor = CachingExecutor(local, program, questions, secrets, False)
         outcome = await executor.execute(effect)
         if "redo" in outcome:
-            self._in_memory.add((session, effect.id))
+            self._applied_writes.add((session, effect.id))
         return outcome
 
-    async def _fetch(self, wire: Wire) -> Json:
+    async def _fetch(self, codec: Codec) -> Json:
+        """Fetches a request that was too large for the activity's input."""
         info = activity.info()
         run = activity.client().get_workflow_handle(info.workflow_id or "", run_id=info.workflow_run_id)
 
@@ -112,27 +112,28 @@ class Activities:
                         raise
                     await asyncio.sleep(1)
 
-        return await self._pieces.fetch(info.workflow_run_id or "", wire, query)
+        return await self._requests.fetch(info.workflow_run_id or "", codec, query)
 
 
-async def _beat() -> None:
+async def _send_heartbeats() -> None:
     while True:
         await asyncio.sleep(HEARTBEAT_EVERY.total_seconds() / 2)
         activity.heartbeat()
 
 
-def _within_limit(reply: Json, kind: str, wire: Wire) -> bytes:
-    data = wire.pack(reply)
+def _within_limit(reply: Json, kind: str, codec: Codec) -> bytes:
+    """Encodes the reply. If it is too large, a tool's output is truncated, and any other result becomes an error."""
+    data = codec.pack(reply)
     if len(data) <= MAX_PAYLOAD:
         return data
     if kind == "tool" and "outcome" in reply:  # It has run, so the turn must not fail and run it again.
         text = reply["outcome"]["content"]
         kept = text[: int(len(text) * 0.9 * MAX_PAYLOAD / len(data))]
-        while kept and len(wire.pack(kept)) > 0.9 * MAX_PAYLOAD:
+        while kept and len(codec.pack(kept)) > 0.9 * MAX_PAYLOAD:
             kept = kept[: len(kept) // 2]
         note = f"\n[Output cut to fit Temporal: these are the first {len(kept):,} of {len(text):,} characters.]"
-        shorter = wire.pack(reply | {"outcome": reply["outcome"] | {"content": kept + note}})
+        shorter = codec.pack(reply | {"outcome": reply["outcome"] | {"content": kept + note}})
         if len(shorter) <= MAX_PAYLOAD:
             return shorter
     error = too_large(f"the result of the {kind} call", len(data), MAX_PAYLOAD, "Have it return less.")
-    return wire.pack({"error": error_as_json(error), "events": []})
+    return codec.pack({"error": error_as_json(error), "events": []})

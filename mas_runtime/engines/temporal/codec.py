@@ -1,4 +1,4 @@
-"""How values cross Temporal: as JSON in its own order, without secrets, and within the server's size limit."""
+"""Encodes values for Temporal: as JSON that keeps its key order, with placeholders for secrets."""
 
 from __future__ import annotations
 
@@ -24,13 +24,15 @@ MAX_PAYLOAD = 1_800_000
 MAX_HISTORY = 45_000_000
 """Bytes. A server terminates a workflow at 50 MiB."""
 
-TURN, ROLL_CALL, ROUTE = "mas-turn", "mas-roll-call", "mas-route"
-TELL = "tell"
+TURN, PROBE, ROUTE = "mas-turn", "mas-roll-call", "mas-route"
+SEND_EVENTS = "tell"
 """The activity that only carries events."""
 
 
 @dataclass(frozen=True, slots=True)
-class Wire:
+class Codec:
+    """Encodes and decodes one session's payloads. `seal` marks the placeholders that stand for secrets."""
+
     secrets: Secrets
     seal: str
 
@@ -49,11 +51,11 @@ class Wire:
 
 
 def as_raw(data: bytes) -> RawValue:
-    """The SDK's own JSON sorts keys, which would reorder what a model reads."""
+    """Bypasses the SDK's JSON converter, which sorts keys and so would reorder what a model reads."""
     return RawValue(Payload(metadata={"encoding": b"json/plain"}, data=data))
 
 
-def only(payloads: Iterable[Payload]) -> bytes:
+def single_payload(payloads: Iterable[Payload]) -> bytes:
     return next(iter(payloads)).data
 
 

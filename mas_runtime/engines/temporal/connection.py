@@ -1,4 +1,4 @@
-"""Reaching the server that Temporal's standard variables and profiles name."""
+"""Connects to the Temporal server that the standard variables and profiles name, and explains failures."""
 
 from __future__ import annotations
 
@@ -65,19 +65,19 @@ def _refusal(address: str, words: str) -> SetupError:
 
 
 def _not_connected(address: str, error: Exception, *, has_tls: bool) -> MasError:
-    said = str(error)
-    if fault := next((fault for sign, fault in _TLS_FAULTS.items() if re.search(sign, said)), None):
+    text = str(error)
+    if fault := next((fault for sign, fault in _TLS_FAULTS.items() if re.search(sign, text)), None):
         return SetupError(f"cannot use the Temporal server at {address}: {fault}.")
     if isinstance(error, ValueError):
-        return SetupError(f"cannot use the Temporal server '{address}': {said}. Give it as HOST:PORT.")
-    if denied := re.search(r'code: (?:Unauthenticated|PermissionDenied), message: "(.*?)"', said):
+        return SetupError(f"cannot use the Temporal server '{address}': {text}. Give it as HOST:PORT.")
+    if denied := re.search(r'code: (?:Unauthenticated|PermissionDenied), message: "(.*?)"', text):
         return _refusal(address, denied[1])
-    if re.search(r"after connection: Status \{ code: (Unknown|Cancelled)|AlertReceived", said):
-        # Or else it is going down, which may pass: so this is no SetupError.
+    if re.search(r"after connection: Status \{ code: (Unknown|Cancelled)|AlertReceived", text):
+        # The server may also be restarting, so this is a RunError, which can be retried.
         wanted = f"a client certificate, in {_CLIENT_FILES}" if has_tls else "TEMPORAL_TLS=true"
         return RunError(f"the server at {address} hung up. If it is Temporal, it may want {wanted}.")
-    quoted = said.partition(", metadata:")[0].split('"')[1::2]
-    return no_server(address, quoted[-1] if quoted else said or f"no reply in {_CONNECT_S} s")
+    quoted = text.partition(", metadata:")[0].split('"')[1::2]
+    return no_server(address, quoted[-1] if quoted else text or f"no reply in {_CONNECT_S} s")
 
 
 @functools.cache

@@ -19,11 +19,11 @@ _WRITTEN_CREDENTIAL = re.compile(r"(env:)?@.*#\d+:\d+")
 
 @dataclass(frozen=True, slots=True)
 class Identity:
-    """What the agents of a Plan are. Where its files lie, its flavour's name and its telemetry are no part of that."""
+    """Identifies a Plan across machines. File locations, the flavour's name and telemetry are left out."""
 
     agent: str
     parts: dict[str, str]
-    """A digest for each, so that a refusal can say what differs."""
+    """A digest of each setting of each agent, so that a refusal can say what differs."""
     queue: str
 
     @classmethod
@@ -32,17 +32,17 @@ class Identity:
         for key, agent in plan.agents.items():
             portable = _portable(agent, plan) | {"instructions": list(agent.instructions.items())}
             parts |= {f"{key}.{name}": digest(value)[:16] for name, value in portable.items()}
-        return cls(plan.entry, parts, f"mas/{_tame(plan.entry)}/{digest(parts)[:16]}")
+        return cls(plan.entry, parts, f"mas/{_safe_name(plan.entry)}/{digest(parts)[:16]}")
 
     @property
-    def roll_call_queue(self) -> str:
-        """Shared by all workers of agents with this name, whatever their Plan."""
-        return f"mas/{_tame(self.agent)}"
+    def probe_queue(self) -> str:
+        """The queue that all workers of agents with this name poll, whatever their Plan."""
+        return f"mas/{_safe_name(self.agent)}"
 
     @property
     def routing_queue(self) -> str:
-        """Shared by those among them that are of this release."""
-        return f"{self.roll_call_queue}/routes/{RELEASE}"
+        """The queue for route requests, which all workers of this agent and this release poll."""
+        return f"{self.probe_queue}/routes/{RELEASE}"
 
     def differing(self, other: dict[str, str]) -> list[str]:
         return [name for name in self.parts | other if self.parts.get(name) != other.get(name)]
@@ -53,20 +53,21 @@ class Identity:
 
 
 def seal_for(session_seal: str) -> str:
-    """Whoever reads Temporal's history learns nothing about the journal."""
+    """The seal used on Temporal. It is a hash, so that the history does not reveal the journal's seal."""
     return digest(["seal", session_seal])[:16]
 
 
 def workflow_id(session: str, session_seal: str) -> str:
-    """One for a session, whose turns are its runs. A fork keeps the seal, and a name is free again after `rm`."""
-    return f"mas/{_tame(session)}/{digest([session, session_seal])[:16]}"
+    """A session's workflow id. It needs both parts: a fork keeps the seal, and `rm` frees the name for reuse."""
+    return f"mas/{_safe_name(session)}/{digest([session, session_seal])[:16]}"
 
 
-def _tame(name: str) -> str:
+def _safe_name(name: str) -> str:
     return re.sub(r"[^A-Za-z0-9_.-]", "_", name)[:60]
 
 
 def _portable(value: Any, plan: Plan) -> Any:
+    """A part of the Plan as JSON, without what differs between machines."""
     if isinstance(value, dict):
         return {key: _portable(each, plan) for key, each in value.items()}
     if isinstance(value, tuple | list):
@@ -86,6 +87,6 @@ def _portable(value: Any, plan: Plan) -> Any:
 
 
 def _from_manifest(stored: str, plan: Plan) -> str:
-    """A copy of a project may have another root, and what lies outside it is each machine's own."""
+    """A path relative to the manifest, since a worker's copy may have another root. Empty if outside the project."""
     outside = stored.startswith(("..", "@"))
     return "" if outside else os.path.relpath(plan.path(stored), plan.path(plan.manifest).parent)

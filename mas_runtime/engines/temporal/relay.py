@@ -1,4 +1,4 @@
-"""Stands between one workflow run and the conversation: events come back, steering and answers go out."""
+"""Follows one workflow run: publishes its events in the session, and signals steering and answers to it."""
 
 from __future__ import annotations
 
@@ -6,18 +6,19 @@ import asyncio
 import contextlib
 import time
 from datetime import timedelta
+from typing import cast
 
 from temporalio.api.history.v1 import HistoryEvent
 from temporalio.client import WorkflowHandle
 from temporalio.service import RPCError, RPCStatusCode
 
 from mas_runtime.core.effects import Answer, Question, Suspension
-from mas_runtime.core.events import Event
+from mas_runtime.core.events import Event, TextDelta, TurnEnd
 from mas_runtime.core.messages import Json
-from mas_runtime.engines.temporal.codec import MAX_PAYLOAD, Wire, too_large
+from mas_runtime.engines.engine import TurnHost
+from mas_runtime.engines.temporal.codec import MAX_PAYLOAD, Codec, too_large
 from mas_runtime.engines.temporal.event_transport import Inbox
 from mas_runtime.engines.temporal.watchdog import FatalRunError, Watchdog
-from mas_runtime.runtime.conversation import Conversation
 
 Run = WorkflowHandle[object, object]
 _CANCEL = timedelta(seconds=3)
@@ -26,7 +27,7 @@ _cancelling: set[asyncio.Task[bool]] = set()
 
 
 async def cancel_run(run: Run) -> bool:
-    """Whether the server took the request. It goes out even if the caller is cancelled a second time."""
+    """Asks to cancel the run, even if the caller is cancelled again. Returns whether the server accepted that."""
 
     async def request() -> bool:
         with contextlib.suppress(RPCError, TimeoutError):
@@ -41,7 +42,7 @@ async def cancel_run(run: Run) -> bool:
 
 
 async def stop_run(run: Run, reason: str) -> None:
-    """Terminates it, which needs no worker. A write that is under way gets some seconds, or it would be in doubt."""
+    """Terminates the run, which needs no worker. A running write first gets some seconds, or it would be in doubt."""
     deadline, was_writing = time.monotonic() + _WRITE_GRACE_S, False
     while time.monotonic() < deadline:
         described = (await run.describe()).raw_description
@@ -59,18 +60,18 @@ async def stop_run(run: Run, reason: str) -> None:
 
 
 class Relay:
-    """`seen` is how many of the run's events the journal has already. Nobody is asked about a run that `is_over`."""
+    """Skips the first `seen` events, which the session already has. If the run `is_over`, no question is asked."""
 
     def __init__(
-        self, conversation: Conversation, run: Run, wire: Wire, watchdog: Watchdog, seen: int = 0, is_over: bool = False
+        self, host: TurnHost, run: Run, codec: Codec, watchdog: Watchdog, seen: int = 0, is_over: bool = False
     ) -> None:
-        self._conversation, self._run, self._wire, self._watchdog = conversation, run, wire, watchdog
+        self._host, self._run, self._codec, self._watchdog = host, run, codec, watchdog
         self._seen, self._is_over = seen, is_over
-        self._inbox = Inbox(wire)
+        self._inbox = Inbox(codec)
         self._last_entry = 0
         self._questions: asyncio.Queue[Json] = asyncio.Queue()
         self._asking: tuple[str, asyncio.Task[Answer | None]] | None = None
-        self.turn_end: Event | None = None
+        self.turn_end: TurnEnd | None = None
         self.cause = ""
         """Why Temporal closed the run, if the workflow did not."""
 
@@ -79,18 +80,18 @@ class Relay:
         return self._inbox.ending or {}
 
     async def follow(self) -> None:
-        """Until the run is closed. If this is cancelled, so is the run."""
+        """Relays until the run is closed. Cancelling this cancels the run."""
         reading = asyncio.create_task(self._read())
         helpers = [asyncio.create_task(self._watchdog.watch(self._run, lambda: self._asking is not None))]
         if not self._is_over:
-            helpers += [asyncio.create_task(self._pass_on_steering()), asyncio.create_task(self._put_questions())]
+            helpers += [asyncio.create_task(self._forward_steering()), asyncio.create_task(self._ask_questions())]
         try:
             done, _ = await asyncio.wait([reading, *helpers], return_when=asyncio.FIRST_COMPLETED)
             (reading if reading in done else done.pop()).result()
-        except FatalRunError as hopeless:
+        except FatalRunError as fatal:
             with contextlib.suppress(RPCError):
                 await self._run.terminate(reason="no worker can run it", rpc_timeout=_CANCEL)
-            raise hopeless.error from None
+            raise fatal.error from None
         except BaseException as error:
             if not (helpers[0].done() and not isinstance(error, asyncio.CancelledError)):
                 await self._cancel(reading, helpers)
@@ -99,7 +100,7 @@ class Relay:
             for task in (reading, *helpers):
                 task.cancel()
             await asyncio.gather(reading, *helpers, return_exceptions=True)
-            self._conversation.steering[:0] = self.ending.get("unheard", ())
+            self._host.steering[:0] = self.ending.get("unheard", ())
 
     async def _cancel(self, reading: asyncio.Task[None], helpers: list[asyncio.Task[None]]) -> None:
         for task in helpers:
@@ -127,7 +128,7 @@ class Relay:
     def _take(self, entry: HistoryEvent) -> None:
         kind = entry.WhichOneof("attributes") or ""
         if kind == "workflow_task_completed_event_attributes":
-            self._watchdog.hear()
+            self._watchdog.on_progress()
         elif kind == "workflow_task_failed_event_attributes":
             self._watchdog.last_failure = entry.workflow_task_failed_event_attributes.failure.message
         elif kind == "workflow_execution_failed_event_attributes":
@@ -142,20 +143,22 @@ class Relay:
             elif "event" in item:
                 self._publish(item["event"])
             elif not self._seen:
-                self._conversation.show(self._wire.secrets.redact({"event": "text_delta", **item["show"]}))
+                delta = cast(TextDelta, {"event": "text_delta", **item["show"]})
+                self._host.show(self._codec.secrets.redact(delta))
 
     def _publish(self, event: Event) -> None:
-        self._conversation.publish(event | {"relayed": True})
+        event["relayed"] = True
+        self._host.publish(event)
         if event["event"] == "turn_end":
             self.turn_end = event
         if self._asking and not self._is_open(self._asking[0]):  # An earlier client had answered it.
             self._asking[1].cancel()
 
     def _is_open(self, question_id: str) -> bool:
-        turn = self._conversation.state.latest
+        turn = self._host.state.latest
         return turn is not None and question_id in turn.pending and self.turn_end is None
 
-    async def _put_questions(self) -> None:
+    async def _ask_questions(self) -> None:
         while True:
             item = await self._questions.get()
             if not self._is_open(item["question"]["id"]):
@@ -172,35 +175,35 @@ class Relay:
 
     async def _ask(self, question: Question) -> Answer | None:
         try:
-            return await self._conversation.ask(question)
+            return await self._host.ask(question)
         except Suspension:
             return None
 
-    async def _pass_on_steering(self) -> None:
-        waiting, said, loop = self._conversation.steering, asyncio.Event(), asyncio.get_running_loop()
-        self._conversation.on_steer = lambda: loop.call_soon_threadsafe(said.set)
+    async def _forward_steering(self) -> None:
+        waiting, added, loop = self._host.steering, asyncio.Event(), asyncio.get_running_loop()
+        self._host.on_steer = lambda: loop.call_soon_threadsafe(added.set)
         try:
             while True:
                 if not waiting or not await self._steer(waiting):
-                    await said.wait()
-                    said.clear()
+                    await added.wait()
+                    added.clear()
         finally:
-            self._conversation.on_steer = lambda: None
+            self._host.on_steer = lambda: None
 
     async def _steer(self, waiting: list[str]) -> bool:
-        """False if the run is closed. The text then stays for the next turn."""
+        """Signals the oldest steering text. If the run is closed, keeps it for the next turn and returns False."""
         text = waiting.pop(0)
         sending = asyncio.ensure_future(self._signal("steer", text))
         try:
             return await asyncio.shield(sending)
-        finally:  # The run may have heard it and ended before the server's reply is here.
+        finally:  # The run may have received it and ended before the server's reply is here.
             await asyncio.wait([sending], timeout=_CANCEL.total_seconds())
             if sending.cancel() or not sending.result():
                 waiting.insert(0, text)
 
     async def _signal(self, name: str, value: object) -> bool:
-        """False if the run is closed."""
-        raw = self._wire.raw(value)
+        """Sends a signal, and retries until the server answers. Returns False if the run is closed."""
+        raw = self._codec.raw(value)
         if len(raw.payload.data) > MAX_PAYLOAD:
             raise too_large(f"the text to {name} with", len(raw.payload.data), MAX_PAYLOAD, "Say less.")
         while True:

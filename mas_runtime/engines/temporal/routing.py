@@ -16,24 +16,27 @@ from datetime import timedelta
 from temporalio import activity, workflow
 from temporalio.client import Client, WorkflowFailureError
 
+from mas_runtime.compiler.variables import variables_for
 from mas_runtime.core.errors import MasError, RunError
 from mas_runtime.core.messages import Json
 from mas_runtime.core.threads import in_thread
+from mas_runtime.engines.resources import Resources
 from mas_runtime.engines.temporal.codec import ROUTE, error_as_json, error_from_json
 from mas_runtime.engines.temporal.identity import Identity
 from mas_runtime.engines.temporal.variant import CHOSEN, can_run_patterns, patterns_in
-from mas_runtime.runtime.resuming import runtime_to_resume
-from mas_runtime.runtime.runtime import Runtime
+from mas_runtime.sessions.store import SessionStore
 from mas_runtime.spec.plan import Plan
 
 _START_UP = timedelta(minutes=5)
-"""For an earlier Plan's tool servers, which have time-outs of their own."""
+"""How long a route request may take. It may have to start an earlier Plan's tool servers."""
 
 
 @dataclass(frozen=True, slots=True)
 class Route:
+    """The task queue on which a resumed turn can continue."""
+
     identity: Identity
-    """Of the Plan that is served on the queue."""
+    """The identity of the Plan that the queue serves."""
     needs_choices: bool = False
     """The turn must bring its own patterns, models and prompts."""
     on_request: bool = False
@@ -41,7 +44,10 @@ class Route:
 
 
 async def ask_for_route(client: Client, plan: Plan, session: str, seconds: float) -> Route | None:
-    """None if the worker that answered cannot run the Plan. Raises TimeoutError if none answered."""
+    """Asks any worker for a route. None if the worker cannot run the Plan.
+
+    Raises TimeoutError if no worker answered.
+    """
     identity = Identity.of(plan)
     asking = client.execute_workflow(
         ROUTE,
@@ -68,13 +74,17 @@ class RouteWorkflow:
 
 
 class Router:
-    """The worker's end. `serve` starts to poll a queue for a Runtime, and `closing` closes those opened here."""
+    """Answers route requests on a worker. `serve` starts polling a queue; `closing` closes the resources opened here."""
 
     def __init__(
-        self, runtime: Runtime, serve: Callable[[Runtime, str], Awaitable[None]], closing: contextlib.AsyncExitStack
+        self,
+        resources: Resources,
+        store: SessionStore,
+        serve: Callable[[Resources, str], Awaitable[None]],
+        closing: contextlib.AsyncExitStack,
     ) -> None:
-        self._runtime, self._serve, self._closing = runtime, serve, closing
-        self._identity = Identity.of(runtime.plan)
+        self._resources, self._store, self._serve, self._closing = resources, store, serve, closing
+        self._identity = Identity.of(resources.plan)
         self._earlier: dict[str, Route] = {}
         self._opening = asyncio.Lock()
 
@@ -82,13 +92,13 @@ class Router:
     async def answer(self, asked: Json) -> Json:
         try:
             route = self._own_route(asked) or await self._earlier_route(asked["session"], asked["plan_digest"])
-        except Exception as error:  # Were it raised, Temporal would try again for ever, and store any secret in it.
+        except Exception as error:  # If raised, Temporal would retry for ever, and store its text unredacted.
             known = error if isinstance(error, MasError) else RunError(f"A worker failed: {error!r}")
-            return self._runtime.secrets.redact({"error": error_as_json(known)})
+            return self._resources.variables.secrets.redact({"error": error_as_json(known)})
         return asdict(route) if route else {}
 
     def _own_route(self, asked: Json) -> Route | None:
-        plan, differing = self._runtime.plan, set(self._identity.differing(asked["parts"]))
+        plan, differing = self._resources.plan, set(self._identity.differing(asked["parts"]))
         if not differing:
             return Route(self._identity)
         chosen = {f"{key}.{name}" for key in asked["patterns"] for name in CHOSEN}
@@ -96,7 +106,7 @@ class Router:
         return Route(self._identity, needs_choices=True) if fits else None
 
     async def _earlier_route(self, session: str, plan_digest: str) -> Route | None:
-        stored = await in_thread(lambda: self._runtime.store.read(session))
+        stored = await in_thread(lambda: self._store.read(session))
         if stored is None:
             return None
         turn = stored.state().latest
@@ -105,15 +115,14 @@ class Router:
         async with self._opening:
             if plan_digest not in self._earlier:
                 async with contextlib.AsyncExitStack() as opened:
-                    runtime = await opened.enter_async_context(runtime_to_resume(stored, start=self._start))
-                    identity = Identity.of(runtime.plan)
+                    plan = stored.plan_to_resume().without_listeners()
+                    resources = Resources(plan, variables_for(plan), self._resources.warn, {})
+                    opened.push_async_callback(resources.aclose)
+                    identity = Identity.of(plan)
                     # Not the Plan's own queue, where a client that was never updated could start new turns.
                     identity = replace(identity, queue=f"{identity.queue}/resumed")
                     if all(route.identity.queue != identity.queue for route in self._earlier.values()):
-                        await self._serve(runtime, identity.queue)
+                        await self._serve(resources, identity.queue)
                         self._closing.push_async_exit(opened.pop_all())
                 self._earlier[plan_digest] = Route(identity, on_request=True)
             return self._earlier[plan_digest]
-
-    def _start(self, plan: Plan) -> Runtime:
-        return Runtime(plan.without_listeners(), warn=self._runtime.warn)

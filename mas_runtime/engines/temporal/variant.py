@@ -1,4 +1,4 @@
-"""A caller of `serve` may choose a pattern, a model or fewer steps. The workers of the served Plan run that too."""
+"""Sends a variant's choices (pattern, model, steps) to the workers of the base Plan, and applies them there."""
 
 from __future__ import annotations
 
@@ -8,8 +8,8 @@ from mas_runtime.compiler.code import registered_code
 from mas_runtime.core.entry_points import entry_points
 from mas_runtime.core.errors import SetupError
 from mas_runtime.core.messages import Json
+from mas_runtime.engines.resources import load_patterns
 from mas_runtime.kernel.turn import LoadedPlan
-from mas_runtime.runtime.resources import load_patterns
 from mas_runtime.spec.plan import ModelChoice, Pattern, Plan
 from mas_runtime.spec.resources import Code
 
@@ -23,13 +23,13 @@ def choices_in(plan: Plan) -> Json:
 
 
 def patterns_in(plan: Plan) -> Json:
-    """For `can_run_patterns`."""
+    """Each agent's pattern without its params, as `can_run_patterns` takes them."""
     patterns = {key: agent.pattern for key, agent in plan.agents.items() if not agent.is_team}
     return {key: asdict(replace(pattern, params={})) for key, pattern in patterns.items()}
 
 
 def can_run_patterns(plan: Plan, patterns: Json) -> bool:
-    """Whether `with_choices` would run each just as it is."""
+    """Whether a worker of `plan` has the code of each pattern, and allows as many steps."""
 
     def can_run(own: Pattern, name: str, code: Code, max_steps: int) -> bool:
         return max_steps <= own.max_steps and (code == own.code if name == own.name else _is_installed(code))
@@ -41,7 +41,7 @@ def can_run_patterns(plan: Plan, patterns: Json) -> bool:
 
 
 def with_choices(program: LoadedPlan, choices: Json) -> LoadedPlan:
-    """Tools, governance and budgets stay the worker's, and so does the say in what code it imports."""
+    """Applies the choices. The worker keeps its tools, governance and budgets, and imports only installed patterns."""
     agents = dict(program.plan.agents)
     for key, chosen in choices.items():
         own, pattern = agents[key].pattern, chosen["pattern"]

@@ -1,4 +1,4 @@
-"""Temporal waits for ever, and in silence. This tells a slow turn from one that nobody serves."""
+"""Detects a run that no worker is serving. Temporal itself would wait for ever, and report nothing."""
 
 from __future__ import annotations
 
@@ -17,18 +17,18 @@ from temporalio.client import Client, WorkflowFailureError, WorkflowHandle
 from temporalio.service import RPCError
 
 from mas_runtime.core.errors import MasError, RunError, SetupError
-from mas_runtime.engines.temporal.codec import ROLL_CALL
+from mas_runtime.engines.temporal.codec import PROBE
 from mas_runtime.engines.temporal.connection import address_of, no_server
 from mas_runtime.engines.temporal.identity import Identity
 
-_PATIENCE_S = 30.0
+_DEFAULT_TIMEOUT_S = 30.0
 QUIET_S = 4.0
 _PROBE = timedelta(seconds=5)
 _STUCK_ATTEMPTS = 4
 
 
 class FatalRunError(Exception):
-    """The run cannot go on, or must not start later, behind the user's back."""
+    """The run must be terminated: it cannot continue, or it would start later without the user knowing."""
 
     def __init__(self, error: MasError) -> None:
         super().__init__(error)
@@ -36,7 +36,7 @@ class FatalRunError(Exception):
 
 
 def worker_timeout(env: Mapping[str, str]) -> float:
-    text = env.get("MAS_WORKER_WAIT") or str(_PATIENCE_S)
+    text = env.get("MAS_WORKER_WAIT") or str(_DEFAULT_TIMEOUT_S)
     with contextlib.suppress(ValueError):
         if 0 < float(text) < math.inf:
             return float(text)
@@ -47,33 +47,34 @@ class WorkerPool:
     """What this process knows of a queue's workers. Its turns share it, so that asking adds little to a backlog."""
 
     def __init__(
-        self, client: Client, identity: Identity, recruit: Callable[[], Awaitable[bool]] | None = None
+        self, client: Client, identity: Identity, request_worker: Callable[[], Awaitable[bool]] | None = None
     ) -> None:
         """`recruit` is for a queue that workers poll only on request. It asks one, and says whether it agreed."""
-        self.client, self.identity, self._recruit = client, identity, recruit
-        self.heard = self._looked = self._warned = -math.inf
+        self.client, self.identity, self._request_worker = client, identity, request_worker
+        self.last_seen = self._last_check = self._warned = -math.inf
         self.differences: str | None = None
-        """How the Plan of the worker that answered the last roll call differs. None if none did."""
+        """How the Plan of the worker that answered the last probe differs, or None if no worker answered."""
         self._last_poll: int | None = None
         self._one_at_a_time = asyncio.Lock()
 
-    async def look(self, *, insist: bool) -> None:
+    async def check(self, *, insist: bool) -> None:
+        """Looks for a live worker. Unless `insist` is set, a recent check is reused."""
         asked = time.monotonic()
         async with self._one_at_a_time:
-            if self._looked > asked - (0 if insist else QUIET_S):
+            if self._last_check > asked - (0 if insist else QUIET_S):
                 return
             # The server lists a worker for minutes after its death, so only a new poll is a sign of life.
             before, self._last_poll = self._last_poll, await self._latest_poll()
-            if self._recruit:
-                self.differences = "" if await self._recruit() else None
+            if self._request_worker:
+                self.differences = "" if await self._request_worker() else None
             else:
-                self.differences = await self._roll_call() if insist or not self._last_poll else None
-            self._looked = time.monotonic()
+                self.differences = await self._probe() if insist or not self._last_poll else None
+            self._last_check = time.monotonic()
             if self.differences == "" or (before is not None and self._last_poll > before):
-                self.heard = self._looked
+                self.last_seen = self._last_check
 
-    def say_that_we_wait(self, warn: Callable[[str], None]) -> None:
-        if self._warned < time.monotonic() - _PATIENCE_S * 2:
+    def warn_of_waiting(self, warn: Callable[[str], None]) -> None:
+        if self._warned < time.monotonic() - _DEFAULT_TIMEOUT_S * 2:
             self._warned = time.monotonic()
             warn(f"waiting for a worker of {self.identity.agent} on {address_of(self.client)}.")
 
@@ -86,11 +87,11 @@ class WorkerPool:
         described = await self.client.workflow_service.describe_task_queue(request, timeout=_PROBE)
         return max((each.last_access_time.ToNanoseconds() for each in described.pollers), default=0)
 
-    async def _roll_call(self) -> str | None:
-        queue = self.identity.roll_call_queue
+    async def _probe(self) -> str | None:
+        queue = self.identity.probe_queue
         with contextlib.suppress(RPCError, WorkflowFailureError, TimeoutError):
             asking = self.client.execute_workflow(
-                ROLL_CALL,
+                PROBE,
                 self.identity.parts,
                 id=f"{queue}/roll-call/{os.urandom(8).hex()}",
                 task_queue=queue,
@@ -101,61 +102,61 @@ class WorkerPool:
 
 
 class Watchdog:
-    """Watches one run."""
+    """Watches one run, and gives up on it after `seconds` without a sign of a worker."""
 
     def __init__(
-        self, crew: WorkerPool, seconds: float, warn: Callable[[str], None], *, has_begun: bool = False
+        self, pool: WorkerPool, seconds: float, warn: Callable[[str], None], *, has_begun: bool = False
     ) -> None:
-        self._crew, self._patience, self._warn, self._has_begun = crew, seconds, warn, has_begun
-        self._moved = time.monotonic()
+        self._pool, self._timeout, self._warn, self._has_begun = pool, seconds, warn, has_begun
+        self._last_progress = time.monotonic()
         self.last_failure = ""
-        """Why a worker last gave the workflow back."""
+        """The message of the last workflow task that failed."""
 
-    def hear(self) -> None:
-        self._moved = self._crew.heard = time.monotonic()
+    def on_progress(self) -> None:
+        self._last_progress = self._pool.last_seen = time.monotonic()
         self._has_begun = True
 
     async def watch(self, run: WorkflowHandle[object, object], waits_for_a_person: Callable[[], bool]) -> None:
-        """Ends only by raising HopelessError, or a MasError if the run may yet go on without us."""
-        pause = min(QUIET_S, self._patience)
+        """Ends only by raising FatalRunError, or a MasError if the run may yet go on without us."""
+        pause = min(QUIET_S, self._timeout)
         while True:
             await asyncio.sleep(pause)
             if waits_for_a_person():
-                self._moved = time.monotonic()
-            elif time.monotonic() - self._moved >= pause:
+                self._last_progress = time.monotonic()
+            elif time.monotonic() - self._last_progress >= pause:
                 try:
-                    await self._look(run)
+                    await self._check(run)
                 except RPCError as error:
-                    if self._out_of_patience():
-                        raise no_server(address_of(self._crew.client), error.message) from error
+                    if self._timed_out():
+                        raise no_server(address_of(self._pool.client), error.message) from error
 
     def _silence(self) -> float:
-        return time.monotonic() - max(self._moved, self._crew.heard)
+        return time.monotonic() - max(self._last_progress, self._pool.last_seen)
 
-    def _out_of_patience(self) -> bool:
-        """A turn that has begun has more to lose, and a new worker may be starting up."""
-        return self._silence() > self._patience * (4 if self._has_begun else 1)
+    def _timed_out(self) -> bool:
+        """A turn that has begun gets four times as long: it has more to lose, and a new worker may be starting."""
+        return self._silence() > self._timeout * (4 if self._has_begun else 1)
 
-    async def _look(self, run: WorkflowHandle[object, object]) -> None:
+    async def _check(self, run: WorkflowHandle[object, object]) -> None:
         described = (await run.describe(rpc_timeout=_PROBE)).raw_description
         if described.pending_workflow_task.attempt >= _STUCK_ATTEMPTS:
             cause = self.last_failure or "it times out."
             remedy = "A pattern must not block or do I/O of its own: give such work to a tool."
             raise FatalRunError(RunError(f"workers cannot run this turn: {cause} {remedy}"))
         if not _waits_for_a_worker(described):
-            self._moved = time.monotonic()
-        if self._silence() < min(QUIET_S, self._patience):
+            self._last_progress = time.monotonic()
+        if self._silence() < min(QUIET_S, self._timeout):
             return
-        last_chance = self._out_of_patience()
-        await self._crew.look(insist=last_chance)
-        if self._silence() < min(QUIET_S, self._patience):
+        last_chance = self._timed_out()
+        await self._pool.check(insist=last_chance)
+        if self._silence() < min(QUIET_S, self._timeout):
             return
-        if last_chance or (self._crew.differences and not self._has_begun):
+        if last_chance or (self._pool.differences and not self._has_begun):
             raise self._failure() if self._has_begun else FatalRunError(self._failure())
-        self._crew.say_that_we_wait(self._warn)
+        self._pool.warn_of_waiting(self._warn)
 
     def _failure(self) -> MasError:
-        agent, differences = self._crew.identity.agent, self._crew.differences
+        agent, differences = self._pool.identity.agent, self._pool.differences
         if differences:
             return SetupError(
                 f"the worker of {agent} refuses this turn, since it has a different Plan. They differ in: "
@@ -163,7 +164,7 @@ class Watchdog:
                 "as the turn began with."
             )
         return RunError(
-            f"no worker of {agent} has answered on {address_of(self._crew.client)} for {self._silence():.0f} seconds. "
+            f"no worker of {agent} has answered on {address_of(self._pool.client)} for {self._silence():.0f} seconds. "
             "Start one with `mas-ctl worker`, and the same manifest and overlays."
         )
 

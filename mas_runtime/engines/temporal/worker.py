@@ -7,7 +7,7 @@ import contextlib
 import logging
 from collections.abc import Callable, Iterator
 from datetime import timedelta
-from typing import Any
+from typing import Any, Protocol
 
 from temporalio import activity, workflow
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
@@ -16,54 +16,65 @@ from temporalio.service import RPCError, RPCStatusCode
 from temporalio.worker import Worker
 
 from mas_runtime.core.errors import RunError
+from mas_runtime.engines.resources import Resources
 from mas_runtime.engines.temporal.activities import HEARTBEAT_EVERY, Activities
-from mas_runtime.engines.temporal.codec import ROLL_CALL
+from mas_runtime.engines.temporal.codec import PROBE
 from mas_runtime.engines.temporal.connection import address_of, connect, refused
 from mas_runtime.engines.temporal.identity import Identity
 from mas_runtime.engines.temporal.routing import Router, RouteWorkflow
 from mas_runtime.engines.temporal.workflow import SERVED, Served, TurnWorkflow
 from mas_runtime.kernel.schemas import schema_faults, validator_for
-from mas_runtime.runtime.runtime import Runtime
+from mas_runtime.sessions.store import SessionStore
 
 _GRACE = timedelta(seconds=25)
 
 
-@workflow.defn(name=ROLL_CALL, sandboxed=False)
-class RollCall:
-    """A client that no worker serves asks those of the same agent what they serve instead."""
+class WorkerRuntime(Protocol):
+    """What a worker uses of a Runtime."""
+
+    resources: Resources
+
+    @property
+    def store(self) -> SessionStore: ...
+
+
+@workflow.defn(name=PROBE, sandboxed=False)
+class WorkerProbe:
+    """Lets a client whose queue nobody polls ask any worker of the same agent how their Plans differ."""
 
     @workflow.run
     async def run(self, parts: dict[str, str]) -> str:
         differences: str = await workflow.execute_local_activity(
-            ROLL_CALL, parts, result_type=str, start_to_close_timeout=timedelta(seconds=5)
+            PROBE, parts, result_type=str, start_to_close_timeout=timedelta(seconds=5)
         )
         return differences
 
 
 async def serve_turns(
-    runtime: Runtime, *, concurrency: int, announce: Callable[[str], None], log: Callable[[str], None]
+    runtime: WorkerRuntime, *, concurrency: int, announce: Callable[[str], None], log: Callable[[str], None]
 ) -> None:
-    """Until it is cancelled. Calls that are under way then get some seconds to finish."""
-    identity = Identity.of(runtime.plan)
-    await runtime.resources.program()
+    """Runs a worker until it is cancelled. Running calls then get some seconds to finish."""
+    resources = runtime.resources
+    identity = Identity.of(resources.plan)
+    await resources.program()
     schema_faults(validator_for({}), {})  # Imported now: a workflow that stalls for two seconds counts as stuck.
-    client = await connect(runtime.variables.env, logs=True)
+    client = await connect(resources.variables.env, logs=True)
     await _check_namespace(client)
     workers = _Workers()
 
-    @activity.defn(name=ROLL_CALL)
+    @activity.defn(name=PROBE)
     async def compare(parts: dict[str, str]) -> str:
         if differences := identity.differences(parts):
-            runtime.warn(f"refused a turn, whose Plan differs from this worker's in: {differences}.")
+            resources.warn(f"refused a turn, whose Plan differs from this worker's in: {differences}.")
         return differences
 
-    async def serve(served: Runtime, queue: str) -> None:
-        SERVED[queue] = Served(await served.resources.program(), served.secrets)
+    async def serve(served: Resources, queue: str) -> None:
+        SERVED[queue] = Served(await served.program(), served.variables.secrets)
         turns = Worker(
             client,
             task_queue=queue,
             workflows=[TurnWorkflow],
-            activities=[Activities(served.resources, log).carry_out],
+            activities=[Activities(served, log).execute_effect],
             max_concurrent_activities=concurrency,
             workflow_failure_exception_types=[Exception],  # Or else Temporal would try the workflow again for ever.
             # By default one poll in five is for new turns, which then starve behind those that are under way.
@@ -76,15 +87,15 @@ async def serve_turns(
         announce(f"Serving {identity.agent} on {address_of(client)}, namespace {client.namespace}, queue {queue}.")
 
     async with contextlib.AsyncExitStack() as closing:
-        closing.enter_context(_sdk_warnings_to(runtime.warn))
+        closing.enter_context(_sdk_warnings_to(resources.warn))
         try:
             for queue, question, answer in (
-                (identity.roll_call_queue, RollCall, compare),
-                (identity.routing_queue, RouteWorkflow, Router(runtime, serve, closing).answer),
+                (identity.probe_queue, WorkerProbe, compare),
+                (identity.routing_queue, RouteWorkflow, Router(resources, runtime.store, serve, closing).answer),
             ):
                 options: dict[str, Any] = {"no_remote_activities": True, "max_cached_workflows": 0}
                 workers.start(Worker(client, task_queue=queue, workflows=[question], activities=[answer], **options))
-            await serve(runtime, identity.queue)
+            await serve(resources, identity.queue)
             await workers.until_one_fails()
         finally:
             announce(f"Stopping. Calls that are under way have {_GRACE.seconds} seconds to finish.")
@@ -92,7 +103,7 @@ async def serve_turns(
 
 
 class _Workers:
-    """The SDK has a Worker for each task queue."""
+    """Runs the SDK's `Worker` objects, one for each task queue, as a group."""
 
     def __init__(self) -> None:
         self._running: dict[Worker, asyncio.Task[None]] = {}
@@ -122,7 +133,7 @@ async def _check_namespace(client: Client) -> None:
 
 @contextlib.contextmanager
 def _sdk_warnings_to(warn: Callable[[str], None]) -> Iterator[None]:
-    """Without their tracebacks, and through the one door that keeps secrets in."""
+    """Sends the SDK's log warnings to `warn`, which redacts secrets, and drops their tracebacks."""
 
     class Handler(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:

@@ -1,4 +1,4 @@
-"""One run of a turn: the kernel, with an executor that makes an activity of each effect."""
+"""The workflow that runs a turn: the kernel, with each effect executed as an activity."""
 
 from __future__ import annotations
 
@@ -18,10 +18,19 @@ from mas_runtime.core.errors import MasError, RunError
 from mas_runtime.core.events import Event
 from mas_runtime.core.messages import Json, text_of
 from mas_runtime.core.secrets import Secrets
+from mas_runtime.engines.mock import questions_in
 from mas_runtime.engines.temporal import claim_check
-from mas_runtime.engines.temporal.codec import MAX_HISTORY, TELL, TURN, Wire, error_as_json, error_from_json, too_large
+from mas_runtime.engines.temporal.codec import (
+    MAX_HISTORY,
+    SEND_EVENTS,
+    TURN,
+    Codec,
+    error_as_json,
+    error_from_json,
+    too_large,
+)
 from mas_runtime.engines.temporal.event_transport import Outbox
-from mas_runtime.engines.temporal.snapshot import is_mocked, questions_only, take_over
+from mas_runtime.engines.temporal.snapshot import from_snapshot, is_mocked
 from mas_runtime.engines.temporal.variant import with_choices
 from mas_runtime.kernel.run import run_turn
 from mas_runtime.kernel.session import SessionState
@@ -38,29 +47,34 @@ _PARTS_S = 60
 
 
 class Served(NamedTuple):
+    """The Plan that a task queue's workflows run."""
+
     program: LoadedPlan
     secrets: Secrets
 
 
 SERVED: dict[str, Served] = {}
-"""By task queue. Temporal builds the workflow object, so nothing can be handed to it."""
+"""What each task queue serves. It is global because Temporal constructs the workflow, with no arguments of ours."""
 
 
 @workflow.defn(name=TURN, sandboxed=False)
 class TurnWorkflow:
-    """Not sandboxed: the sandbox would import the kernel and the patterns again for each run."""
+    """One run of a turn, and the kernel's `Executor` in it.
+
+    It is not sandboxed, since the sandbox would import the kernel and the patterns again for each run.
+    """
 
     @workflow.init
-    def __init__(self, opening: RawValue) -> None:
+    def __init__(self, run_input: RawValue) -> None:
         self._program, secrets = SERVED[workflow.info().task_queue]
-        self._wire = Wire(secrets, workflow.memo_value("seal"))
-        self._outbox = Outbox(self._wire)
+        self._codec = Codec(secrets, workflow.memo_value("seal"))
+        self._outbox = Outbox(self._codec)
         self._state = SessionState()
-        self._given: Json = {}
+        self._input: Json = {}
         self._parts: list[bytes] = []
         self._steering: list[str] = []
         self._answers: dict[int, Json | None] = {}
-        self._held: dict[str, Json] = {}
+        self._requests: dict[str, Json] = {}
         self._slots = asyncio.Semaphore(_MAX_ACTIVITIES)
         self._timers: list[asyncio.Timeout] = []
         self._count = 0
@@ -68,40 +82,42 @@ class TurnWorkflow:
         """The bytes that each workflow task has sent, by the history's length at the time."""
 
     @workflow.run
-    async def run(self, opening: RawValue) -> RawValue:
-        self._given = self._wire.unpack(opening.payload.data)
-        if "parts" in self._given:
-            await workflow.wait_condition(lambda: len(self._parts) == self._given["parts"], timeout=_PARTS_S)
-            self._given = self._wire.unpack(b"".join(self._parts))
-        self._state = take_over(self._given.pop("state"))
-        self._steering[:0] = self._given["steering"]
-        courier = asyncio.create_task(self._send_what_no_effect_carries())
+    async def run(self, run_input: RawValue) -> RawValue:
+        self._input = self._codec.unpack(run_input.payload.data)
+        if "parts" in self._input:
+            await workflow.wait_condition(lambda: len(self._parts) == self._input["parts"], timeout=_PARTS_S)
+            self._input = self._codec.unpack(b"".join(self._parts))
+        self._state = from_snapshot(self._input.pop("state"))
+        self._steering[:0] = self._input["steering"]
+        sender = asyncio.create_task(self._send_remaining_events())
         error = await self._run_kernel()
-        courier.cancel()
+        sender.cancel()
         await self._make_room()
         ending = self._outbox.take() | {"unheard": self._steering}
         if error:
-            last_word = self._wire.raw(ending | {"error": error_as_json(error)})
-            raise ApplicationError(f"the turn ended with a {type(error).__name__}", last_word, non_retryable=True)
-        return self._wire.raw(ending)
+            details = self._codec.raw(ending | {"error": error_as_json(error)})
+            raise ApplicationError(f"the turn ended with a {type(error).__name__}", details, non_retryable=True)
+        return self._codec.raw(ending)
 
     @workflow.signal
     def part(self, data: bytes) -> None:
+        """Receives the next part of an input that was too large for one payload."""
         self._parts.append(data)
 
     @workflow.signal
     def steer(self, text: RawValue) -> None:
-        self._steering.append(str(self._wire.unpack(text.payload.data)))
+        self._steering.append(str(self._codec.unpack(text.payload.data)))
 
     @workflow.signal
     def answer(self, given: RawValue) -> None:
-        """None for an answer says that there is nobody to ask. The first one counts."""
-        reply = self._wire.unpack(given.payload.data)
+        """Receives a person's answer, or None if there is nobody to ask. Only the first for each question counts."""
+        reply = self._codec.unpack(given.payload.data)
         self._answers.setdefault(reply["number"], reply["answer"])
 
     @workflow.query
     def request(self, activity_id: str, known: list[str], offset: int) -> bytes:
-        return claim_check.page(claim_check.parcel(self._held[activity_id], known, self._wire), offset)
+        """Gives an activity one page of its request. See claim_check.py."""
+        return claim_check.page(claim_check.encode_request(self._requests[activity_id], known, self._codec), offset)
 
     def now(self) -> float:
         return workflow.time()
@@ -111,21 +127,21 @@ class TurnWorkflow:
             return await self._ask(effect.request)
         async with self._slots:
             _check_history()
-            activity_id, reply = await self._carry_out(effect)
+            activity_id, reply = await self._run_activity(effect)
         for event in reply["events"]:
             self._publish(event)
         if "error" in reply:
             raise error_from_json(reply["error"])
         outcome: Json = reply["outcome"]
         self._outbox.note_outcome(effect.id, activity_id, outcome)
-        if effect.request.get("speaks") and self._given["streaming"] and not outcome["message"].get("tool_calls"):
+        if effect.request.get("speaks") and self._input["streaming"] and not outcome["message"].get("tool_calls"):
             about = {"agent": self._program.plan.agents[effect.agent].name, "id": effect.id}
             self._outbox.put({"show": about | {"text": text_of(outcome["message"])}}, "the model's reply")
         return outcome
 
     async def _run_kernel(self) -> MasError | None:
         try:
-            program = with_choices(self._program, self._given["choices"]) if self._given["choices"] else self._program
+            program = with_choices(self._program, self._input["choices"]) if self._input["choices"] else self._program
             turn = Turn(program, self._state, self, self._publish, self._take_steering)
             self._timers = turn.timers
             if lost := sum("lost" in event for event in turn.earlier_events):
@@ -140,14 +156,14 @@ class TurnWorkflow:
 
     def _publish(self, event: Event) -> None:
         stamp = workflow.now().isoformat(timespec="milliseconds")[:-6] + "Z"
-        self._outbox.put_event(event | {"timestamp": stamp})
+        self._outbox.put_event({**event, "timestamp": stamp})
         self._state.observe(event)
-        if "redo" in event:
-            self._given["redo"].append({"id": event["id"], "redo": event["redo"]})
+        if redo := event.get("redo"):
+            self._input["redo"].append({"id": event["id"], "redo": redo})
 
     def _take_steering(self, effect_id: str) -> list[str]:
-        said, self._steering = self._steering, []
-        return said
+        text, self._steering = self._steering, []
+        return text
 
     async def _ask(self, question: Json) -> Json:
         self._count += 1
@@ -158,13 +174,13 @@ class TurnWorkflow:
             raise Suspension([question])  # type: ignore[list-item]
         return answer
 
-    async def _carry_out(self, effect: Effect) -> tuple[str, Json]:
+    async def _run_activity(self, effect: Effect) -> tuple[str, Json]:
         request, writes = self._with_session(effect), effect.request.get("writes", False)
-        order = {"id": effect.id, "agent": effect.agent, "session": self._given["session"], "user": self._given["user"]}
-        order |= {"request": request} if claim_check.is_small(request, self._wire) else {}
+        job = {"id": effect.id, "agent": effect.agent, "session": self._input["session"], "user": self._input["user"]}
+        job |= {"request": request} if claim_check.is_small(request, self._codec) else {}
         await self._make_room()  # A write's start must be in the history before the write is.
-        handle, activity_id, take_back = self._start(effect.kind, effect.id, order, 1 if writes else _ATTEMPTS)
-        self._held[activity_id] = request
+        handle, activity_id, requeue = self._start(effect.kind, effect.id, job, 1 if writes else _ATTEMPTS)
+        self._requests[activity_id] = request
         try:
             # Shielded, since the SDK would turn a cancellation into the activity's own failure.
             reply: RawValue = await asyncio.shield(handle)
@@ -172,15 +188,15 @@ class TurnWorkflow:
             if writes and self._is_out_of_time() and workflow.patched("a write outlasts max_seconds"):
                 raise await self._after_write(handle) from None
             handle.cancel()
-            take_back()
+            requeue()
             raise
         except ActivityError as error:
             if writes:
                 raise InterruptedWriteError from error
             raise RunError(f"{_ATTEMPTS} workers in a row gave no result for {effect.id}: {error.cause}") from error
         finally:
-            del self._held[activity_id]
-        return activity_id, self._wire.unpack(reply.payload.data)
+            del self._requests[activity_id]
+        return activity_id, self._codec.unpack(reply.payload.data)
 
     def _is_out_of_time(self) -> bool:
         return any(timer.expired() for timer in self._timers)
@@ -188,7 +204,7 @@ class TurnWorkflow:
     async def _after_write(self, handle: workflow.ActivityHandle[Any]) -> asyncio.CancelledError:
         """A turn that `max_seconds` stopped cannot be resumed, so its write must not be left half done."""
         with contextlib.suppress(ActivityError):
-            reply = self._wire.unpack((await handle).payload.data)
+            reply = self._codec.unpack((await handle).payload.data)
             if "outcome" in reply:
                 return CancelledAfterWrite(reply["outcome"])
         return asyncio.CancelledError()
@@ -196,28 +212,28 @@ class TurnWorkflow:
     def _with_session(self, effect: Effect) -> Json:
         """Adds what a local executor would know from having seen the whole session."""
         request, plan = dict(effect.request), self._program.plan
-        if self._given["redo"] and (effect.kind in ("recall", "remember") or request.get("name", "")[:7] == "memory_"):
-            request["redo"] = list(self._given["redo"])
-        return request | {"questions": questions_only(self._state)} if is_mocked(plan) else request
+        if self._input["redo"] and (effect.kind in ("recall", "remember") or request.get("name", "")[:7] == "memory_"):
+            request["redo"] = list(self._input["redo"])
+        return request | {"questions": questions_in(self._state)} if is_mocked(plan) else request
 
     async def _make_room(self) -> None:
-        """Until all that waits fits in one letter, and this workflow task can send it."""
+        """Sends events until those that remain fit in one batch, and this workflow task has room to send it."""
         while True:
             if self._bursts[workflow.info().get_current_history_length()] > _MAX_BURST:
                 await workflow.sleep(0.001)  # A timer brings the next task.
             elif self._outbox.overflows:
-                self._start(TELL, "")
+                self._start(SEND_EVENTS, "")
             else:
                 return
 
     def _start(
-        self, kind: str, effect_id: str, order: Json | None = None, attempts: int = 0
+        self, kind: str, effect_id: str, job: Json | None = None, attempts: int = 0
     ) -> tuple[workflow.ActivityHandle[Any], str, Callable[[], None]]:
-        letter, length = self._outbox.take(), workflow.info().get_current_history_length()
+        batch, length = self._outbox.take(), workflow.info().get_current_history_length()
         self._count += 1
         # A replay compares these ids, so a pattern that takes another path fails rather than mixing up results.
         activity_id = f"{self._count} {effect_id[-150:]}".strip()
-        given = self._wire.raw({**(order or {}), "seal": self._wire.seal, **letter})
+        given = self._codec.raw({**(job or {}), "seal": self._codec.seal, **batch})
         self._bursts[length] += len(given.payload.data) + _COMMAND_BYTES
         handle = workflow.start_activity(
             kind,
@@ -230,24 +246,27 @@ class TurnWorkflow:
         )
         handle.add_done_callback(lambda done: done.cancelled() or done.exception())
 
-        def take_back() -> None:
+        def requeue() -> None:
             """An activity that is cancelled in the task that started it never reaches the history."""
             if workflow.info().get_current_history_length() == length:
-                self._outbox.take_back(letter)
+                self._outbox.requeue(batch)
 
-        return handle, activity_id, take_back
+        return handle, activity_id, requeue
 
-    async def _send_what_no_effect_carries(self) -> None:
-        """Conditions are checked only once every branch is waiting, so this takes nothing that had a ride."""
+    async def _send_remaining_events(self) -> None:
+        """Sends the events that no effect's activity has carried.
+
+        Temporal checks conditions only once every branch is blocked, so this never adds an activity needlessly.
+        """
         while True:
             await workflow.wait_condition(lambda: self._outbox.waiting)
             await self._make_room()
             if self._outbox.waiting:
-                self._start(TELL, "")
+                self._start(SEND_EVENTS, "")
 
 
 class _MayHaveStarted(Counter[str]):
-    """After Temporal has lost a run, any write may have been one of its last steps."""
+    """Counts one more start of every write for each run that Temporal lost, since any may have begun in it."""
 
     def __init__(self, known: Counter[str], lost: int) -> None:
         super().__init__({effect_id: count + lost for effect_id, count in known.items()})

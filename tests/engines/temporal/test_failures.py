@@ -14,7 +14,7 @@ from temporalio.client import Client, WorkflowHistory
 
 from mas_runtime import Agent, RunError, SetupError
 from mas_runtime.core.secrets import Secrets
-from mas_runtime.engines.temporal.codec import HISTORY_FORMAT, Wire
+from mas_runtime.engines.temporal.codec import HISTORY_FORMAT, Codec
 from mas_runtime.engines.temporal.event_transport import Inbox
 from tests.engines.temporal.parts import PAGE, distributed, on_a_loop, run_of, served, until, worker, write_gate
 from tests.support.project import texts, wait_for
@@ -298,7 +298,7 @@ async def test_a_run_in_a_newer_format_is_refused(t, monkeypatch):
 
 
 def test_a_history_of_the_first_format_is_read():
-    inbox = Inbox(Wire(Secrets(), "none"))
+    inbox = Inbox(Codec(Secrets(), "none"))
     entries = WorkflowHistory.from_json("sample", SAMPLE.read_text(encoding="utf-8")).events
     events = {item["event"]["event"]: item["event"] for entry in entries for item in inbox.read(entry)}
     assert events["tool_call_end"]["result"] == "noted a" and events["turn_end"]["answer"] == "ok"
