@@ -1,4 +1,7 @@
-"""The interface between a conversation and the engine that runs its turns. tests/engines/test_engine.py is its contract."""
+"""The interface between a conversation and the engine that runs its turns.
+
+tests/engines/temporal/test_engine_contract.py holds every engine to it.
+"""
 
 from __future__ import annotations
 

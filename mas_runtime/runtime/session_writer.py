@@ -76,7 +76,7 @@ class CachedSession:
         if event["event"] == "turn_start" and "plan" in event:
             self.plan_digest, self.engine = event["plan_digest"], event["plan"].get("engine", "")
         elif "redo" in event:
-            self.memory_writes.append(cast(RedoEvent, event))
+            self.memory_writes.append(event)
 
 
 @dataclass

@@ -1,3 +1,4 @@
+import json
 import re
 import shutil
 
@@ -172,4 +173,56 @@ def test_a_turn_that_ran_out_of_time_is_remembered_as_far_as_it_got(inside):
     moves["quick"].append(say("done"))
     inside.llm.policy = lambda request: moves[who(request)].pop(0)
     inside.run("chat", "mas.yaml", "-i", "--record", RECORDING, stdin="one\nmore\n")
+    assert_replays(RECORDING)
+
+
+def test_a_condition_on_the_user_replays(inside):
+    policy = """{name: only-ana, trigger: {on: tool_input, condition: "user != 'ana'"}, action: block}"""
+    inside.with_note(f"governance: {{policies: [{policy}]}}")
+    record(inside, call("note", {"text": "a"}), say("ok"), args=("--user", "ana"))
+    assert inside.lines() == ["a"]
+    assert_replays(RECORDING)
+
+
+def test_the_recording_of_format_2_still_replays(inside):
+    inside.with_note()
+    inside.write(RECORDING, (REPOSITORY / "tests/samples/recording-2.jsonl").read_text())
+    assert_replays(RECORDING)
+
+
+def test_rewording_by_a_release_is_no_difference_but_the_users_own_is(inside):
+    inside.agent("tools: [calculator]\noutput_schema: {type: object}")
+    record(inside, say("{}"))
+    lines = [json.loads(line) for line in inside.lines(RECORDING)]
+    wording = next(line["text"] for line in lines if line.get("prompt") == "runtime_output").split("{")[0]
+    next(line for line in lines if "tool" in line)["tool"]["description"] = "As an earlier release put it."
+    text = "".join(json.dumps(line) + "\n" for line in lines)
+    assert text.count(json.dumps(wording)[1:-1]) == 2  # In the prompt, and in the system message.
+    inside.write(RECORDING, text.replace(json.dumps(wording)[1:-1], "Earlier wording: "))
+    assert_replays(RECORDING)
+    inside.write("prompts/runtime-output.md", "My own wording: {schema}")
+    with pytest.raises(AssertionError, match="My own wording"):
+        assert_replays(RECORDING)
+
+
+def test_in_format_1_always_covers_the_tool_for_every_member(inside):
+    inside.write("tools/note.py", NOTE)
+    for name in "ab":
+        inside.agent("tools: [note]\ngovernance: {hitl_on_tool: [note]}", name, f"{name}.yaml")
+    inside.agent(name="lead", path="lead.yaml")
+    members = ", ".join(f"{{id: {name}, ref: {name}.yaml}}" for name in ("lead", "a", "b"))
+    workflow = "{entry: lead, nodes: [{id: lead, delegates_to: [a, b]}]}"
+    spec = f"{{agency: {{agents: [{members}]}}, workflow: {workflow}}}"
+    inside.write("mas.yaml", f"apiVersion: mas/v1\nkind: MAS\nmetadata: {{name: crew}}\nspec: {spec}\n")
+    for name in "ab":
+        inside.llm.script += [call(f"delegate_to_{name}", {"task": "x"}), call("note", {"text": name}), say("ok")]
+    inside.llm.script += [say("ok")]
+    inside.run("chat", "mas.yaml", "-i", "-q", "go", "--record", RECORDING, stdin="a\na\n")
+    lines = inside.lines(RECORDING)
+    _, second = (line for line in lines if '"ask":' in line)
+    asked_once = "".join(f"{line}\n" for line in lines if line != second)
+    inside.write(RECORDING, asked_once)
+    with pytest.raises(AssertionError, match="asks a person"):
+        assert_replays(RECORDING)
+    inside.write(RECORDING, asked_once.replace('"recording": 2', '"recording": 1'))
     assert_replays(RECORDING)

@@ -1,10 +1,16 @@
 """A turn goes on under the manifests that it began with, whatever has been deployed since."""
 
+import asyncio
+import contextlib
 import json
 
 import pytest
 
 from mas_runtime import Agent, SetupError
+from mas_runtime.compiler.planning import compile_manifest
+from mas_runtime.compiler.request import Request
+from mas_runtime.runtime.conversation import Conversation
+from mas_runtime.runtime.runtime import Runtime
 from tests.server.served import ASKS_FIRST, Served
 from tests.support.project import offered, system, texts
 from tests.support.provider import call, say
@@ -88,3 +94,20 @@ def test_a_journal_names_built_ins_without_their_modules(p):
         ("mas_runtime.built_in", "cot"),
         ("mas_runtime.built_in", "EventLogPlugin"),
     ]
+
+
+def test_an_open_conversation_finishes_the_earlier_turn_and_then_uses_todays_manifests(inside):
+    inside.with_note(ASKS_FIRST)
+    suspend(inside)
+    deploy(inside)
+    inside.llm.script += [say("filed"), say("next")]
+
+    async def converse():
+        runtime = Runtime(compile_manifest(Request("agent.yaml")).plan)
+        async with contextlib.aclosing(runtime), Conversation(runtime, "s") as conversation:
+            assert (await conversation.resume({"decision": "approve", "reason": ""})).answer == "filed"
+            assert offered(inside.last) == ["note"]
+            assert (await conversation.run("and now?")).answer == "next"
+
+    asyncio.run(converse())
+    assert len(inside.lines()) == 1 and "note" not in offered(inside.last)

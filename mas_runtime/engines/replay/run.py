@@ -214,7 +214,7 @@ class _Replay:
         self._state.observe(event)
 
     def _load_tools(self, loader: ToolLoader, key: str) -> Toolset:
-        """Loads the agent's tools. MCP and memory tools are taken from the recording, so no server or store is opened."""
+        """Loads the agent's tools. MCP and memory tools come from the recording, so no server or store opens."""
         agent, recorded = self._plan.agents[key], self._recording.tools[key]
         own = loader.own_tools(key, {})
         self._tools[key] = {tool.spec["name"]: tool for tool in own}

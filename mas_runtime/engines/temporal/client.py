@@ -1,8 +1,8 @@
 """The Temporal engine, as seen from the process that asks.
 
-A turn is one workflow run, and one more for each time that it suspends, fails or is interrupted. A run's memo says how many of
-the turn's events came before it, and the journal marks those that came from a run. So a client that was killed can
-find its run, and go on from the first event that it lacks.
+A turn is one workflow run, and one more for each time that it suspends, fails or is interrupted. A run's memo says how
+many of the turn's events came before it, and the journal marks those that came from a run. So a client that was killed
+can find its run, and go on from the first event that it lacks.
 """
 
 from __future__ import annotations
@@ -53,7 +53,7 @@ _TASK_TIMEOUT = timedelta(seconds=25)
 
 
 class TemporalEngine:
-    """The `Engine` that has Temporal workers run turns. `plan` is the workers' Plan; a turn's may be a variant of it."""
+    """The `Engine` that has Temporal workers run turns. `plan` is the workers' Plan; a turn may use a variant."""
 
     def __init__(self, plan: Plan, variables: Variables, warn: Callable[[str], None]) -> None:
         self.plan, self.variables, self.warn = plan, variables, warn

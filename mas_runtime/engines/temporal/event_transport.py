@@ -24,7 +24,7 @@ class _Item(NamedTuple):
 
 
 class Outbox:
-    """The workflow's queue of items for the client. An item is an `event`, a `question` for a person, or text to `show`."""
+    """The workflow's queue for the client. An item is an `event`, a `question` for a person, or text to `show`."""
 
     def __init__(self, codec: Codec) -> None:
         self._codec = codec

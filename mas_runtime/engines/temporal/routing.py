@@ -74,7 +74,7 @@ class RouteWorkflow:
 
 
 class Router:
-    """Answers route requests on a worker. `serve` starts polling a queue; `closing` closes the resources opened here."""
+    """Answers route requests on a worker. `serve` starts polling a queue; `closing` closes what is opened here."""
 
     def __init__(
         self,

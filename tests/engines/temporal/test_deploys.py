@@ -1,12 +1,13 @@
 """Turns that began on workers with other manifests than those of the workers that are up now."""
 
+import asyncio
 import contextlib
 import shutil
 
 import pytest
 
 from mas_runtime import SetupError
-from tests.engines.temporal.parts import distributed, on_a_loop, served, until, worker, write_gate
+from tests.engines.temporal.parts import distributed, on_a_loop, run_of, served, until, worker, write_gate
 from tests.support.project import offered, system
 from tests.support.provider import call, say
 from tests.support.temporal import start_worker
@@ -89,3 +90,33 @@ async def test_a_worker_without_the_journal_runs_earlier_prompts_and_models_but_
     async with worker(copy_elsewhere(t)), distributed() as agent:
         assert (await agent.resume("s", "approve")).answer == "filed"
     assert t.lines() == ["a"] and t.last["model"] == "earlier"
+
+
+@pytest.mark.parametrize("run", ["running", "cancelled", "unchanged"])
+@on_a_loop
+async def test_a_run_that_outlived_its_client_is_held_to_todays_require(t, run):
+    write_gate(t)
+    t.with_note()
+    t.agent("tools: [gate, note]")
+    t.write("config.yaml", "require: {forbid_tools: [shell]}")
+    t.llm.script += [call("gate", {}), call("note", {"text": "a"}), say("ok")]
+    async with served() as agent:
+        client = t.start("chat", "agent.yaml", "--flavour", "distributed", "--session", "s", "-q", "go")
+        await until(lambda: t.lines("gate.txt"))
+        client.kill()
+        client.wait()
+        if run == "cancelled":
+            handle = await run_of(t, "s")
+            await handle.cancel()
+            await handle.result()
+        if run != "unchanged":
+            t.write("config.yaml", "require: {forbid_tools: [note]}")
+        resuming = asyncio.create_task(agent.resume("s"))
+        if run == "unchanged":
+            await until(lambda: t.events("turn_resume"))
+            await asyncio.sleep(2)
+        else:
+            await until(lambda: len(t.lines("gate.txt")) == 2)
+        t.write("open", "")
+        assert (await resuming).answer == "ok"
+    assert (t.lines(), len(t.lines("gate.txt"))) == ((["a"], 1) if run == "unchanged" else ([], 2))

@@ -42,7 +42,7 @@ async def test_a_history_that_is_full_ends_the_run_and_a_new_one_repeats_nothing
 
 
 @on_a_loop
-async def test_last_events_that_need_more_than_one_letter_all_arrive(t):
+async def test_last_events_that_need_more_than_one_batch_all_arrive(t):
     t.agent()
     t.llm.script.append(say("x" * 1_200_000))
     async with served() as agent:
