@@ -49,7 +49,6 @@ class Runtime:
             self.warn(f"{problem.place}: {problem.message}")
         self.sessions: Sessions = base.sessions if base else Sessions(FileStore.for_workspace(plan.root))
         self.sinks: EventSinks = base.sinks if base else EventSinks(plan, self.variables.env, self.warn)
-        self.sessions_folder = FileStore.for_workspace(plan.root).folder  # BY PATH
         self._temporal: TemporalEngine | None = None
 
     @property

@@ -128,24 +128,12 @@ class StoredSession:
 
         return bool(read_header(path).get("named", True))
 
-    @property
-    def path(self) -> Path:
-        return Path(self.location)
-
 
 def session_paths(workspace: Path) -> list[Path]:
     from mas_runtime.sessions.file_store import FileStore
 
     store = FileStore.for_workspace(workspace)
     return [store.path_of(info.name) for info in store.list()]
-
-
-def remove_session(path: Path) -> None:
-    from urllib.parse import unquote
-
-    from mas_runtime.sessions.file_store import FileStore
-
-    FileStore(path.parent).delete(unquote(path.stem))
     # END BY PATH
 
 
