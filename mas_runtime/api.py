@@ -112,7 +112,7 @@ class Agent:
         turn.add_done_callback(lambda _: events.put_nowait(None))
         try:
             while event := await events.get():
-                yield dict(event)
+                yield event.copy()
             await turn
         finally:
             turn.cancel()
