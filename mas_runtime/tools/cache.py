@@ -1,4 +1,4 @@
-"""Serves a tool's repeated calls from a cache, on disk or in Redis. A cache that fails never fails a call."""
+"""Serves a tool's repeated calls from a cache, on disk or in Redis. If the cache fails, the tool runs without it."""
 
 from __future__ import annotations
 
@@ -16,11 +16,11 @@ from mas_runtime.core.threads import in_thread
 from mas_runtime.core.tools import Tool, ToolContext, ToolResult, ToolSpec
 from mas_runtime.spec.endpoint import expand
 from mas_runtime.spec.resources import ToolOptions
-from mas_runtime.tools.cache_stores import VERSION, DiskStore, RedisStore, Store
+from mas_runtime.tools.cache_stores import VERSION, CacheStore, DiskCacheStore, RedisCacheStore
 
 MAX_RESULT_BYTES = 1_000_000
-_PATIENCE_S = 2.0
-_PAUSE_S = 30.0
+_STORE_TIMEOUT_S = 2.0
+_PAUSE_AFTER_FAILURE_S = 30.0
 _T = TypeVar("_T")
 
 
@@ -32,16 +32,19 @@ def cached(
     secrets: Secrets,
     warn: Callable[[str], None],
 ) -> CachedTool:
-    """`identity` stands for the tool's code and params. Raises SetupError if Redis is asked for and not installed."""
+    """Wraps a tool in the cache that its options ask for.
+
+    `identity` is a digest of the tool's code and params. Raises SetupError if Redis is asked for but not installed.
+    """
     name, store = tool.spec["name"], None
     if tool.spec["effect"] == "write":
         warn(f"the results of '{name}' are not cached, since its effect is write. If it only reads, set effect: read.")
     elif options.cache_url is None:
-        # On this machine, the same code in another folder reads other files.
-        return CachedTool(tool, DiskStore(), options, digest([identity, os.getcwd()]), secrets, warn)
+        # The working folder is part of the key: the same code run elsewhere may read different files.
+        return CachedTool(tool, DiskCacheStore(), options, digest([identity, os.getcwd()]), secrets, warn)
     else:
         try:
-            store = RedisStore(expand(options.cache_url, env))
+            store = RedisCacheStore(expand(options.cache_url, env))
         except ValueError:
             variable = f" ({options.cache_url.partition('|')[0]})" if re.match(r"env:\w", options.cache_url) else ""
             warn(
@@ -52,10 +55,12 @@ def cached(
 
 
 class CachedTool:
+    """A tool whose successful results are reused. Results that hold a secret, or are very large, are not stored."""
+
     def __init__(
         self,
         tool: Tool,
-        store: Store | None,
+        store: CacheStore | None,
         options: ToolOptions,
         identity: str,
         secrets: Secrets,
@@ -71,21 +76,21 @@ class CachedTool:
 
     async def call(self, arguments: Json, context: ToolContext) -> ToolResult:
         key = digest([self._identity, self.spec["name"], context.agent, context.user, arguments])
-        if hit := await self._attempt(lambda store: self._fresh(store.get(key))):
+        if hit := await self._try_store(lambda store: self._result_if_fresh(store.get(key))):
             return hit
         result = await self._tool.call(arguments, context)
         if result["status"] == "ok" and self._secrets.redact(result) == result:
             entry = json.dumps({"v": VERSION, "at": time.time(), "result": result}).encode()
             if len(entry) <= MAX_RESULT_BYTES:
-                await self._attempt(lambda store: store.put(key, entry, self._ttl))
+                await self._try_store(lambda store: store.put(key, entry, self._ttl))
         return result
 
     async def aclose(self) -> None:
         if self._store:
             await in_thread(self._store.close)
 
-    def _fresh(self, stored: bytes | None) -> ToolResult | None:
-        """Today's TTL decides, so that lowering it takes effect at once. A damaged entry is a miss."""
+    def _result_if_fresh(self, stored: bytes | None) -> ToolResult | None:
+        """Checks an entry against the current TTL, so that lowering it takes effect at once. Damage is a miss."""
         try:
             entry = json.loads(stored or b"")
             result: ToolResult = entry["result"]
@@ -94,20 +99,23 @@ class CachedTool:
         except (ValueError, TypeError, KeyError):
             return None
 
-    async def _attempt(self, work: Callable[[Store], _T]) -> _T | None:
+    async def _try_store(self, work: Callable[[CacheStore], _T]) -> _T | None:
+        """Runs a store operation. After a failure it warns once, returns None, and skips the store for a while."""
         store = self._store
         if store is None or time.monotonic() < self._paused_until:
             return None
         try:
             # The wait counts against the tool's own time-out.
-            outcome = await asyncio.wait_for(in_thread(lambda: work(store)), min(_PATIENCE_S, self.spec["timeout"] / 4))
+            outcome = await asyncio.wait_for(
+                in_thread(lambda: work(store)), min(_STORE_TIMEOUT_S, self.spec["timeout"] / 4)
+            )
         except Exception as error:
             if not self._paused_until:
                 cause = self._secrets.redact(str(error)).rstrip(".") or "it did not answer in time"
                 self._warn(
-                    f"the cache at {store.place} cannot be used: {cause}. '{self.spec['name']}' runs without it."
+                    f"the cache at {store.location} cannot be used: {cause}. '{self.spec['name']}' runs without it."
                 )
-            self._paused_until = time.monotonic() + _PAUSE_S
+            self._paused_until = time.monotonic() + _PAUSE_AFTER_FAILURE_S
             return None
         self._paused_until = 0.0
         return outcome

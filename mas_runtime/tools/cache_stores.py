@@ -1,4 +1,4 @@
-"""Where cached results are kept. Every method blocks, and may be called from any thread."""
+"""Storage for the tool cache, in SQLite or Redis. Every method blocks, and may be called from any thread."""
 
 from __future__ import annotations
 
@@ -9,16 +9,16 @@ import sqlite3
 import time
 from collections.abc import Iterator
 from typing import Protocol
-from urllib.parse import urlsplit
 
 from mas_runtime.core.errors import SetupError, import_extra
 from mas_runtime.core.xdg import user_folder
+from mas_runtime.net.redis_url import redis_location, redis_pool
 
 VERSION = 1
 MAX_ENTRIES = 10_000
 MAX_DISK_BYTES = 64_000_000
 _LONGEST_TTL_S = 10 * 365 * 86_400
-_WAIT_S = 2.0
+_TIMEOUT_S = 2.0
 _SIZES = ("page_count", "freelist_count", "page_size")
 _TABLES = f"""
     BEGIN IMMEDIATE;
@@ -29,42 +29,46 @@ _TABLES = f"""
 """
 
 
-class Store(Protocol):
-    place: str
-    """For messages, so with no password."""
+class CacheStore(Protocol):
+    """Bytes stored by key, each with a time to live."""
+
+    location: str
+    """The store's path or URL, for messages. It holds no password."""
 
     def get(self, key: str) -> bytes | None: ...
     def put(self, key: str, entry: bytes, ttl: float) -> None: ...
     def close(self) -> None: ...
 
 
-class DiskStore:
+class DiskCacheStore:
+    """The cache in a SQLite file in the user's cache folder. When it is full, the oldest entries are removed."""
+
     def __init__(self) -> None:
         self._path = user_folder("cache") / "tool-results.sqlite"
-        self.place = str(self._path)
+        self.location = str(self._path)
 
     def get(self, key: str) -> bytes | None:
-        with self._opened() as db:
+        with self._connect() as db:
             row = db.execute("SELECT entry FROM results WHERE key = ? AND expires > ?", (key, time.time())).fetchone()
         return row[0] if row else None
 
     def put(self, key: str, entry: bytes, ttl: float) -> None:
-        with self._opened() as db, db:
+        with self._connect() as db, db:
             db.execute("DELETE FROM results WHERE expires <= ?", (time.time(),))
             db.execute("REPLACE INTO results VALUES (?, ?, ?)", (key, time.time() + ttl, entry))
             while _is_too_full(db):
                 db.execute("DELETE FROM results WHERE rowid = (SELECT min(rowid) FROM results)")
 
     def close(self) -> None:
-        """No connection outlives its call."""
+        """There is nothing to close: each operation opens its own connection."""
 
     @contextlib.contextmanager
-    def _opened(self) -> Iterator[sqlite3.Connection]:
+    def _connect(self) -> Iterator[sqlite3.Connection]:
         self._path.parent.mkdir(parents=True, exist_ok=True)
         # Closing a file that SQLite has open in another thread would drop its locks, so only a new one is opened.
         with contextlib.suppress(FileExistsError):
             os.close(os.open(self._path, os.O_CREAT | os.O_EXCL, 0o600))
-        with contextlib.closing(sqlite3.connect(self._path, timeout=_WAIT_S)) as db:
+        with contextlib.closing(sqlite3.connect(self._path, timeout=_TIMEOUT_S)) as db:
             try:
                 version = db.execute("PRAGMA user_version").fetchone()[0]
                 if version > VERSION:
@@ -85,18 +89,18 @@ def _is_too_full(db: sqlite3.Connection) -> bool:
     return bool(entries > MAX_ENTRIES or (entries and size > MAX_DISK_BYTES))
 
 
-class RedisStore:
-    """The version is part of each key, so releases that share a server never read each other's entries."""
+class RedisCacheStore:
+    """The cache in Redis. Each key holds the format's version, so releases never read each other's formats."""
 
     _PREFIX = f"mas:tool-cache:{VERSION}:"
     _INDEX = _PREFIX + "index"
 
     def __init__(self, url: str) -> None:
-        """Raises ValueError for what is not a Redis URL."""
+        """Raises ValueError if `url` is not a Redis URL."""
         redis = import_extra("redis", "redis", "A tool's cache.redis_url")
-        self._client = redis.Redis.from_url(url, socket_timeout=_WAIT_S, socket_connect_timeout=_WAIT_S)
-        parts = urlsplit(url)
-        self.place = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+        pool = redis_pool(redis.ConnectionPool, url, socket_timeout=_TIMEOUT_S, socket_connect_timeout=_TIMEOUT_S)
+        self._client = redis.Redis.from_pool(pool)
+        self.location = redis_location(url)
 
     def get(self, key: str) -> bytes | None:
         entry: bytes | None = self._client.get(self._PREFIX + key)

@@ -7,7 +7,7 @@ import time
 import pytest
 import redis
 
-from mas_runtime.tools.cache_stores import MAX_DISK_BYTES, MAX_ENTRIES, DiskStore, RedisStore
+from mas_runtime.tools.cache_stores import MAX_DISK_BYTES, MAX_ENTRIES, DiskCacheStore, RedisCacheStore
 from tests.support.project import KEY, REPOSITORY, texts
 from tests.support.provider import call, say
 from tests.support.redis import redis_server
@@ -114,6 +114,14 @@ def test_a_cache_that_refuses_warns_once_without_its_password(inside, on_disk):
     assert said.count(f"the cache at {url} cannot be used") == 1 and "marzipan" not in said
 
 
+def test_a_shared_url_may_ask_for_text_replies(inside, server):
+    with contextlib.closing(RedisCacheStore(f"{server}?decode_responses=true&protocol=3")) as store:
+        store.put("binary", b"\xff", 60)
+        assert store.get("binary") == b"\xff"
+    with pytest.raises(ValueError, match="not a Redis URL"):
+        RedisCacheStore(f"{server}?no_such_option=1")
+
+
 def test_an_unset_address_warns(inside, on_disk):
     on_disk["cache"]["redis_url"] = "env:CACHE_AT"
     assert "(env:CACHE_AT) is not set to a Redis URL" in chat(inside, on_disk)
@@ -128,7 +136,7 @@ def test_a_damaged_file_warns(inside, on_disk):
 def test_the_first_format_is_read_and_a_newer_one_is_left_alone(inside, on_disk):
     file_of(inside).parent.mkdir(parents=True)
     shutil.copy(REPOSITORY / "tests/samples/tool-results-v1.sqlite", file_of(inside))
-    assert json.loads(DiskStore().get("sample"))["result"] == {"status": "ok", "content": "pear: 5"}
+    assert json.loads(DiskCacheStore().get("sample"))["result"] == {"status": "ok", "content": "pear: 5"}
     with contextlib.closing(sqlite3.connect(file_of(inside))) as db:
         db.execute("PRAGMA user_version = 2")
     before = file_of(inside).read_bytes()
@@ -136,7 +144,7 @@ def test_the_first_format_is_read_and_a_newer_one_is_left_alone(inside, on_disk)
 
 
 def test_the_disk_is_bounded_and_the_oldest_go_first(inside):
-    store = DiskStore()
+    store = DiskCacheStore()
     for n in range(80):
         store.put(str(n), b"x" * 1_000_000, 600)
     assert file_of(inside).stat().st_size < MAX_DISK_BYTES + 2_000_000
@@ -144,7 +152,7 @@ def test_the_disk_is_bounded_and_the_oldest_go_first(inside):
 
 
 def test_redis_is_bounded(server):
-    with redis.Redis.from_url(server) as client, contextlib.closing(RedisStore(server)) as store:
+    with redis.Redis.from_url(server) as client, contextlib.closing(RedisCacheStore(server)) as store:
         client.flushall()
         store.put("soonest", b"x", 60)
         client.zadd("mas:tool-cache:1:index", {f"other{n}": time.time() + 300 for n in range(MAX_ENTRIES - 1)})
