@@ -1,27 +1,28 @@
-"""Server-sent events."""
+"""An incremental parser of server-sent events (SSE), the format in which models stream their replies."""
 
 from __future__ import annotations
 
 
 class EventReader:
-    """Takes a stream's bytes in pieces of any size, and gives each event's name and data."""
+    """Parses a stream that arrives in pieces of any size into (event name, data) pairs."""
 
     def __init__(self) -> None:
         self._partial: list[bytes] = []
-        self._after_return = False
+        self._after_carriage_return = False
         self._name = b""
         self._data: list[bytes] = []
         self._partial_bytes = self._data_bytes = 0
 
     @property
     def held(self) -> int:
-        """The bytes of the event that has yet to end."""
+        """How many bytes of an unfinished event are buffered, so that the caller can limit them."""
         return self._partial_bytes + self._data_bytes
 
     def feed(self, piece: bytes) -> list[tuple[bytes, bytes]]:
-        if self._after_return:
+        """Returns the events that this piece completes."""
+        if self._after_carriage_return:
             piece = piece.removeprefix(b"\n")
-        self._after_return = piece.endswith(b"\r")
+        self._after_carriage_return = piece.endswith(b"\r")
         self._partial.append(piece)
         self._partial_bytes += len(piece)
         if b"\n" not in piece and b"\r" not in piece:
@@ -37,7 +38,7 @@ class EventReader:
                 self._data_bytes += len(line)
             elif field == b"event":
                 self._name = value.strip()
-            elif field == b"error":  # Not in the standard, but llama.cpp reports failures so.
+            elif field == b"error":  # Not in the standard, but llama.cpp reports failures this way.
                 events.append((field, value.strip()))
             elif not line:
                 if self._data:
@@ -46,6 +47,6 @@ class EventReader:
         return events
 
     def finish(self) -> list[tuple[bytes, bytes]]:
-        """The last event of a stream that ends without a blank line."""
-        self._after_return = False
+        """Returns the last event of a stream that ended without a blank line."""
+        self._after_carriage_return = False
         return self.feed(b"\n\n")

@@ -32,6 +32,7 @@ from tests.llm.loopback import (
     stream,
 )
 from tests.support.project import REPOSITORY
+from tests.support.web import Site
 
 OK = http(completion("ok"))
 
@@ -173,6 +174,33 @@ def test_an_unknown_authority_or_a_missing_file_is_explained(authority):
             pytest.raises(SetupError, match="SSL_CERT_FILE"),
         ):
             caller.ask()
+
+
+def test_a_file_that_holds_no_certificate_is_explained(authority, tmp_path):
+    (tmp_path / "empty.pem").write_text("not a certificate")
+    with (
+        Server(OK, tls=authority[0]) as server,
+        Caller(server.url, {"CURL_CA_BUNDLE": str(tmp_path / "empty.pem")}) as caller,
+        pytest.raises(SetupError, match="CURL_CA_BUNDLE"),
+    ):
+        caller.ask()
+
+
+def test_a_proxy_that_speaks_tls_is_verified_like_a_server(authority):
+    with Server() as server, Server(OK, tls=authority[0]) as proxy:
+        env = {"http_proxy": f"https://{proxy.address}"}
+        with Caller(server.url, env) as caller, pytest.raises(RunError, match="not trusted"):
+            caller.ask()
+        with Caller(server.url, env | {"SSL_CERT_FILE": authority[1]}) as caller:
+            assert caller.answer() == "ok"
+
+
+def test_a_stale_tunnel_is_replaced_without_a_retry(authority):
+    with Server(OK, CLOSE, OK, tls=authority[0]) as server, Site() as proxy:
+        env = {"HTTPS_PROXY": proxy.url, "SSL_CERT_FILE": authority[1]}
+        with Caller(server.url, env, max_retries=0) as caller:
+            assert caller.answer() == caller.answer() == "ok"
+    assert [each.method for each in proxy.requests] == ["CONNECT"] * 2
 
 
 def test_plain_http_goes_to_the_proxy():

@@ -1,4 +1,4 @@
-"""From a configured URL to a client: the agent's card, the interface to use, and who gets the key."""
+"""Connects to a remote A2A agent: fetches its agent card, picks an interface, and sends the key only to its origin."""
 
 from __future__ import annotations
 
@@ -25,12 +25,14 @@ _MAX_REPLY_BYTES = 64_000_000
 _TOO_LARGE = f"it sent a reply over the limit of {_MAX_REPLY_BYTES // 1_000_000} MB"
 
 
-class Origin:
+class RemoteAgent:
+    """The HTTP connection to one remote agent, and the A2A client that is built from its card."""
+
     def __init__(self, url: Url, key: str | None, key_variable: str, env: Mapping[str, str]) -> None:
         self.url, self._key_variable = url, key_variable
         self._key, self._authorization = key, f"Bearer {key}" if key else url.basic_auth
         self._key_header = ""
-        """Where the card wants the key, if not as a bearer token."""
+        """The header in which the card asks for the key. Empty means a bearer token."""
         self._http = httpx.AsyncClient(
             timeout=httpx.Timeout(None, connect=_CONNECT_S),
             headers={"accept-encoding": "identity"},
@@ -50,102 +52,107 @@ class Origin:
             return self._client
 
     def forget_card(self) -> None:
-        """After a failure, since the agent may have moved."""
+        """Makes the next call fetch the card again. Use it after a failure, since the agent may have moved."""
         self._client = None
 
     def explain(self, error: BaseException) -> str:
+        """The cause of a failed request, for the user, with a remedy where there is one."""
         cause = _http_error_behind(error)
         if isinstance(cause, httpx.HTTPStatusError):
-            return self._refusal(cause.response)
+            return self._explain_status(cause.response)
         if isinstance(cause, httpx.RequestError):
-            return f"the connection to {_plain(cause.request.url)} failed: {str(cause) or type(cause).__name__}"
+            return (
+                f"the connection to {_without_secrets(cause.request.url)} failed: {str(cause) or type(cause).__name__}"
+            )
         return str(error) or type(error).__name__
 
     async def aclose(self) -> None:
         await self._http.aclose()
 
     async def _authorize(self, request: httpx.Request) -> None:
-        """Runs for each request and each redirect, so neither a card nor a redirect can lead the key elsewhere."""
+        """Adds the key only for the configured origin, so that no card or redirect can send it elsewhere."""
         name, value = (self._key_header, self._key) if self._key_header else ("authorization", self._authorization)
         for each in (name, "authorization"):
             request.headers.pop(each, None)
-        if value and self._is_ours(parse_url(str(request.url))):
+        if value and self._is_same_origin(parse_url(str(request.url))):
             request.headers[name] = value
 
-    def _is_ours(self, url: Url | None) -> bool:
-        return url is not None and url[:3] == self.url[:3]
+    def _is_same_origin(self, url: Url | None) -> bool:
+        return url is not None and url.origin == self.url.origin
 
-    def _refusal(self, response: httpx.Response) -> str:
-        url = _plain(response.request.url)
-        said = f"{url} answered HTTP {response.status_code} {response.reason_phrase}".strip()
+    def _explain_status(self, response: httpx.Response) -> str:
+        url = _without_secrets(response.request.url)
+        message = f"{url} answered HTTP {response.status_code} {response.reason_phrase}".strip()
         if response.status_code not in (401, 403):
-            return said
+            return message
         if not self._authorization:
             remedy = f"{self._key_variable} is not set" if self._key_variable else "Name its key with api_key_env"
-        elif self._is_ours(url):
+        elif self._is_same_origin(url):
             remedy = f"Check {self._key_variable or 'the login in its url'}"
         else:
             remedy = f"The key goes only to {self.url.scheme}://{self.url.authority}. If you trust both, change the url"
-        return f"{said}. {remedy}"
+        return f"{message}. {remedy}"
 
     async def _card(self) -> AgentCard:
         base = self.url.path.rstrip("/")
-        # People give the card's own address, the agent's folder, or the endpoint below a card at the root.
+        # The url may be the card itself, the agent's base path, or an endpoint whose card is at the site's root.
         paths = [base] if base.endswith(".json") else [folder + path for folder in (base, "") for path in _CARD_PATHS]
-        faults: list[Exception] = []
+        errors: list[Exception] = []
         for path in dict.fromkeys(paths):
-            response = await self._http.get(_whole(self.url._replace(path=path)), timeout=_CARD_S)
-            # Below an endpoint, a server may answer a path that it lacks with a refusal, or with its front page.
+            response = await self._http.get(self.url._replace(path=path).with_query, timeout=_CARD_S)
+            # Keep trying after an error: some servers answer an unknown path with a 401 or with their front page.
             try:
                 if response.status_code not in (404, 405):
                     return parse_agent_card(response.raise_for_status().json())
             except httpx.HTTPStatusError as error:
-                faults.append(error)
+                errors.append(error)
             except (ValueError, ParseError, RecursionError):
-                faults.append(RunError(f"{_plain(response.url)} is not an agent card. Check the url"))
+                errors.append(RunError(f"{_without_secrets(response.url)} is not an agent card. Check the url"))
         missing = RunError(f"there is no agent card at {self.url._replace(path=paths[0])}. Check the url")
-        raise faults[0] if faults else missing
+        raise errors[0] if errors else missing
 
     def _client_for(self, card: AgentCard) -> Client:
         usable = []
         for interface in card.supported_interfaces:
-            if interface.protocol_binding in _BINDINGS and (url := self._reachable(interface.url)):
-                interface.url = _whole(url)
-                usable.append((interface, self._is_ours(url)))
+            if interface.protocol_binding in _BINDINGS and (url := self._reachable_url(interface.url)):
+                interface.url = url.with_query
+                usable.append((interface, self._is_same_origin(url)))
         if not usable:
             offered = ", ".join(each.protocol_binding for each in card.supported_interfaces) or "no interface"
             raise RunError(f"its card offers {offered}, and {' or '.join(_BINDINGS)} at an HTTP address is needed")
-        chosen = [interface for interface, ours in usable if ours] or [interface for interface, _ in usable]
-        # Once only: a redirect that is under way must lose the header that its request was given.
+        chosen = [interface for interface, same_origin in usable if same_origin] or [
+            interface for interface, _ in usable
+        ]
+        # Never changed once set: `_authorize` must know which header to strip from a redirect that is under way.
         self._key_header = self._key_header or (_key_header(card) if self._key else "")
         return self._factory.create(AgentCard(capabilities=card.capabilities, supported_interfaces=chosen))
 
-    def _reachable(self, written: str) -> Url | None:
-        """A server in a container, or behind a proxy, often gives the address that it listens on."""
+    def _reachable_url(self, written: str) -> Url | None:
+        """An interface's URL, with the configured host in place of a local one.
+
+        A server in a container or behind a proxy often advertises the address that it listens on.
+        """
         url = parse_url(f"{self.url.scheme}://{self.url.authority}{written}" if written.startswith("/") else written)
         if url is None:
             return None
-        beside_it = is_loopback(self.url.host) and url.port != self.url.port
-        if url.host in ("0.0.0.0", "::") or (is_loopback(url.host) and not beside_it):
+        is_another_local_port = is_loopback(self.url.host) and url.port != self.url.port
+        if url.host in ("0.0.0.0", "::") or (is_loopback(url.host) and not is_another_local_port):
             return self.url._replace(path=url.path, query=url.query)
         return url
 
 
 def _key_header(card: AgentCard) -> str:
+    """The header that the card names for an API key, or "" if the key is to be a bearer token."""
     schemes = card.security_schemes.values()
     if not all(each.WhichOneof("scheme") in ("api_key_security_scheme", "mtls_security_scheme") for each in schemes):
         return ""
     keys = [each.api_key_security_scheme for each in schemes]
     names = sorted(each.name.lower() for each in keys if each.location == "header")
-    # No header that HTTP itself gives a meaning to.
+    # Accept only names that look like a key's, so that a card cannot choose a header such as Host.
     return next((name for name in names if re.fullmatch(r"x-[a-z0-9_-]+|[a-z0-9_-]*(key|token)", name)), "")
 
 
-def _whole(url: Url) -> str:
-    return f"{url}?{url.query}" if url.query else str(url)
-
-
-def _plain(url: httpx.URL) -> Url | None:
+def _without_secrets(url: httpx.URL) -> Url | None:
     return parse_url(str(url))
 
 
@@ -154,7 +161,7 @@ def may_have_arrived(error: BaseException) -> bool:
     cause = _http_error_behind(error)
     if isinstance(cause, httpx.HTTPStatusError):
         return cause.response.status_code in (500, 502, 504)
-    return cause is not None and not isinstance(cause, httpx.ConnectError | httpx.ConnectTimeout)
+    return cause is not None and not isinstance(cause, httpx.ConnectError)
 
 
 def _http_error_behind(error: BaseException | None) -> httpx.HTTPError | None:

@@ -1,4 +1,4 @@
-"""Tasks given to one remote agent, each followed to its end or cancelled."""
+"""Sends tasks to a remote A2A agent, and follows each one until it ends or is cancelled."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ from a2a.types import (
 from google.protobuf.json_format import MessageToDict
 
 from mas_runtime.core.tools import ToolResult
-from mas_runtime.tools.a2a.discovery import Origin, may_have_arrived
+from mas_runtime.tools.a2a.discovery import RemoteAgent, may_have_arrived
 
 _CANCEL_S = 5.0
 _FIRST_POLL_S, _SLOWEST_POLL_S = 0.05, 1.0
@@ -47,54 +47,59 @@ logging.getLogger("a2a").addHandler(logging.NullHandler())
 
 
 class RemoteTasks:
-    def __init__(self, origin: Origin) -> None:
-        self._origin = origin
-        self._open: set[_Exchange] = set()
+    """The open tasks of one remote agent."""
+
+    def __init__(self, agent: RemoteAgent) -> None:
+        self._agent = agent
+        self._open: set[_TaskFollower] = set()
 
     async def run(self, text: str, user: str | None) -> ToolResult:
-        exchange = None
+        """Sends one task and returns its outcome. A failure is marked `no_reply` if the agent may have acted."""
+        follower = None
         try:
-            exchange = _Exchange(await self._origin.client(), text, user)
-            self._open.add(exchange)
-            # Unlike awaiting it, this leaves it running when we are cancelled: the task's id may be yet to come.
-            await asyncio.wait([exchange.following])
-            if exchange.following.cancelled():
+            follower = _TaskFollower(await self._agent.client(), text, user)
+            self._open.add(follower)
+            # `wait` leaves the follower running if we are cancelled, so it can still learn which task to cancel.
+            await asyncio.wait([follower.following])
+            if follower.following.cancelled():
                 return _error("was stopped before it finished")
-            exchange.following.result()
-            return self._result(exchange.task)
+            follower.following.result()
+            return self._result(follower.task)
         except Exception as error:
-            self._origin.forget_card()
-            result = _error(f"could not be asked: {self._origin.explain(error).rstrip('.')}.")
-            if exchange and (exchange.task.id or may_have_arrived(error)):
+            self._agent.forget_card()
+            result = _error(f"could not be asked: {self._agent.explain(error).rstrip('.')}.")
+            if follower and (follower.task.id or may_have_arrived(error)):
                 result["no_reply"] = True
             return result
         finally:
-            if exchange:
-                closing = exchange.close()
-                closing.add_done_callback(lambda _: self._open.discard(exchange))
+            if follower:
+                closing = follower.close()
+                closing.add_done_callback(lambda _: self._open.discard(follower))
                 await asyncio.shield(closing)
 
     async def aclose(self) -> None:
-        await asyncio.gather(*(exchange.close() for exchange in self._open))
-        await self._origin.aclose()
+        await asyncio.gather(*(follower.close() for follower in self._open))
+        await self._agent.aclose()
 
     def _result(self, task: Task) -> ToolResult:
         # A streamed artifact comes in parts that may end inside a word.
         output = "\n\n".join(filter(None, (_text(artifact.parts, "") for artifact in task.artifacts)))
-        said = _text(task.status.message.parts)
+        status_text = _text(task.status.message.parts)
         if task.status.state == TaskState.TASK_STATE_COMPLETED:
             earlier = [_text(message.parts) for message in task.history if message.role == Role.ROLE_AGENT]
-            return {"status": "ok", "content": output or said or "".join(earlier[-1:]) or "(no output)"}
-        what = (_FAILED | _WAITING)[task.status.state] + (f": {said}" if said else ".")
+            return {"status": "ok", "content": output or status_text or "".join(earlier[-1:]) or "(no output)"}
+        what = (_FAILED | _WAITING)[task.status.state] + (f": {status_text}" if status_text else ".")
         return _error(f"{what}\nIts output so far:\n{output}" if output else what)
 
 
 def _error(what: str) -> ToolResult:
-    """The member's pattern puts its name in front."""
+    """An error result. It says "it" because the `remote` pattern puts the member's name in front."""
     return {"status": "error", "content": f"Error: it {what}"}
 
 
-class _Exchange:
+class _TaskFollower:
+    """Sends one task and keeps `task` up to date, from the event stream and then by polling."""
+
     def __init__(self, client: Client, text: str, user: str | None) -> None:
         self._client = client
         self.task = Task()
@@ -108,7 +113,7 @@ class _Exchange:
         return self._closing
 
     @property
-    def _at_rest(self) -> bool:
+    def _is_finished_or_waiting(self) -> bool:
         return self.task.status.state in _FINAL or self.task.status.state in _WAITING
 
     async def _follow(self, text: str, user: str | None) -> None:
@@ -121,7 +126,7 @@ class _Exchange:
                 async for event in events:
                     self._apply(event)
                     self._answered.set()
-                    if self._at_rest:
+                    if self._is_finished_or_waiting:
                         return
         except A2AClientError:
             # A proxy may cut a long stream, and the task goes on.
@@ -133,7 +138,7 @@ class _Exchange:
 
     async def _poll(self) -> None:
         pause, failures = _FIRST_POLL_S, 0
-        while not self._at_rest:
+        while not self._is_finished_or_waiting:
             await asyncio.sleep(pause)
             pause = min(pause * 1.5, _SLOWEST_POLL_S)
             try:
@@ -169,9 +174,9 @@ class _Exchange:
             known.CopyFrom(update.artifact)
 
     async def _cancel_if_open(self) -> None:
-        """A task that waits for input is cancelled too, since nothing here will continue it."""
+        """Cancels the remote task unless it has ended. That includes one waiting for input, which we never send."""
         try:
-            # Whatever the agent makes of it, the caller's own outcome stands.
+            # Best effort: a failed cancellation must not replace the caller's own result or error.
             with contextlib.suppress(Exception):
                 async with asyncio.timeout(_CANCEL_S):
                     await self._answered.wait()
@@ -182,11 +187,13 @@ class _Exchange:
             await asyncio.gather(self.following, return_exceptions=True)
 
 
-def _text(parts: Iterable[Part], between: str = "\n") -> str:
-    return between.join(part.text if part.HasField("text") else f"\n{_other(part)}\n" for part in parts).strip("\n")
+def _text(parts: Iterable[Part], separator: str = "\n") -> str:
+    return separator.join(
+        part.text if part.HasField("text") else f"\n{_describe_part(part)}\n" for part in parts
+    ).strip("\n")
 
 
-def _other(part: Part) -> str:
+def _describe_part(part: Part) -> str:
     if part.HasField("data"):
         return json.dumps(_whole_numbers(MessageToDict(part.data)), ensure_ascii=False)
     label = " ".join(filter(None, ("file", part.filename, part.media_type)))
@@ -198,7 +205,7 @@ def _other(part: Part) -> str:
 
 
 def _whole_numbers(value: object) -> object:
-    """Protobuf has only floats, and would make an order's number 17.0."""
+    """Turns whole floats into integers. Protobuf's JSON values have only floats, so order 17 would read 17.0."""
     if isinstance(value, dict):
         return {key: _whole_numbers(each) for key, each in sorted(value.items())}
     if isinstance(value, list):

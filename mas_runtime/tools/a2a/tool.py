@@ -1,4 +1,4 @@
-"""A remote agent as a tool, so that the gate, the journal and replay treat its tasks like any other write."""
+"""Wraps a remote A2A agent as a tool, so that policies, the journal and replay treat its tasks like other writes."""
 
 from __future__ import annotations
 
@@ -19,15 +19,17 @@ if TYPE_CHECKING:
 
 
 def remote_tool(agent: AgentPlan, env: Mapping[str, str]) -> RemoteTool:
-    """Nothing is sent until it is called. Raises SetupError."""
+    """The tool for a remote agent. It sends nothing until it is called. Raises SetupError for bad settings."""
     # The SDK's own tracing is deprecated, and would record errors' text whatever `trace_content` says.
     os.environ.setdefault("OTEL_INSTRUMENTATION_A2A_SDK_ENABLED", "false")
-    # Now, so that the slow import does not use up the first task's time.
+    # Import now, so that the slow import does not count against the first task's time-out.
     import_extra("a2a.client", "a2a", f"The remote agent '{agent.name}'")
     return RemoteTool(agent, env)
 
 
 class RemoteTool:
+    """The `ask_remote` tool, which gives one task to the remote agent and returns its answer."""
+
     def __init__(self, agent: AgentPlan, env: Mapping[str, str]) -> None:
         assert agent.remote
         self._remote, self._env = agent.remote, env
@@ -50,10 +52,10 @@ class RemoteTool:
 
     async def call(self, arguments: Json, context: ToolContext) -> ToolResult:
         if self._tasks is None:
-            from mas_runtime.tools.a2a.discovery import Origin
+            from mas_runtime.tools.a2a.discovery import RemoteAgent
             from mas_runtime.tools.a2a.tasks import RemoteTasks
 
-            self._tasks = RemoteTasks(Origin(self._url, self._key, self._remote.api_key_env, self._env))
+            self._tasks = RemoteTasks(RemoteAgent(self._url, self._key, self._remote.api_key_env, self._env))
         return await self._tasks.run(arguments["task"], context.user)
 
     async def aclose(self) -> None:

@@ -1,6 +1,6 @@
-"""One life of one server, from its start to its end.
+"""A connection to one MCP server, from its start until it stops or dies.
 
-The SDK's client must be opened and closed in one task, and its users are many, so it lives in a task of its own.
+The SDK's client must be opened and closed in the same task, but many tasks call it, so it runs in a task of its own.
 """
 
 from __future__ import annotations
@@ -18,10 +18,10 @@ from mas_runtime.core.threads import in_thread
 from mas_runtime.core.tools import ToolResult
 from mas_runtime.spec.resources import ToolServer
 from mas_runtime.tools.mcp.process import LaunchError, ServerProcess, running
-from mas_runtime.tools.mcp.settings import Address, Program
+from mas_runtime.tools.mcp.settings import HttpTarget, StdioTarget
 
 if TYPE_CHECKING:
-    from mas_runtime.tools.mcp.session import Session
+    from mas_runtime.tools.mcp.session import McpSession
 
 _CLOSING_S = 2.0
 _SHOWN_LINES, _SHOWN_CHARACTERS = 20, 2000
@@ -29,71 +29,77 @@ _TERMINAL_CODES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x
 
 
 class SessionLostError(RunError):
-    """The server refused the call unread, so it is safe to send again on a new connection."""
+    """The server no longer knows our session and did not run the call, so a new connection can send it again."""
 
 
-class Connection:
-    def __init__(self, server: ToolServer, target: Program | Address, env: Mapping[str, str], secrets: Secrets) -> None:
+class McpConnection:
+    """Starts connecting as soon as it is made. It is used once: after it ends, make a new one."""
+
+    def __init__(
+        self, server: ToolServer, target: StdioTarget | HttpTarget, env: Mapping[str, str], secrets: Secrets
+    ) -> None:
         self._server, self._target, self._env, self._secrets = server, target, env, secrets
         self._process: ServerProcess | None = None
-        self._session: Session | None = None
+        self._session: McpSession | None = None
         self._failure: MasError = RunError(f"the tool server '{server.id}' was stopped while it was starting.")
-        self._settled, self._stopping = asyncio.Event(), False
+        self._start_finished, self._stopping = asyncio.Event(), False
         self._deadline: asyncio.Timeout | None = None
         self._calls, self._idle = 0, asyncio.Event()
         self._idle.set()
-        self.task = asyncio.create_task(self._live(), name=f"mcp:{server.id}")
-        self.task.add_done_callback(lambda _: self._settled.set())
+        self.task = asyncio.create_task(self._run(), name=f"mcp:{server.id}")
+        self.task.add_done_callback(lambda _: self._start_finished.set())
 
     @property
     def usable(self) -> bool:
-        over = self._session.link.ended if self._session else self._settled
-        return not (self._stopping or over.is_set())
+        ended = self._session.channel.ended if self._session else self._start_finished
+        return not (self._stopping or ended.is_set())
 
     @property
     def lost_state(self) -> bool:
-        """Whether it was a program that had started, and then ended by itself."""
-        return bool(self._session and self._process and not self._stopping and self._session.link.ended.is_set())
+        """Whether the server was a child process that started and then died, losing what it held in memory."""
+        return bool(self._session and self._process and not self._stopping and self._session.channel.ended.is_set())
 
-    async def started(self) -> Session:
-        await self._settled.wait()
+    async def started(self) -> McpSession:
+        """Waits for the session. Raises the reason if the server did not start."""
+        await self._start_finished.wait()
         if self._session is None:
             raise self._failure
         return self._session
 
     async def call(self, name: str, arguments: Json) -> ToolResult:
+        """Calls a tool. A failure is an error result, marked `no_reply` if the tool may have run."""
         session = await self.started()
         self._calls += 1
         self._idle.clear()
-        session.link.begin_call()
+        session.channel.begin_call()
         try:
             return await session.call(name, arguments)
         except Exception as error:
-            cause = f"the tool server '{self._server.id}' failed the call: {session.link.explain(error)}"
-            if session.link.lost_session():
-                session.link.ended.set()
-                raise SessionLostError(self._clean(cause)) from error
+            cause = f"the tool server '{self._server.id}' failed the call: {session.channel.explain(error)}"
+            if session.channel.lost_session():
+                session.channel.ended.set()
+                raise SessionLostError(self._make_printable(cause)) from error
             if _is_closed(error):
                 cause = self._with_stderr(f"{cause}. If the call changes something, that may have happened")
-            result: ToolResult = {"status": "error", "content": f"Error: {self._clean(cause)}"}
-            return result | {"no_reply": True} if session.link.may_have_acted(error) else result
+            result: ToolResult = {"status": "error", "content": f"Error: {self._make_printable(cause)}"}
+            return result | {"no_reply": True} if session.channel.may_have_acted(error) else result
         finally:
             self._calls -= 1
             if not self._calls:
                 self._idle.set()
 
     def stop(self) -> None:
-        """`task` ends soon after."""
+        """Asks the connection to close. Await `task` to know when it has."""
         self._stopping = True
         if self._session:
-            self._session.link.ended.set()
+            self._session.channel.ended.set()
         elif self._deadline and not self._deadline.expired():
             self._deadline.reschedule(0)
 
-    async def _live(self) -> None:
+    async def _run(self) -> None:
         try:
             async with contextlib.AsyncExitStack() as stack:
-                if isinstance(self._target, Program):
+                if isinstance(self._target, StdioTarget):
                     self._process = await stack.enter_async_context(running(self._target))
                 await self._serve()
         except (LaunchError, OSError) as error:
@@ -102,37 +108,37 @@ class Connection:
             self._failure = error
 
     async def _serve(self) -> None:
-        # Only now, so that the program starts up meanwhile, and ahead of the deadline, which is the server's own.
+        # The slow import overlaps with the child process's start-up, and does not count against the server's time-out.
         await in_thread(lambda: import_extra("mcp", "mcp", f"The tool server '{self._server.id}'"))
-        from mas_runtime.tools.mcp.session import ConnectError, connected
-        from mas_runtime.tools.mcp.transports import HttpLink, Link, StdioLink
+        from mas_runtime.tools.mcp.session import HandshakeError, connected
+        from mas_runtime.tools.mcp.transports import HttpChannel, McpChannel, StdioChannel
 
-        link: Link
-        if isinstance(self._target, Address):
-            link = HttpLink(self._target, self._env, sse=self._server.transport == "sse")
+        channel: McpChannel
+        if isinstance(self._target, HttpTarget):
+            channel = HttpChannel(self._target, self._env, sse=self._server.transport == "sse")
         else:
             assert self._process
-            link = StdioLink(self._process)
+            channel = StdioChannel(self._process)
         try:
             async with asyncio.timeout(0 if self._stopping else self._server.timeout) as deadline:
                 self._deadline = deadline
-                async with connected(link) as self._session:
+                async with connected(channel) as self._session:
                     deadline.reschedule(None)
-                    self._settled.set()
-                    await link.ended.wait()
-                    await self._let_calls_settle()
+                    self._start_finished.set()
+                    await channel.ended.wait()
+                    await self._wait_for_calls()
                     deadline.reschedule(asyncio.get_running_loop().time() + _CLOSING_S)
         except TimeoutError:
             remedy = "If it is only slow, give it a longer timeout in a ToolServerRegistry"
             self._fail(f"it did not answer in {self._server.timeout:g} s. {remedy}")
-        except ConnectError as error:
+        except HandshakeError as error:
             self._fail(str(error))
         finally:
             self._deadline = None
-            link.ended.set()
+            channel.ended.set()
 
-    async def _let_calls_settle(self) -> None:
-        """A server's last reply, or its refusal of a lost session, may still be on the way to the caller."""
+    async def _wait_for_calls(self) -> None:
+        """Waits briefly for running calls, since the server's last reply may still be on its way to the caller."""
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(0 if self._stopping else 1):
                 await self._idle.wait()
@@ -140,16 +146,17 @@ class Connection:
     def _fail(self, cause: str) -> None:
         if not self._stopping:
             message = self._with_stderr(f"the tool server '{self._server.id}' did not start: {cause.rstrip('.')}")
-            self._failure = RunError(self._clean(message))
-        self._settled.set()
+            self._failure = RunError(self._make_printable(message))
+        self._start_finished.set()
 
     def _with_stderr(self, sentence: str) -> str:
-        # Redacted before it is cut, or half of a secret could stay.
-        stderr = self._clean(self._process.stderr.replace("\r", "\n")) if self._process else ""
+        # Redact before truncating, or half of a secret could remain.
+        stderr = self._make_printable(self._process.stderr.replace("\r", "\n")) if self._process else ""
         lines = [line for line in stderr[-_SHOWN_CHARACTERS:].splitlines() if line.strip()][-_SHOWN_LINES:]
         return f"{sentence}. Its last stderr:\n  " + "\n  ".join(lines) if lines else f"{sentence}."
 
-    def _clean(self, text: str) -> str:
+    def _make_printable(self, text: str) -> str:
+        """Removes terminal control codes and secrets from text that came from the server."""
         return self._secrets.redact(_TERMINAL_CODES.sub("", text))
 
 

@@ -1,4 +1,4 @@
-"""What a server says of its tools, and the names that a model knows them by."""
+"""Reads an MCP server's tool list, and gives each tool a name that model providers accept."""
 
 from __future__ import annotations
 
@@ -14,21 +14,24 @@ _LONGEST_NAME = 64
 _ILLEGAL = re.compile(r"[^A-Za-z0-9_-]+")
 
 
-class Listed(NamedTuple):
+class McpToolInfo(NamedTuple):
+    """A tool as its server describes it."""
+
     name: str
     description: str
     parameters: Json
     read_only: bool
     needs_task: bool
+    """Whether the server will only run the tool as an MCP task."""
 
 
-def read_tool(entry: object) -> Listed | None:
-    """None for an entry that has no name to call."""
+def read_tool(entry: object) -> McpToolInfo | None:
+    """Parses one entry of a `tools/list` result. Returns None if it has no name."""
     if not isinstance(entry, dict) or not isinstance(entry.get("name"), str) or not entry["name"]:
         return None
     hints, execution = _as_map(entry.get("annotations")), _as_map(entry.get("execution"))
     texts = (entry.get("description"), entry.get("title"), hints.get("title"))
-    return Listed(
+    return McpToolInfo(
         entry["name"],
         next((text for text in texts if text and isinstance(text, str)), ""),
         portable(entry.get("inputSchema")),
@@ -42,7 +45,10 @@ def _as_map(value: object) -> Json:
 
 
 def names_for_model(tools: Sequence[tuple[str, str]], taken: Collection[str]) -> list[str]:
-    """A legal and distinct name for each server and tool. Own names go first, so that a made-up one never takes one."""
+    """A valid, unique name for each (server, tool) pair, avoiding those in `taken`.
+
+    Tools that can keep their own names are handled first, so that a generated name never displaces one.
+    """
     others = {normalize_name(name) for name in taken}
     names: dict[tuple[str, str], str] = {}
     given: set[str] = set()
@@ -54,12 +60,13 @@ def names_for_model(tools: Sequence[tuple[str, str]], taken: Collection[str]) ->
     used = others | {normalize_name(name) for name in given}
     for server, tool in tools:
         if (server, tool) not in names:
-            names[server, tool] = _made_up(server, tool, used)
+            names[server, tool] = _generated_name(server, tool, used)
             used.add(normalize_name(names[server, tool]))
     return [names[each] for each in tools]
 
 
-def _made_up(server: str, tool: str, used: Collection[str]) -> str:
+def _generated_name(server: str, tool: str, used: Collection[str]) -> str:
+    """The first free name among the tool's own made valid, SERVER_TOOL, and SERVER_TOOL with a hash."""
     plain, qualified = _ILLEGAL.sub("_", tool), _ILLEGAL.sub("_", f"{server}_{tool}")
     for name in (plain, qualified):
         if name.strip("_") and len(name) <= _LONGEST_NAME and normalize_name(name) not in used:

@@ -1,6 +1,6 @@
-"""A server that runs as our child, and speaks in lines of JSON.
+"""Runs a stdio MCP server as a child process, and exchanges lines of JSON with it.
 
-The SDK's own launcher leaves the child running when we are killed, does not tell how it ended, and loses a reply that
+The SDK's own launcher leaves the child running when we are killed, does not say how it ended, and loses a reply that
 shares its line with stray output.
 """
 
@@ -21,29 +21,32 @@ from typing import cast
 from mas_runtime.core.messages import Json
 from mas_runtime.core.problems import display_path
 from mas_runtime.core.threads import in_thread
-from mas_runtime.tools.mcp.sanitize import mended
-from mas_runtime.tools.mcp.settings import Program
+from mas_runtime.tools.mcp.settings import StdioTarget
 
 MAX_MESSAGE_BYTES = 64_000_000
-TOO_LONG = f"it sent a message over the limit of {MAX_MESSAGE_BYTES // 1_000_000} MB"
+MESSAGE_TOO_LARGE = f"it sent a message over the limit of {MAX_MESSAGE_BYTES // 1_000_000} MB"
 _STDERR_BYTES = 32_000
 _GRACE_S = 1.0
 _LAST_OUTPUT_S = 0.25
 _MESSAGE_START = re.compile(r'\{\s*"(?:jsonrpc|id|result|error)"')
+_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
+_ESCAPES = re.compile(r"\\\\|\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|(\\ud[89a-f][0-9a-f]{2})", re.IGNORECASE)
 _DECODER = json.JSONDecoder(strict=False, parse_constant=lambda _: None)
 
 
 class LaunchError(Exception):
-    """The program could not be run at all."""
+    """The server's program could not be started."""
 
 
 class ServerProcess(asyncio.SubprocessProtocol):
-    def __init__(self, keeper: subprocess.Popen[bytes]) -> None:
-        self._keeper = keeper
+    """The pipes of a running server: parses its stdout into messages, and keeps the end of its stderr."""
+
+    def __init__(self, reaper: subprocess.Popen[bytes]) -> None:
+        self._reaper = reaper
         self.messages: asyncio.Queue[Json | None] = asyncio.Queue()
-        """None comes last."""
+        """The messages from the server. None marks the end."""
         self.ended = asyncio.Event()
-        self.ending = ""
+        self.end_reason = ""
         self._exited = asyncio.Event()
         self._line, self._stderr = bytearray(), bytearray()
 
@@ -58,9 +61,9 @@ class ServerProcess(asyncio.SubprocessProtocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.SubprocessTransport, transport)
         self._stdin = cast(asyncio.WriteTransport, self._transport.get_pipe_transport(0))
-        assert self._keeper.stdin
+        assert self._reaper.stdin
         with contextlib.suppress(BrokenPipeError):
-            self._keeper.stdin.write(b"%d\n" % self._transport.get_pid())
+            self._reaper.stdin.write(b"%d\n" % self._transport.get_pid())
 
     def pipe_data_received(self, fd: int, data: bytes) -> None:
         if fd == 2:
@@ -70,15 +73,15 @@ class ServerProcess(asyncio.SubprocessProtocol):
         *whole, rest = data.split(b"\n")
         for piece in whole:
             self._line += piece
-            self._take_line()
+            self._parse_line()
         self._line += rest
         if len(self._line) > MAX_MESSAGE_BYTES:
             self._line.clear()
-            self._end(TOO_LONG)
+            self._end(MESSAGE_TOO_LARGE)
 
     def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
         if fd == 1:
-            self._take_line()
+            self._parse_line()
             self._end_soon()
 
     def process_exited(self) -> None:
@@ -88,23 +91,23 @@ class ServerProcess(asyncio.SubprocessProtocol):
     def connection_lost(self, exc: Exception | None) -> None:
         self._end()
 
-    def _take_line(self) -> None:
+    def _parse_line(self) -> None:
         if b"jsonrpc" in self._line:
-            for message in _messages_in(mended(self._line).strip()):
+            for message in _messages_in(sanitize_json(self._line).strip()):
                 self.messages.put_nowait(message)
         self._line.clear()
 
     def _end_soon(self) -> None:
-        """Its last output and its status are still on their way, but a grandchild may hold the pipes for ever."""
+        """Waits briefly for the last output and exit status. A grandchild could keep the pipes open for ever."""
         asyncio.get_running_loop().call_later(_LAST_OUTPUT_S, self._end)
 
     def _end(self, reason: str = "") -> None:
         if not self.ended.is_set():
-            self.ending = reason or _describe(self._transport.get_returncode())
+            self.end_reason = reason or _describe_exit(self._transport.get_returncode())
             self.messages.put_nowait(None)
             self.ended.set()
 
-    async def let_finish(self) -> None:
+    async def close_stdin_and_wait(self) -> None:
         self._stdin.close()
         await self.wait_for_exit()
 
@@ -120,10 +123,13 @@ class ServerProcess(asyncio.SubprocessProtocol):
 
 
 @contextlib.asynccontextmanager
-async def running(program: Program) -> AsyncIterator[ServerProcess]:
-    """At the end its stdin closes; then its whole group gets SIGTERM, then SIGKILL. Raises LaunchError."""
-    # Sessions of their own keep both out of reach of the terminal's Ctrl-C, and of a signal sent to our group.
-    keeper = subprocess.Popen(
+async def running(program: StdioTarget) -> AsyncIterator[ServerProcess]:
+    """Runs the server for the length of the block, or raises LaunchError.
+
+    On leaving, its stdin is closed; then the reaper sends its process group SIGTERM, and then SIGKILL.
+    """
+    # The reaper and the server each get a new session, so that Ctrl-C and signals to our group do not reach them.
+    reaper = subprocess.Popen(
         [sys.executable, "-I", "-S", str(Path(__file__).with_name("reaper.py")), str(os.getpid())],
         bufsize=0,
         stdin=subprocess.PIPE,
@@ -134,11 +140,11 @@ async def running(program: Program) -> AsyncIterator[ServerProcess]:
     )
 
     async def end_group() -> None:
-        assert keeper.stdin
-        keeper.stdin.close()
-        await in_thread(keeper.wait)
+        assert reaper.stdin
+        reaper.stdin.close()
+        await in_thread(reaper.wait)
 
-    process = ServerProcess(keeper)
+    process = ServerProcess(reaper)
     try:
         await asyncio.get_running_loop().subprocess_exec(
             lambda: process, *program.arguments, env=program.env, cwd=program.folder, start_new_session=True
@@ -146,17 +152,17 @@ async def running(program: Program) -> AsyncIterator[ServerProcess]:
     except BaseException as error:
         await end_group()
         if isinstance(error, OSError | ValueError):
-            raise LaunchError(_why_not_launched(program, error)) from error
+            raise LaunchError(_explain_launch_error(program, error)) from error
         raise
-    async with contextlib.AsyncExitStack() as in_reverse:
-        in_reverse.callback(process.close)
-        in_reverse.push_async_callback(process.wait_for_exit)
-        in_reverse.push_async_callback(end_group)
-        in_reverse.push_async_callback(process.let_finish)
+    async with contextlib.AsyncExitStack() as cleanup:
+        cleanup.callback(process.close)
+        cleanup.push_async_callback(process.wait_for_exit)
+        cleanup.push_async_callback(end_group)
+        cleanup.push_async_callback(process.close_stdin_and_wait)
         yield process
 
 
-def _why_not_launched(program: Program, error: OSError | ValueError) -> str:
+def _explain_launch_error(program: StdioTarget, error: OSError | ValueError) -> str:
     command = program.arguments[0]
     if not program.folder.is_dir():
         return f"its working folder {display_path(program.folder)} does not exist. Correct its cwd"
@@ -166,7 +172,7 @@ def _why_not_launched(program: Program, error: OSError | ValueError) -> str:
     return f"the program '{command}' was not found. {remedy}"
 
 
-def _describe(status: int | None) -> str:
+def _describe_exit(status: int | None) -> str:
     if status is None:
         return "it closed its output"
     if status >= 0:
@@ -174,11 +180,20 @@ def _describe(status: int | None) -> str:
     return f"it was ended by signal {-status} ({signal.strsignal(-status)})"
 
 
+def sanitize_json(lines: bytes | bytearray) -> str:
+    """Replaces invalid UTF-8 and lone surrogate escapes with U+FFFD, so that the MCP SDK does not drop the message.
+
+    JavaScript servers send a lone surrogate when they truncate text in the middle of an emoji.
+    """
+    text = lines.decode(errors="replace")
+    return _ESCAPES.sub(lambda found: "\ufffd" if found[1] else found[0], text) if _SURROGATE.search(text) else text
+
+
 def _messages_in(line: str) -> list[Json]:
-    """Requests and responses. Nothing acts on notifications, and a flood of them would hold up the replies."""
+    """The requests and responses in a line. Notifications are dropped: we use none, and a flood would delay replies."""
     batch = _json_at(line, 0)
     if batch is None and (start := _MESSAGE_START.search(line)):
-        # Stray output with no line end came first. A request here would be our own, quoted in the server's log.
+        # The message follows stray output on the same line. Ignore a request here: it is ours, echoed in a log.
         found = _json_at(line, start.start())
         batch = found if isinstance(found, dict) and "method" not in found else None
     candidates = batch if isinstance(batch, list) else [batch]

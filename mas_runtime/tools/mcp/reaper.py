@@ -1,6 +1,7 @@
-"""A script that ends a server's process group once its own stdin closes, which happens however the runtime ends.
+"""A watchdog script that kills an MCP server's process group when the runtime exits, even by SIGKILL.
 
-It reads the group's id from stdin. It imports nothing of ours, so that it starts in a few milliseconds.
+It reads the group's id from stdin, then waits for stdin to close. It imports nothing of ours, so that it starts in a
+few milliseconds.
 """
 
 import contextlib
@@ -13,7 +14,7 @@ import time
 _GRACE_S = 2.0
 
 
-def _keep(parent: int) -> None:
+def _reap(parent: int) -> None:
     if not (group := int(os.read(0, 32) or 0)):
         return
     # A forked copy of the runtime can hold the pipe open after the runtime itself has gone.
@@ -29,4 +30,4 @@ def _keep(parent: int) -> None:
 
 
 if __name__ == "__main__":
-    _keep(int(sys.argv[1]))
+    _reap(int(sys.argv[1]))

@@ -1,4 +1,4 @@
-"""A tool's result as text, which is all that a tool message can hold."""
+"""Renders an MCP tool's result as text, since a tool message to the model can hold nothing else."""
 
 from __future__ import annotations
 
@@ -14,9 +14,10 @@ _TEXT_TYPE = re.compile(r"text/|application/(.*\+)?(json|xml|yaml)\b")
 
 
 def render(result: Json) -> str:
+    """The result's content blocks and structured content. Binary data is described, not included."""
     content = result.get("content")
     blocks = content if isinstance(content, list) else [content] if content else []
-    parts = [text for block in blocks if (text := _block(block))]
+    parts = [text for block in blocks if (text := _render_block(block))]
     data = result.get("structuredContent")
     if data is not None and not _is_repeated(data, parts):
         parts.append(_as_json(data))
@@ -24,31 +25,34 @@ def render(result: Json) -> str:
     return "\n".join(parts) or nothing
 
 
-def _block(block: Any) -> str:
+def _render_block(block: Any) -> str:
     match block:
         case str(text) | {"type": "text", "text": str(text)}:
             return text
         case {"type": "image" | "audio" as kind, "data": str(data)}:
-            return f"[{kind}, {_described(block, data)}]"
+            return f"[{kind}, {_describe_binary(block, data)}]"
         case {"type": "resource", "resource": {"text": str(text)} as resource}:
             return f"[resource {resource.get('uri', '')}]\n{text}"
         case {"type": "resource", "resource": {"blob": str(data)} as resource}:
             if _TEXT_TYPE.match(str(resource.get("mimeType"))):
                 with contextlib.suppress(ValueError):
                     return f"[resource {resource.get('uri', '')}]\n{base64.b64decode(data).decode()}"
-            return f"[resource {resource.get('uri', '')}, {_described(resource, data)}]"
+            return f"[resource {resource.get('uri', '')}, {_describe_binary(resource, data)}]"
         case {"type": "resource_link", "uri": str(uri)}:
             about = [str(block[key]) for key in ("title", "name", "description") if block.get(key)]
             return f"[link {uri}] {': '.join(about)}".rstrip()
     return _as_json(block)
 
 
-def _described(block: Json, data: str) -> str:
+def _describe_binary(block: Json, data: str) -> str:
     return f"{block.get('mimeType') or 'of unknown type'}, {len(data.rstrip('=')) * 3 // 4} bytes, not shown"
 
 
 def _is_repeated(data: object, parts: list[str]) -> bool:
-    """Servers are asked to send their structured content as text too, and SDKs wrap a plain value in one key."""
+    """Whether the text parts already hold the structured content, as MCP recommends that they do.
+
+    SDKs wrap a plain value in an object of one key, so that value is looked for too.
+    """
     forms = [data, *data.values()] if isinstance(data, dict) and len(data) == 1 else [data]
     parsed = [_parsed(part) for part in parts]
     return any(form in parts or form in parsed or (parts and form in (parts, parsed)) for form in forms)

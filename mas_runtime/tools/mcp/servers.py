@@ -1,4 +1,4 @@
-"""The MCP servers of a process, and the tools that each agent takes from them."""
+"""Keeps the connections to MCP servers, and selects each agent's tools from them."""
 
 from __future__ import annotations
 
@@ -13,30 +13,30 @@ from mas_runtime.core.secrets import Secrets
 from mas_runtime.core.tools import MAX_OFFERED_TOOLS, Tool, ToolContext, ToolResult, ToolSpec, any_name_matches
 from mas_runtime.spec.plan import Plan
 from mas_runtime.spec.resources import ServerTools, ToolOptions, ToolServer
-from mas_runtime.tools.mcp.connection import Connection, SessionLostError
-from mas_runtime.tools.mcp.listing import Listed, names_for_model
+from mas_runtime.tools.mcp.connection import McpConnection, SessionLostError
+from mas_runtime.tools.mcp.listing import McpToolInfo, names_for_model
 from mas_runtime.tools.mcp.settings import resolve
 
 
 class ToolServers:
-    """Shared by all agents and turns. A server starts when it is first needed, and again after it has died."""
+    """The MCP servers that all agents and turns share. Each starts when first needed, and restarts if it dies."""
 
     def __init__(self, plan: Plan, env: Mapping[str, str], secrets: Secrets, warn: Callable[[str], None]) -> None:
         self._plan, self._env, self._secrets, self._report = plan, env, secrets, warn
-        self._current: dict[str, Connection] = {}
-        self._alive: set[Connection] = set()
+        self._current: dict[str, McpConnection] = {}
+        self._alive: set[McpConnection] = set()
         self._warned: set[str] = set()
         self._closed = False
 
     async def tools(self, wanted: Sequence[ServerTools], taken: Collection[str]) -> list[tuple[Tool, ToolOptions]]:
-        """One agent's tools, under names other than `taken`.
+        """The tools that one agent selects, named so as not to clash with the names in `taken`.
 
         Raises RunError for a server that does not start, and SetupError for a tool that its server does not have.
         """
         self._closed = False
         connections = [self._connection(each.server) for each in wanted]
         sessions = await asyncio.gather(*(connection.started() for connection in connections))
-        chosen: dict[tuple[str, str], tuple[Listed, list[ServerTools]]] = {}
+        chosen: dict[tuple[str, str], tuple[McpToolInfo, list[ServerTools]]] = {}
         for entry, session in zip(wanted, sessions, strict=True):
             for name in self._selected(entry, session.tools):
                 chosen.setdefault((entry.server.id, name), (session.tools[name], []))[1].append(entry)
@@ -65,7 +65,7 @@ class ToolServers:
         except RunError as error:
             return {"status": "error", "content": f"Error: {error}"}
 
-    def _connection(self, server: ToolServer) -> Connection:
+    def _connection(self, server: ToolServer) -> McpConnection:
         if self._closed:
             raise RunError(f"the tool server '{server.id}' has been stopped.")
         # Members of a team have their own infra, so one id may stand for two servers.
@@ -78,7 +78,7 @@ class ToolServers:
                 f"the tool server '{server.id}' has ended, and is started again. What it held in memory is lost."
             )
         target = resolve(server, self._plan, self._env, self._warn)
-        connection = self._current[key] = Connection(server, target, self._env, self._secrets)
+        connection = self._current[key] = McpConnection(server, target, self._env, self._secrets)
         self._alive.add(connection)
         connection.task.add_done_callback(lambda _: self._alive.discard(connection))
         return connection
@@ -91,30 +91,30 @@ class ToolServers:
             allowed = [name for name in offered if name in declared]
         found = _matching(allowed, entry.select)
         if not _is_glob(entry.select) and not found:
-            raise SetupError(self._place(entry) + _no_such_tool(server, entry.select, offered))
+            raise SetupError(self._manifest_location(entry) + _no_such_tool(server, entry.select, offered))
         missing = [name for name in _matching(server.tools or (), entry.select) if not _matching(offered, name)]
         for name in missing or ([] if found else [entry.select]):
             self._warn(_no_such_tool(server, name, offered))
         return found
 
-    def _place(self, entry: ServerTools) -> str:
+    def _manifest_location(self, entry: ServerTools) -> str:
         ending = f"/tool/mcp:{entry.server.id}/{entry.select}"
         return next((f"{place}: " for key, place in self._plan.origins.items() if key.endswith(ending)), "")
 
-    def _tool(self, name: str, listed: Listed, entries: list[ServerTools]) -> tuple[Tool, ToolOptions]:
-        server, options = entries[0].server, _merged(entries)
+    def _tool(self, name: str, listed: McpToolInfo, entries: list[ServerTools]) -> tuple[Tool, ToolOptions]:
+        server, options = entries[0].server, _merged_options(entries)
         spec: ToolSpec = {
             "name": name,
             "description": listed.description,
             "parameters": listed.parameters,
-            # Not `idempotentHint`: such calls would run side by side, and two writes to one file have an order.
+            # `idempotentHint` does not make a tool a read: reads run in parallel, and the order of writes matters.
             "effect": options.effect or ("read" if listed.read_only else "write"),
             "timeout": options.timeout or server.timeout,
             "aliases": [listed.name, f"mcp:{server.id}", f"mcp:{server.id}/{listed.name}"],
         }
         if options.hidden:
             spec["hidden"] = True
-        return _ServedTool(spec, self, server, listed.name), options
+        return _McpTool(spec, self, server, listed.name), options
 
     def _warn(self, message: str) -> None:
         if message not in self._warned:
@@ -123,14 +123,14 @@ class ToolServers:
 
 
 @dataclasses.dataclass(frozen=True)
-class _ServedTool:
+class _McpTool:
     spec: ToolSpec
     servers: ToolServers
     server: ToolServer
-    own_name: str
+    name_on_server: str
 
     async def call(self, arguments: Json, context: ToolContext) -> ToolResult:
-        return await self.servers._call(self.server, self.own_name, arguments)
+        return await self.servers._call(self.server, self.name_on_server, arguments)
 
 
 def _is_glob(select: str) -> bool:
@@ -138,7 +138,7 @@ def _is_glob(select: str) -> bool:
 
 
 def _matching(names: Collection[str], select: str) -> list[str]:
-    """A server may have both `a-b` and `a_b`, and then each means itself."""
+    """The names that a selector matches. An exact match wins, since a server may have both `a-b` and `a_b`."""
     if select in names and select != "*":
         return [select]
     return [name for name in names if any_name_matches([name], [select])]
@@ -151,8 +151,11 @@ def _no_such_tool(server: ToolServer, select: str, offered: Collection[str]) -> 
     return f"the tool server '{server.id}' has no tool '{select}'. {remedy}".rstrip()
 
 
-def _merged(entries: list[ServerTools]) -> ToolOptions:
-    """Of the entries that name one tool, the more exact wins for each option. One under `tools` puts it on offer."""
+def _merged_options(entries: list[ServerTools]) -> ToolOptions:
+    """Merges the options of the entries that select one tool. For each option, the most specific entry wins.
+
+    The tool is hidden from the prompt only if every entry hides it.
+    """
     options = ToolOptions()
     for entry in sorted(entries, key=lambda each: (each.select != "*", not _is_glob(each.select))):
         given = {key: value for key, value in dataclasses.asdict(entry.options).items() if value is not None}

@@ -1,4 +1,4 @@
-"""The protocol, through the official SDK. Importing it takes about a second, so only a connection does."""
+"""An MCP session on the official SDK. The SDK takes about a second to import, so import this module on use."""
 
 from __future__ import annotations
 
@@ -17,9 +17,9 @@ from mas_runtime.core.errors import SetupError
 from mas_runtime.core.messages import Json
 from mas_runtime.core.tools import ToolResult
 from mas_runtime.core.version import __version__
-from mas_runtime.tools.mcp.listing import Listed, read_tool
+from mas_runtime.tools.mcp.listing import McpToolInfo, read_tool
 from mas_runtime.tools.mcp.results import render
-from mas_runtime.tools.mcp.transports import Link, Transport
+from mas_runtime.tools.mcp.transports import McpChannel, Transport
 
 _ANY_RESULT: TypeAdapter[Any] = TypeAdapter(Json)
 _CANCEL_S = 2.0
@@ -30,20 +30,22 @@ for _name in ("mcp", "client"):
     logging.getLogger(_name).addHandler(logging.NullHandler())
 
 
-class ConnectError(Exception):
-    """Says why, in words for the user."""
+class HandshakeError(Exception):
+    """No session could be opened. The message gives the cause, for the user."""
 
 
-class Session:
-    def __init__(self, link: Link, transport: Transport, mode: str) -> None:
-        self.link = link
-        self.tools: dict[str, Listed] = {}
+class McpSession:
+    """The SDK's client for one server, and the tools that the server lists."""
+
+    def __init__(self, channel: McpChannel, transport: Transport, mode: str) -> None:
+        self.channel = channel
+        self.tools: dict[str, McpToolInfo] = {}
         self._client = Client(
             transport,
             mode=mode,
             client_info=types.Implementation(name="mas-ctl", version=__version__),
-            middleware=[self._tidy],
-            # The call has happened by then, and the model can use a result that strays from its schema.
+            middleware=[self._normalize_result],
+            # The tool has already run, and the model can still use a result that does not fit its schema.
             validate_tool_results=False,
         )
 
@@ -71,8 +73,8 @@ class Session:
                 return
             followed.add(cursor)
 
-    async def _tidy(self, message: Any, call_next: Callable[[Any], Awaitable[Json]]) -> Json:
-        """Sees results ahead of the SDK, which refuses a whole page, or a whole result, for one odd entry."""
+    async def _normalize_result(self, message: Any, call_next: Callable[[Any], Awaitable[Json]]) -> Json:
+        """Cleans up results before the SDK validates them, since it rejects a whole result for one odd entry."""
         if message.method == "tools/list":
             page = await call_next(message)
             tools = [tool for tool in map(read_tool, page.get("tools") or ()) if tool]
@@ -94,7 +96,7 @@ class Session:
         return {"resultType": "complete", "content": content, "isError": bool(result.get("isError"))}
 
     async def _finish_task(self, started: Json) -> Json:
-        """Protocol 2025-11-25 lets a tool insist on being run as a task, which the SDK does not do."""
+        """Waits for the result of a tool that must run as a task (protocol 2025-11-25). The SDK cannot do this."""
         if "task" not in started:
             return started
 
@@ -111,12 +113,12 @@ class Session:
 
 
 @contextlib.asynccontextmanager
-async def connected(link: Link) -> AsyncIterator[Session]:
-    """A session whose tools are listed. Raises ConnectError."""
+async def connected(channel: McpChannel) -> AsyncIterator[McpSession]:
+    """Opens a session on the first transport that works, and lists its tools. Raises HandshakeError."""
     failures: list[BaseException] = []
     first_cause = ""
-    for transport, mode in link.attempts(failures):
-        session, listed = Session(link, transport, mode), False
+    for transport, mode in channel.attempts(failures):
+        session, listed = McpSession(channel, transport, mode), False
         try:
             async with session._client:
                 await session._list_tools()
@@ -127,10 +129,10 @@ async def connected(link: Link) -> AsyncIterator[Session]:
             failures.append(_innermost(error))
             if isinstance(failures[-1], SetupError):
                 raise failures[-1] from None
-            first_cause = first_cause or link.explain(failures[-1])
+            first_cause = first_cause or channel.explain(failures[-1])
             if listed:
                 break
-    raise ConnectError(first_cause) from failures[0]
+    raise HandshakeError(first_cause) from failures[0]
 
 
 def _innermost(error: BaseException) -> BaseException:

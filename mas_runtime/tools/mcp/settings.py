@@ -1,4 +1,4 @@
-"""A server's settings with their references followed: the program to start, or the address to reach."""
+"""Expands the variables in an MCP server's settings, giving the program to start or the URL to connect to."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from mas_runtime.spec.endpoint import expand, referenced_variable
 from mas_runtime.spec.plan import Plan
 from mas_runtime.spec.resources import ToolServer
 
-# What a launcher such as npx, uvx or docker needs to work at all.
+# The only variables that a server inherits: those that a launcher such as npx, uvx or docker needs.
 _INHERITED = re.compile(
     r"HOME|LOGNAME|USER|PATH|SHELL|TERM|TZ|TMPDIR|LANG|LANGUAGE|LC_[A-Z]+|LD_LIBRARY_PATH"
     r"|XDG_(CACHE|CONFIG|DATA|STATE)_HOME|XDG_RUNTIME_DIR|(?i:(https?|all|no)_proxy)"
@@ -24,48 +24,54 @@ _WITHOUT_FALLBACK = re.compile(r"\$\{(?:env:)?(\w+|input:[^}]*)\}")
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 
 
-class Program(NamedTuple):
+class StdioTarget(NamedTuple):
+    """The command line, environment and working folder of a server that runs as a child process."""
+
     arguments: list[str]
     env: dict[str, str]
     folder: Path
 
 
-class Address(NamedTuple):
+class HttpTarget(NamedTuple):
+    """The URL and request headers of a remote server."""
+
     url: Url
     headers: dict[str, str]
 
 
-def resolve(server: ToolServer, plan: Plan, env: Mapping[str, str], warn: Callable[[str], None]) -> Program | Address:
-    """Raises SetupError."""
+def resolve(
+    server: ToolServer, plan: Plan, env: Mapping[str, str], warn: Callable[[str], None]
+) -> StdioTarget | HttpTarget:
+    """How to reach the server. Raises SetupError if a required variable is unset or a value is invalid."""
     # Editors define these two for their `mcp.json` files.
-    settings = _Settings(server, {"workspaceFolder": plan.root, "userHome": os.path.expanduser("~"), **env}, warn)
+    settings = _TargetResolver(server, {"workspaceFolder": plan.root, "userHome": os.path.expanduser("~"), **env}, warn)
     return settings.program(plan) if server.transport == "stdio" else settings.address()
 
 
-class _Settings:
+class _TargetResolver:
     def __init__(self, server: ToolServer, env: Mapping[str, str], warn: Callable[[str], None]) -> None:
         self._server, self._env, self._warn = server, env, warn
         self._owner = f"the tool server '{server.id}'"
 
-    def program(self, plan: Plan) -> Program:
-        command = os.path.expanduser(self._needed(self._server.command, "the command"))
-        arguments = [self._needed(each, "an argument") for each in self._server.args]
+    def program(self, plan: Plan) -> StdioTarget:
+        command = os.path.expanduser(self._required(self._server.command, "the command"))
+        arguments = [self._required(each, "an argument") for each in self._server.args]
         inherited = {
             name: value
             for name, value in self._env.items()
             if _INHERITED.fullmatch(name) and name not in plan.credentials and not _has_login(name, value)
         }
-        return Program(
-            [command, *arguments], inherited | self._those_set(self._server.env, "variable"), self._cwd(plan)
+        return StdioTarget(
+            [command, *arguments], inherited | self._expand_optional(self._server.env, "variable"), self._cwd(plan)
         )
 
-    def address(self) -> Address:
-        url = parse_url(self._needed(self._server.url, "the url"))
+    def address(self) -> HttpTarget:
+        url = parse_url(self._required(self._server.url, "the url"))
         if url is None:
             # The value stays out of the message: a key pasted into the wrong variable is a common cause.
             raise SetupError(f"the url of {self._owner} is not one such as https://example.com/mcp. Correct it.")
         headers = {"authorization": url.basic_auth} if url.basic_auth else {}
-        for name, written in self._those_set(self._server.headers, "header").items():
+        for name, written in self._expand_optional(self._server.headers, "header").items():
             value = written.strip()
             if not (_HEADER_NAME.fullmatch(name) and value.isascii() and value.isprintable()):
                 raise SetupError(
@@ -73,20 +79,21 @@ class _Settings:
                     "one line of ASCII."
                 )
             headers[name.lower()] = value
-        return Address(url, headers)
+        return HttpTarget(url, headers)
 
     def _cwd(self, plan: Plan) -> Path:
-        """The compiler put the file's folder in front of the value; a variable that holds a whole path replaces it."""
+        """The working folder. The compiler prefixed the manifest's folder, which an absolute path overrides."""
         folder, *rest = re.split(r"(?:^|/)(?=\$\{|env:|~(?:/|$))", self._server.cwd, maxsplit=1)
-        return Path(plan.path(folder), *(os.path.expanduser(self._needed(each, "the cwd")) for each in rest))
+        return Path(plan.path(folder), *(os.path.expanduser(self._required(each, "the cwd")) for each in rest))
 
-    def _needed(self, written: str, what: str) -> str:
+    def _required(self, written: str, what: str) -> str:
         if variable := self._unset_variable(written):
             remedy = self._remedy(variable)
             raise SetupError(f"{what} of {self._owner} comes from {variable}, which is not set. {remedy}")
         return expand(written, self._env)
 
-    def _those_set(self, values: Mapping[str, str], what: str) -> dict[str, str]:
+    def _expand_optional(self, values: Mapping[str, str], what: str) -> dict[str, str]:
+        """Expands each value. One that refers to an unset variable is left out, with a warning."""
         found = {}
         for name, written in values.items():
             if variable := self._unset_variable(written):

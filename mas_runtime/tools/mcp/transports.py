@@ -1,4 +1,4 @@
-"""The ways to reach a server, as transports for the SDK."""
+"""Transports for the MCP SDK (stdio, streamable HTTP and SSE), and the explanation of their failures."""
 
 from __future__ import annotations
 
@@ -19,41 +19,46 @@ from mcp.shared.message import SessionMessage
 
 from mas_runtime.core.messages import Json
 from mas_runtime.net.for_httpx import httpx_transport
-from mas_runtime.tools.mcp.process import MAX_MESSAGE_BYTES, TOO_LONG, ServerProcess
-from mas_runtime.tools.mcp.sanitize import mended
-from mas_runtime.tools.mcp.settings import Address
+from mas_runtime.tools.mcp.process import MAX_MESSAGE_BYTES, MESSAGE_TOO_LARGE, ServerProcess, sanitize_json
+from mas_runtime.tools.mcp.settings import HttpTarget
 
 Transport = contextlib.AbstractAsyncContextManager[Any]
 _Incoming = SessionMessage | Exception
-# A call's first and last HTTP responses: the SDK's errors leave the status out. It sends in the caller's context.
+# The first and last HTTP responses of the current call, kept because the SDK's errors omit the status.
+# A context variable works because the SDK sends each request in its caller's context.
 _RESPONSES: ContextVar[list[httpx2.Response]] = ContextVar("mcp_responses")
 
 
-class Link(Protocol):
+class McpChannel(Protocol):
+    """How a session reaches its server."""
+
     ended: asyncio.Event
-    """Set when the connection is of no more use."""
+    """Set when the connection can no longer be used."""
 
     def attempts(self, failures: list[BaseException]) -> Iterator[tuple[Transport, str]]:
-        """Transports to try, with the SDK's `mode`. The caller adds each failure before it asks for the next."""
+        """Yields transports to try, each with the SDK's `mode`. Append to `failures` before taking the next."""
 
     def begin_call(self) -> None:
-        """From here on, the two methods below speak of what the current task sends."""
+        """Starts tracking the current task's call, which the methods below then describe."""
 
-    def explain(self, error: BaseException) -> str: ...
+    def explain(self, error: BaseException) -> str:
+        """The cause of a failure, for the user."""
 
     def may_have_acted(self, error: BaseException) -> bool:
         """Whether the call may have reached the tool, although no answer from the server says how it ended."""
 
     def lost_session(self) -> bool:
-        """Whether the server has forgotten us, and so refused the call without acting on it."""
+        """Whether the server no longer knows our session, and so refused the call without running it."""
 
 
-class StdioLink:
+class StdioChannel:
+    """Reaches a server through its child process's stdin and stdout."""
+
     def __init__(self, process: ServerProcess) -> None:
         self._process, self.ended = process, process.ended
 
     def attempts(self, failures: list[BaseException]) -> Iterator[tuple[Transport, str]]:
-        # The handshake goes first: some older servers exit, or never answer, when anything else does.
+        # Try the `initialize` handshake first: some older servers exit or hang if any other request comes before it.
         yield self._streams(), "legacy"
         if isinstance(failures[0], MCPError) and not self.ended.is_set():
             yield self._streams(), "auto"
@@ -62,10 +67,10 @@ class StdioLink:
         pass
 
     def explain(self, error: BaseException) -> str:
-        return (isinstance(error, ConnectionClosedError) and self._process.ending) or _in_words(error)
+        return (isinstance(error, ConnectionClosedError) and self._process.end_reason) or _describe_error(error)
 
     def may_have_acted(self, error: BaseException) -> bool:
-        return not _is_an_answer(error)
+        return not _is_server_error(error)
 
     def lost_session(self) -> bool:
         return False
@@ -87,10 +92,10 @@ class StdioLink:
     async def _read(self, deliver: MemoryObjectSendStream[_Incoming]) -> None:
         with deliver, contextlib.suppress(anyio.BrokenResourceError):
             while message := await self._process.messages.get():
-                deliver.send_nowait(_typed(message))
+                deliver.send_nowait(_parse_message(message))
 
 
-def _typed(message: Json) -> _Incoming:
+def _parse_message(message: Json) -> _Incoming:
     try:
         return SessionMessage(types.jsonrpc_message_adapter.validate_python(message, by_name=False))
     except ValueError as error:
@@ -101,8 +106,10 @@ def _typed(message: Json) -> _Incoming:
     return SessionMessage(types.JSONRPCError(jsonrpc="2.0", id=message["id"], error=fault))
 
 
-class HttpLink:
-    def __init__(self, address: Address, env: Mapping[str, str], sse: bool) -> None:
+class HttpChannel:
+    """Reaches a server by streamable HTTP, falling back to the older SSE transport."""
+
+    def __init__(self, address: HttpTarget, env: Mapping[str, str], sse: bool) -> None:
         self._address, self._env, self._sse = address, env, sse
         self._url = f"{address.url.scheme}://{address.url.authority}{address.url.target}"
         self.ended = asyncio.Event()
@@ -111,7 +118,7 @@ class HttpLink:
         self.begin_call()
         if not self._sse:
             yield self._streamable(), "auto"
-        # Files often give only a url, and this is how a server with the older transport answers a POST to it.
+        # Settings often give a url but no transport. These statuses are how an SSE server answers a POST to it.
         if self._sse or self._status in (400, 404, 405):
             self._sse = True
             yield self._event_stream(), "legacy"
@@ -132,34 +139,36 @@ class HttpLink:
         status = error.response.status_code if isinstance(error, httpx2.HTTPStatusError) else self._status
         network = error if isinstance(error, httpx2.RequestError) else error.__cause__
         if isinstance(network, httpx2.RequestError):
-            return f"the connection to {self._address.url} failed: {_in_words(network)}"
+            return f"the connection to {self._address.url} failed: {_describe_error(network)}"
         if status < 400:
             moved = isinstance(error, httpx2.HTTPStatusError)
-            return f"{self._address.url} answered HTTP {status}. Check its url" if moved else _in_words(error)
-        said = f"{self._address.url} answered HTTP {status} {httpx2.codes.get_reason_phrase(status)}".strip()
+            return f"{self._address.url} answered HTTP {status}. Check its url" if moved else _describe_error(error)
+        message = f"{self._address.url} answered HTTP {status} {httpx2.codes.get_reason_phrase(status)}".strip()
         if type(error) is MCPError and error.message not in ("Not Found", "Server returned an error response"):
-            said += f": {error.message}"
-        return said + {401: ". Check its headers", 403: ". Check its headers", 404: ". Check its url"}.get(status, "")
+            message += f": {error.message}"
+        return message + {401: ". Check its headers", 403: ". Check its headers", 404: ". Check its url"}.get(
+            status, ""
+        )
 
     def may_have_acted(self, error: BaseException) -> bool:
         network = error if isinstance(error, httpx2.RequestError) else error.__cause__
         if isinstance(network, httpx2.RequestError):
-            # After a first response, a refused connection is only the SDK's attempt to take a cut stream up again.
+            # After a first response, a refused connection is only the SDK's attempt to resume a broken stream.
             return bool(_RESPONSES.get()) or not isinstance(network, httpx2.ConnectError)
-        return self._status >= 500 or (self._status < 400 and not _is_an_answer(error))
+        return self._status >= 500 or (self._status < 400 and not _is_server_error(error))
 
     def _client(self, *_: object, **__: object) -> httpx2.AsyncClient:
         return httpx2.AsyncClient(
             headers={"accept-encoding": "identity", **self._address.headers},
-            timeout=None,  # The start and each call have their own.
-            event_hooks={"response": [self._note, _mend]},
+            timeout=None,  # Start-up and each call have their own time-outs.
+            event_hooks={"response": [self._record_response, _sanitize_response]},
             transport=httpx_transport(
-                httpx2, self._address.url, self._env, MAX_MESSAGE_BYTES, TOO_LONG, endless_events=True
+                httpx2, self._address.url, self._env, MAX_MESSAGE_BYTES, MESSAGE_TOO_LARGE, endless_events=True
             ),
             trust_env=False,
         )
 
-    async def _note(self, response: httpx2.Response) -> None:
+    async def _record_response(self, response: httpx2.Response) -> None:
         if response.request.method != "POST" or response.has_redirect_location:
             return
         _RESPONSES.get()[1:] = [response]
@@ -193,37 +202,39 @@ class HttpLink:
             tasks.cancel_scope.cancel()
 
 
-async def _mend(response: httpx2.Response) -> None:
+async def _sanitize_response(response: httpx2.Response) -> None:
     if isinstance(response.stream, httpx2.AsyncByteStream):
-        response.stream = _Mended(response.stream)
+        response.stream = _SanitizedStream(response.stream)
 
 
-class _Mended(httpx2.AsyncByteStream):
+class _SanitizedStream(httpx2.AsyncByteStream):
+    """A response body passed through `sanitize_json`."""
+
     def __init__(self, body: httpx2.AsyncByteStream) -> None:
         self._body = body
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
-        held = bytearray()
+        partial_line = bytearray()
         async for chunk in self._body:
-            # Neither a character nor an escape spans a line end.
+            # Sanitize whole lines only, so that no character or escape is split.
             if end := max(chunk.rfind(b"\n"), chunk.rfind(b"\r")) + 1:
-                yield mended(held + chunk[:end]).encode()
-                held.clear()
-            held += chunk[end:]
-            if len(held) > MAX_MESSAGE_BYTES:  # The SDK limits whole events, but never sees an unfinished line.
-                raise httpx2.ReadError(TOO_LONG)
-        yield mended(held).encode()
+                yield sanitize_json(partial_line + chunk[:end]).encode()
+                partial_line.clear()
+            partial_line += chunk[end:]
+            if len(partial_line) > MAX_MESSAGE_BYTES:  # The SDK limits whole events, but never sees an unfinished line.
+                raise httpx2.ReadError(MESSAGE_TOO_LARGE)
+        yield sanitize_json(partial_line).encode()
 
     async def aclose(self) -> None:
         await self._body.aclose()
 
 
-def _is_an_answer(error: BaseException) -> bool:
-    """A JSON-RPC error that the server sent."""
+def _is_server_error(error: BaseException) -> bool:
+    """Whether this is a JSON-RPC error that the server sent, rather than a broken connection."""
     return isinstance(error, MCPError) and not isinstance(error, ConnectionClosedError)
 
 
-def _in_words(error: BaseException) -> str:
+def _describe_error(error: BaseException) -> str:
     if isinstance(error, MCPError) and error.error.data not in (None, ""):
         return f"{error.message} ({str(error.error.data)[:1000]})"
     return str(error) or type(error).__name__

@@ -1,1 +1,1 @@
-"""What the bundled web tools are made of."""
+"""The implementation of the bundled `web_search` and `scrape_webpage` tools."""

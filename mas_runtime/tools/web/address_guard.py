@@ -1,4 +1,4 @@
-"""Which addresses a page may be fetched from."""
+"""The private-address guard, which keeps a model from fetching local or internal URLs (SSRF)."""
 
 from __future__ import annotations
 
@@ -21,32 +21,32 @@ _NEVER_PUBLIC = tuple(
     )
 )
 _IPV6_UNICAST = ipaddress.ip_network("2000::/3")
-_IPV4_INSIDE = (ipaddress.ip_network("::ffff:0:0/96"), ipaddress.ip_network("64:ff9b::/96"))
+_EMBEDS_IPV4 = (ipaddress.ip_network("::ffff:0:0/96"), ipaddress.ip_network("64:ff9b::/96"))
 _HOST_AND_PORT = re.compile(r"([\w.-]+|\[[0-9a-f:.]+\])(:\d{1,5})?")
 
 
 class WebError(Exception):
-    """In words for the model."""
+    """A web tool failed. The message is written for the model to read."""
 
 
-class RefusedError(WebError):
-    pass
+class BlockedUrlError(WebError):
+    """The URL is not one that the tool may fetch."""
 
 
 def is_public(address: Address) -> bool:
-    address = _unwrapped(address)
+    address = _embedded_ipv4(address)
     if address.version == 6 and address not in _IPV6_UNICAST:
         return False
     return address.is_global and not address.is_multicast and not any(address in each for each in _NEVER_PUBLIC)
 
 
-def _unwrapped(address: Address) -> Address:
-    """The IPv4 address that a mapped or a NAT64 address leads to."""
-    return IPv4Address(address.packed[-4:]) if any(address in each for each in _IPV4_INSIDE) else address
+def _embedded_ipv4(address: Address) -> Address:
+    """The IPv4 address inside an IPv4-mapped or NAT64 address. Any other address is returned as it is."""
+    return IPv4Address(address.packed[-4:]) if any(address in each for each in _EMBEDS_IPV4) else address
 
 
 class Guard:
-    """`allow_private` is true, false, or a list of hosts, `host:port` pairs and networks."""
+    """Admits public addresses, and what `allow_private` adds: all, or a list of hosts, `host:port` and networks."""
 
     def __init__(self, allow_private: object = False) -> None:
         self._is_off = allow_private is True
@@ -67,7 +67,10 @@ class Guard:
             self._hosts.add(entry)
 
     async def destinations(self, url: Url) -> list[str]:
-        """Where to connect. The caller must not look the name up again, since the answer may have changed."""
+        """The checked IP addresses of the URL's host, or the host itself if it is exempt. Raises WebError.
+
+        Connect to these. A second lookup could give a different, private address (DNS rebinding).
+        """
         if self._is_off or url.host_and_port in self._hosts or url.host_and_port.rpartition(":")[0] in self._hosts:
             return [url.host]
         try:
@@ -76,11 +79,11 @@ class Guard:
             raise WebError(f"there is no address for the host {url.host}; check its spelling") from None
         addresses = list(dict.fromkeys(ipaddress.ip_address(each[4][0]) for each in found))
         if not all(map(self.admits, addresses)):
-            raise RefusedError(
+            raise BlockedUrlError(
                 f"{url.authority} is a private or local address, which this tool refuses. "
                 "The agent's author can permit it with the tool's params.allow_private"
             )
         return [str(address) for address in addresses]
 
     def admits(self, address: Address) -> bool:
-        return is_public(address) or any(_unwrapped(address) in network for network in self._networks)
+        return is_public(address) or any(_embedded_ipv4(address) in network for network in self._networks)

@@ -1,7 +1,7 @@
 """Runs a page's scripts in Chromium.
 
 The browser has no network of its own. Each request that it makes is answered through the guarded fetcher, and
-whatever cannot be answered that way (WebSockets, WebRTC, prefetching) goes nowhere.
+whatever cannot be answered that way (WebSockets, WebRTC, prefetching) is blocked.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING
 from mas_runtime.core.errors import SetupError, import_extra
 from mas_runtime.core.secrets import shorten
 from mas_runtime.tools.web.address_guard import WebError
-from mas_runtime.tools.web.fetch import USER_AGENT, Fetcher, Reply, web_url
+from mas_runtime.tools.web.fetch import USER_AGENT, FetchedResponse, Fetcher, web_url
 
 if TYPE_CHECKING:
     from playwright.async_api import Browser, Playwright, Route
@@ -32,13 +32,13 @@ _NO_NETWORK = (
 )
 _PROGRAMS = ("chromium", "chromium-browser", "google-chrome")
 _INHERITED = ("PATH", "HOME", "LANG", "TMPDIR", "TZ", "LD_LIBRARY_PATH")
-_ABOUT_THE_TRANSFER = ("content-encoding", "content-length", "transfer-encoding", "connection")
+_TRANSFER_HEADERS = ("content-encoding", "content-length", "transfer-encoding", "connection")
 
 
-async def render(first: Reply, fetcher: Fetcher, wait_s: float) -> tuple[str, str]:
-    """The URL that the page ended at, and its HTML once its scripts have run."""
+async def render(first: FetchedResponse, fetcher: Fetcher, wait_s: float) -> tuple[str, str]:
+    """Loads an already fetched page in the browser. Returns its final URL, and its HTML after its scripts have run."""
     playwright = import_extra("playwright.async_api", "browser", "Running a page's scripts")
-    relay = _Relay(first, fetcher)
+    relay = _RequestRelay(first, fetcher)
     async with playwright.async_playwright() as driver:
         browser = await _launch(driver, fetcher.env)
         try:
@@ -79,12 +79,14 @@ async def _launch(driver: Playwright, env: Mapping[str, str]) -> Browser:
     raise SetupError(f"{path} did not start ({cause}). {remedy}")
 
 
-class _Relay:
-    def __init__(self, first: Reply, fetcher: Fetcher) -> None:
+class _RequestRelay:
+    """Answers the browser's requests through the guarded fetcher, up to MAX_REQUESTS of them."""
+
+    def __init__(self, first: FetchedResponse, fetcher: Fetcher) -> None:
         self._fetcher = fetcher
-        self._fetched: Reply | None = first
-        """The first document, until the browser has asked for it."""
-        self._left = MAX_REQUESTS
+        self._fetched: FetchedResponse | None = first
+        """The page that was already fetched, kept to answer the browser's first navigation."""
+        self._requests_left = MAX_REQUESTS
         self._slots = asyncio.Semaphore(8)
         self._running: set[asyncio.Task[None]] = set()
         self.failed_navigation: WebError | None = None
@@ -95,7 +97,7 @@ class _Relay:
         task.add_done_callback(self._running.discard)
 
     async def stop(self) -> None:
-        self._left = 0
+        self._requests_left = 0
         for task in self._running:
             task.cancel()
         await asyncio.gather(*self._running, return_exceptions=True)
@@ -103,7 +105,7 @@ class _Relay:
     async def _answer(self, route: Route) -> None:
         from playwright.async_api import Error
 
-        with contextlib.suppress(Error):  # The page has moved on.
+        with contextlib.suppress(Error):  # The page no longer waits for this request.
             try:
                 await self._fulfil(route)
             except Exception as error:
@@ -113,28 +115,28 @@ class _Relay:
 
     async def _fulfil(self, route: Route) -> None:
         request = route.request
-        self._left -= 1
-        if self._left < 0 or request.resource_type in ("image", "media", "font"):
+        self._requests_left -= 1
+        if self._requests_left < 0 or request.resource_type in ("image", "media", "font"):
             return await route.abort()
         url, navigates = web_url(request.url), request.is_navigation_request()
         if navigates and self._fetched:
             reply, self._fetched = self._fetched, None
-            if reply.url[:3] == url[:3]:
-                return await _hand_over(route, reply)
+            if reply.url.origin == url.origin:
+                return await _fulfil_with(route, reply)
         headers = [each for each in (await request.all_headers()).items() if not each[0].startswith(":")]
         async with self._slots:
             reply = await self._fetcher.fetch(url, request.method, headers, request.post_data_buffer or b"")
         if navigates and reply.url.with_query != url.with_query:
-            # Playwright is not asked about the target of a redirect, but it is about that of a refresh.
+            # Playwright does not intercept the target of an HTTP redirect, so redirect with a meta refresh.
             refresh = f'<meta http-equiv="refresh" content="0;url={escape(reply.url.with_query)}">'
             return await route.fulfill(content_type="text/html", body=refresh)
-        return await _hand_over(route, reply)
+        return await _fulfil_with(route, reply)
 
 
-async def _hand_over(route: Route, reply: Reply) -> None:
+async def _fulfil_with(route: Route, reply: FetchedResponse) -> None:
     headers: dict[str, str] = {}
     for name, value in reply.headers:
-        if name not in _ABOUT_THE_TRANSFER:
-            joint = "\n" if name == "set-cookie" else ", "
-            headers[name] = headers[name] + joint + value if name in headers else value
+        if name not in _TRANSFER_HEADERS:
+            separator = "\n" if name == "set-cookie" else ", "
+            headers[name] = headers[name] + separator + value if name in headers else value
     await route.fulfill(status=reply.status, headers=headers, body=reply.body)

@@ -13,7 +13,7 @@ from mas_runtime.core.secrets import shorten
 from mas_runtime.core.version import __version__
 from mas_runtime.net.address import Url, parse_url, proxy_for
 from mas_runtime.net.client import BodyTooLargeError, ConnectError, Headers, HttpClient, HttpError, Response
-from mas_runtime.tools.web.address_guard import Guard, RefusedError, WebError
+from mas_runtime.tools.web.address_guard import BlockedUrlError, Guard, WebError
 
 USER_AGENT = f"Mozilla/5.0 (compatible; mas-ctl/{__version__})"
 MAX_REDIRECTS = 10
@@ -31,7 +31,7 @@ _NEXT_ADDRESS_AFTER_S = 5.0
 _SCHEMELESS = re.compile(r"(//)?([\w-]+(\.[\w-]+)+|localhost)(:\d+)?([/?#].*)?", re.S)
 
 
-class Reply(NamedTuple):
+class FetchedResponse(NamedTuple):
     """A complete HTTP reply, with its body decompressed."""
 
     url: Url
@@ -52,7 +52,9 @@ def web_url(text: str) -> Url:
     text = text.strip().strip("<>\"'")
     url = parse_url("https://" + text.removeprefix("//") if _SCHEMELESS.fullmatch(text) else text)
     if url is None:
-        raise RefusedError(f"{shorten(text, 200)!r} is not an http:// or https:// URL, and this tool fetches no other")
+        raise BlockedUrlError(
+            f"{shorten(text, 200)!r} is not an http:// or https:// URL, and this tool fetches no other"
+        )
     return url
 
 
@@ -66,7 +68,7 @@ class Fetcher:
 
     async def fetch(
         self, url: Url, method: str = "GET", headers: Headers = _DEFAULT_HEADERS, body: bytes = b""
-    ) -> Reply:
+    ) -> FetchedResponse:
         """Returns the reply at the end of any redirects, or raises WebError. The caller sets the time limit."""
         for _ in range(MAX_REDIRECTS + 1):
             reply = await self._exchange(url, method, headers, body)
@@ -82,7 +84,7 @@ class Fetcher:
             url = target
         raise WebError(f"{url} redirects more than {MAX_REDIRECTS} times")
 
-    async def _exchange(self, url: Url, method: str, headers: Headers, body: bytes) -> Reply:
+    async def _exchange(self, url: Url, method: str, headers: Headers, body: bytes) -> FetchedResponse:
         """One request, without following a redirect."""
         addresses = await self.guard.destinations(url)
         headers = [
@@ -112,13 +114,13 @@ class Fetcher:
             await client.aclose()
 
 
-async def _read(url: Url, response: Response) -> Reply:
+async def _read(url: Url, response: Response) -> FetchedResponse:
     with response:
-        reply = Reply(url, response.status, response.header_list, b"")
+        reply = FetchedResponse(url, response.status, response.header_list, b"")
         return reply if reply.is_redirect else reply._replace(body=await response.body())
 
 
-def _redirect_target(reply: Reply) -> Url:
+def _redirect_target(reply: FetchedResponse) -> Url:
     # Servers put raw UTF-8 in this header, and headers are read as Latin-1.
     location = quote(reply.header("location").encode("latin-1"), safe="%/:=&?~+!$,;'@()*[]#")
     try:
@@ -126,7 +128,7 @@ def _redirect_target(reply: Reply) -> Url:
     except ValueError:
         target = None
     if target is None:
-        raise RefusedError(
+        raise BlockedUrlError(
             f"{reply.url} redirects to {shorten(location, 200)!r}, which is not an http:// or https:// URL"
         )
     return target

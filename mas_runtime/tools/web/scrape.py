@@ -1,4 +1,4 @@
-"""From a URL to the text that the model reads."""
+"""The `scrape_webpage` tool: fetches a URL, optionally runs its scripts, and returns its text."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from mas_runtime.core.tools import Cited
 from mas_runtime.tools.web.address_guard import WebError
 from mas_runtime.tools.web.fetch import Fetcher, web_url
 from mas_runtime.tools.web.page import is_html, read_html, read_page
-from mas_runtime.tools.web.settings import tell_author
+from mas_runtime.tools.web.settings import warn_misconfigured
 
 _PHRASES = {status.value: f" ({status.phrase})" for status in HTTPStatus}
 
@@ -29,12 +29,12 @@ async def scrape(address: str, fetcher: Fetcher, *, extract_links: bool, browser
         else:
             url, page = reply.url.with_query, await in_thread(lambda: read_page(reply))
     except SetupError as error:
-        tell_author(str(error))
+        warn_misconfigured(str(error))
         raise
     if not page.text and not (extract_links and page.links):
         scripted = not browser and b"<script" in reply.body.lower()
         hint = ". It may need scripts, which the agent's author can turn on with params.browser" if scripted else ""
         raise WebError(f"{reply.url} has no text{hint}")
-    # The text comes last, since it is the end of a long result that is cut.
+    # The text comes last, because a result that is too long is truncated at its end.
     value: Json = {"url": url, "title": page.title, **({"links": page.links} if extract_links else {})}
     return Cited(value | {"text": page.text}, [{"title": page.title or url, "url": url}])

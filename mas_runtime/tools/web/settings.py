@@ -1,4 +1,4 @@
-"""Checks on what a manifest's `params` give the web tools. Quoted "false" must not count as true."""
+"""Validates the web tools' `params`, so that, for example, a quoted "false" does not count as true."""
 
 from __future__ import annotations
 
@@ -8,14 +8,15 @@ from collections.abc import Collection
 
 
 @functools.cache
-def tell_author(fault: str) -> None:
-    """Once. A call's error goes to the model, which cannot mend the set-up, and may answer as if all were well."""
-    logging.getLogger("mas_runtime").warning("a web tool is not set up: %s.", fault.rstrip("."))
+def warn_misconfigured(problem: str) -> None:
+    """Logs a set-up problem once. The call's error reaches only the model, which may answer as if all were well."""
+    logging.getLogger("mas_runtime").warning("a web tool is not set up: %s.", problem.rstrip("."))
 
 
-def bad_setting(fault: str) -> ValueError:
-    tell_author(fault)
-    return ValueError(fault)
+def bad_setting(problem: str) -> ValueError:
+    """Logs the problem, and returns the error for the caller to raise."""
+    warn_misconfigured(problem)
+    return ValueError(problem)
 
 
 def switch(name: str, value: object) -> bool:
@@ -24,9 +25,9 @@ def switch(name: str, value: object) -> bool:
     return value
 
 
-def number(name: str, value: object, least: float, most: float) -> float:
-    if isinstance(value, bool) or not isinstance(value, int | float) or not least <= value <= most:
-        raise bad_setting(f"params.{name} must be a number from {least:,} to {most:,}, not {value!r}")
+def number(name: str, value: object, minimum: float, maximum: float) -> float:
+    if isinstance(value, bool) or not isinstance(value, int | float) or not minimum <= value <= maximum:
+        raise bad_setting(f"params.{name} must be a number from {minimum:,} to {maximum:,}, not {value!r}")
     return value
 
 
