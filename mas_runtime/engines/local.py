@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, cast
 
 from mas_runtime.core.effects import CancelledAfterWrite, Effect, Executor, Question
 from mas_runtime.core.errors import ContextOverflowError, RunError
-from mas_runtime.core.events import Envelope, GovernanceDecision, WarningEvent
+from mas_runtime.core.events import Envelope, GovernanceDecision
 from mas_runtime.core.messages import Json
 from mas_runtime.core.models import Model, ModelReply, ModelRequest
 from mas_runtime.core.secrets import Secrets
@@ -226,7 +226,8 @@ class _Progress:
         self._host.publish({"event": "llm_retry", **self._about, "attempt": attempt, "error": cause, "wait_s": wait_s})
 
     def warn(self, message: str) -> None:
-        self._host.publish(WarningEvent({"event": "warning", **self._about, "message": message}))
+        agent, effect_id = self._about["agent"], self._about["id"]
+        self._host.publish({"event": "warning", "agent": agent, "id": effect_id, "message": message})
 
     def _show(self, text: str) -> None:
         if text:
