@@ -65,6 +65,9 @@ def test_no_server_outlives_us(p, sent, moment):
     chat = p.start("chat", "agent.yaml", "-q", "hi", *INFRA)
     wait_for(lambda: heard(p, "east", moment))
     os.killpg(chat.pid, sent)
+    if moment == "tools/call" and sent != signal.SIGKILL:  # The first signal waits for the write to finish.
+        assert any("stopping once a has finished" in line for line in chat.stderr)
+        os.killpg(chat.pid, sent)
     assert "Traceback" not in chat.communicate(timeout=30)[1]
     assert sent != signal.SIGINT or chat.returncode == 130
     wait_for(lambda: stopped(p, "east"))
