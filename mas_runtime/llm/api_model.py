@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from mas_runtime.core.messages import Json
 from mas_runtime.core.models import CallObserver, ModelReply, ModelRequest
-from mas_runtime.llm.chat_completions import DirectChannel
+from mas_runtime.llm.direct_channel import DirectChannel
 from mas_runtime.llm.failures import AttemptError, with_full_stop
 from mas_runtime.llm.prices import cost_of, price_of
 from mas_runtime.llm.providers import api_provider, destination_of

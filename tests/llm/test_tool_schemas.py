@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from jsonschema import Draft202012Validator
 
-from mas_runtime.tools.mcp.schemas import portable
+from mas_runtime.llm.tool_schemas import portable
 
 
 def having(schema, **more):
