@@ -4,10 +4,38 @@ from __future__ import annotations
 
 from typing import Literal, NotRequired, Protocol, TypedDict
 
+from mas_runtime.core.errors import RunError
 from mas_runtime.core.messages import Json, Message
 
 ToolCalling = Literal["auto", "native", "text"]
-Tokens = TypedDict("Tokens", {"in": int, "out": int, "cached": NotRequired[int], "reasoning": NotRequired[int]})
+# `in` includes the tokens read from the provider's cache (`cached`) and written to it (`cache_write`, of which
+# `cache_write_long` are kept for an hour or more). `out` includes `reasoning`.
+Tokens = TypedDict(
+    "Tokens",
+    {
+        "in": int,
+        "out": int,
+        "cached": NotRequired[int],
+        "cache_write": NotRequired[int],
+        "cache_write_long": NotRequired[int],
+        "reasoning": NotRequired[int],
+    },
+)
+
+
+Outage = Literal["down", "overloaded", "quota", "unknown_model"]
+
+
+class ModelUnavailableError(RunError):
+    """The model could not be used, even after retries, and another model might answer the same request."""
+
+    def __init__(self, message: str, reason: Outage = "down") -> None:
+        super().__init__(message)
+        self.reason = reason
+
+
+class RequestRefusedError(RunError):
+    """The provider refused something in the request, such as an image, or its content filter withheld the reply."""
 
 
 class ModelRequest(TypedDict):

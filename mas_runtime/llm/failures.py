@@ -7,6 +7,7 @@ import re
 import time
 from collections.abc import Mapping
 
+from mas_runtime.core.models import Outage
 from mas_runtime.core.secrets import shorten
 
 _QUOTED_CHARACTERS = 600
@@ -16,7 +17,7 @@ _RETRYABLE_CODES = (
 )  # fmt: skip
 _QUOTA = (
     r"insufficient[_ ](quota|balance|credits?)|credit_balance|spend_limit|billing_hard_limit|budget_exceeded"
-    r"|exceeded_current_quota|perdayperproject"
+    r"|credit balance is too low|exceeded_current_quota|perdayperproject"
 )
 _OVERFLOW = (
     r"context.?(length|window).?exceeded|exceed_context_size|maximum (context|prompt|(allowed )?input) length"
@@ -26,6 +27,14 @@ _OVERFLOW = (
     r"|context window exceeds|range of input length|prompt token count of \d+ exceeds|\+ `max_new_tokens` must be"
     r"|increase the physical batch size"
 )
+# A 429 for a request that is by itself over the limit of tokens a minute. Waiting cannot help.
+_OVER_RATE_LIMIT = r"request too large|tokens must be reduced"
+_SECONDS = {"ms": 0.001, "s": 1.0, "m": 60.0, "h": 3600.0}
+_UNKNOWN_MODEL = (
+    r"model_not_found|model_decommissioned|(no such|unknown|invalid|not a valid) model|model identifier is invalid"
+    r"|model\b( \S+)? (does not exist|not (found|exist)|(has been|was) (decommissioned|deprecated|retired))"
+)
+_CONTENT_FILTER = r"content[ _](filter|management policy|policy)|invalid_prompt|invalid_(base64_)?image|_policy"
 # The server has thrown away a tool call that the model got wrong. Asked again, the model may well get it right.
 _BAD_GENERATION = r"tool_use_failed|output_parse_failed"
 _ABORTED = r"(?i)\A(error|abort|network_error|insufficient_system_resource)\Z|malformed_(function_call|response)"
@@ -50,7 +59,27 @@ class AttemptError(Exception):
     @property
     def overflow(self) -> bool:
         """Whether the request was too large for the model."""
-        return self.status == 413 or (self.status != 429 and self.matches(_OVERFLOW))
+        return self.status == 413 or self.matches(_OVER_RATE_LIMIT) or (self.status != 429 and self.matches(_OVERFLOW))
+
+    @property
+    def outage(self) -> Outage | None:
+        """Why the model is unavailable, or None if the failure lies with the request, the reply or the key."""
+        if self.status == 402 or self.matches(_QUOTA):
+            return "quota"
+        if self.status == 404 or self.matches(_UNKNOWN_MODEL):
+            return "unknown_model"
+        if self.status in (429, 503, 529) or (self.retryable and self.matches("overloaded|rate_limit")):
+            return "overloaded"
+        if self.matches(_BAD_GENERATION + "|malformed_"):
+            return None
+        return "down" if self.retryable or (self.status or 0) >= 500 else None
+
+    @property
+    def refused(self) -> bool:
+        """Whether the provider objects to the request's content. Google also answers 400 to a wrong key."""
+        if self.matches(_CONTENT_FILTER):
+            return True
+        return self.status in (400, 415, 422) and not self.retryable and not self.matches("api.key")
 
 
 def from_status(status: int, headers: Mapping[str, str], body: str) -> AttemptError:
@@ -72,6 +101,8 @@ def from_status(status: int, headers: Mapping[str, str], body: str) -> AttemptEr
     advice = headers.get("x-should-retry", "").lower()
     failure.retryable = _is_retryable(failure, advice == "true" or (advice != "false" and _retryable_status(status)))
     failure.wait_s = _retry_after({"retry-after": delay[1], **headers} if delay else headers)
+    if failure.wait_s is None:
+        failure.wait_s = _pause_in(message)
     return failure
 
 
@@ -81,7 +112,7 @@ def from_payload(payload: object) -> AttemptError:
     status = next((int(code) for code in codes if re.fullmatch("[45][0-9][0-9]", code)), None)
     failure = AttemptError(excerpt(message), status=status, codes=" ".join(codes))
     retryable = _retryable_status(status) if status else any(code.lower() in _RETRYABLE_CODES for code in codes)
-    failure.retryable = _is_retryable(failure, retryable)
+    failure.retryable, failure.wait_s = _is_retryable(failure, retryable), _pause_in(message)
     return failure
 
 
@@ -139,6 +170,13 @@ def _read_error(payload: object) -> tuple[str, list[str]]:
     if isinstance(metadata, dict) and metadata.get("raw"):  # OpenRouter puts the real provider's words here.
         message += f": {metadata['raw']}"
     return message, inner_codes + codes
+
+
+def _pause_in(message: str) -> float | None:
+    """The seconds in a message such as "Please try again in 1m4.5s". Inside a stream, no header can carry them."""
+    amount = r"(\d{1,9}(?:\.\d{1,9})?) ?(ms|s|m|h)"
+    pause = re.search(rf"(?:try again in|retry after|retry in) ((?:{amount})+)", message[:20_000])
+    return sum(float(number) * _SECONDS[unit] for number, unit in re.findall(amount, pause[1])) if pause else None
 
 
 def _retry_after(headers: Mapping[str, str]) -> float | None:

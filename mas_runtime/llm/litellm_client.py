@@ -1,4 +1,4 @@
-"""Calls through litellm: every other provider, and OpenAI's Responses API."""
+"""Calls models through litellm: every provider that has no wire format here, and all of them with `client: litellm`."""
 
 from __future__ import annotations
 
@@ -31,6 +31,7 @@ from mas_runtime.llm.providers import ProviderRoute, variable_stems
 from mas_runtime.llm.replies import ReplyBuilder
 from mas_runtime.llm.reply_size import MAX_EMBEDDINGS_BYTES, MAX_REPLY_BYTES, StreamSizeCounter
 from mas_runtime.llm.request_body import encode
+from mas_runtime.spec.model_checks import LITELLM_CONTROLS, control_refusal
 
 _NETWORK_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY", "SSL_CERT_FILE", "SSL_CERT_DIR")
 _AWS_ARGUMENTS = {
@@ -42,11 +43,6 @@ _AWS_ARGUMENTS = {
     "AWS_REGION": "aws_region_name",
     "AWS_REGION_NAME": "aws_region_name",
 }
-# litellm would obey these rather than send them: they could send the key elsewhere, or invent an answer.
-_CONTROL_PARAMS = (
-    "api_base", "base_url", "api_key", "custom_llm_provider", "model_list", "mock_response", "mock_tool_calls",
-    "fallbacks", "num_retries", "max_retries", "timeout",
-)  # fmt: skip
 # litellm follows redirects, and drops only an Authorization header on the way. These take the key in another.
 _OWN_KEY_HEADER = ("anthropic", "gemini")
 
@@ -139,14 +135,16 @@ class LitellmChannel:
         _export_variables(to.provider, env)
 
     async def chat(self, body: Json, reply: ReplyBuilder) -> None:
-        if control := next((name for name in _CONTROL_PARAMS if name in body), None):
-            raise SetupError(f"the model's params cannot set '{control}', which infra decides. Remove it.")
+        if control := next((name for name in LITELLM_CONTROLS if name in body), None):
+            raise SetupError(f"{control_refusal(control)}. Remove it.")
         # A copy: litellm edits the messages that it is given.
         arguments = json.loads(encode(body))
         if self._plain_openai:  # Only the server knows what its model takes.
             arguments["allowed_openai_params"] = [name for name in ("reasoning_effort",) if name in body]
         elif self._responses:
             _as_on_chat_completions(arguments)
+        elif self._provider == "anthropic":
+            _mark_for_caching(arguments)
         litellm = await self._module()
         with self._translate_errors(), limited_to(MAX_REPLY_BYTES, streamed=bool(body.get("stream"))):
             async with asyncio.timeout(self._timeout_s):
@@ -157,7 +155,9 @@ class LitellmChannel:
                     raise AttemptError("the reply has no choices")
                 return
             await self._read_stream(result, reply)
-        check_finish(getattr(result, "received_finish_reason", None))
+        check_finish(native := getattr(result, "received_finish_reason", None))
+        if native and reply.finish_reason == "stop":
+            reply.finish_reason = native
         if reply.blank and not getattr(result, "received_any_finish_reason", True):
             # The server ignored `stream`, and litellm discards a body that is not one.
             await self.chat({name: value for name, value in body.items() if not name.startswith("stream")}, reply)
@@ -169,11 +169,14 @@ class LitellmChannel:
         return litellm
 
     async def _read_stream(self, stream: Any, reply: ReplyBuilder) -> None:
-        content = StreamSizeCounter()
+        size = StreamSizeCounter()
         async with contextlib.aclosing(stream), asyncio.timeout(self._timeout_s) as timer:
             async for chunk in stream:
                 timer.reschedule(asyncio.get_running_loop().time() + self._timeout_s)
-                content.count(plain := _to_json(chunk))
+                size.count(plain := _to_json(chunk))
+                usage = plain.get("usage") or {}
+                if self._provider != "openrouter" and "is_byok" not in usage:
+                    usage.pop("cost", None)  # litellm's own estimate, which would override infra's prices.
                 reply.add(plain)
 
     async def embed(self, texts: list[str]) -> Any:
@@ -201,6 +204,15 @@ def _as_on_chat_completions(arguments: Json) -> None:
         extra.setdefault("include", ["reasoning.encrypted_content"])
 
 
+def _mark_for_caching(arguments: Json) -> None:
+    """Has litellm mark the ends of the system prompt and of the conversation, unless the params say otherwise."""
+    if "cache_control" not in arguments:
+        marks = [{"location": "message", "role": "system"}, {"location": "message", "index": -1}]
+        arguments.setdefault("cache_control_injection_points", marks)
+    elif not arguments["cache_control"]:
+        del arguments["cache_control"]
+
+
 def _export_variables(provider: str, env: Mapping[str, str]) -> None:
     """Copies the provider's settings into `os.environ`, the only place where litellm reads them."""
     # Without these two, litellm downloads its model tables and loads any .env file that it finds.
@@ -221,7 +233,9 @@ def _to_json(result: Any) -> Json:
     plain: Json = result.model_dump(exclude_none=True, warnings=False)
     for choice in plain.get("choices") or ():
         # litellm turns every finish reason that it does not know into `stop`.
-        check_finish(choice.get("provider_specific_fields", {}).get("native_finish_reason"))
+        check_finish(native := choice.get("provider_specific_fields", {}).get("native_finish_reason"))
+        if native and choice.get("finish_reason") == "stop":
+            choice["finish_reason"] = native
         message = choice.get("message") or choice.get("delta") or {}
         # Fields that litellm does not know, `reasoning_details` and `refusal` among them.
         for name, value in (message.pop("provider_specific_fields", None) or {}).items():
@@ -251,8 +265,10 @@ def _to_attempt_error(error: Exception, timeout_s: float) -> AttemptError:
     if (status := getattr(root, "status_code", None)) is None:
         return AttemptError(f"litellm raised {type(root).__name__}: {excerpt(str(root))}")
     if refused := re.search(r"\S+ does not support parameters: \[.*?\]", str(root)):  # The rest is for programmers.
-        return AttemptError(f"litellm says that {excerpt(refused[0])}. Remove them from the model's settings")
+        remedy = "Remove them from the model's settings"
+        return AttemptError(f"litellm says that {excerpt(refused[0])}. {remedy}", status=400)
     words = re.sub(r"^((litellm\.)?\w+Error: )*(\w+Exception - )?", "", str(root)).partition(" Original exception")[0]
+    words = re.sub(r"(?s)\s*To drop .*drop_params.*", "", words)  # Advice for programs that call litellm.
     return from_payload({"message": words, "code": status})
 
 

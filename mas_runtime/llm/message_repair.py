@@ -6,18 +6,33 @@ import json
 import re
 from collections.abc import Set
 from functools import lru_cache
-from typing import Any
+from typing import Any, cast
 
 from mas_runtime.core.messages import Json, Message, ToolCall, digest
 from mas_runtime.llm.quirks import Quirk
 
 _ILLEGAL_IN_NAME = re.compile(r"[^a-zA-Z0-9_-]")
 _FILLER_REPLY = {"role": "assistant", "content": "Noted."}
+MAX_CALL_ID_LENGTH = 40
+_MESSAGE_FIELDS = frozenset({"role", "content", "tool_calls"})
+_CALL_FIELDS = ("id", "type", "function")
+# The value that Gemini's documentation gives for a call that Gemini did not make.
+_PLACEHOLDER_SIGNATURE = {"extra_content": {"google": {"thought_signature": "skip_thought_signature_validator"}}}
 
 
-def repair_messages(history: list[Message], quirks: Set[Quirk]) -> list[Any]:
-    """Returns the messages to send to a server that has these quirks."""
-    messages: list[Any] = [_repair_assistant(m) if m["role"] == "assistant" else m for m in history]
+def with_origin(message: Message, origin: str) -> Message:
+    """Notes which model wrote a reply that has a provider's own fields, so that only that model is sent them."""
+    # litellm carries Gemini's thought signatures inside long call ids.
+    plain = message.keys() <= _MESSAGE_FIELDS and all(
+        len(call) == len(_CALL_FIELDS) and len(call["id"]) <= MAX_CALL_ID_LENGTH
+        for call in message.get("tool_calls", ())
+    )
+    return message if plain else cast(Message, {**message, "origin": origin})
+
+
+def repair_messages(history: list[Message], origin: str, quirks: Set[Quirk]) -> list[Any]:
+    """Returns the messages to send to the model `origin`, whose server has these quirks."""
+    messages = _one_system_message(_own_fields_only(history, origin))
     if not quirks:
         return messages
     if Quirk.ALTERNATING_ROLES in quirks:
@@ -31,7 +46,41 @@ def repair_messages(history: list[Message], quirks: Set[Quirk]) -> list[Any]:
             {**m, "reasoning_content": m.get("reasoning_content") or " "} if m["role"] == "assistant" else m
             for m in messages
         ]
+    if Quirk.SIGNATURE_ON_EVERY_CALL in quirks:
+        messages = [
+            {**m, "tool_calls": [_PLACEHOLDER_SIGNATURE | call for call in m["tool_calls"]]} if "tool_calls" in m else m
+            for m in messages
+        ]
     return messages
+
+
+def _own_fields_only(history: list[Any], origin: str) -> list[Any]:
+    """Removes other models' reasoning and signatures. A message with no `origin` is sent with all that it has."""
+    messages = []
+    shortened: set[str] = set()
+    for message in history:
+        if message["role"] == "assistant":
+            if message.get("origin", origin) != origin:
+                message = _standard_fields(message)
+                ids = [call["id"] for call in message.get("tool_calls", ())]
+                if any(len(each) > MAX_CALL_ID_LENGTH for each in ids):
+                    shortened.update(ids)
+                    message = _with_short_ids(message)
+            elif "origin" in message:
+                message = {name: value for name, value in message.items() if name != "origin"}
+            message = _repair_assistant(message)
+        elif shortened and message.get("tool_call_id") in shortened:
+            message = _with_short_ids(message)
+        messages.append(message)
+    return messages
+
+
+def _one_system_message(messages: list[Any]) -> list[Any]:
+    """Joins all system messages into one at the start, the only place where many chat templates accept one."""
+    system = [message["content"] for message in messages if message["role"] == "system"]
+    if not system or (len(system) == 1 and messages[0]["role"] == "system"):
+        return messages
+    return [{"role": "system", "content": _joined(*system)}, *(m for m in messages if m["role"] != "system")]
 
 
 def short_id(seed: object) -> str:
@@ -77,7 +126,7 @@ def _repair_call(call: ToolCall) -> ToolCall:
 def _standard_fields(message: Json) -> Json:
     plain = {"role": message["role"], "content": message["content"]}
     if calls := message.get("tool_calls"):
-        plain["tool_calls"] = [{name: call[name] for name in ("id", "type", "function")} for call in calls]
+        plain["tool_calls"] = [{name: call[name] for name in _CALL_FIELDS} for call in calls]
     return plain
 
 

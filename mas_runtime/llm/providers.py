@@ -5,15 +5,15 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import cache
 from typing import NamedTuple
 
-from mas_runtime.core.bundled import LIBRARY
 from mas_runtime.core.errors import SetupError
+from mas_runtime.core.model_catalog import provider_of
 from mas_runtime.llm.resolved_endpoint import read_headers, read_key, resolve_target
 from mas_runtime.llm.retries import CallInfo
 from mas_runtime.net.address import Url, parse_url
 from mas_runtime.spec.endpoint import Endpoint, expand
+from mas_runtime.spec.model_checks import api_provider as api_provider
 
 _OPENAI_BASE = "env:OPENAI_BASE_URL|https://api.openai.com/v1"
 _KEY_ENDINGS = ("_API_KEY", "_APIKEY", "_API_TOKEN")
@@ -61,26 +61,9 @@ class ProviderRoute(NamedTuple):
     call_info: CallInfo
 
 
-def provider_of(model: str) -> str | None:
-    """The provider in `provider/model`. None for other names, such as `Qwen/Qwen3-8B`."""
-    prefix, slash, _ = model.partition("/")
-    return prefix if slash and prefix in _providers() else None
-
-
-def api_provider(endpoint: Endpoint, model: str) -> str:
-    """The provider whose API a call uses. A `provider/` prefix counts only with `client: auto` or `litellm`."""
-    return (endpoint.client in ("auto", "litellm") and provider_of(model)) or "openai"
-
-
 def shown_provider(endpoint: Endpoint, model: str) -> str:
     """The provider's name for display and telemetry."""
     return endpoint.client if endpoint.client in ("embedded", "mock") else api_provider(endpoint, model)
-
-
-@cache
-def _providers() -> frozenset[str]:
-    lines = (LIBRARY / "providers.txt").read_text(encoding="utf-8").splitlines()
-    return frozenset(line for line in lines if not line.startswith("#"))
 
 
 def destination_of(endpoint: Endpoint, env: Mapping[str, str], name: str) -> ProviderRoute:

@@ -26,11 +26,25 @@ class Quirk(Enum):
     NO_RESPONSES_API = auto()
     NO_TOOLS = auto()
     STARTS_IN_THOUGHT = auto()
+    DROP_STALE_THINKING = auto()
+    SIGNATURE_ON_EVERY_CALL = auto()
+    NO_TEMPERATURE = auto()
+    NO_TOP_P = auto()
+    NO_TOP_K = auto()
 
 
+# Reasoning models refuse these sampling settings.
+DROPPED_PARAMS = {Quirk.NO_TOP_K: "top_k", Quirk.NO_TOP_P: "top_p", Quirk.NO_TEMPERATURE: "temperature"}
+_PARAM_REFUSED = r"unsupported|(not|n't) support|deprecated|only the default|may only be set|must be unset|cannot both"
+# Claude signs a thinking block together with all that came before it.
+_STALE_THINKING = "bound to a different conversation"
+_UNUSABLE_REASONING = (
+    rf"{_STALE_THINKING}|block_binding|thinking-binding|thinking` blocks .*cannot be modified"
+    r"|invalid_encrypted_content"
+)
 _UNKNOWN_FIELD = r"unsupported|not supported|not permitted|not allowed|unknown|unrecogni[sz]ed|unexpected|extra.input"
 _PROVIDER_FIELD = r"reasoning_(content|details|items)|extra_content|thinking_blocks|provider_specific_fields"
-# Each rule: the quirk, a field that the request had, and patterns that the error must all match. The first match wins.
+# Each rule: the quirk, a field that the request had, and patterns that the error must all match.
 _REFUSAL_RULES: tuple[tuple[Quirk, str, tuple[str, ...]], ...] = (
     (Quirk.NO_STREAM_OPTIONS, "stream_options", ("stream_options|include_usage",)),
     (Quirk.NO_STREAM, "stream", (r"verified to stream|in streaming mode|'stream' does not support true",)),
@@ -38,6 +52,10 @@ _REFUSAL_RULES: tuple[tuple[Quirk, str, tuple[str, ...]], ...] = (
     (Quirk.MAX_TOKENS, "max_completion_tokens", ("max_completion_tokens", _UNKNOWN_FIELD + "|instead")),
     (Quirk.REASONING_IN_EVERY_REPLY, "messages", ("reasoning_content", "passed back|missing")),
     (Quirk.NO_PROVIDER_FIELDS, "messages", (_PROVIDER_FIELD, _UNKNOWN_FIELD)),
+    (Quirk.DROP_STALE_THINKING, "messages", (_STALE_THINKING,)),
+    (Quirk.NO_PROVIDER_FIELDS, "messages", (_UNUSABLE_REASONING,)),
+    (Quirk.SIGNATURE_ON_EVERY_CALL, "messages", ("missing a thought_signature",)),
+    *((quirk, param, (param, _PARAM_REFUSED)) for quirk, param in DROPPED_PARAMS.items()),
     (
         Quirk.ALTERNATING_ROLES,
         "messages",
@@ -55,15 +73,16 @@ _REFUSAL_RULES: tuple[tuple[Quirk, str, tuple[str, ...]], ...] = (
 )
 
 
-def quirk_from_refusal(failure: AttemptError, body: Json) -> Quirk | None:
-    """The quirk that explains why the server refused this request, if there is one."""
+def quirk_from_refusal(failure: AttemptError, body: Json, known: Set[Quirk]) -> Quirk | None:
+    """A quirk that explains why the server refused this request, and that is not `known` yet."""
     if failure.status not in (400, 404, 422, 500) or failure.overflow:
         return None
-    if failure.matches(r"/responses\b|responses api|responses endpoint") and failure.status != 500:
-        return Quirk.RESPONSES_API
-    return next(
-        (quirk for quirk, field, words in _REFUSAL_RULES if field in body and all(map(failure.matches, words))), None
-    )
+    if failure.status != 500 and failure.matches(r"/responses\b|responses api|responses endpoint"):
+        return None if Quirk.RESPONSES_API in known else Quirk.RESPONSES_API
+    for quirk, field, patterns in _REFUSAL_RULES:
+        if quirk not in known and field in body and all(map(failure.matches, patterns)):
+            return quirk
+    return None
 
 
 def uses_max_completion_tokens(model: str, quirks: Set[Quirk]) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from typing import Any, cast
 
 from mas_runtime.core.messages import Json, Message, estimate_tokens
@@ -10,15 +11,17 @@ from mas_runtime.core.models import CallObserver, ModelReply, ModelRequest, Toke
 from mas_runtime.core.nesting import MAX_JSON_DEPTH, nests_too_deep
 from mas_runtime.llm.failures import AttemptError, check_finish, excerpt, from_payload
 from mas_runtime.llm.request_body import fix_surrogates
-from mas_runtime.llm.thinking import AnswerFilter, split_thought
+from mas_runtime.llm.thinking import AnswerFilter, is_unclosed_thought, split_thought
 from mas_runtime.llm.tool_calls import CallCollector
 
 _BLOCK_LISTS = ("reasoning_details", "thinking_blocks", "reasoning_items")
 _BLOCK_TEXTS = ("text", "summary", "thinking")
 _FINISHES = {
     **dict.fromkeys(("length", "max_tokens", "model_length", "model_context_window_exceeded"), "length"),
-    **dict.fromkeys(("content_filter", "refusal", "sensitive"), "content_filter"),
+    **dict.fromkeys(("content_filter", "content_filtered", "refusal", "sensitive", "safety"), "content_filter"),
+    **dict.fromkeys(("recitation", "blocklist", "prohibited_content", "spii", "model_armor"), "content_filter"),
 }
+_NORMAL_FINISH = re.compile(r"(?i)stop|end|eos|complete|tool|function_call|unspecified")
 _TOO_DEEP = f"the reply nests past the limit of {MAX_JSON_DEPTH} levels"
 _THINKING_PARTS = ("thinking", "reasoning", "redacted_thinking")
 
@@ -35,7 +38,7 @@ class ReplyBuilder:
         self._half_character = ""
         self._text: list[str] = []
         self._reasoning: list[str] = []
-        self._extra_content: Any = None
+        self._opaque_fields: Json = {}
         self._blocks: dict[str, _BlockList] = {}
         self._reasoning_content: list[str] = []
         self._calls = CallCollector()
@@ -89,13 +92,14 @@ class ReplyBuilder:
     def _add_reasoning(self, message: Json) -> None:
         if isinstance(echoed := message.get("reasoning_content"), str):
             self._reasoning_content.append(echoed)
-        if extra := message.get("extra_content"):
-            self._extra_content = extra
+        self._opaque_fields.update((name, message[name]) for name in ("extra_content", "phase") if message.get(name))
         for name in _BLOCK_LISTS:
             for block in message.get(name) or ():
                 self._blocks.setdefault(name, _BlockList()).add(block)
         # Servers that use several of these fields say the same in each.
         forms = (echoed, *map(message.get, ("reasoning", "reasoning_text", "thinking", *_BLOCK_LISTS)))
+        if self._reasoning_content and message.get("reasoning_items") and not echoed:
+            return  # litellm has already streamed this item's summary.
         if thought := next(filter(None, map(_text_in, filter(None, forms))), None):
             self._reasoning.append(thought)
             if self._filter:
@@ -119,9 +123,12 @@ class ReplyBuilder:
         text = "".join(self._text)
         thought, answer = split_thought(text)
         self.closed_unopened_thought = bool(thought) and text.lstrip().startswith(thought[:20])
+        calls = self._calls.finish(request["messages"], keep_long_ids=keep_long_ids)
+        if thought and not (answer or calls or finish) and is_unclosed_thought(text):
+            self._observer.warn(f"'{model}' never closed its reasoning tag, so all of its text is taken as the answer")
+            thought, answer = "", thought
         if self._filter and (rest := self._filter.rest(answer)):
             self._observer.text(rest)
-        calls = self._calls.finish(request["messages"], keep_long_ids=keep_long_ids)
         self._check_finish(model, finish, empty=not (answer.strip() or calls))
         fields = self._provider_fields()
         message = cast(Message, {"role": "assistant", "content": answer or (None if calls else ""), **fields})
@@ -144,18 +151,19 @@ class ReplyBuilder:
     def _provider_fields(self) -> Json:
         """The provider's own fields, which must be sent back with this message in later requests."""
         fields: Json = {"reasoning_content": "".join(self._reasoning_content)} if self._reasoning_content else {}
-        if self._extra_content:
-            fields["extra_content"] = self._extra_content
-        return fields | {name: blocks.joined() for name, blocks in self._blocks.items()}
+        return fields | self._opaque_fields | {name: blocks.joined() for name, blocks in self._blocks.items()}
 
     def _check_finish(self, model: str, finish: str | None, *, empty: bool) -> None:
+        reason = excerpt(str(self.finish_reason or "stop"))
         if finish == "content_filter":
             if empty:
-                raise AttemptError("the provider's content filter withheld the reply (content_filter)")
+                raise AttemptError(f"the provider's content filter withheld the reply ({reason})")
             self._observer.warn(f"the provider's content filter cut the reply of '{model}' short")
         elif finish == "length":
             when = "before it gave any answer" if empty else "so its reply is cut short"
             self._observer.warn(f"'{model}' reached its length limit, {when}. Raise max_tokens or the context window.")
+        elif empty and not _NORMAL_FINISH.search(reason):
+            raise AttemptError(f"the provider withheld the reply ({reason})")
         elif empty:
             self._observer.warn(f"'{model}' gave an empty reply")
 
@@ -168,12 +176,26 @@ class ReplyBuilder:
         else:
             sent = sum(map(estimate_tokens, request["messages"])) + len(json.dumps(request["tools"])) // 3
         tokens: Tokens = {"in": sent, "out": made or estimate_tokens(message) + len(reasoning) // 3}
-        cached = _count(usage.get("prompt_tokens_details"), "cached_tokens")
+        details = usage.get("prompt_tokens_details")
+        cached = _count(details, "cached_tokens")
         if cached := cached or _count(usage, "prompt_cache_hit_tokens") or _count(usage, "cached_tokens"):
             tokens["cached"] = min(cached, sent)
+        written = _count(details, "cache_write_tokens") or _count(usage, "cache_creation_input_tokens")
+        if written := min(written, sent - tokens.get("cached", 0)):
+            tokens["cache_write"] = written
+            if long := _long_cache_writes(details):
+                tokens["cache_write_long"] = min(long, written)
         if thought := _count(usage.get("completion_tokens_details"), "reasoning_tokens"):
             tokens["reasoning"] = thought
         return tokens
+
+
+def _long_cache_writes(details: object) -> int:
+    """The tokens written to the cache with the longer lifetime: an hour at Anthropic, twelve at OpenAI."""
+    if not isinstance(details, dict):
+        return 0
+    by_lifetime = details.get("cache_write_tokens_details") or details.get("cache_creation_token_details")
+    return _count(by_lifetime, "ephemeral_1h_input_tokens") or _count(by_lifetime, "ttl_12h_tokens")
 
 
 def _normalize_finish(reason: object) -> str | None:

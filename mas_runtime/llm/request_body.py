@@ -9,19 +9,27 @@ from mas_runtime.core.errors import SetupError
 from mas_runtime.core.messages import Json
 from mas_runtime.core.models import ModelRequest
 from mas_runtime.llm.message_repair import repair_messages
-from mas_runtime.llm.quirks import Quirk, uses_max_completion_tokens
+from mas_runtime.llm.quirks import DROPPED_PARAMS, Quirk, uses_max_completion_tokens
+from mas_runtime.llm.tool_schemas import portable_tool
 
 _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan=False, check_circular=False).encode
 _RESERVED = ("model", "messages", "tools", "stream", "stream_options")
 _NEED_TOOLS = ("tool_choice", "parallel_tool_calls")
 
 
-def chat_body(request: ModelRequest, model: str, quirks: Set[Quirk], *, stream: bool) -> Json:
-    body: Json = {"model": model, "messages": repair_messages(request["messages"], quirks)}
+def chat_body(request: ModelRequest, model: str, origin: str, quirks: Set[Quirk], *, stream: bool) -> Json:
+    """The request as a server with these quirks needs it. `origin` identifies the model, as for `with_origin`."""
+    body: Json = {"model": model, "messages": repair_messages(request["messages"], origin, quirks)}
     left_out = _RESERVED if request["tools"] else _RESERVED + _NEED_TOOLS
     body.update((name, value) for name, value in request["params"].items() if name not in left_out)
     if request["tools"]:
-        body["tools"] = request["tools"]
+        body["tools"] = [portable_tool(tool, typed="gemini" in origin.lower()) for tool in request["tools"]]
+    for quirk in quirks & DROPPED_PARAMS.keys():
+        body.pop(DROPPED_PARAMS[quirk], None)
+    if Quirk.DROP_STALE_THINKING in quirks and Quirk.NO_PROVIDER_FIELDS not in quirks:
+        # Only models that think adaptively by default check their blocks, so that type changes nothing else.
+        dropping = {"block_binding": {"prefix_mismatch_behavior": "drop_block"}}
+        body["thinking"] = (body.get("thinking") or {"type": "adaptive"}) | dropping
     if "max_tokens" in body and uses_max_completion_tokens(model, quirks):
         body.setdefault("max_completion_tokens", body.pop("max_tokens"))
     if stream and Quirk.NO_STREAM not in quirks:

@@ -16,6 +16,8 @@ _REMEDIES = """Ways on:
   --infra-ref standard:embedded   a small model on this machine, with no key
   --infra-ref standard:ollama     a running Ollama
   --flavour mock                  the answers cached from an earlier run"""
+# These choose the account that OpenAI's key bills, so they go wherever that key goes.
+_OPENAI_ACCOUNT_HEADERS = {"OPENAI_ORG_ID": "openai-organization", "OPENAI_PROJECT_ID": "openai-project"}
 _SET_BY_CLIENT = ("host", "content-length", "transfer-encoding")
 
 
@@ -32,6 +34,9 @@ def resolve_target(endpoint: Endpoint, env: Mapping[str, str]) -> ResolvedEndpoi
     if base.host == "api.openai.com" and key is None and "authorization" not in headers:
         cause = f"{endpoint.api_key_env} is not set" if endpoint.api_key_env else "infra names no api_key_env"
         raise SetupError(f"no model to reach: {base.host} needs a key, and {cause}. {_REMEDIES}")
+    if endpoint.api_key_env == "OPENAI_API_KEY":
+        account = {name: read_key(variable, env) for variable, name in _OPENAI_ACCOUNT_HEADERS.items()}
+        headers = {name: value for name, value in account.items() if value} | headers
     return ResolvedEndpoint(base, key, headers)
 
 

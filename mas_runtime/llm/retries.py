@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable
 from typing import NamedTuple, TypeVar
 
 from mas_runtime.core.errors import ContextOverflowError, RunError
+from mas_runtime.core.models import ModelUnavailableError, RequestRefusedError
 from mas_runtime.llm.failures import AttemptError, with_full_stop
 
 _T = TypeVar("_T")
@@ -55,8 +56,12 @@ def _final_error(failure: AttemptError, causes: list[str], call_info: CallInfo) 
     attempts = f" after {len(causes)} attempts" if len(causes) > 1 else ""
     first = f" (at first: {causes[0]})" if causes[0] != causes[-1] else ""
     cause = with_full_stop(f"the model '{call_info.model}' at {call_info.place} failed{attempts}: {causes[-1]}{first}")
-    kind = ContextOverflowError if failure.overflow else RunError
-    return kind(f"{cause} {_remedy(failure, call_info)}".rstrip())
+    message = f"{cause} {_remedy(failure, call_info)}".rstrip()
+    if failure.overflow:
+        return ContextOverflowError(message)
+    if failure.outage:
+        return ModelUnavailableError(message, failure.outage)
+    return RequestRefusedError(message) if failure.refused else RunError(message)
 
 
 def _remedy(failure: AttemptError, call_info: CallInfo) -> str:

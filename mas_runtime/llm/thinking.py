@@ -32,6 +32,12 @@ def split_thought(text: str) -> tuple[str, str]:
     return "\n".join(thoughts).strip(), text[at:].lstrip() if thoughts else text
 
 
+def is_unclosed_thought(text: str) -> bool:
+    """Whether the text opens a reasoning block and never closes it."""
+    opening = _opening(text)
+    return opening is not None and _closing(opening) not in text
+
+
 def _opening(text: str) -> str | None:
     return found[1] if (found := _NEXT_OPENING.match(text)) else None
 

@@ -6,10 +6,9 @@ import json
 from typing import Any, cast
 
 from mas_runtime.core.messages import Json, Message, ToolCall
-from mas_runtime.llm.message_repair import is_json_object, short_id
+from mas_runtime.llm.message_repair import MAX_CALL_ID_LENGTH, is_json_object, short_id
 from mas_runtime.llm.request_body import fix_surrogates
 
-_LONGEST_ID = 40
 _STANDARD_FIELDS = ("index", "id", "type", "function")
 
 
@@ -77,7 +76,7 @@ class CallCollector:
         for draft in drafts:
             arguments = "{}" if draft.arguments.strip() in ("", "null") else fix_surrogates(draft.arguments)
             call_id = fix_surrogates(draft.id)
-            while not call_id.strip() or call_id in taken or (len(call_id) > _LONGEST_ID and not keep_long_ids):
+            while not call_id.strip() or call_id in taken or (len(call_id) > MAX_CALL_ID_LENGTH and not keep_long_ids):
                 call_id = short_id([call_id, len(taken), draft.name, arguments])
             taken.add(call_id)
             function = {"name": fix_surrogates(draft.name), "arguments": arguments}

@@ -5,9 +5,11 @@ Where the rewrite cannot keep the meaning, it allows more than the original does
 
 from __future__ import annotations
 
+import json
 import math
 import re
 import warnings
+from functools import lru_cache
 from typing import Any
 
 from mas_runtime.core.messages import Json
@@ -26,6 +28,44 @@ _NOT_AT_THE_TOP = ("allOf", "anyOf", "oneOf", "not", "enum", "const", "if", "the
 _TYPES = ("object", "array", "string", "number", "integer", "boolean", "null")
 # References that each use another twice double in size at every level.
 _MAX_INLINED_PARTS = 1000
+_JSON_TYPES = {str: "string", bool: "boolean", int: "integer", float: "number"}
+_ANY_SCALAR = [{"type": "string"}, {"type": "number"}, {"type": "boolean"}]
+_ANY_VALUE = [
+    *_ANY_SCALAR,
+    {"type": "object"},
+    {"type": "array", "items": {"anyOf": [*_ANY_SCALAR, {"type": "object"}]}},
+]
+
+
+def portable_tool(tool: Json, *, typed: bool) -> Json:
+    """An entry of a request's `tools`, with a portable schema. With `typed`, every subschema also names its types."""
+    function = tool["function"]
+    return tool | {"function": function | {"parameters": _rewritten(json.dumps(function.get("parameters")), typed)}}
+
+
+# Cached, because every step sends the same tools again.
+@lru_cache(maxsize=1024)
+def _rewritten(schema: str, typed: bool) -> Json:
+    rewritten = portable(json.loads(schema))
+    return _with_types(rewritten) if typed else rewritten
+
+
+def _with_types(schema: Json) -> Json:
+    """Spells out what a schema with no type allows. litellm would tell Gemini that it is an object."""
+    schema = dict(schema)
+    if schema.get("prefixItems") and not schema.get("items"):  # Gemini reads only `items`.
+        options = [each for at, each in enumerate(schema["prefixItems"]) if each not in schema["prefixItems"][:at]]
+        schema["items"] = options[0] if len(options) == 1 else {"anyOf": options}
+    if "items" in schema:
+        schema["items"] = _with_types(schema["items"])
+    for key in schema.keys() & _LIST_OF_SCHEMAS:
+        schema[key] = [_with_types(each) for each in schema[key]]
+    for key in schema.keys() & {"properties", "$defs"}:
+        schema[key] = {name: _with_types(each) for name, each in schema[key].items()}
+    if schema.keys() & {"type", "anyOf", "oneOf", "allOf", "$ref", "properties"}:
+        return schema
+    kinds = {_JSON_TYPES.get(type(value)) for value in schema.get("enum", [schema.get("const")])}
+    return schema | ({"type": kinds.pop()} if len(kinds) == 1 and None not in kinds else {"anyOf": _ANY_VALUE})
 
 
 def portable(schema: object) -> Json:

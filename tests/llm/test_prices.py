@@ -1,7 +1,8 @@
 import pytest
 
 from mas_runtime.core.bundled import LIBRARY
-from mas_runtime.llm.prices import price_of
+from mas_runtime.core.model_catalog import listed_model
+from mas_runtime.llm.prices import cost_of, price_of, pricing_of
 from mas_runtime.spec.endpoint import Endpoint, Price
 
 
@@ -53,6 +54,20 @@ def test_local_answers_are_free(client):
     assert price_of(Endpoint("e", client), "gpt-4o") == Price(0, 0)
 
 
-def test_every_line_of_the_table_is_a_name_and_prices():
-    rows = [line.split("\t") for line in (LIBRARY / "prices.tsv").read_text().splitlines() if not line.startswith("#")]
-    assert len(rows) > 1000 and all(len(row) in (3, 4) and min(map(float, row[1:])) >= 0 for row in rows)
+@pytest.mark.parametrize(
+    ("model", "tokens", "millionths"),
+    [
+        ("gpt-5.6-sol", {"in": 8576, "out": 52, "cache_write": 4418}, 4158 * 5 + 4418 * 6.25 + 52 * 30),
+        ("gpt-5.6-sol", {"in": 272_000, "out": 10}, 272_000 * 5 + 10 * 30),
+        ("gpt-5.6-sol", {"in": 300_000, "out": 10, "cached": 100_000}, 200_000 * 10 + 100_000 * 1 + 10 * 45),
+        ("dashscope/qwen-flash", {"in": 300_000, "out": 10}, 300_000 * 0.25 + 10 * 2),
+        ("gpt-4o-mini", {"in": 100, "out": 0, "cache_write": 100}, 100 * 0.15),
+    ],
+)
+def test_cache_writes_and_long_prompts_have_their_own_rates(model, tokens, millionths):
+    assert cost_of(pricing_of(Endpoint("e"), model, {}), tokens) == pytest.approx(millionths / 1e6)
+
+
+def test_every_line_of_the_table_can_be_read():
+    names = [line.split("\t")[0] for line in (LIBRARY / "prices.tsv").read_text().splitlines() if line[0] != "#"]
+    assert len(names) > 1000 and all(min(listed_model(name, "").rates[:2]) >= 0 for name in names)

@@ -302,3 +302,77 @@ def test_an_embedder_that_refuses_any_size_is_given_up():
     with ruled_by(lambda _: refusal("no such model")) as server, pytest.raises(RunError, match="no such model"):
         asyncio.run(embed(Endpoint("test", api_base=server.url), {}, "e", ["x" * 999] * 96))
     assert len(server.requests) == 7
+
+
+def gemini_caller(server, streaming=False):
+    return Caller("", {"GEMINI_API_KEY": KEY, "GEMINI_API_BASE": server.url}, client="auto", stream=streaming)
+
+
+@MODES
+@pytest.mark.parametrize("reason", ["MODEL_ARMOR", "SAFETY", "A_NEW_REASON"])
+def test_a_reply_that_gemini_withheld_is_a_failure(streaming, reason):
+    usage = {"promptTokenCount": 9, "totalTokenCount": 9}
+    withheld = (stream if streaming else http)({"candidates": [{"finishReason": reason}], "usageMetadata": usage})
+    with (
+        Server(withheld) as server,
+        gemini_caller(server, streaming) as caller,
+        pytest.raises(RunError, match="withheld the reply"),
+    ):
+        caller.ask(model="gemini/gemini-3.8-flash")
+
+
+def test_gemini_is_not_told_that_untyped_parameters_are_objects():
+    properties = {
+        "any": {},
+        "mode": {"enum": ["a"]},
+        "pair": {"type": "array", "prefixItems": [{"type": "number"}] * 2},
+    }
+    tool = {"type": "function", "function": {"name": "f", "parameters": {"type": "object", "properties": properties}}}
+    reply = {"candidates": [{"content": {"role": "model", "parts": [{"text": "ok"}]}, "finishReason": "STOP"}]}
+    with Server(http(reply | {"usageMetadata": {"promptTokenCount": 9}})) as server, gemini_caller(server) as caller:
+        caller.ask(model="gemini/gemini-3.8-flash", tools=[tool])
+    ((declared,),) = server.requests[0].body["tools"][0].values()
+    sent = declared["parameters"]["properties"]
+    assert {"string", "number", "boolean"} <= {each["type"] for each in sent["any"]["anyOf"]}
+    assert (sent["mode"]["type"], sent["pair"]["items"]) == ("string", {"type": "number"})
+
+
+def test_gemini_gets_a_placeholder_signature_for_another_model_s_call():
+    missing = refusal("Function call is missing a thought_signature in functionCall parts.")
+    with Server(missing, OK) as server, Caller(server.url) as caller:
+        assert caller.answer(STEERED) == "ok"
+    (call,) = server.requests[1].body["messages"][3]["tool_calls"]
+    assert call["extra_content"] == {"google": {"thought_signature": "skip_thought_signature_validator"}}
+
+
+@MODES
+@pytest.mark.parametrize(("finish", "answer"), [("stop", "It is 30°C."), ("length", "")])
+def test_an_unclosed_think_tag_hides_the_text_only_if_the_reply_was_cut(streaming, finish, answer):
+    text = " <think> It is 30°C."
+    reply = stream(chunk(text, finish)) if streaming else http(completion(text, finish))
+    with Server(reply) as server, Caller(server.url, stream=streaming) as caller:
+        assert caller.answer() == answer and len(caller.seen.warnings) == 1
+    assert caller.seen.shown == (answer if streaming else "")
+
+
+@pytest.mark.parametrize(
+    ("name", "words", "counted", "warned"),
+    [("standard:ollama", 9000, 3100, 1), ("standard:ollama", 3500, 4096, 1), ("standard:ollama", 9000, 9100, 0), ("gateway", 9000, 4096, 0)],
+)  # fmt: skip
+def test_a_prompt_that_ollama_cut_is_reported(name, words, counted, warned):
+    reply = http(completion("ok", usage={"prompt_tokens": counted, "completion_tokens": 1}))
+    with Server(reply) as server, Caller(server.url, name=name) as caller:
+        caller.ask([{"role": "user", "content": "word " * words}])
+    assert ["OLLAMA_CONTEXT_LENGTH" in each for each in caller.seen.warnings] == [True] * warned
+
+
+@CLIENTS
+@pytest.mark.parametrize(
+    ("variable", "expected"), [("OPENAI_API_KEY", ("org-1", "proj_1")), ("TEST_KEY", (None, None))]
+)
+def test_openai_s_organization_and_project_go_only_with_its_key(client, variable, expected):
+    env = {variable: KEY, "OPENAI_ORG_ID": "org-1", "OPENAI_PROJECT_ID": "proj_1"}
+    with Server(OK) as server, Caller(server.url, env, client=client, api_key_env=variable) as caller:
+        caller.ask()
+    headers = server.requests[0].headers
+    assert (headers.get("openai-organization"), headers.get("openai-project")) == expected

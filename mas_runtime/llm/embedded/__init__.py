@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from mas_runtime.core.errors import ContextOverflowError, RunError, SetupError
 from mas_runtime.core.messages import Message
-from mas_runtime.core.models import CallObserver, ModelReply, ModelRequest
+from mas_runtime.core.models import CallObserver, ModelReply, ModelRequest, ModelUnavailableError
 from mas_runtime.llm.api_model import RemoteModel
 from mas_runtime.llm.embedded.child import ChildProcess
 from mas_runtime.llm.embedded.source import model_file, names_a_model, require_modules
@@ -61,7 +61,7 @@ class EmbeddedModel:
         except RunError as error:
             if server.child.running:
                 raise
-            raise RunError(f"the embedded model {name} stopped: {server.child.exit_reason()}.") from error
+            raise ModelUnavailableError(f"the embedded model {name} stopped: {server.child.exit_reason()}.") from error
         return {**reply, "model": name, "cost_usd": 0.0}
 
     async def takes_tools(self, model: str, observer: CallObserver) -> bool:

@@ -1,4 +1,4 @@
-"""What holds whether a call goes out directly or through litellm."""
+"""Chat Completions as servers really speak it, called directly or through litellm. See also test_contract.py."""
 
 import asyncio
 import copy
