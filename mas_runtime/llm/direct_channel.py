@@ -24,6 +24,8 @@ from mas_runtime.net.sse import EventReader
 
 # How long the end of the body may lag behind [DONE] before the connection is given up rather than reused.
 _LINGER_S = 0.25
+# A reply may take minutes, but a server that is down should be noticed sooner.
+_CONNECT_TIMEOUT_S = 30.0
 _STREAM_STARTS = (b"data:", b"event:", b":", b"id:", b"retry:")
 
 
@@ -68,7 +70,8 @@ class DirectChannel:
     async def _post(self, path: str, format_headers: dict[str, str], body: Json) -> Response:
         base, headers = self._target.base, self._headers | format_headers | self._target.headers
         titled = [(name.title(), value) for name, value in headers.items()]
-        return await self._http.request("POST", base._replace(path=base.path + path), titled, encode(body))
+        url = base._replace(path=base.path + path)
+        return await self._http.request("POST", url, titled, encode(body), connect_timeout_s=_CONNECT_TIMEOUT_S)
 
     async def embed(self, texts: list[str]) -> Any:
         headers = WireFormat().headers(self._target.key, {})
