@@ -70,7 +70,7 @@ class Agent:
             raise SetupError("two of the tools have the same name. Rename one.")
         request = Request(manifest, _as_list(overlays), flavour, _as_list(infra_refs))
         names = [each if isinstance(each, str) else _name_of(each) for each in tools]
-        compiled = compile_manifest(dataclasses.replace(request, tools=names, live_tools=tuple(live)))
+        compiled = compile_manifest(dataclasses.replace(request, tools=names, live_tools=live))
         for warning in compiled.warnings:
             logging.getLogger("mas_runtime").warning("%s", warning)
         return cls(compiled.plan, {normalize_name(name): each for name, each in live.items()}, approve)

@@ -11,7 +11,7 @@ from mas_runtime.compiler.findings import Findings
 from mas_runtime.compiler.nodes import Node
 from mas_runtime.compiler.validation import check
 from mas_runtime.compiler.yaml_loader import parse_yaml
-from mas_runtime.core.environment import read_env_file
+from mas_runtime.core.environment import parse_env
 from mas_runtime.core.errors import ManifestError
 from mas_runtime.core.problems import Problem
 from mas_runtime.core.text import decode, fingerprint, read_bytes
@@ -100,8 +100,7 @@ class Files:
         """The variables in a `.env` file."""
 
         def work(own: Findings) -> dict[str, str]:
-            self.read(path)
-            values, warnings = read_env_file(path)
+            values, warnings = parse_env(decode(self.read(path), str(path)), path)
             own.extend(warnings)
             return values
 

@@ -112,5 +112,3 @@ class Node:
 
     def without(self, *keys: str) -> Node:
         return self.with_value({key: each for key, each in self.items() if key not in keys}) if self.is_map else self
-
-    holding = with_value  # Until evals/experiment.py uses the new name.

@@ -75,8 +75,7 @@ def compile_as_far_as_possible(request: Request, files: Files | None = None) -> 
     """
     files, findings, manifest = files or Files(), Findings(), manifest_in(absolute(request.manifest))
     workspace = find_workspace(manifest.parent, files, findings, request.root)
-    live_tools = dict.fromkeys(request.live_tools) if isinstance(request.live_tools, tuple) else request.live_tools
-    compilation = Compilation(manifest, files, findings, workspace, live_tools)
+    compilation = Compilation(manifest, files, findings, workspace, request.live_tools)
     if not is_file(manifest):
         raise ManifestError([Problem(Place(str(manifest)), *compilation.search().missing_file(manifest))])
     paths = [path for each in request.overlays if (path := find_file(compilation, "overlays", as_node(each, "-o")))]

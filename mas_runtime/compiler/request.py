@@ -30,7 +30,7 @@ class Request:
     pattern: str | None = None
     model: str | None = None
     context: Sequence[tuple[str, str]] = ()
-    live_tools: Mapping[str, object] | tuple[str, ...] = field(default_factory=dict)
+    live_tools: Mapping[str, object] = field(default_factory=dict)
     """The tools passed to `Agent.load` as objects, by name. The Plan gives each an empty Code."""
     root: Path | None = None
     """The workspace root, instead of MAS_WORKSPACE_ROOT."""

@@ -22,11 +22,16 @@ def env_files(folders: Sequence[Path], more: Iterable[Path] = ()) -> list[Path]:
 
 def read_env_file(path: Path) -> tuple[dict[str, str], list[Problem]]:
     """The file's variables, and warnings. Those never quote a line, which may hold a secret. Raises ManifestError."""
+    return parse_env(read_text(path), path)
+
+
+def parse_env(text: str, path: Path) -> tuple[dict[str, str], list[Problem]]:
+    """Like `read_env_file`, for text that has been read already."""
     from dotenv.parser import parse_stream
 
     values: dict[str, str] = {}
     warnings = []
-    for binding in parse_stream(io.StringIO(read_text(path))):
+    for binding in parse_stream(io.StringIO(text)):
         written = binding.original.string
         place = Place(str(path), binding.original.line + written[: -len(written.lstrip()) or None].count("\n"), 1)
         if binding.error or (binding.key and binding.value is None):

@@ -235,7 +235,7 @@ class _ExperimentReader:
             if same_named_overlay and not references:
                 cause = f"{display_path(same_named_overlay)} is not applied, since this scenario's overlays are empty"
                 self.findings.warn(given, cause, "Remove `overlays` to apply it.")
-        return [each.holding(str(by_name.get(normalize_name(each.text), each.text))) for each in references]
+        return [each.with_value(str(by_name.get(normalize_name(each.text), each.text))) for each in references]
 
     def _method(self, evaluation: Node) -> str:
         method: str = evaluation.get("method", "metrics")

@@ -18,7 +18,6 @@ from mas_runtime.engines.mock import cache_file
 from mas_runtime.llm.providers import api_provider, variable_stems
 from mas_runtime.spec.endpoint import Endpoint, expand, variables_in
 from mas_runtime.spec.plan import AgentPlan, Plan
-from mas_runtime.spec.resources import PythonTool
 from mas_runtime.tools.web.search_services import SERVICES
 
 _Env = Mapping[str, str]
@@ -70,7 +69,7 @@ def _agent_settings(plan: Plan, key: str, env: _Env) -> _Settings:
             models.append(agent.embedder.model or agent.endpoint.default_embedder or "")
         for model in models:
             settings |= _model_settings(agent.endpoint, model, env)
-    if any(isinstance(tool, PythonTool) and tool.code.file.endswith("/web_search.py") for tool in agent.tools):
+    if any(tool.code and tool.code.file.endswith("/web_search.py") for tool in agent.tools):
         settings |= _non_secret_values(["SEARCH_PROVIDER", *(each.url_variable for each in SERVICES.values())], env)
         settings |= {name: "set up" for name, each in SERVICES.items() if env.get(each.enabled_by)}
     return settings
@@ -102,7 +101,7 @@ def _referenced_variables(written: Any, env: _Env) -> Iterator[tuple[str, str]]:
 
 def _variables_in_code(plan: Plan, agent: AgentPlan, env: _Env) -> _Settings:
     """Returns the variables whose names are quoted in the user's Python files, as in `os.environ["SHOP_URL"]`."""
-    code = [tool.code for tool in agent.tools if isinstance(tool, PythonTool)]
+    code = [tool.code for tool in agent.tools if tool.code]
     code += [*(each.code for each in agent.context_providers), agent.pattern.code]
     code += [agent.embedder.code] if agent.embedder.code else []
     names: list[bytes] = []

@@ -11,7 +11,7 @@ from mas_runtime.core.events import ApprovalRequest, GovernanceDecision
 from mas_runtime.core.messages import digest
 from mas_runtime.kernel.budget import clock_stopped
 from mas_runtime.kernel.turn import Scope
-from mas_runtime.spec.resources import PythonTool
+from mas_runtime.spec.tool_sources import implementation_of
 
 _AUTOMATIC: dict[str, Answer] = {
     "auto-approve": {"decision": "approve"},
@@ -71,13 +71,7 @@ async def approve(scope: Scope, question: Question, hook: str, owner: Scope | No
 def _grant_keys(scope: Scope, question: Question, owner: Scope | None) -> list[str]:
     """The keys under which "always" would cover this question: one rule, one agent, and one tool's implementation."""
     tool = question.get("tool", "")
-    sources: list[object] = []
-    for each in scope.agent.tools:
-        if not isinstance(each, PythonTool):
-            sources.append([each.server.id, each.server.url, each.server.command, each.server.args])
-        elif each.name == tool:
-            sources = [each.code.file or each.code.module, each.code.attribute, each.params]
-            break
+    sources = implementation_of(scope.agent.tools, tool)
     by_name = f"{question['about']}/{question['rule']}/{tool}"
     if scope.turn.first_release:
         return [by_name]

@@ -17,7 +17,6 @@ from mas_runtime.sessions.file_store import FileStore
 from mas_runtime.sessions.store import SessionStore
 from mas_runtime.sessions.stored import StoredSession
 from mas_runtime.spec.plan import Plan
-from mas_runtime.spec.resources import PythonTool
 from mas_runtime.user_code.output_capture import redact_all_of_stderr
 from mas_runtime.user_code.tool_loop import TOOL_LOOP
 
@@ -107,7 +106,7 @@ class Runtime:
                 os.environ[name] = value
         TOOL_LOOP.is_on = True
         agents = self.plan.agents.values()
-        code = [tool.code for agent in agents for tool in agent.tools if isinstance(tool, PythonTool)]
+        code = [tool.code for agent in agents for tool in agent.tools if tool.code]
         code += [provider.code for agent in agents for provider in agent.context_providers]
         if any(not each.file.startswith("@") for each in code):
             redact_all_of_stderr(self.secrets)

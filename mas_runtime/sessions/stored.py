@@ -14,8 +14,9 @@ from mas_runtime.core.events import Event, TurnStart
 from mas_runtime.core.messages import Json
 from mas_runtime.core.secrets import Secrets
 from mas_runtime.kernel.session import SessionState
+from mas_runtime.spec.code import BUILT_IN, Code
 from mas_runtime.spec.plan import AgentPlan, Plan
-from mas_runtime.spec.resources import BUILT_IN, Code, PythonTool
+from mas_runtime.spec.tool_sources import PythonTool
 
 _T = TypeVar("_T")
 _ANY_ARGUMENTS = {"type": "object", "properties": {}, "additionalProperties": True}

@@ -6,12 +6,8 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from mas_runtime.core.messages import Json
-from mas_runtime.spec.code import BUILT_IN as BUILT_IN
-from mas_runtime.spec.code import Code as Code
-from mas_runtime.spec.tool_sources import PythonTool as PythonTool
-from mas_runtime.spec.tool_sources import ServerTools as ServerTools
-from mas_runtime.spec.tool_sources import ToolOptions as ToolOptions
-from mas_runtime.spec.tool_sources import ToolServer as ToolServer
+from mas_runtime.spec.code import Code
+from mas_runtime.spec.tool_sources import ToolOptions
 
 
 @dataclass(frozen=True, slots=True)

@@ -15,7 +15,7 @@ from mas_runtime.core.secrets import Secrets
 from mas_runtime.core.threads import in_thread
 from mas_runtime.core.tools import Tool, ToolContext, ToolResult, ToolSpec
 from mas_runtime.spec.endpoint import expand
-from mas_runtime.spec.resources import ToolOptions
+from mas_runtime.spec.tool_sources import ToolOptions
 from mas_runtime.tools.cache_stores import VERSION, CacheStore, DiskCacheStore, RedisCacheStore
 
 MAX_RESULT_BYTES = 1_000_000

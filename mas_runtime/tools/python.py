@@ -18,7 +18,7 @@ from mas_runtime.core.errors import SetupError
 from mas_runtime.core.messages import Json
 from mas_runtime.core.threads import CALL_WAS_ABANDONED, in_thread
 from mas_runtime.core.tools import DEFAULT_TIMEOUT_S, Cited, ToolContext, ToolResult, ToolSpec
-from mas_runtime.spec.resources import PythonTool
+from mas_runtime.spec.tool_sources import PythonTool
 from mas_runtime.tools.abandoned_calls import track_abandoned_call
 from mas_runtime.tools.argument_schema import Signature, read_docstring, read_signature, with_integers
 from mas_runtime.user_code.output_capture import prints_to_stderr

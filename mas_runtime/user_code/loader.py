@@ -17,8 +17,8 @@ from typing import Any
 from mas_runtime.core.errors import MasError, SetupError
 from mas_runtime.core.problems import Place, display_path
 from mas_runtime.core.text import fingerprint
+from mas_runtime.spec.code import Code
 from mas_runtime.spec.plan import Plan
-from mas_runtime.spec.resources import Code
 from mas_runtime.user_code.output_capture import prints_to_stderr
 
 _added_folders: set[str] = set()

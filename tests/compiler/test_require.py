@@ -215,6 +215,8 @@ def test_a_function_passed_as_an_object_is_judged_by_the_effect_that_it_declares
 
     inside.write("config.yaml", "require: {forbid_tools: ['effect:write']}")
     inside.agent("")
-    assert planned(tools=["look"], live_tools={"look": look}).tools[0].name == "look"
-    said = refused(tools=["change"], live_tools={"change": change})
+    Agent.load("agent.yaml", tools=[look]).close()
+    with pytest.raises(ManifestError) as caught:
+        Agent.load("agent.yaml", tools=[change])
+    said = str(caught.value)
     assert said.startswith("Agent.load(tools=...)") and "'change' (that is, effect:write)" in said

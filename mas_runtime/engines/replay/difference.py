@@ -15,7 +15,7 @@ from mas_runtime.core.secrets import MIN_SECRET_LENGTH, REDACTED, Secrets
 from mas_runtime.core.tools import ToolSpec
 from mas_runtime.engines.replay.recording import Step
 from mas_runtime.spec.plan import Plan
-from mas_runtime.spec.resources import PythonTool
+from mas_runtime.spec.tool_sources import PythonTool
 
 _SHOWN = 200
 _BEFORE_THE_CHANGE = 60

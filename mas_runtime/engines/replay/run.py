@@ -38,7 +38,7 @@ from mas_runtime.kernel.session import SessionState
 from mas_runtime.kernel.toolset import Toolset
 from mas_runtime.kernel.turn import LoadedPlan, Turn
 from mas_runtime.spec.plan import Plan
-from mas_runtime.spec.resources import ServerTools
+from mas_runtime.spec.tool_sources import ServerTools
 from mas_runtime.tools.calling import cut_again, run_tool
 from mas_runtime.tools.loader import SKILL_TOOLS, ToolLoader, output_limit
 

@@ -45,7 +45,6 @@ from mas_runtime.engines.temporal.snapshot import to_snapshot
 from mas_runtime.engines.temporal.variant import choices_in
 from mas_runtime.engines.temporal.watchdog import QUIET_S, Watchdog, WorkerPool, worker_timeout
 from mas_runtime.spec.plan import Plan
-from mas_runtime.spec.resources import PythonTool
 
 _MAX_INPUT = 30_000_000
 _TASK_TIMEOUT = timedelta(seconds=25)
@@ -317,10 +316,10 @@ class _RemoteTurn:
     def _check_tools(self) -> None:
         for agent in self._host.plan.agents.values():
             for tool in agent.tools:
-                if isinstance(tool, PythonTool) and not (tool.code.file or tool.code.module):
+                if tool.code and not (tool.code.file or tool.code.module):
                     raise SetupError(
-                        f"the tool '{tool.name}' is an object in this process, which no worker can reach. "
-                        f"Put it in tools/{tool.name}.py, and list it in the manifest."
+                        f"the tool '{tool.listed_name}' is an object in this process, which no worker can reach. "
+                        f"Put it in tools/{tool.listed_name}.py, and list it in the manifest."
                     )
 
     def _resume_hint(self) -> str:

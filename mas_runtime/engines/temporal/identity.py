@@ -10,9 +10,11 @@ from typing import Any
 
 from mas_runtime.core.messages import digest
 from mas_runtime.engines.temporal.codec import HISTORY_FORMAT, RELEASE
+from mas_runtime.spec.code import Code
 from mas_runtime.spec.endpoint import Endpoint
 from mas_runtime.spec.plan import Plan
-from mas_runtime.spec.resources import Code, Memory, Skill, ToolServer
+from mas_runtime.spec.resources import Memory, Skill
+from mas_runtime.spec.tool_sources import ToolServer
 
 _WRITTEN_CREDENTIAL = re.compile(r"(env:)?@.*#\d+:\d+")
 

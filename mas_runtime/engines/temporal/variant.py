@@ -10,8 +10,8 @@ from mas_runtime.core.errors import SetupError
 from mas_runtime.core.messages import Json
 from mas_runtime.engines.resources import load_patterns
 from mas_runtime.kernel.turn import LoadedPlan
+from mas_runtime.spec.code import Code
 from mas_runtime.spec.plan import ModelChoice, Pattern, Plan
-from mas_runtime.spec.resources import Code
 
 CHOSEN = ("pattern", "models", "prompts")
 

@@ -16,7 +16,7 @@ from mas_runtime.core.messages import Json
 from mas_runtime.core.secrets import Secrets
 from mas_runtime.core.threads import in_thread
 from mas_runtime.core.tools import ToolResult
-from mas_runtime.spec.resources import ToolServer
+from mas_runtime.spec.tool_sources import ToolServer
 from mas_runtime.tools.mcp.process import LaunchError, ServerProcess, running
 from mas_runtime.tools.mcp.settings import HttpTarget, StdioTarget
 

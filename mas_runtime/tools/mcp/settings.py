@@ -12,7 +12,7 @@ from mas_runtime.core.errors import SetupError
 from mas_runtime.net.address import Url, parse_url
 from mas_runtime.spec.endpoint import expand, referenced_variable
 from mas_runtime.spec.plan import Plan
-from mas_runtime.spec.resources import ToolServer
+from mas_runtime.spec.tool_sources import ToolServer
 
 # The only variables that a server inherits: those that a launcher such as npx, uvx or docker needs.
 _INHERITED = re.compile(
