@@ -17,7 +17,7 @@ from mas_runtime.compiler.yaml_loader import parse_yaml
 from mas_runtime.core.action_input import read_arguments
 from mas_runtime.patterns.parsing import ParseError, json_list
 from mas_runtime.patterns.rewoo_plan import parse_plan
-from mas_runtime.sessions.stored import StoredSession
+from mas_runtime.sessions.journal import read_journal
 from mas_runtime.spec.conditions import UndecidableError, parse_condition
 from tests.benchmarks import fuzz, fuzz_targets
 from tests.compiler.helpers import patch, refused
@@ -168,7 +168,7 @@ def test_a_journal_line_that_is_json_and_still_damaged(tmp_path, line, change, s
     change(records[line - 1])
     (path := tmp_path / "s.jsonl").write_text("".join(json.dumps(each) + "\n" for each in records))
     with pytest.raises(SetupError, match=said):
-        StoredSession.read(path).plan()
+        read_journal(path, "s")[0].plan()
 
 
 def test_teams_that_multiply_are_refused(inside):

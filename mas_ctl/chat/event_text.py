@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import json
 
-from mas_ctl.terminal.output import one_line
-from mas_runtime.core.display import question_text as question_text
+from mas_runtime.core.display import one_line
 from mas_runtime.core.events import Event, LlmRetry
 
 _WIDTH = 500

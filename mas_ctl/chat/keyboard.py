@@ -11,8 +11,8 @@ import threading
 from collections import deque
 from collections.abc import Callable
 
-from mas_ctl.chat.event_text import question_text
 from mas_ctl.terminal.output import err
+from mas_runtime.core.display import question_text
 from mas_runtime.core.effects import Answer, Decision, Question, decisions_for
 
 COMMAND = re.compile(r"/([a-z]+)(?=\s|$)")

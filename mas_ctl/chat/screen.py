@@ -7,8 +7,9 @@ import shlex
 from typing import TYPE_CHECKING
 
 from mas_ctl.chat import event_text
-from mas_ctl.terminal.output import err, one_line, out, stdout
+from mas_ctl.terminal.output import err, out, stdout
 from mas_runtime import Result
+from mas_runtime.core.display import one_line, question_text
 from mas_runtime.core.events import RESETS_STREAMED_TEXT, Event
 from mas_runtime.core.messages import Json
 
@@ -76,7 +77,7 @@ def waiting(result: Result) -> str:
     """Lists a suspended turn's open questions, with the `resume` commands that answer each one and all at once."""
     command, text = resume_command(result.session), ["Waiting for a person."]
     for asked in result.pending:
-        text.append(event_text.question_text(asked))
+        text.append(question_text(asked))
         if len(result.pending) > 1:
             text.append(
                 _commands(f"{command} --only {shlex.quote(asked['id'])}", asked["about"] == "interrupted_write")

@@ -9,8 +9,9 @@ from typing import Annotated
 import typer
 
 from mas_ctl.options import StackOptions
-from mas_ctl.terminal.output import err, one_line, out, stdout
+from mas_ctl.terminal.output import err, out, stdout
 from mas_runtime.compiler.catalogue import Entry, Kind, catalogue
+from mas_runtime.core.display import one_line
 
 AnyManifest = Annotated[
     Path | None, typer.Argument(help="Look from this manifest's folder, and mark what it uses. By default, from here.")

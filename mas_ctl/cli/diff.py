@@ -6,8 +6,9 @@ from typing import Annotated, Literal
 import typer
 
 from mas_ctl.options import StackOptions
-from mas_ctl.terminal.output import err, out, strip_control
+from mas_ctl.terminal.output import err, out
 from mas_ctl.terminal.verdicts import as_lines
+from mas_runtime.core.display import strip_control
 from mas_runtime.review.diff import diff_manifest, diff_stacks
 from mas_runtime.review.diff_formats import as_json, as_markdown, as_text, widens
 

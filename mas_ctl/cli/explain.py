@@ -6,8 +6,9 @@ from typing import Annotated, Any
 import typer
 
 from mas_ctl.options import Manifest, StackOptions
-from mas_ctl.terminal.output import one_line, out, strip_control
+from mas_ctl.terminal.output import out
 from mas_runtime.compiler.explanation import explain
+from mas_runtime.core.display import one_line, strip_control
 
 
 def command(

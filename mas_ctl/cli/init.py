@@ -6,8 +6,9 @@ from typing import Annotated
 
 import typer
 
-from mas_ctl.terminal.output import out, strip_control
+from mas_ctl.terminal.output import out
 from mas_runtime.compiler.scaffold import SCHEMA_FOLDER, write_schemas, write_starter
+from mas_runtime.core.display import strip_control
 
 _NEXT = """
 Check it:

@@ -13,9 +13,10 @@ from typing import Annotated
 import typer
 
 from mas_ctl.options import Manifest, Many, StackOptions
-from mas_ctl.terminal.output import err, one_line, out, reserve_stdout, stdout, warn
+from mas_ctl.terminal.output import err, out, reserve_stdout, stdout, warn
 from mas_runtime import MasError
 from mas_runtime.compiler.variables import variables_for
+from mas_runtime.core.display import one_line
 from mas_runtime.core.errors import SetupError
 from mas_runtime.core.problems import suggest
 from mas_runtime.core.progress_bar import ProgressBar

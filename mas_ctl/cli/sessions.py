@@ -10,8 +10,9 @@ import typer
 from mas_ctl.chat import event_text
 from mas_ctl.chat.screen import resume_command
 from mas_ctl.options import AsJson, SessionName, Workspace
-from mas_ctl.terminal.output import aligned, err, one_line, out, strip_control, warn
+from mas_ctl.terminal.output import aligned, err, out, warn
 from mas_runtime import SetupError
+from mas_runtime.core.display import one_line, question_text, strip_control
 from mas_runtime.sessions.file_store import find_session, store_holding, visible_sessions
 from mas_runtime.sessions.store import fork_session
 from mas_runtime.sessions.stored import StoredSession
@@ -76,7 +77,7 @@ def _show_state(stored: StoredSession) -> None:
             out(one_line(f"Memory of {member.partition('/')[2]}: {entry['kind']}: {entry['text']}"))
     if state.latest and state.latest.status not in ("ok", "stopped"):
         for question in state.latest.pending.values():
-            out(strip_control(event_text.question_text(question)), style="warning")
+            out(strip_control(question_text(question)), style="warning")
         out(f"The last turn is unfinished: {resume_command(stored.name)}", style="warning")
 
 

@@ -56,7 +56,7 @@ async def _run(request: Request, compiled: Compiled, talk: TalkOptions, as_json:
         await _show(
             Tui(controller, compiled, output, queries=queries, verbose=verbose, trace=trace, opened=opened), output
         )
-        is_stored = controller.conversation.ledger.on_disk
+        is_stored = controller.conversation.is_stored
     return _print_summary(controller, as_json, is_stored)
 
 

@@ -6,7 +6,8 @@ import typer
 from mas_ctl.chat.setup import run_to_the_end, start_runtime
 from mas_ctl.options import Manifest, StackOptions
 from mas_ctl.program import switches
-from mas_ctl.terminal.output import err, one_line, warn
+from mas_ctl.terminal.output import err, warn
+from mas_runtime.core.display import one_line
 from mas_runtime.core.errors import import_extra
 from mas_runtime.spec.plan import Plan
 

@@ -6,7 +6,7 @@ import re
 
 from rich.cells import cell_len, get_character_cell_size
 
-from mas_ctl.terminal.output import strip_control
+from mas_runtime.core.display import strip_control
 
 _NOT_IN_XML = re.compile(r"[\ud800-\udfff\ufffe\uffff]")
 _RIGHT_TO_LEFT = re.compile(r"[\u0590-\u08ff\ufb1d-\ufdff\ufe70-\ufefc\U00010800-\U00010fff\U0001e800-\U0001efff]")

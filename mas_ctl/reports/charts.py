@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from html import escape
 from typing import NamedTuple
 
-from mas_ctl.terminal.output import one_line
+from mas_runtime.core.display import one_line
 
 _WIDTH, _ROW, _LONGEST_NAME = 460, 42, 36
 _COLOURS = 6

@@ -9,7 +9,7 @@ from pathlib import Path
 from mas_ctl.reports import figures
 from mas_ctl.reports.charts import Bar, bar_chart
 from mas_ctl.reports.csv_report import warnings_of
-from mas_ctl.terminal.output import one_line, strip_control
+from mas_runtime.core.display import one_line, strip_control
 from mas_runtime.evals.experiment import LoadedExperiment
 from mas_runtime.evals.results import ScenarioSummary, ScoredRun
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 import time
 
 from mas_ctl.program import switches
-from mas_ctl.terminal.output import err, one_line, warn
+from mas_ctl.terminal.output import err, warn
+from mas_runtime.core.display import one_line
 from mas_runtime.core.progress_bar import ProgressBar
 from mas_runtime.evals.runner import Trial
 from mas_runtime.evals.store import Run

@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import re
 import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
-from mas_ctl.chat.setup import run_to_the_end, start_runtime
+from mas_ctl.chat.setup import run_to_the_end
 from mas_ctl.reports import figures
 from mas_ctl.reports.csv_report import results_csv
 from mas_ctl.reports.html_report import report_page
 from mas_ctl.reports.options import LabStackOptions, RunOptions
 from mas_ctl.reports.progress import Progress
-from mas_ctl.terminal.output import aligned, err, one_line, out, strip_control, warn
+from mas_ctl.terminal.output import aligned, err, out, reserve_stdout, warn
 from mas_runtime import RunError, SetupError
+from mas_runtime.core.display import one_line, strip_control
 from mas_runtime.core.files import replace_file
 from mas_runtime.core.problems import display_path
 from mas_runtime.evals.experiment import LoadedExperiment
@@ -71,8 +71,9 @@ async def _run(experiment: LoadedExperiment, options: RunOptions, stack: LabStac
     name = re.sub(r"[^\w-]+", "-", experiment.name)[:60].strip("-") or "experiment"
     folder, progress = options.output or Path("output", name), Progress(options.progress)
     with contextlib.closing(RunStore(folder, progress.warn)) as store:
-        start, force = functools.partial(start_runtime, on_warning=progress.warn), options.force or options.cache_write
-        benchmark = Benchmark(experiment, store, start, force=force, fills_cache=options.cache_write)
+        force = options.force or options.cache_write
+        reserve_stdout()
+        benchmark = Benchmark(experiment, store, progress.warn, force=force, fills_cache=options.cache_write)
         if kept := experiment.size - len(benchmark.to_do):
             count = f"{kept:,} of the {experiment.size:,} runs"
             err(f"{display_path(folder)} has {count} already. --force makes them again.")
@@ -110,7 +111,7 @@ def _write_reports(experiment: LoadedExperiment, summaries: Sequence[ScenarioSum
     for key in (row.run.key for summary in summaries for row in summary.rows):
         page = store.path(key, ".html")
         if not page.exists() and (events := store.events(key)):
-            write(page, trajectory_page(events))
+            write(page, trajectory_page(map(dict, events)))
         if page.exists():
             links[key] = page.relative_to(store.folder).as_posix()
     write(store.folder / "results.csv", results_csv(experiment, summaries, links))

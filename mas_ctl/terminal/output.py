@@ -9,8 +9,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal, TextIO
 
-from mas_runtime.core.display import one_line as one_line
-from mas_runtime.core.display import strip_control as strip_control
+from mas_runtime.core.display import strip_control
 
 _STYLES = {"dim": "2", "error": "31", "warning": "33", "good": "32", "bold": "1"}
 Style = Literal["dim", "error", "warning", "good", "bold"]

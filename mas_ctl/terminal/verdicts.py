@@ -5,8 +5,9 @@ from collections.abc import Sequence
 
 import typer
 
-from mas_ctl.terminal.output import err, one_line, out, strip_control
+from mas_ctl.terminal.output import err, out
 from mas_runtime.compiler.findings import Verdict
+from mas_runtime.core.display import one_line, strip_control
 from mas_runtime.core.problems import Problem
 from mas_runtime.review import check_formats
 from mas_runtime.review.check_formats import STACK

@@ -13,8 +13,8 @@ from textual.screen import ModalScreen
 from textual.timer import Timer
 from textual.widgets import Button, Input, Static, TextArea
 
-from mas_ctl.chat.event_text import question_text
 from mas_ctl.tui.text import escape_invisible, plain
+from mas_runtime.core.display import question_text
 from mas_runtime.core.effects import Answer, Decision, Question, decisions_for
 
 # Longer than the delay before a held key repeats.

@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable
-from pathlib import Path
 from typing import Any
 
 from mas_runtime import MasError, Result, SetupError
@@ -13,9 +12,9 @@ from mas_runtime.core.effects import Answer, Question
 from mas_runtime.core.events import Event
 from mas_runtime.core.messages import Json
 from mas_runtime.core.threads import in_thread
-from mas_runtime.runtime.conversation import Approver, Conversation
+from mas_runtime.runtime.conversation import Conversation
+from mas_runtime.runtime.host import Approver
 from mas_runtime.runtime.runtime import Runtime
-from mas_runtime.sessions.stored import StoredSession, session_paths
 
 _MAX_UNNAMED_SESSIONS = 100
 
@@ -71,8 +70,8 @@ class TuiController:
         return self._start(self.conversation.resume)
 
     def history(self) -> list[Event]:
-        ledger = self.conversation.ledger
-        return StoredSession.read(ledger.path).events() if ledger.on_disk else []
+        stored = self.runtime.store.read(self.conversation.name)
+        return stored.events() if stored else []
 
     async def other_sessions(self) -> tuple[list[Json], list[str]]:
         """Overviews of this user's other sessions, newest first, and an error for each that could not be read."""
@@ -80,14 +79,14 @@ class TuiController:
 
     def _read_sessions(self) -> tuple[list[Json], list[str]]:
         overviews, problems, unnamed = [], [], 0
-        for path in session_paths(Path(self.runtime.plan.root)):
+        for info in self.runtime.store.list():
+            unnamed += not info.is_named
+            if info.name == self.conversation.name or (not info.is_named and unnamed > _MAX_UNNAMED_SESSIONS):
+                continue
             try:
-                unnamed += (is_unnamed := not StoredSession.is_named(path))
-                if path == self.conversation.ledger.path or (is_unnamed and unnamed > _MAX_UNNAMED_SESSIONS):
-                    continue
-                stored = StoredSession.read(path)
-                users = [event.get("user") for event in stored.sealed if event["event"] == "turn_start"]
-                overviews += [stored.overview()] if users and users[-1] == self._options.get("user") else []
+                stored = self.runtime.store.read(info.name)
+                if stored and stored.agent and stored.user == self._options.get("user"):
+                    overviews.append(stored.overview())
             except (MasError, OSError) as error:
                 problems.append(str(error))
         return overviews, problems

@@ -11,7 +11,8 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from typing import BinaryIO, TextIO
 
-from mas_ctl.terminal.output import reserve_stdout, stdout, strip_control, warn
+from mas_ctl.terminal.output import reserve_stdout, stdout, warn
+from mas_runtime.core.display import strip_control
 
 MAX_LINES = 2000
 _MAX_LINE_BYTES = 65_536

@@ -6,7 +6,8 @@ import json
 
 from textual.content import Content
 
-from mas_ctl.terminal.output import one_line, printable
+from mas_ctl.terminal.output import printable
+from mas_runtime.core.display import one_line
 
 
 def plain(text: str, style: str = "") -> Content:

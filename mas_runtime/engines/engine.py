@@ -86,6 +86,5 @@ class Engine(Protocol):
 
 
 def state_field(key: str) -> str:
-    """The `SessionState` field that a key in a recording or a Temporal snapshot stands for. One has had two names."""
-    names = ("writes_in_doubt", "timed_out_writes")
-    return next(name for name in names if hasattr(SessionState, name)) if key in names else key
+    """The `SessionState` field that a key in a recording or a Temporal snapshot stands for. One was renamed."""
+    return "writes_in_doubt" if key == "timed_out_writes" else key

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING
 
 from mas_runtime.compiler.variables import variables_for
 from mas_runtime.core.models import Model
+from mas_runtime.engines.resources import Resources
 from mas_runtime.evals.items import DatasetItem
 from mas_runtime.llm.factory import open_model
-from mas_runtime.runtime.resources import Resources
 from mas_runtime.runtime.runtime import Runtime
 from mas_runtime.spec.endpoint import Endpoint
 from mas_runtime.spec.plan import Plan

@@ -16,10 +16,10 @@ from mas_runtime.core.errors import MasError, SetupError
 from mas_runtime.core.messages import Json, Message, assistant, digest, text_of, user
 from mas_runtime.core.models import ModelRequest
 from mas_runtime.core.text import read_text
+from mas_runtime.engines.resources import Resources
 from mas_runtime.evals.fingerprint import model_fingerprint
 from mas_runtime.evals.metrics import is_right, text_scores
 from mas_runtime.kernel.session import Usage
-from mas_runtime.runtime.resources import Resources
 from mas_runtime.runtime.runtime import Runtime
 from mas_runtime.spec.plan import Plan
 

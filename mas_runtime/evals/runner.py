@@ -21,7 +21,6 @@ from mas_runtime.evals.single_run import run_item
 from mas_runtime.evals.store import Run, RunStore, file_stem
 from mas_runtime.kernel.session import Usage
 from mas_runtime.runtime.runtime import Runtime
-from mas_runtime.spec.plan import Plan
 
 _TIMER_SLACK = 0.01
 
@@ -38,19 +37,19 @@ class Trial(NamedTuple):
 class Benchmark:
     """Runs and judges the trials that the store lacks.
 
-    `start` makes a Plan's Runtime; `force` discards stored runs.
+    Its runtimes own the process, as a command's do. `force` discards stored runs.
     """
 
     def __init__(
         self,
         experiment: LoadedExperiment,
         store: RunStore,
-        start: Callable[[Plan], Runtime],
+        warn: Callable[[str], None],
         *,
         force: bool = False,
         fills_cache: bool = False,
     ) -> None:
-        self._experiment, self._store, self._start = experiment, store, start
+        self._experiment, self._store, self._warn = experiment, store, warn
         self._fills_cache = fills_cache
         self.trials = list(_trials(experiment))
         self.runs = {trial.key: run for trial in self.trials if (run := store.find(trial.key))}
@@ -146,8 +145,9 @@ class Benchmark:
 
     def _runtime(self, scenario: CompiledScenario) -> Runtime:
         if scenario.name not in self._runtimes:
-            runtime = self._runtimes[scenario.name] = self._start(scenario.plan)
-            runtime.resources = ScenarioResources(scenario.plan, runtime.warn, self._models)
+            resources = ScenarioResources(scenario.plan, self._warn, self._models)
+            self._runtimes[scenario.name] = runtime = Runtime(scenario.plan, resources=resources)
+            runtime.own_the_process()
         return self._runtimes[scenario.name]
 
 

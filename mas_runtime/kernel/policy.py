@@ -312,7 +312,7 @@ async def _ask_for_require(scope: Scope, effect_id: str, call: Call) -> Denial |
 
 async def _ask_about_repeat(scope: Scope, effect_id: str, call: Call) -> Denial | None:
     """Asks before a write in doubt is repeated. Only a person can know whether it took effect, so no mode answers."""
-    stored, query = scope.turn.session.timed_out_writes, scope.turn.log.start["query"]
+    stored, query = scope.turn.session.writes_in_doubt, scope.turn.log.start["query"]
     earlier = doubt.repeated_by(stored, call.name, call.arguments, query, writes=call.writes)
     if not earlier:
         return None

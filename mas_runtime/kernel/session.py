@@ -187,7 +187,7 @@ class SessionState:
     latest: TurnLog | None = None
     turn_count: int = 0
     always_approved: set[str] = field(default_factory=set)
-    timed_out_writes: set[str] = field(default_factory=set)
+    writes_in_doubt: set[str] = field(default_factory=set)
     """The `doubt.Fingerprint` of each call that is in doubt, for any cause. `/reset` keeps them."""
     revealed_tools: list[str] = field(default_factory=list)
     """The hidden tools that `discover_tools` found, most recently found or called first."""
@@ -233,9 +233,9 @@ class SessionState:
     def _track_doubt(self, start: ToolCallStart, end: ToolCallEnd) -> None:
         """A call that started and ends without `ran` was interrupted, and then skipped or refused on resume."""
         if "doubt" in end or not end.get("ran"):
-            self.timed_out_writes.add(str(doubt.Fingerprint.of(start, timed_out=end.get("timed_out", False))))
-        elif self.timed_out_writes and end["status"] == "ok":
-            self.timed_out_writes.difference_update(doubt.settled_by(self.timed_out_writes, start))
+            self.writes_in_doubt.add(str(doubt.Fingerprint.of(start, timed_out=end.get("timed_out", False))))
+        elif self.writes_in_doubt and end["status"] == "ok":
+            self.writes_in_doubt.difference_update(doubt.settled_by(self.writes_in_doubt, start))
 
     def _put_first(self, tools: list[str]) -> None:
         self.revealed_tools = list(dict.fromkeys([*tools, *self.revealed_tools]))
@@ -245,7 +245,7 @@ class SessionState:
             return
         self.turns.append(turn.messages())
         query = turn.start["query"]
-        self.timed_out_writes.update(str(doubt.Fingerprint.of(start, query=query)) for start in turn.running.values())
+        self.writes_in_doubt.update(str(doubt.Fingerprint.of(start, query=query)) for start in turn.running.values())
         # The summary is taken over only now, so that a resumed turn sees what it saw the first time.
         for event in turn.events:
             if event["event"] == "summary":

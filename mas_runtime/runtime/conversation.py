@@ -19,8 +19,7 @@ from mas_runtime.core.threads import in_thread
 from mas_runtime.engines.engine import Engine
 from mas_runtime.engines.local import LocalEngine
 from mas_runtime.kernel.session import RESUMABLE, SessionState, TurnLog
-from mas_runtime.runtime.host import Approver as Approver
-from mas_runtime.runtime.host import SessionHost, preset_answer
+from mas_runtime.runtime.host import Approver, SessionHost, preset_answer
 from mas_runtime.runtime.result import Result, result_of
 from mas_runtime.runtime.runtime import Runtime
 from mas_runtime.runtime.session_writer import SessionWriter
@@ -52,7 +51,6 @@ class Conversation:
         recorder: Recorder | None = None,
     ) -> None:
         self.runtime, self._writer = runtime, SessionWriter(runtime, name, watch)
-        self.ledger = self._writer  # BY PATH
         self._host = SessionHost(self._writer, approve, streaming)
         self.name, self.steering = self._writer.name, self._host.steering
         self._user, self._fills_cache, self._recorder = user, fills_cache, recorder

@@ -128,11 +128,6 @@ class SessionWriter:
     def is_stored(self) -> bool:
         return self._lease is not None
 
-    on_disk = is_stored  # BY PATH
-    path = property(
-        lambda self: Path(self.runtime.sessions.store.location, f"{session_key(self.name)}.jsonl")
-    )  # BY PATH
-
     def open(self) -> None:
         """Raises SessionBusyError if another process has the session open."""
         sessions = self.runtime.sessions

@@ -13,7 +13,6 @@ from mas_runtime.core.events import Event
 from mas_runtime.kernel.session import TurnLog
 from mas_runtime.llm.providers import shown_provider
 from mas_runtime.runtime.conversation import Conversation
-from mas_runtime.runtime.resuming import runtime_to_resume
 from mas_runtime.runtime.runtime import Runtime
 from mas_runtime.runtime.variants import Variants, main_model
 from mas_runtime.server.access import Caller, Keys
@@ -151,7 +150,7 @@ class AgentService:
     ) -> TurnOutcome:
         session = await read_session(self.runtime, name, user, caller)
         async with (
-            runtime_to_resume(session.stored, self.runtime) as runtime,
+            self.runtime.for_stored_turn(session.stored) as runtime,
             self._conversation(runtime, name, user, run) as conversation,
         ):
             # Check again now that we hold the lease: the session may have changed since it was read.

@@ -8,10 +8,10 @@ import time
 from collections import OrderedDict, deque
 from collections.abc import Awaitable, Callable
 from typing import Any
-from urllib.parse import urlsplit
 
 from mas_runtime import SetupError
 from mas_runtime.core.errors import import_extra
+from mas_runtime.net.redis_url import redis_location, redis_pool
 from mas_runtime.server.settings import Rate
 
 _MAX_ENTRIES, _MAX_BYTES, _MAX_CLIENTS = 10_000, 64_000_000, 100_000
@@ -83,16 +83,13 @@ class RedisBackedStore(InProcessStore):
         super().__init__()
         redis = import_extra("redis.asyncio", "redis", "Sharing the cache or the rate limit")
         try:
-            pool = redis.BlockingConnectionPool.from_url(url, max_connections=32)
-            pool.connection_kwargs["decode_responses"] = False  # A URL that other programs share may ask for text.
-            pool.make_connection()  # It does not connect, but it finds an option that does not exist.
-        except (ValueError, TypeError, redis.RedisError):
+            pool = redis_pool(redis.BlockingConnectionPool, url, max_connections=32)
+        except ValueError:
             raise SetupError(
                 "--redis-url or MAS_REDIS_URL is no URL such as redis://localhost:6379/0, or has an unknown option."
             ) from None
         self._client = redis.Redis.from_pool(pool)
-        parts = urlsplit(url)
-        self._place = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+        self._place = redis_location(url)
         self._warn, self._failures = warn, (redis.RedisError, OSError)
         self.is_up, self._next_try = True, 0.0
 

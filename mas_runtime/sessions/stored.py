@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import TypeVar
 
 from mas_runtime.compiler.patterns import with_new_prompts
@@ -113,29 +112,6 @@ class StoredSession:
 
     def _redacted(self) -> list[Event]:
         return Secrets().restore(self.sealed, self.header.get("seal", ""))
-
-    # BY PATH: for callers that do not use `SessionStore` yet.
-    @classmethod
-    def read(cls, path: Path) -> StoredSession:
-        from urllib.parse import unquote
-
-        from mas_runtime.sessions.journal import read_journal
-
-        return read_journal(path, unquote(path.stem))[0]
-
-    @staticmethod
-    def is_named(path: Path) -> bool:
-        from mas_runtime.sessions.journal import read_header
-
-        return bool(read_header(path).get("named", True))
-
-
-def session_paths(workspace: Path) -> list[Path]:
-    from mas_runtime.sessions.file_store import FileStore
-
-    store = FileStore.for_workspace(workspace)
-    return [store.path_of(info.name) for info in store.list()]
-    # END BY PATH
 
 
 def removed_tool(**arguments: object) -> str:

@@ -23,7 +23,7 @@ from mas_runtime.llm.text_protocol.parse import Action, FinalAnswer, parse
 from mas_runtime.llm.text_protocol.stream import AnswerStream
 from mas_runtime.net.sse import EventReader
 from mas_runtime.patterns import parsing, rewoo_plan, text_guards, verify, vote
-from mas_runtime.sessions.stored import StoredSession
+from mas_runtime.sessions.journal import read_journal
 from mas_runtime.spec.conditions import UndecidableError, parse_condition
 
 REPOSITORY = Path(__file__).resolve().parents[2]
@@ -186,7 +186,7 @@ def _saved(text):
 
 
 def journal(text):
-    stored = StoredSession.read(_saved(text))
+    stored = read_journal(_saved(text), "s")[0]
     stored.overview(), stored.events(), stored.folder()
     if latest := stored.state().latest:
         latest.messages()
