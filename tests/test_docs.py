@@ -17,8 +17,8 @@ import typer
 import yaml
 
 from mas_ctl.program import build_app
-from mas_runtime.compiler.any_file import validate_paths
 from mas_runtime.compiler.request import Request
+from mas_runtime.compiler.validate_files import validate_paths
 from tests.support.project import REPOSITORY, texts
 from tests.support.provider import call, say
 

@@ -12,7 +12,7 @@ _UNDER_REVIEW = "(under review)"
 _ENVELOPE_FIELDS = ("v", "event", "timestamp", "agent", "session", "trace_id", "seq", "id")
 
 
-def about(event: Event, *, exchanges: bool = False, verbose: bool, trace: bool) -> list[str]:
+def lines_for(event: Event, *, exchanges: bool = False, verbose: bool, trace: bool) -> list[str]:
     """The lines to print for an event, given the output switches."""
     text = exchange(event) if exchanges or verbose or trace else ""
     text = text or (_verbose_line(event) if verbose else "")
@@ -25,7 +25,7 @@ def dollars(cost: float | None) -> str:
     return "<$0.0001" if 0 < cost < 0.0001 else f"${cost:.4f}"
 
 
-def retrying(event: LlmRetry) -> str:
+def retry_notice(event: LlmRetry) -> str:
     """The notice for a failed model call that will be retried."""
     return f"{event['error'].rstrip('.')}. Trying again in {event['wait_s']:.1f} s."
 

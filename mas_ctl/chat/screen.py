@@ -42,8 +42,10 @@ class Screen:
         elif self.markdown and event["event"] == "llm_call_end":
             self.markdown.flush()
         if event["event"] == "llm_retry":
-            err(one_line(event_text.retrying(event)), style="warning")
-        line = "\n".join(event_text.about(event, exchanges=self._exchanges, verbose=self._verbose, trace=self._trace))
+            err(one_line(event_text.retry_notice(event)), style="warning")
+        line = "\n".join(
+            event_text.lines_for(event, exchanges=self._exchanges, verbose=self._verbose, trace=self._trace)
+        )
         if line and self.markdown:
             self.markdown.print_note(line)
         elif line:
@@ -66,14 +68,14 @@ class Screen:
         elif result.status == "ok":
             out(result.answer)
         if result.status == "suspended":
-            err(waiting(result), style="warning")
+            err(pending_questions_text(result), style="warning")
 
 
 def resume_command(session: str) -> str:
     return f"mas-ctl resume {shlex.quote(session)}"
 
 
-def waiting(result: Result) -> str:
+def pending_questions_text(result: Result) -> str:
     """Lists a suspended turn's open questions, with the `resume` commands that answer each one and all at once."""
     command, text = resume_command(result.session), ["Waiting for a person."]
     for asked in result.pending:

@@ -21,7 +21,7 @@ from mas_runtime.spec.plan import Plan
 
 
 @dataclass(frozen=True)
-class TalkOptions:
+class ChatOptions:
     """The options that `chat` and `tui` share."""
 
     queries: Annotated[
@@ -96,7 +96,7 @@ def start_runtime(plan: Plan, on_warning: Callable[[str], None] = warn) -> Runti
     return runtime
 
 
-def run_to_the_end(work: Coroutine[Any, Any, int]) -> None:
+def run_and_exit(work: Coroutine[Any, Any, int]) -> None:
     """Runs `work`, and exits with the code that it returns. SIGTERM and SIGHUP cancel it, so that it can clean up."""
     stopped_by: list[int] = []
 

@@ -9,7 +9,7 @@ import typer
 
 from mas_ctl.chat.keyboard import Keyboard
 from mas_ctl.chat.screen import Screen
-from mas_ctl.chat.setup import TalkOptions, run_to_the_end
+from mas_ctl.chat.setup import ChatOptions, run_and_exit
 from mas_ctl.chat.turns import WAITING_FOR_A_PERSON, at_a_terminal, take_turn
 from mas_ctl.options import AsJson, Manifest, StackOptions, Trace
 from mas_ctl.program import switches
@@ -28,37 +28,42 @@ _MAX_PIPED_BYTES = 20_000_000
 def command(
     manifest: Manifest,
     stack: StackOptions,
-    talk: TalkOptions,
+    chat_options: ChatOptions,
     interactive: Annotated[bool, typer.Option("--interactive", "-i", help="Keep asking for queries.")] = False,
     as_json: AsJson = False,
     trace: Trace = False,
 ) -> None:
     """Talk to an agent: with -q, from a pipe, or interactively."""
     compiled = stack.compile(manifest)
-    queries = list(talk.queries or ())
+    queries = list(chat_options.queries or ())
     interactive = interactive or (not queries and sys.stdin is not None and sys.stdin.isatty())
     if not queries and not interactive:
         queries = [_piped_query()]
     elif not interactive and _stdin_has_input():
         warn("with -q, stdin is not read. Send it with --attach FILE, or pipe in the whole query and drop -q.")
-    if not all(query.strip() or talk.attach for query in queries):
+    if not all(query.strip() or chat_options.attach for query in queries):
         raise typer.BadParameter("the query is empty. Give one with -q, pipe one in, or use -i.")
     screen = Screen(as_json=as_json, exchanges=interactive, verbose=switches.verbose, trace=trace)
-    run_to_the_end(_chat(stack.request(manifest), compiled, talk, queries, screen, interactive))
+    run_and_exit(_chat(stack.request(manifest), compiled, chat_options, queries, screen, interactive))
 
 
 async def _chat(
-    request: Request, compiled: Compiled, talk: TalkOptions, queries: list[str], screen: Screen, interactive: bool
+    request: Request,
+    compiled: Compiled,
+    chat_options: ChatOptions,
+    queries: list[str],
+    screen: Screen,
+    interactive: bool,
 ) -> int:
-    attachments = talk.attachments()
+    attachments = chat_options.attachments()
     async with contextlib.AsyncExitStack() as closing:
-        runtime, options = await talk.start(request, compiled, closing, interactive=interactive)
+        runtime, options = await chat_options.start(request, compiled, closing, interactive=interactive)
         keyboard = _keyboard(runtime, screen, interactive)
         if keyboard:
             closing.push_async_callback(keyboard.aclose)
-        streaming = stdout().isatty() if talk.stream is None else talk.stream
+        streaming = stdout().isatty() if chat_options.stream is None else chat_options.stream
         options |= {"approve": keyboard and keyboard.approve, "watch": screen.watch, "streaming": streaming}
-        conversation = await closing.enter_async_context(Conversation(runtime, talk.session, **options))
+        conversation = await closing.enter_async_context(Conversation(runtime, chat_options.session, **options))
         if interactive and keyboard:
             from mas_ctl.chat.repl import Repl
 

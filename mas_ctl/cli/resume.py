@@ -6,7 +6,7 @@ import typer
 
 from mas_ctl.chat.keyboard import Keyboard
 from mas_ctl.chat.screen import Screen
-from mas_ctl.chat.setup import run_to_the_end, start_runtime
+from mas_ctl.chat.setup import run_and_exit, start_runtime
 from mas_ctl.chat.turns import at_a_terminal, take_turn
 from mas_ctl.options import AsJson, SessionName, Trace, Workspace
 from mas_ctl.program import switches
@@ -46,7 +46,7 @@ def command(
     except OSError:
         warn(f"the turn began in {stored.folder()}, which is gone. It goes on here.")
     screen = Screen(as_json=as_json, exchanges=False, verbose=switches.verbose, trace=trace)
-    run_to_the_end(_resume(stored, answer, only, steer, screen, stdout().isatty() if stream is None else stream))
+    run_and_exit(_resume(stored, answer, only, steer, screen, stdout().isatty() if stream is None else stream))
 
 
 async def _resume(

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from mas_ctl.chat.screen import Screen, waiting
-from mas_ctl.chat.setup import TalkOptions, run_to_the_end
+from mas_ctl.chat.screen import Screen, pending_questions_text
+from mas_ctl.chat.setup import ChatOptions, run_and_exit
 from mas_ctl.chat.turns import WAITING_FOR_A_PERSON
 from mas_ctl.options import Manifest, StackOptions
 from mas_ctl.program import switches
@@ -26,33 +26,33 @@ if TYPE_CHECKING:
 def command(
     manifest: Manifest,
     stack: StackOptions,
-    talk: TalkOptions,
+    chat_options: ChatOptions,
     interactive: Annotated[bool, typer.Option("--interactive", "-i", help="It always is.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="On leaving, print one JSON object a turn.")] = False,
     trace: Annotated[bool, typer.Option("--trace", help="Show every event in the output pane.")] = False,
 ) -> None:
     """TuiController to an agent in a full-screen interface."""
     compiled = stack.compile(manifest)
-    if not all(query.strip() or talk.attach for query in talk.queries or ()):
+    if not all(query.strip() or chat_options.attach for query in chat_options.queries or ()):
         raise typer.BadParameter("the query is empty.", param_hint="-q")
     if not has_terminal():
         raise SetupError("the TUI needs a terminal. In a script or a pipe, use `mas-ctl chat` with the same options.")
-    run_to_the_end(_run(stack.request(manifest), compiled, talk, as_json, trace))
+    run_and_exit(_run(stack.request(manifest), compiled, chat_options, as_json, trace))
 
 
-async def _run(request: Request, compiled: Compiled, talk: TalkOptions, as_json: bool, trace: bool) -> int:
-    attachments, output = talk.attachments(), CapturedOutput(compiled.secrets().redact)
+async def _run(request: Request, compiled: Compiled, chat_options: ChatOptions, as_json: bool, trace: bool) -> int:
+    attachments, output = chat_options.attachments(), CapturedOutput(compiled.secrets().redact)
     output.warnings += map(str, compiled.warnings)
     async with contextlib.AsyncExitStack() as closing:
         opened = closing.enter_context(redirect_standard_streams(output))
-        runtime, options = await talk.start(request, compiled, closing, output.warn, interactive=True)
-        controller = TuiController(runtime, options | {"streaming": talk.stream is not False}, attachments)
+        runtime, options = await chat_options.start(request, compiled, closing, output.warn, interactive=True)
+        controller = TuiController(runtime, options | {"streaming": chat_options.stream is not False}, attachments)
         await closing.enter_async_context(contextlib.aclosing(controller))
-        await controller.open(talk.session)
+        await controller.open(chat_options.session)
 
         from mas_ctl.tui.app import Tui
 
-        queries, verbose = talk.queries or (), switches.verbose
+        queries, verbose = chat_options.queries or (), switches.verbose
         await _show(
             Tui(controller, compiled, output, queries=queries, verbose=verbose, trace=trace, opened=opened), output
         )
@@ -82,7 +82,7 @@ def _print_summary(controller: TuiController, as_json: bool, is_stored: bool) ->
             screen.finish(result, error)
     if conversation.state.latest and conversation.state.latest.status == "suspended":
         if not as_json:
-            err(waiting(conversation.result()), style="warning")
+            err(pending_questions_text(conversation.result()), style="warning")
         return WAITING_FOR_A_PERSON
     if conversation.state.latest and is_stored:
         err(f"To go on later, add --session {shlex.quote(conversation.name)}", style="dim")

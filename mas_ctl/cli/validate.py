@@ -7,7 +7,7 @@ import typer
 
 from mas_ctl.options import StackOptions
 from mas_ctl.terminal.verdicts import report_and_exit
-from mas_runtime.compiler.any_file import validate_paths
+from mas_runtime.compiler.validate_files import validate_paths
 
 
 def command(

@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from mas_ctl.chat.setup import run_to_the_end, start_runtime
+from mas_ctl.chat.setup import run_and_exit, start_runtime
 from mas_ctl.options import Manifest, StackOptions
 from mas_ctl.program import switches
 from mas_ctl.terminal.output import err, warn
@@ -21,7 +21,7 @@ def command(
     plan = stack.compile(manifest).plan
     if stack.plugins:
         warn("--plugin has no effect on a worker. Events are heard by the process that asks, so give it there.")
-    run_to_the_end(_serve(plan.without_listeners(), concurrency))
+    run_and_exit(_serve(plan.without_listeners(), concurrency))
 
 
 async def _serve(plan: Plan, concurrency: int) -> int:

@@ -9,7 +9,7 @@ from mas_ctl.terminal.output import err, warn
 from mas_runtime.core.display import one_line
 from mas_runtime.core.progress_bar import ProgressBar
 from mas_runtime.evals.runner import Trial
-from mas_runtime.evals.store import Run
+from mas_runtime.evals.store import StoredRun
 
 _MAX_WARNINGS = 20
 
@@ -26,7 +26,7 @@ class Progress:
         if done < total:
             self._draw(done)
 
-    def advance(self, trial: Trial, run: Run) -> None:
+    def advance(self, trial: Trial, run: StoredRun) -> None:
         self.done += 1
         which = one_line(f"{trial.scenario.name}, item {trial.item.id}, run {trial.number}")
         if switches.verbose:

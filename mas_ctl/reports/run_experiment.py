@@ -8,7 +8,7 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
-from mas_ctl.chat.setup import run_to_the_end
+from mas_ctl.chat.setup import run_and_exit
 from mas_ctl.reports import figures
 from mas_ctl.reports.csv_report import results_csv
 from mas_ctl.reports.html_report import report_page
@@ -40,7 +40,7 @@ def run_experiment(experiment: LoadedExperiment, options: RunOptions, stack: Lab
     if options.dry_run:
         _describe(experiment, stack)
     else:
-        run_to_the_end(_run(experiment, options, stack))
+        run_and_exit(_run(experiment, options, stack))
 
 
 def _describe(experiment: LoadedExperiment, stack: LabStackOptions) -> None:

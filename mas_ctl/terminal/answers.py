@@ -17,7 +17,7 @@ _PARSER = MarkdownIt("commonmark", {"html": False}).enable(["strikethrough", "ta
 _THEME = "ansi_dark"
 
 
-def drawable(text: str, *, is_json: bool) -> Syntax | Markdown:
+def renderable(text: str, *, is_json: bool) -> Syntax | Markdown:
     """A Rich renderable for an answer: highlighted JSON, or Markdown."""
     text = printable(text)
     return Syntax(text, "json", theme=_THEME, word_wrap=True) if is_json else _Markdown(text)

@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 from rich.console import Console
 
-from mas_ctl.terminal.answers import drawable
+from mas_ctl.terminal.answers import renderable
 from mas_ctl.terminal.output import err, stdout
 
 _FENCE = re.compile(r"^ {0,3}(`{3,}|~{3,})")
@@ -88,5 +88,5 @@ def _rendered(text: str, as_code: bool = False) -> str:
         return ""
     console = Console(file=stdout(), width=shutil.get_terminal_size().columns - 1)
     with console.capture() as capture:
-        console.print(drawable(text, is_json=as_code))
+        console.print(renderable(text, is_json=as_code))
     return re.sub(r" +(?=\n)", "", capture.get()).lstrip("\n")

@@ -321,7 +321,7 @@ class Tui(App[None]):
 
     def _on_runtime_event(self, event: Event) -> None:
         if event["event"] != "text_delta":
-            for each in event_text.about(event, verbose=self._verbose, trace=self._trace):
+            for each in event_text.lines_for(event, verbose=self._verbose, trace=self._trace):
                 self._output.add(each)
         self._defer(self._show_event, event)
 

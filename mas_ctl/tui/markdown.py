@@ -11,7 +11,7 @@ from textual.content import Content
 from textual.geometry import Size
 from textual.widget import Widget
 
-from mas_ctl.terminal.answers import drawable
+from mas_ctl.terminal.answers import renderable
 from mas_ctl.tui.text import plain
 
 _CONSOLE = Console(file=io.StringIO())
@@ -60,7 +60,7 @@ class MarkdownText(Widget):
 
 def _render_markdown(source: str, width: int, is_json: bool) -> Content:
     """Renders Markdown to styled text. A Rich renderable could not be selected and copied."""
-    rows = _CONSOLE.render_lines(drawable(source, is_json=is_json), _CONSOLE.options.update_width(width), pad=False)
+    rows = _CONSOLE.render_lines(renderable(source, is_json=is_json), _CONSOLE.options.update_width(width), pad=False)
     lines = [Text.assemble(*((part.text, part.style or "") for part in row)) for row in rows]
     for each in lines:
         each.rstrip()

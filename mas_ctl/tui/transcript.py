@@ -10,7 +10,7 @@ from textual.content import Content
 from textual.widget import Widget
 from textual.widgets import Static
 
-from mas_ctl.chat.event_text import dollars, retrying
+from mas_ctl.chat.event_text import dollars, retry_notice
 from mas_ctl.tui.markdown import MarkdownText
 from mas_ctl.tui.text import as_json, duration, line, plain, status_symbol
 from mas_runtime.core.events import (
@@ -134,7 +134,7 @@ class Transcript(VerticalScroll, can_focus=False):
             case "steer":
                 self._add(Static(Content.styled("steering: ", "dim") + plain(event["text"]), classes="user"))
             case "llm_retry":
-                self.note(retrying(event), "warning")
+                self.note(retry_notice(event), "warning")
             case "governance_decision":
                 self._show_decision(event)
             case "session_reset":

@@ -11,7 +11,7 @@ from mas_runtime.compiler.infra import keep_out_of_plan
 from mas_runtime.compiler.nodes import Node
 from mas_runtime.compiler.patterns import either_key
 from mas_runtime.core.problems import suggest
-from mas_runtime.spec.resources import Embedder, Memory, MemorySeed
+from mas_runtime.spec.resources import Embedder, MemorySeed, MemorySpec
 from mas_runtime.spec.tool_sources import ToolOptions
 
 _ONLY_FOR = {
@@ -22,7 +22,7 @@ _ONLY_FOR = {
 }
 
 
-def read_memory(context: AgentContext, spec: Node, tools: ToolOptions | None) -> tuple[Memory | None, Embedder]:
+def read_memory(context: AgentContext, spec: Node, tools: ToolOptions | None) -> tuple[MemorySpec | None, Embedder]:
     """The agent's memory and embedder. Seeds or memory tools without a `memory` block get an in-process store."""
     blocks = list(spec["memory"])
     for extra in blocks[:-1]:
@@ -51,7 +51,7 @@ def read_memory(context: AgentContext, spec: Node, tools: ToolOptions | None) ->
     categories = tuple(block.get("categories", ()))
     seeds = [seed for entry in spec["memory_seed"] if (seed := _read_seed(context, entry, categories))]
     context.record_origin(block, "memory")
-    return Memory(kind, categories=categories, seeds=tuple(seeds), tools=tools, **fields), embedder
+    return MemorySpec(kind, categories=categories, seeds=tuple(seeds), tools=tools, **fields), embedder
 
 
 def _read_seed(context: AgentContext, entry: Node, categories: tuple[str, ...]) -> MemorySeed | None:

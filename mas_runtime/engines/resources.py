@@ -19,7 +19,7 @@ from mas_runtime.kernel.turn import LoadedPlan, PatternFunction
 from mas_runtime.llm.prices import price_of
 from mas_runtime.spec.plan import Plan
 from mas_runtime.spec.rules import Controls
-from mas_runtime.tools.context_providers import Provider
+from mas_runtime.tools.context_providers import LoadedContextProvider
 from mas_runtime.tools.loader import ToolLoader
 from mas_runtime.user_code.loader import load_code
 from mas_runtime.user_code.output_capture import SECRETS_IN_USE
@@ -36,7 +36,7 @@ class Resources:
         self.warn: Callable[[str], None] = lambda message: warn(variables.secrets.redact(message))
         SECRETS_IN_USE.add(variables.secrets)
         self.tools: dict[str, dict[str, Tool]] = {}
-        self.providers: dict[str, list[Provider]] = {}
+        self.providers: dict[str, list[LoadedContextProvider]] = {}
         self.memories: dict[str, AgentMemory] = {}
         self._tool_loader = ToolLoader(plan, variables, self.warn)
         self._models: dict[str, Model] = {}
@@ -117,7 +117,7 @@ class Resources:
 
     async def _load_tools(self, key: str) -> Toolset:
         agent = self.plan.agents[key]
-        self.providers[key] = [Provider(self.plan, key, each) for each in agent.context_providers]
+        self.providers[key] = [LoadedContextProvider(self.plan, key, each) for each in agent.context_providers]
         tools = self._tool_loader.own_tools(key, self.live_tools)
         if agent.memory:
             tools += (await self.memory(key)).tools()

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import re
 
-from mas_runtime.evals.store import Run
+from mas_runtime.evals.store import StoredRun
 
 _TEAM_FAILURE_PREFIX = re.compile(r"\A(?:Every worker failed\. The first: )+")
 # Matched at the start only: further on, a cause may quote the model.
@@ -32,7 +32,7 @@ _ACCOUNT_PROBLEM = re.compile(
 )
 
 
-def is_outage(run: Run) -> bool:
+def is_outage(run: StoredRun) -> bool:
     """Whether the run failed because a provider, a server or a store was unavailable."""
     if run.status != "failed":
         return False

@@ -13,7 +13,7 @@ from mas_runtime.evals.judge import DIMENSIONS
 from mas_runtime.evals.metrics import TEXT_METRICS, is_right, text_scores, tools_score
 from mas_runtime.evals.runner import Trial
 from mas_runtime.evals.statistics import Estimate, difference, percentile, proportion
-from mas_runtime.evals.store import Run
+from mas_runtime.evals.store import StoredRun
 
 SCORES = ("tools_score", *TEXT_METRICS, *DIMENSIONS)
 
@@ -23,7 +23,7 @@ class ScoredRun:
     """A finished run with its scores."""
 
     trial: Trial
-    run: Run
+    run: StoredRun
     correct: bool | None
     """None when there is no ground truth to judge by."""
     scores: dict[str, float]
@@ -51,7 +51,9 @@ class ScenarioSummary:
     """For each metric, its mean and the number of runs that have it."""
 
 
-def summarise(experiment: LoadedExperiment, trials: Sequence[Trial], runs: Mapping[str, Run]) -> list[ScenarioSummary]:
+def summarise(
+    experiment: LoadedExperiment, trials: Sequence[Trial], runs: Mapping[str, StoredRun]
+) -> list[ScenarioSummary]:
     rows: dict[str, list[ScoredRun]] = {}
     for trial in trials:
         rows.setdefault(trial.scenario.name, []).append(_scored(experiment, trial, runs[trial.key]))
@@ -59,7 +61,7 @@ def summarise(experiment: LoadedExperiment, trials: Sequence[Trial], runs: Mappi
     return [_summary(each, rows[each.name], None if each is experiment.base else base) for each in experiment.scenarios]
 
 
-def _scored(experiment: LoadedExperiment, trial: Trial, run: Run) -> ScoredRun:
+def _scored(experiment: LoadedExperiment, trial: Trial, run: StoredRun) -> ScoredRun:
     redact, item, answered = trial.scenario.secrets.redact, trial.item, run.status == "ok"
     # From here on an item is only shown, and somebody may have pasted a key into it.
     trial = trial._replace(item=replace(item, turns=tuple(redact(item.turns)), truths=tuple(redact(item.truths))))

@@ -18,7 +18,7 @@ from mas_runtime.evals.items import DatasetItem
 from mas_runtime.evals.judge import Judge
 from mas_runtime.evals.outages import is_outage
 from mas_runtime.evals.single_run import run_item
-from mas_runtime.evals.store import Run, RunStore, file_stem
+from mas_runtime.evals.store import RunStore, StoredRun, file_stem
 from mas_runtime.kernel.session import Usage
 from mas_runtime.runtime.runtime import Runtime
 
@@ -65,7 +65,7 @@ class Benchmark:
         self.to_do = [trial for trial in self.trials if self._needs_running(trial) or self._needs_judging(trial)]
         self._remaining = Counter(trial.scenario.name for trial in self.to_do)
 
-    async def run(self, on_run: Callable[[Trial, Run], None]) -> None:
+    async def run(self, on_run: Callable[[Trial, StoredRun], None]) -> None:
         """Works scenario by scenario, so that few tool servers run at once and the model's prompt cache stays warm."""
         queue = iter(self.to_do)
 
@@ -127,7 +127,7 @@ class Benchmark:
             await self._runtimes[name].aclose()
             del self._runtimes[name]
 
-    async def _judge_run(self, judge: Judge, item: DatasetItem, run: Run) -> None:
+    async def _judge_run(self, judge: Judge, item: DatasetItem, run: StoredRun) -> None:
         """Has the judge score a run. If the judge fails, the run is kept, and is judged again next time."""
         judge_usage = Usage()
         try:

@@ -13,7 +13,7 @@ from mas_runtime.core.messages import checked_history
 from mas_runtime.evals.isolation import temporary_user
 from mas_runtime.evals.items import DatasetItem
 from mas_runtime.evals.judge import QuietObserver
-from mas_runtime.evals.store import Run
+from mas_runtime.evals.store import StoredRun
 from mas_runtime.kernel.session import Usage
 from mas_runtime.runtime.conversation import Conversation
 from mas_runtime.runtime.result import Result
@@ -22,7 +22,7 @@ from mas_runtime.runtime.runtime import Runtime
 
 async def run_item(
     runtime: Runtime, item: DatasetItem, key: str, timeout: float, fills_cache: bool
-) -> tuple[Run, list[Event]]:
+) -> tuple[StoredRun, list[Event]]:
     """Returns the run's record and its events, whether it succeeded, failed or timed out.
 
     Only a SetupError is raised, since every other run would hit it too.
@@ -58,7 +58,7 @@ async def run_item(
     usage = Usage()
     for event in events:
         usage.count(event)
-    run = Run(
+    run = StoredRun(
         key,
         status,
         results[-1].answer if status == "ok" else "",

@@ -29,7 +29,7 @@ RUN_FORMAT = 1
 
 
 @dataclass(frozen=True, slots=True)
-class Run:
+class StoredRun:
     """The stored outcome of one trial."""
 
     key: str
@@ -55,10 +55,10 @@ def file_stem(name: str) -> str:
 
 
 @functools.cache
-def _reader() -> TypeAdapter[Run]:
+def _reader() -> TypeAdapter[StoredRun]:
     from pydantic import TypeAdapter
 
-    return TypeAdapter(Run)
+    return TypeAdapter(StoredRun)
 
 
 def _format_of(path: Path) -> int:
@@ -93,7 +93,7 @@ class RunStore:
     def path(self, key: str, ending: str) -> Path:
         return self.folder / "runs" / (key + ending)
 
-    def find(self, key: str) -> Run | None:
+    def find(self, key: str) -> StoredRun | None:
         path = self.path(key, ".json")
         try:
             run = _reader().validate_python(json.loads(path.read_bytes()))
@@ -106,7 +106,7 @@ class RunStore:
         self._warn(f"{display_path(path)} is damaged, so that run is made again.")
         return None
 
-    def save(self, run: Run, events: Sequence[Event] | None = None) -> None:
+    def save(self, run: StoredRun, events: Sequence[Event] | None = None) -> None:
         if events is not None:
             self.path(run.key, ".html").unlink(missing_ok=True)  # It was drawn from the earlier events.
             replace_file(self.path(run.key, ".events.jsonl"), b"".join(map(as_line, events)))

@@ -16,8 +16,8 @@ from mas_runtime.memory.index import BATCH, MemoryIndex, Progress
 from mas_runtime.memory.ranking import ranked
 from mas_runtime.memory.records import MemoryRecord, SavedMemory, owner_named, owner_of, visible_to
 from mas_runtime.memory.saving import check_category, encodable, id_for, is_stored, put, validated_record
-from mas_runtime.memory.store import MemoryStore, Scope
-from mas_runtime.spec.resources import Memory
+from mas_runtime.memory.store import MemoryStore, SearchScope
+from mas_runtime.spec.resources import MemorySpec
 
 
 class _Cutoff(NamedTuple):
@@ -34,7 +34,7 @@ _MAX_RECALLED_CHARACTERS = 4000
 class AgentMemory:
     """The memory behind `Agent.memory`, the memory tools and `mas-ctl memory`."""
 
-    def __init__(self, settings: Memory, index: MemoryIndex, secrets: Secrets) -> None:
+    def __init__(self, settings: MemorySpec, index: MemoryIndex, secrets: Secrets) -> None:
         self.settings, self._index, self._secrets = settings, index, secrets
 
     async def save(
@@ -146,7 +146,10 @@ class AgentMemory:
         if not isinstance(top_k, int) or top_k < 1:
             raise SetupError(f"top_k must be a whole number from 1 up, not {top_k!r}.")
         check_category(category, self.settings)
-        query, scope = self._secrets.redact(query), Scope(visible_to(user), encodable(category) if category else None)
+        query, scope = (
+            self._secrets.redact(query),
+            SearchScope(visible_to(user), encodable(category) if category else None),
+        )
         if not query.strip() or await self._index.run(lambda store: store.is_empty(scope.owners)):
             return []
         vector = next(iter(await self._index.vectors([query]) or ()), None)

@@ -20,7 +20,7 @@ from mas_runtime.memory.records import short_hash
 from mas_runtime.memory.store import MemoryStore
 from mas_runtime.spec.endpoint import expand, variables_in
 from mas_runtime.spec.plan import Plan
-from mas_runtime.spec.resources import Embedder, Memory
+from mas_runtime.spec.resources import Embedder, MemorySpec
 
 
 async def open_memory(
@@ -48,7 +48,7 @@ async def open_memory(
     return memory
 
 
-def _ineffective_settings(settings: Memory, embedder: Embedder) -> Iterator[str]:
+def _ineffective_settings(settings: MemorySpec, embedder: Embedder) -> Iterator[str]:
     if settings.tools and settings.tools.cache_ttl:
         yield "the memory tools' results are never cached: a cached search would miss new memories. Remove the cache."
     if settings.dedup == "similarity" and embedder.type == "none":
@@ -61,7 +61,7 @@ def _ineffective_settings(settings: Memory, embedder: Embedder) -> Iterator[str]
 _LOCATION_SETTING = {"semantic-persistent": "path", "qdrant": "path", "redis": "collection"}
 
 
-def _open_store(plan: Plan, agent: str, settings: Memory, env: Mapping[str, str]) -> MemoryStore:
+def _open_store(plan: Plan, agent: str, settings: MemorySpec, env: Mapping[str, str]) -> MemoryStore:
     if re.search(r"(^|/)(\$[{A-Z]|env:)", settings.path):
         raise SetupError("memory.path does not take variables. Write the path out; it may start with ~.")
     stem = _file_stem(agent)
@@ -69,9 +69,9 @@ def _open_store(plan: Plan, agent: str, settings: Memory, env: Mapping[str, str]
     path = Path(os.path.expanduser(settings.path)) if settings.path.startswith("~") else plan.path(settings.path)
     if settings.type == "redis":
         import_extra("redis", "redis", "Memory in Redis")
-        from mas_runtime.memory.redis_store import RedisStore
+        from mas_runtime.memory.redis_store import RedisMemoryStore
 
-        return RedisStore(_url(settings.url or "env:REDIS_URL", env), settings.collection or stem)
+        return RedisMemoryStore(_url(settings.url or "env:REDIS_URL", env), settings.collection or stem)
     if settings.type == "qdrant":
         import_extra("qdrant_client", "qdrant", "Memory in Qdrant")
         from mas_runtime.memory.qdrant_store import QdrantStore

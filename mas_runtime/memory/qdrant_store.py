@@ -22,7 +22,7 @@ from mas_runtime.core.secrets import shorten
 from mas_runtime.memory.embedding.keywords import terms_of
 from mas_runtime.memory.embedding.vectors import Vector
 from mas_runtime.memory.records import MemoryRecord, fingerprint, owner_of, short_hash
-from mas_runtime.memory.store import FORMAT, Hit, Scope, best_first, check_format, from_json, to_json
+from mas_runtime.memory.store import FORMAT, Hit, SearchScope, best_first, check_format, from_json, to_json
 from mas_runtime.net.address import parse_url
 from mas_runtime.net.for_httpx import network_options
 
@@ -127,7 +127,7 @@ class QdrantStore:
         return self._qdrant.count(self._records).count - 1
 
     def is_empty(self, owners: Sequence[str]) -> bool:
-        return not self._scroll(_scope_filter(Scope(tuple(owners))), 1)
+        return not self._scroll(_scope_filter(SearchScope(tuple(owners))), 1)
 
     def _fetch(self, points: Sequence[Any]) -> dict[Any, MemoryRecord]:
         found = self._qdrant.retrieve(self._records, points, with_payload=["record"]) if points else []
@@ -140,10 +140,10 @@ class QdrantStore:
         return next(iter(self._fetch([_point_id(owner, doc_id)]).values()), None)
 
     def with_fingerprint(self, owner: str, fingerprint: str) -> MemoryRecord | None:
-        return next(iter(self._scroll(_scope_filter(Scope((owner,)), fingerprint=fingerprint), 1)), None)
+        return next(iter(self._scroll(_scope_filter(SearchScope((owner,)), fingerprint=fingerprint), 1)), None)
 
     def records(self, owner: str | None) -> Iterator[MemoryRecord]:
-        where, offset = None if owner is None else _scope_filter(Scope((owner,))), None
+        where, offset = None if owner is None else _scope_filter(SearchScope((owner,))), None
         while True:
             page, offset = self._qdrant.scroll(self._records, where, _PAGE_SIZE, offset=offset, with_payload=["record"])
             yield from (_record(point) for point in page if point.id != _SETTINGS_POINT)
@@ -170,12 +170,12 @@ class QdrantStore:
         )
         return {point.id: point.score for point in found.points}
 
-    def nearest(self, vector: Vector, scope: Scope, limit: int) -> list[Hit]:
+    def nearest(self, vector: Vector, scope: SearchScope, limit: int) -> list[Hit]:
         cosines = self._cosines(vector, _scope_filter(scope), limit)
         records = self._fetch(list(cosines))
         return [Hit(records[point], cosine) for point, cosine in cosines.items() if point in records]
 
-    def matching(self, terms: Sequence[str], vector: Vector | None, scope: Scope, limit: int) -> list[Hit]:
+    def matching(self, terms: Sequence[str], vector: Vector | None, scope: SearchScope, limit: int) -> list[Hit]:
         pages = (
             self._qdrant.scroll(self._records, _scope_filter(scope, terms=term), _MAX_POSTINGS, with_payload=False)[0]
             for term in terms
@@ -246,7 +246,7 @@ def _field_equals(key: str, value: str) -> models.FieldCondition:
     return models.FieldCondition(key=key, match=models.MatchValue(value=value))
 
 
-def _scope_filter(scope: Scope, **more: str) -> models.Filter:
+def _scope_filter(scope: SearchScope, **more: str) -> models.Filter:
     values = more if scope.category is None else more | {"category": scope.category}
     owned = models.FieldCondition(key="owner", match=models.MatchAny(any=list(scope.owners)))
     return models.Filter(must=[owned, *itertools.starmap(_field_equals, values.items())])

@@ -7,13 +7,13 @@ import dataclasses
 from mas_runtime.memory.embedding.keywords import keyword_shares, query_terms, terms_of
 from mas_runtime.memory.embedding.vectors import Vector
 from mas_runtime.memory.records import MemoryRecord, owner_of
-from mas_runtime.memory.store import MemoryStore, Scope
+from mas_runtime.memory.store import MemoryStore, SearchScope
 
 _KEYWORD_WEIGHT = 0.3
 _MIN_CANDIDATES = 20
 
 
-def ranked(store: MemoryStore, query: str, vector: Vector | None, scope: Scope, top_k: int) -> list[MemoryRecord]:
+def ranked(store: MemoryStore, query: str, vector: Vector | None, scope: SearchScope, top_k: int) -> list[MemoryRecord]:
     """Returns the `top_k` best memories.
 
     The score is the cosine plus a keyword bonus, or with no vector, keywords alone.

@@ -16,7 +16,7 @@ from mas_runtime.core.errors import RunError, SetupError
 from mas_runtime.memory.embedding.keywords import terms_of
 from mas_runtime.memory.embedding.vectors import Vector, cosine
 from mas_runtime.memory.records import MemoryRecord, fingerprint, owner_of, short_hash
-from mas_runtime.memory.store import FORMAT, Hit, Scope, best_first, check_format, from_json, to_json
+from mas_runtime.memory.store import FORMAT, Hit, SearchScope, best_first, check_format, from_json, to_json
 from mas_runtime.net.redis_url import redis_location, redis_pool
 
 _EXACT_SEARCH_UP_TO = 5000
@@ -24,7 +24,7 @@ _MAX_POSTINGS = 2000
 _LOCK_S = 30
 
 
-class RedisStore:
+class RedisMemoryStore:
     """One collection of memories in Redis. `mas_runtime.memory.store` describes the methods."""
 
     def __init__(self, url: str, collection: str) -> None:
@@ -135,7 +135,7 @@ class RedisStore:
             if self.is_empty([owner]):
                 self._redis.srem(self._key("owners"), owner)
 
-    def nearest(self, vector: Vector, scope: Scope, limit: int) -> list[Hit]:
+    def nearest(self, vector: Vector, scope: SearchScope, limit: int) -> list[Hit]:
         hits = []
         for owner in scope.owners:
             key = self._owner_key("vectors", owner, vector.space)
@@ -154,7 +154,7 @@ class RedisStore:
             hits += [Hit(from_json(text), score) for text, score in zip(texts, scores, strict=True) if text]
         return sorted(hits, key=lambda hit: -hit.cosine)[:limit]
 
-    def matching(self, terms: Sequence[str], vector: Vector | None, scope: Scope, limit: int) -> list[Hit]:
+    def matching(self, terms: Sequence[str], vector: Vector | None, scope: SearchScope, limit: int) -> list[Hit]:
         pipeline = self._redis.pipeline(transaction=False)
         for term, owner in itertools.product(terms, scope.owners):
             pipeline.srandmember(self._owner_key("term", owner, term), _MAX_POSTINGS)

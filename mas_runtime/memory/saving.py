@@ -20,18 +20,18 @@ from mas_runtime.memory.records import (
     owner_of,
     short_hash,
 )
-from mas_runtime.memory.store import MemoryStore, Scope
-from mas_runtime.spec.resources import Memory
+from mas_runtime.memory.store import MemoryStore, SearchScope
+from mas_runtime.spec.resources import MemorySpec
 
 _NUMBER_OR_NEGATION = re.compile(r"\d+|\b(?:no|not|never|cannot|without)\b|n['’]t\b", re.IGNORECASE)
 
 
-def check_category(category: str | None, settings: Memory) -> None:
+def check_category(category: str | None, settings: MemorySpec) -> None:
     if category and settings.categories and category not in settings.categories:
         raise SetupError(f"'{category}' is not in memory.categories. {suggest(category, settings.categories)}")
 
 
-def validated_record(record: MemoryRecord, settings: Memory, secrets: Secrets) -> MemoryRecord:
+def validated_record(record: MemoryRecord, settings: MemorySpec, secrets: Secrets) -> MemoryRecord:
     """Returns the record validated, trimmed and with its secrets redacted. Raises SetupError."""
     texts = {name: getattr(record, name) for name in ("content", "doc_id", "source", "category")}
     for name, value in (texts | {"user": record.user or ""}).items():
@@ -68,7 +68,7 @@ def is_stored(store: MemoryStore, record: MemoryRecord) -> bool:
     return old is not None and dataclasses.replace(old, created=record.created) == record
 
 
-def put(store: MemoryStore, record: MemoryRecord, vector: Vector | None, settings: Memory) -> SavedMemory:
+def put(store: MemoryStore, record: MemoryRecord, vector: Vector | None, settings: MemorySpec) -> SavedMemory:
     """Stores a record. One with a `doc_id` replaces the memory of that id; one without is checked for duplicates."""
     owner, old = owner_of(record), None
     if record.doc_id:
@@ -88,7 +88,7 @@ def put(store: MemoryStore, record: MemoryRecord, vector: Vector | None, setting
 
 
 def _find_duplicate(
-    store: MemoryStore, record: MemoryRecord, vector: Vector | None, settings: Memory
+    store: MemoryStore, record: MemoryRecord, vector: Vector | None, settings: MemorySpec
 ) -> MemoryRecord | None:
     if settings.dedup == "none":
         return None
@@ -97,7 +97,7 @@ def _find_duplicate(
         if duplicate := store.with_fingerprint(owner, fingerprint(record.content)):
             return duplicate
     if settings.dedup == "similarity" and vector and any(vector.data):
-        for hit in store.nearest(vector, Scope(owners), 5):
+        for hit in store.nearest(vector, SearchScope(owners), 5):
             if hit.cosine >= settings.dedup_threshold and _numbers_and_negations(
                 hit.record.content
             ) == _numbers_and_negations(record.content):

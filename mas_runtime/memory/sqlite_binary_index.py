@@ -15,7 +15,7 @@ import apsw
 
 from mas_runtime.memory.embedding.vectors import unpacked
 from mas_runtime.memory.records import short_hash
-from mas_runtime.memory.store import Scope
+from mas_runtime.memory.store import SearchScope
 
 MAX_EXACT_SCAN = 2000
 _MIN_BITS, _MAX_BITS = 256, 8192
@@ -67,7 +67,7 @@ class BinaryIndex:
         for row in self._db.execute("select id, owner, category, data from vectors join memories using (id)"):
             self.add(*row)
 
-    def shortlist(self, data: bytes, scope: Scope, wanted: int) -> list[int] | None:
+    def shortlist(self, data: bytes, scope: SearchScope, wanted: int) -> list[int] | None:
         """Returns row ids that most likely include the `wanted` nearest, or None if an exact scan is needed."""
         centre, size = self._setting("sketch_centre"), max(_SHORTLIST, 4 * wanted)
         if not centre or size > _MAX_K:

@@ -19,7 +19,7 @@ from mas_runtime.memory.embedding.keywords import terms_of
 from mas_runtime.memory.embedding.vectors import Vector
 from mas_runtime.memory.records import MemoryRecord, fingerprint, owner_of
 from mas_runtime.memory.sqlite_binary_index import MAX_EXACT_SCAN, BinaryIndex
-from mas_runtime.memory.store import FORMAT, Hit, Scope, check_format, from_json, to_json
+from mas_runtime.memory.store import FORMAT, Hit, SearchScope, check_format, from_json, to_json
 
 _APPLICATION_ID = int.from_bytes(b"masM")
 _BUSY_S = 60
@@ -136,7 +136,7 @@ class SqliteStore:
 
     def is_empty(self, owners: Sequence[str]) -> bool:
         return not self._query_one(
-            f"select 1 from memories where {_IN_SCOPE} limit 1", _scope_parameters(Scope(tuple(owners)))
+            f"select 1 from memories where {_IN_SCOPE} limit 1", _scope_parameters(SearchScope(tuple(owners)))
         )
 
     def get(self, owner: str, doc_id: str) -> MemoryRecord | None:
@@ -171,7 +171,7 @@ class SqliteStore:
                 self._binary_index.remove(row)
                 self._deleted = True
 
-    def nearest(self, vector: Vector, scope: Scope, limit: int) -> list[Hit]:
+    def nearest(self, vector: Vector, scope: SearchScope, limit: int) -> list[Hit]:
         values = _scope_parameters(scope) | {"vector": vector.data, "limit": limit}
         in_scope = f"select id from memories where {_IN_SCOPE}"
         is_large = self._query_one(f"select 1 from ({in_scope}) limit 1 offset {MAX_EXACT_SCAN}", values)
@@ -186,7 +186,7 @@ class SqliteStore:
         )
         return [Hit(from_json(text), cosine) for text, cosine in rows]
 
-    def matching(self, terms: Sequence[str], vector: Vector | None, scope: Scope, limit: int) -> list[Hit]:
+    def matching(self, terms: Sequence[str], vector: Vector | None, scope: SearchScope, limit: int) -> list[Hit]:
         quoted = [f'"{term}"' for term in terms]
         if not (quoted := self._rarest(quoted) if vector else quoted):
             return []
@@ -225,5 +225,5 @@ class SqliteStore:
         self._db.close()
 
 
-def _scope_parameters(scope: Scope) -> dict[str, Any]:
+def _scope_parameters(scope: SearchScope) -> dict[str, Any]:
     return {"owners": json.dumps(scope.owners), "category": scope.category}

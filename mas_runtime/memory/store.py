@@ -18,7 +18,7 @@ _Key = TypeVar("_Key", bound=Hashable)
 _FIELDS = ("content", "doc_id", "user", "shared", "source", "category", "metadata", "created")
 
 
-class Scope(NamedTuple):
+class SearchScope(NamedTuple):
     """The memories that a search covers: those of these owners and, if one is given, in this category."""
 
     owners: tuple[str, ...]
@@ -53,9 +53,9 @@ class MemoryStore(Protocol):
         """Stores a memory whose key is not in use."""
 
     def delete(self, records: Sequence[MemoryRecord]) -> None: ...
-    def nearest(self, vector: Vector, scope: Scope, limit: int) -> list[Hit]: ...
+    def nearest(self, vector: Vector, scope: SearchScope, limit: int) -> list[Hit]: ...
 
-    def matching(self, terms: Sequence[str], vector: Vector | None, scope: Scope, limit: int) -> list[Hit]:
+    def matching(self, terms: Sequence[str], vector: Vector | None, scope: SearchScope, limit: int) -> list[Hit]:
         """Returns the best keyword matches, each with its cosine to `vector`, or 0 if either has no vector."""
 
     def unembedded(self, limit: int) -> list[MemoryRecord]: ...

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from mas_runtime.review.subsumption import accepts_no_more
-from mas_runtime.spec.resources import Memory
+from mas_runtime.spec.resources import MemorySpec
 
 ENDPOINT = "another endpoint or key variable"
 STORE = "another memory store"
@@ -102,7 +102,7 @@ def agent_name(edit: Edit) -> str:
     return STORE if _store_reason(memory) and not own_place else ""
 
 
-def _store_reason(memory: Memory | None) -> str:
+def _store_reason(memory: MemorySpec | None) -> str:
     if memory is None or memory.type == "semantic":
         return ""
     return ENDPOINT if memory.url or memory.type == "redis" else STORE

@@ -40,9 +40,9 @@ class EventSinks:
         self.event_log = EventLog(Path(events_file).expanduser().absolute(), warn) if events_file else None
         self.listeners: list[Sink] = []
         if plan.listeners:
-            from mas_runtime.telemetry.listeners import Plugin
+            from mas_runtime.telemetry.listeners import ListenerPlugin
 
-            self.listeners += [Plugin(plan, listener, warn) for listener in plan.listeners]
+            self.listeners += [ListenerPlugin(plan, listener, warn) for listener in plan.listeners]
         if plan.telemetry.otlp:
             from mas_runtime.telemetry.otel import open_otel
 

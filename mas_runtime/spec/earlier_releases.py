@@ -46,7 +46,7 @@ _FIRST_FIELDS = {
     "ContextProvider": "name code phases timeout params",
     "Embedder": "type model code",
     "MemorySeed": "content id source user category metadata",
-    "Memory": ("type path url api_key_env collection top_k min_score dedup dedup_threshold categories seeds tools"),
+    "MemorySpec": ("type path url api_key_env collection top_k min_score dedup dedup_threshold categories seeds tools"),
     "Listener": "code params",
     "Policy": "name hook action tools condition threshold message",
     "Governance": "hitl_on_tool hitl_on_tool_result hitl_once_per_turn hitl_mode policies",

@@ -17,7 +17,7 @@ from mas_runtime.core.problems import Place
 from mas_runtime.spec.code import Code
 from mas_runtime.spec.earlier_releases import in_first_form, upgraded
 from mas_runtime.spec.endpoint import Endpoint
-from mas_runtime.spec.resources import ContextProvider, Embedder, Listener, Memory, Skill
+from mas_runtime.spec.resources import ContextProvider, Embedder, Listener, MemorySpec, Skill
 from mas_runtime.spec.rules import Budget, Controls, Governance
 from mas_runtime.spec.teams import MemberMemory, Peer, Remote
 from mas_runtime.spec.tool_sources import MemoryTools, StoredToolSource, ToolSource
@@ -74,7 +74,7 @@ class AgentPlan:
     tools: tuple[StoredToolSource, ...] = ()
     skills: tuple[Skill, ...] = ()
     context_providers: tuple[ContextProvider, ...] = ()
-    memory: Memory | None = None
+    memory: MemorySpec | None = None
     embedder: Embedder = field(default_factory=Embedder)
     output_schema: Json | None = None
     prompts: dict[str, str] = field(default_factory=dict)

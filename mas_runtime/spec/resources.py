@@ -54,7 +54,7 @@ class MemorySeed:
 
 
 @dataclass(frozen=True, slots=True)
-class Memory:
+class MemorySpec:
     """An agent's long-term memory: its store, and how it is searched."""
 
     type: Literal["semantic", "semantic-persistent", "redis", "qdrant"] = "semantic"

@@ -15,7 +15,7 @@ from mas_runtime.user_code.loader import load_code
 from mas_runtime.user_code.output_capture import prints_to_stderr
 
 
-class Plugin:
+class ListenerPlugin:
     """Wraps a user's listener. If the listener raises, there is one warning and the run goes on."""
 
     def __init__(self, plan: Plan, listener: Listener, warn: Callable[[str], None]) -> None:

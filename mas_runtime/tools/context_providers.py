@@ -17,7 +17,7 @@ from mas_runtime.tools.python import as_text, call_function, context_parameters
 from mas_runtime.user_code.loader import load_code
 
 
-class Provider:
+class LoadedContextProvider:
     def __init__(self, plan: Plan, key: str, declared: ContextProvider) -> None:
         self._declared, self._max_words = declared, plan.agents[key].max_tool_output_words
         self._function = load_code(plan, declared.code)

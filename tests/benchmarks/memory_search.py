@@ -30,8 +30,8 @@ from mas_runtime.memory.ranking import ranked
 from mas_runtime.memory.records import visible_to
 from mas_runtime.memory.saving import put
 from mas_runtime.memory.sqlite_store import SqliteStore
-from mas_runtime.memory.store import Scope
-from mas_runtime.spec.resources import Memory
+from mas_runtime.memory.store import SearchScope
+from mas_runtime.spec.resources import MemorySpec
 from tests.benchmarks.memory_corpus import sentences
 
 QUERIES, K, SIZE = 200, 10, 384
@@ -78,7 +78,7 @@ def prepare(folder, count, given):
                 for text, data in zip(
                     stored[start : start + 256], vectors_from(folder, start, start + 256), strict=False
                 ):
-                    put(store, MemoryRecord(text), Vector(space, data), Memory())
+                    put(store, MemoryRecord(text), Vector(space, data), MemorySpec())
         store.close()
         print(f"storing, without embedding: {time.process_time() - started:.0f} s")
     if not (folder / "plain.sqlite").exists():
@@ -102,7 +102,7 @@ async def as_an_agent(folder, queries):
 
 
 def compare(folder, texts):
-    store, scope = SqliteStore(folder / "memory.sqlite"), Scope(visible_to(None))
+    store, scope = SqliteStore(folder / "memory.sqlite"), SearchScope(visible_to(None))
     plain, mapped = connect(folder / "plain.sqlite"), connect(folder / "plain.sqlite")
     mapped.pragma("mmap_size", 2**31)
     scan = f"select rowid from plain where vector match ? and k = {K}"

@@ -9,9 +9,9 @@ import pytest
 import yaml
 
 from mas_runtime import SetupError
-from mas_runtime.compiler.any_file import validate_paths
 from mas_runtime.compiler.explanation import explain
 from mas_runtime.compiler.request import Request
+from mas_runtime.compiler.validate_files import validate_paths
 from tests.compiler.helpers import compiled, infra, patch, team
 from tests.support.project import KEY, REPOSITORY, offered
 from tests.support.provider import say

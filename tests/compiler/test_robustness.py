@@ -6,10 +6,10 @@ import random
 
 import pytest
 
-from mas_runtime.compiler.any_file import validate_paths
 from mas_runtime.compiler.explanation import explain
 from mas_runtime.compiler.planning import compile_manifest
 from mas_runtime.compiler.request import Request
+from mas_runtime.compiler.validate_files import validate_paths
 from mas_runtime.core.errors import ManifestError
 from tests.compiler.helpers import function
 

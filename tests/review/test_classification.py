@@ -84,7 +84,7 @@ def test_only_fields_that_exist_are_classified():
 @pytest.mark.parametrize("setting, change", [
     ("AgentPlan.max_tool_output_words", "max_tool_output_words: 9"),
     ("Window.max_turns", "context_manager: {params: {max_turns: 2}}"),
-    ("Memory.top_k", "memory: {top_k: 2}"),
+    ("MemorySpec.top_k", "memory: {top_k: 2}"),
     ("ToolOptions.timeout", "tools: [{name: note, timeout_seconds: 2}]"),
     ("pattern.stop_guard", "design_pattern: {params: {stop_guard: false}}"),
 ])  # fmt: skip

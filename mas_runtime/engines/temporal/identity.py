@@ -13,7 +13,7 @@ from mas_runtime.engines.temporal.codec import HISTORY_FORMAT, RELEASE
 from mas_runtime.spec.code import Code
 from mas_runtime.spec.endpoint import Endpoint
 from mas_runtime.spec.plan import Plan
-from mas_runtime.spec.resources import Memory, Skill
+from mas_runtime.spec.resources import MemorySpec, Skill
 from mas_runtime.spec.tool_sources import ToolServer
 
 _WRITTEN_CREDENTIAL = re.compile(r"(env:)?@.*#\d+:\d+")
@@ -83,7 +83,7 @@ def _portable(value: Any, plan: Plan) -> Any:
         fields.pop({Code: "file", Skill: "folder", Endpoint: "name"}[type(value)])
     elif isinstance(value, ToolServer):
         fields["cwd"] = _from_manifest(value.cwd, plan)
-    elif isinstance(value, Memory) and value.path and value.path[0] not in "/~":
+    elif isinstance(value, MemorySpec) and value.path and value.path[0] not in "/~":
         fields["path"] = _from_manifest(value.path, plan)
     return fields
 
