@@ -21,6 +21,7 @@ from mas_runtime.core.entry_points import entry_points
 from mas_runtime.core.messages import Json
 from mas_runtime.core.problems import Place, display_path, suggest
 from mas_runtime.spec.code import BUILT_IN, Code
+from mas_runtime.spec.model_checks import refused_params, retirement_warning
 from mas_runtime.spec.plan import AgentPlan, ModelChoice, Window
 from mas_runtime.spec.resources import ContextProvider, Listener
 from mas_runtime.spec.tool_sources import MemoryTools
@@ -44,6 +45,7 @@ def plan_agent(
     tools = bind_tools(context, spec, flavour, infra)
     memory_tools = next((tool.options for tool in tools if isinstance(tool, MemoryTools)), None)
     memory, embedder = read_memory(context, spec, memory_tools)
+    models = _models(context, spec, team_models, infra)
     return AgentPlan(
         name=name,
         description=spec["description"].text.strip(),
@@ -51,7 +53,7 @@ def plan_agent(
         pattern=pattern,
         endpoint=infra.endpoint,
         instructions=_instructions(context, spec["context"]) | skill_instructions,
-        models=_models(context, spec, team_models),
+        models=models,
         tools=tuple(tool for tool in tools if not isinstance(tool, MemoryTools)),
         skills=tuple(skills),
         context_providers=tuple(filter(None, (_provider(context, entry) for entry in spec["context_providers"]))),
@@ -119,7 +121,7 @@ def _main_model(context: AgentContext, spec: Node, by_id: dict[str, Node], team_
     return main.with_key("model", next((name for name in names if name.text not in ("", "any")), names[-1]))
 
 
-def _models(context: AgentContext, spec: Node, team_models: Node) -> dict[str, ModelChoice]:
+def _models(context: AgentContext, spec: Node, team_models: Node, infra: Infra) -> dict[str, ModelChoice]:
     by_id: dict[str, Node] = {}
     for entry in spec["models"] or team_models:
         if by_id.setdefault(entry.get("id", "main"), entry) is not entry:
@@ -128,6 +130,8 @@ def _models(context: AgentContext, spec: Node, team_models: Node) -> dict[str, M
                 entry, f"a second model with the id '{entry.get('id', 'main')}' has no effect", remedy
             )
     main = _main_model(context, spec, by_id, team_models)
+    if not main["model"].text:  # Only then, so that the Plan of an agent that names its model keeps its digest.
+        infra.choose_default_model()
     choices = {}
     for model_id, entry in (by_id | {"main": main}).items():
         name = entry["model"] if entry["model"].text not in ("", "any") else main["model"]
@@ -137,6 +141,11 @@ def _models(context: AgentContext, spec: Node, team_models: Node) -> dict[str, M
         params = entry["params"].without(*(key for key, _ in entry["params"].items() if key.startswith("x-")))
         settings = (params.plain() or {}) | entry.pick("temperature", "max_tokens")
         choices[model_id] = ModelChoice(name.text, settings, **entry.pick("tool_calling", "context_window"))
+        for key, cause in refused_params(infra.endpoint, name.text, settings).items():
+            if key not in _SET_BY_THE_RUNTIME:
+                context.findings.error(params[key], cause, "Remove it.")
+        if warning := retirement_warning(infra.endpoint, name.text, context.compilation.env):
+            context.findings.warn(name if name.text else infra.endpoint_place, *warning)
         context.record_origin(name or entry, "model", model_id)
         for key, value in (*params.items(), *entry.items()):
             context.record_origin(value, "model", model_id, key)

@@ -17,6 +17,7 @@ from mas_runtime.core.bundled import LIBRARY
 from mas_runtime.core.problems import Place, closest, display_path, suggest
 from mas_runtime.core.secrets import MIN_SECRET_LENGTH, credentials_in_url, names_a_secret
 from mas_runtime.spec.endpoint import Embedded, Endpoint, Price, expand, referenced_variable, variables_in
+from mas_runtime.spec.model_checks import default_model
 from mas_runtime.spec.teams import Remote
 from mas_runtime.spec.tool_sources import ToolServer
 
@@ -47,6 +48,7 @@ class Infra:
         self._compilation, self._findings, self._overlays = compilation, compilation.findings, overlays
         self.endpoint = Endpoint("none")
         self.endpoint_place = Place("standard:production")
+        self._names_a_default = False
         self.servers: dict[str, ToolServer] = {}
         self.disabled: dict[str, Node] = {}
         self.remotes: dict[str, Remote] = {}
@@ -109,7 +111,7 @@ class Infra:
             self._findings.error(place, "the URL holds a credential", "Take it out, and set MAS_MODEL_KEY.")
             return
         self.endpoint = Endpoint(reference.text, api_base=reference.text, api_key_env="MAS_MODEL_KEY")
-        self.endpoint_place = reference.place
+        self.endpoint_place, self._names_a_default = reference.place, False
 
     def _set_endpoint(self, name: str, spec: Node) -> None:
         """Applies an LLMProxy or LLMLocal spec. One that names no server only adjusts the current endpoint."""
@@ -132,6 +134,7 @@ class Infra:
         for key, setting in (("llm", "default_model"), ("embed", "default_embedder")):
             if value := self._expanded(models["defaults"][key] or spec["defaults"][key]):
                 changes[setting] = value
+        self._names_a_default = "default_model" in changes or (self._names_a_default and endpoint is self.endpoint)
         mappings = {key: value for key, each in models["mappings"].items() if (value := self._expanded(each))}
         prices = {key: Price(**each.pick("input", "output", "cached_input")) for key, each in models["prices"].items()}
         self.endpoint = dataclasses.replace(
@@ -141,6 +144,12 @@ class Infra:
             prices=endpoint.prices | prices,
             **changes,
         )
+
+    def choose_default_model(self) -> None:
+        """Sets the built-in default that suits the server, unless infra names one."""
+        if not self._names_a_default:
+            chosen = default_model(self.endpoint, self._compilation.env)
+            self.endpoint = dataclasses.replace(self.endpoint, default_model=chosen)
 
     def _embedded(self, block: Node) -> Embedded:
         model = block["model"].text

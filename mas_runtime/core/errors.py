@@ -5,8 +5,11 @@ from __future__ import annotations
 import importlib
 from collections.abc import Iterable
 from types import ModuleType
+from typing import Literal
 
 from mas_runtime.core.problems import Problem
+
+Outage = Literal["down", "overloaded", "quota", "unknown_model"]
 
 
 class MasError(Exception):
@@ -44,6 +47,18 @@ class ContextOverflowError(RunError):
     """The provider says that the request does not fit the model's context window."""
 
 
+class ModelUnavailableError(RunError):
+    """The model could not be used, even after retries, and another model might answer the same request."""
+
+    def __init__(self, message: str, reason: Outage = "down") -> None:
+        super().__init__(message)
+        self.reason = reason
+
+
+class RequestRefusedError(RunError):
+    """The provider refused something in the request, such as an image, or its content filter withheld the reply."""
+
+
 class MemberError(RunError):
     """A remote member gave no answer. An agent that delegated to it is told so, and goes on."""
 
@@ -52,6 +67,11 @@ class StoppedError(MasError):
     """A limit or a policy ended the turn."""
 
     exit_code = 4
+
+
+def error_type(error: BaseException) -> str:
+    """The `error_type` of a `turn_end` event. Programs that read events know every model failure as a RunError."""
+    return "RunError" if isinstance(error, ModelUnavailableError | RequestRefusedError) else type(error).__name__
 
 
 def import_extra(module: str, extra: str, purpose: str) -> ModuleType:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Literal, NotRequired, Protocol, TypedDict
 
-from mas_runtime.core.errors import RunError
 from mas_runtime.core.messages import Json, Message
 
 ToolCalling = Literal["auto", "native", "text"]
@@ -21,21 +20,6 @@ Tokens = TypedDict(
         "reasoning": NotRequired[int],
     },
 )
-
-
-Outage = Literal["down", "overloaded", "quota", "unknown_model"]
-
-
-class ModelUnavailableError(RunError):
-    """The model could not be used, even after retries, and another model might answer the same request."""
-
-    def __init__(self, message: str, reason: Outage = "down") -> None:
-        super().__init__(message)
-        self.reason = reason
-
-
-class RequestRefusedError(RunError):
-    """The provider refused something in the request, such as an image, or its content filter withheld the reply."""
 
 
 class ModelRequest(TypedDict):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 
 from mas_runtime.core.effects import Question, Suspension
-from mas_runtime.core.errors import MasError, RunError, StoppedError
+from mas_runtime.core.errors import MasError, RunError, StoppedError, error_type
 from mas_runtime.core.events import TurnEnd, TurnStatus, WarningEvent
 from mas_runtime.core.messages import Json, Message, assistant, user
 from mas_runtime.kernel.budget import OutOfStepsError, time_limit
@@ -61,7 +61,7 @@ def _end_turn(
     if pending is not None:
         end["pending"] = pending
     if error:
-        end |= {"error": str(error), "error_type": type(error).__name__}
+        end |= {"error": str(error), "error_type": error_type(error)}
     scope.emit(scope.path, end)
 
 

@@ -7,7 +7,7 @@ import re
 import time
 from collections.abc import Mapping
 
-from mas_runtime.core.models import Outage
+from mas_runtime.core.errors import Outage
 from mas_runtime.core.secrets import shorten
 
 _QUOTED_CHARACTERS = 600

@@ -6,8 +6,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple, TypeVar
 
-from mas_runtime.core.errors import ContextOverflowError, RunError
-from mas_runtime.core.models import ModelUnavailableError, RequestRefusedError
+from mas_runtime.core.errors import ContextOverflowError, ModelUnavailableError, RequestRefusedError, RunError
 from mas_runtime.llm.failures import AttemptError, with_full_stop
 
 _T = TypeVar("_T")

@@ -9,6 +9,7 @@ import dataclasses
 from typing import Any, TypeVar, cast
 
 from mas_runtime.spec.code import BUILT_IN, Code
+from mas_runtime.spec.endpoint import Endpoint
 
 _T = TypeVar("_T")
 
@@ -98,6 +99,9 @@ def in_first_form(part: Any) -> Any:
         return part
     if isinstance(part, Code) and part.module == BUILT_IN:
         part = dataclasses.replace(part, module=_FIRST_MODULES.get(part.attribute, BUILT_IN))
+    # The default time-out was 120.0. A `timeout_seconds: 600` from an infra file is an int, and stays as it is.
+    if isinstance(part, Endpoint) and type(part.timeout_s) is float and part.timeout_s == 600:
+        part = dataclasses.replace(part, timeout_s=120.0)
     first = _FIRST_FIELDS.get(type(part).__name__, "").split()
     return {
         each.name: in_first_form(getattr(part, each.name))

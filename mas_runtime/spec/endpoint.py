@@ -42,7 +42,7 @@ class Endpoint:
     api_base: str = ""
     api_key_env: str | None = None
     headers: dict[str, str] = field(default_factory=dict)
-    timeout_s: float = 120.0
+    timeout_s: float = 600.0
     max_retries: int = 3
     default_model: str = DEFAULT_MODEL
     default_embedder: str | None = None

@@ -15,12 +15,14 @@ from mas_runtime.compiler.yaml_loader import parse_yaml
 from mas_runtime.core.errors import ManifestError, SetupError
 from mas_runtime.core.secrets import Secrets
 from mas_runtime.engines.replay.recording import read_recording
-from mas_runtime.llm.chat_completions import _add_events, _read_whole
+from mas_runtime.llm.direct_channel import _add_events, _read_whole
 from mas_runtime.llm.failures import AttemptError
 from mas_runtime.llm.replies import ReplyBuilder
+from mas_runtime.llm.reply_size import StreamSizeCounter
 from mas_runtime.llm.request_body import encode
 from mas_runtime.llm.text_protocol.parse import Action, FinalAnswer, parse
 from mas_runtime.llm.text_protocol.stream import AnswerStream
+from mas_runtime.llm.wire_format import WireFormat
 from mas_runtime.net.sse import EventReader
 from mas_runtime.patterns import parsing, rewoo_plan, text_guards, verify, vote
 from mas_runtime.sessions.journal import read_journal
@@ -113,9 +115,9 @@ def reply(text):
     """What was streamed is the answer, and each call has an id of its own."""
     builder, reader = ReplyBuilder(watcher := Watcher(), starts_in_thought=False), EventReader()
     if text.startswith("data:"):
-        _add_events(reader.feed(text.encode()) + reader.finish(), builder)
+        _add_events(reader.feed(text.encode()) + reader.finish(), WireFormat(), builder, StreamSizeCounter())
     else:
-        _read_whole(text.encode(), builder)
+        _read_whole(text.encode(), WireFormat(), builder)
     _finished(builder, watcher)
 
 

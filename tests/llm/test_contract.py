@@ -5,8 +5,7 @@ import json
 
 import pytest
 
-from mas_runtime.core.errors import ContextOverflowError, RunError
-from mas_runtime.core.models import ModelUnavailableError, RequestRefusedError
+from mas_runtime.core.errors import ContextOverflowError, ModelUnavailableError, RequestRefusedError, RunError
 from mas_runtime.spec.endpoint import Price
 from tests.llm.loopback import CLOSE, HELLO, KEY, NOTE, USES_LITELLM, Caller, Server, http, stream
 from tests.llm.wire_formats import CHAT, MESSAGES, RESPONSES, Answer, refusal, served

@@ -45,3 +45,20 @@ def test_a_current_model_or_a_gateway_s_gets_no_warning():
 )
 def test_params_that_every_call_would_refuse(client, model, refused):
     assert list(refused_params(Endpoint("e", client), model, {"fallbacks": ["a"], "seed": 1, "top_p": 1})) == refused
+
+
+@pytest.mark.parametrize(("defaults", "chosen"), [("{}", "gpt-6-luna"), ("{llm: gpt-4o-mini}", "gpt-4o-mini")])
+def test_the_default_at_openai_is_current_unless_infra_names_one(p, defaults, chosen):
+    del p.env["OPENAI_BASE_URL"]
+    head = "apiVersion: infra/v1\nkind: LLMProxy\nmetadata: {name: mine}\n"
+    p.write("infra.yaml", f"{head}spec: {{models: {{defaults: {defaults}}}}}")
+    p.agent("infra_refs: [infra.yaml]")
+    assert f"model main -> {chosen} at" in p.run("explain", "agent.yaml").stdout
+    done = p.run("validate", "agent.yaml")
+    assert ("2027-01-14" in done.stdout + done.stderr) == (chosen == "gpt-4o-mini")
+
+
+def test_validate_refuses_a_param_that_every_call_would(p):
+    p.agent("models: [{model: anthropic/claude-sonnet-5-5, params: {seed: 1}}]")
+    done = p.run("validate", "agent.yaml", code=1)
+    assert "have no 'seed'" in done.stdout + done.stderr

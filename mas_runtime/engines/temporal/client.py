@@ -22,7 +22,7 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from mas_runtime.compiler.requirements import required_today
 from mas_runtime.compiler.variables import Variables
-from mas_runtime.core.errors import ManifestError, RunError, SetupError
+from mas_runtime.core.errors import ManifestError, RunError, SetupError, error_type
 from mas_runtime.core.events import Event, TurnEnd, TurnResume, TurnStatus
 from mas_runtime.core.messages import digest
 from mas_runtime.core.threads import in_thread
@@ -142,7 +142,7 @@ class _RemoteTurn:
             "duration_ms": round((time.monotonic() - self._began) * 1e3),
         }
         if error:
-            event["error"], event["error_type"] = str(error), type(error).__name__
+            event["error"], event["error_type"] = str(error), error_type(error)
         self._host.publish(event)
 
     async def _follow(self, relay: Relay) -> None:

@@ -9,9 +9,9 @@ import secrets
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from mas_runtime.core.errors import ContextOverflowError, RunError, SetupError
+from mas_runtime.core.errors import ContextOverflowError, ModelUnavailableError, RunError, SetupError
 from mas_runtime.core.messages import Message
-from mas_runtime.core.models import CallObserver, ModelReply, ModelRequest, ModelUnavailableError
+from mas_runtime.core.models import CallObserver, ModelReply, ModelRequest
 from mas_runtime.llm.api_model import RemoteModel
 from mas_runtime.llm.embedded.child import ChildProcess
 from mas_runtime.llm.embedded.source import model_file, names_a_model, require_modules

@@ -25,7 +25,7 @@ class Proxy(Block):
     """The variable that holds the key, or `false` to send none."""
     headers: dict[str, str] | None = None
     """Further headers. Give secret ones as `env:VAR`."""
-    timeout_seconds: Positive = 120
+    timeout_seconds: Positive = 600
     """The longest wait for a reply, or for more of a stream."""
     max_retries: CountOrZero = 3
     """Further attempts after a fault that may pass."""

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from mas_runtime.core.messages import Json, digest
 from mas_runtime.core.tools import normalize_name
-from mas_runtime.tools.mcp.schemas import portable
+from mas_runtime.llm.tool_schemas import portable
 
 _LONGEST_NAME = 64
 _ILLEGAL = re.compile(r"[^A-Za-z0-9_-]+")

@@ -34,16 +34,16 @@ def answered(p, reply, code, words):
         chat(p, [], code, words)
 
 
-@case(waits=120)
+@case(waits=600)
 def reply_time(p):
-    with lasting(120):
+    with lasting(600):
         chat(p, [say("late", delay=FOR_EVER), say("again")], 0, "again")
 
 
-@case(waits=120)
+@case(waits=600)
 def stream_time(p):
     start = OPEN_HEAD + f"\r\n{events(chunk('Half'))}".encode()
-    with Server(start, http(completion("again"))) as server, lasting(120):
+    with Server(start, http(completion("again"))) as server, lasting(600):
         p.env["OPENAI_BASE_URL"] = server.url
         chat(p, [], 0, "again", ("--stream",))
 

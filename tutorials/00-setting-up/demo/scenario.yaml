@@ -5,7 +5,7 @@ steps:
   - run: mas-ctl init hello
   - run: mas-ctl validate hello/agent.yaml infra/gateway.yaml
   - run: mas-ctl explain hello/agent.yaml --infra-ref infra/gateway.yaml
-    says: gpt-4o-mini at gateway
+    says: gpt-6-luna at gateway
   - run: mas-ctl chat hello/agent.yaml --flavour mock -q "Hello"
     exit: 3
     says: holds no questions yet

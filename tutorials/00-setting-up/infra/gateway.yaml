@@ -8,4 +8,4 @@ spec:
     api_key_env: GATEWAY_KEY
   models:
     defaults:
-      llm: gpt-4o-mini
+      llm: gpt-6-luna
