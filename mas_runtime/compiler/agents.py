@@ -22,7 +22,7 @@ from mas_runtime.core.messages import Json
 from mas_runtime.core.problems import Place, display_path, suggest
 from mas_runtime.spec.code import BUILT_IN, Code
 from mas_runtime.spec.model_checks import refused_params, retirement_warning
-from mas_runtime.spec.plan import AgentPlan, ModelChoice, Window
+from mas_runtime.spec.plan import DEFAULT_MAX_TURNS, AgentPlan, ModelChoice, Window
 from mas_runtime.spec.resources import ContextProvider, Listener
 from mas_runtime.spec.tool_sources import MemoryTools
 
@@ -166,7 +166,8 @@ def _window(context: AgentContext, block: Node) -> Window:
             if params[key]:
                 context.findings.warn(params[key], f"{key} has no effect on {kind}", "Set `type: summarising`.")
     context.record_origin(block, "window")
-    max_turns = turns.value if turns else 20 if kind.startswith("sliding") else None
+    max_turns = turns.value if turns else DEFAULT_MAX_TURNS if kind.startswith("sliding") else None
+    fields["pinned"] = turns.value == DEFAULT_MAX_TURNS
     return Window(max_turns, token_budget=either_key(context, params, "token_budget", "max_tokens").value, **fields)
 
 

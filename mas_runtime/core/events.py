@@ -75,7 +75,7 @@ class SessionEnd(Envelope):
 
 @final
 class TurnStart(Envelope):
-    """`folder`, `plan`, `attachments` and `history` are journal only."""
+    """`folder`, `plan`, `attachments`, `history` and `layout` are journal only."""
 
     event: Literal["turn_start"]
     turn: int
@@ -88,6 +88,8 @@ class TurnStart(Envelope):
     """Left out if the journal already holds this Plan."""
     attachments: NotRequired[list[Json]]
     history: NotRequired[list[Message]]
+    layout: NotRequired[int]
+    """How the turn's requests are arranged: see `kernel/layouts.py`."""
 
 
 @final
@@ -110,6 +112,8 @@ class TurnEnd(Envelope):
     error: NotRequired[str]
     error_type: NotRequired[str]
     pending: NotRequired[list[Question]]
+    refused: NotRequired[bool]
+    """Journal only: the provider refused what the last request held, so later turns must not send that again."""
 
 
 @final

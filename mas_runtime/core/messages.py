@@ -26,6 +26,14 @@ class ToolCall(TypedDict):
     function: FunctionCall
 
 
+class TurnContext(TypedDict):
+    """What an agent was given beside the user's message."""
+
+    memories: list[str]
+    provided: dict[str, str]
+    """The text of each context provider, by its name."""
+
+
 class Message(TypedDict):
     """An assistant message also keeps the provider's fields that must be sent back, such as `reasoning_content`."""
 
@@ -33,6 +41,8 @@ class Message(TypedDict):
     content: str | list[Json] | None
     tool_calls: NotRequired[list[ToolCall]]
     tool_call_id: NotRequired[str]
+    context: NotRequired[dict[str, TurnContext]]
+    """On the user message of an earlier turn, by agent. The kernel renders it into the text before anything is sent."""
 
 
 def system(text: str) -> Message:

@@ -48,7 +48,7 @@ class LocalEngine:
 
         program, secrets = await self._resources.program_for(host.plan), self._resources.variables.secrets
         executor: Executor = LocalExecutor(self._resources, host.plan, host, finishes_writes=True)
-        if self._fills_cache or any(agent.endpoint.client == "mock" for agent in host.plan.agents.values()):
+        if self._fills_cache or host.plan.is_mocked:
             from mas_runtime.engines.mock import CachingExecutor, questions_in
 
             executor = CachingExecutor(executor, program, questions_in(host.state), secrets, self._fills_cache)

@@ -19,12 +19,18 @@ from mas_runtime.kernel.session import SessionState
 from mas_runtime.kernel.turn import LoadedPlan
 from mas_runtime.spec.plan import Plan
 
-CACHE_FORMAT = 1
+CACHE_FORMAT = 2
+"""The formats differ only in the layout of the requests that the keys are made from: 1 has layout 1, and 2 has 2."""
 _LISTED = 20
 
 
 def cache_file(plan: Plan) -> Path:
     return plan.path(plan.manifest).parent / "artifacts" / "llm_cache.json"
+
+
+def cache_layout(plan: Plan) -> int:
+    """The layout that turns must have to use this Plan's cache. An existing cache keeps the one that it began with."""
+    return int(_read(cache_file(plan))["llm_cache"])
 
 
 def questions_in(session: SessionState) -> list[str]:
@@ -116,7 +122,7 @@ def _read(path: Path) -> Json:
         raise SetupError(
             f"{display_path(path)} has cache format {version}, and this mas-ctl reads up to {CACHE_FORMAT}. Upgrade it."
         )
-    if version != CACHE_FORMAT or not all(_is_section(cache.get(name)) for name in ("replies", "results")):
+    if version not in (1, CACHE_FORMAT) or not all(_is_section(cache.get(name)) for name in ("replies", "results")):
         raise SetupError(
             f"{display_path(path)} is not a cache that mas-ctl wrote. Move it away; --cache-write fills a new one."
         )

@@ -118,11 +118,8 @@ class Resources:
     async def _load_tools(self, key: str) -> Toolset:
         agent = self.plan.agents[key]
         self.providers[key] = [LoadedContextProvider(self.plan, key, each) for each in agent.context_providers]
-        tools = self._tool_loader.own_tools(key, self.live_tools)
-        if agent.memory:
-            tools += (await self.memory(key)).tools()
-        tools += await self._tool_loader.server_tools(key, tools)
-        tools += self._tool_loader.discovery(key, [tool.spec for tool in tools])
+        memory = await self.memory(key) if agent.memory else None
+        tools = await self._tool_loader.open(key, self.live_tools, memory)
         self.tools[key] = {tool.spec["name"]: tool for tool in tools}
         return self._tool_loader.toolset(key, [tool.spec for tool in tools])
 

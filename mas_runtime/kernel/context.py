@@ -17,7 +17,7 @@ from mas_runtime.core.problems import suggest
 from mas_runtime.kernel import delegation, gate
 from mas_runtime.kernel.approval import approve, make_question
 from mas_runtime.kernel.policy import Denial
-from mas_runtime.kernel.prompt_context import with_provided_context
+from mas_runtime.kernel.prompt_context import with_context
 from mas_runtime.kernel.session import result_text
 from mas_runtime.kernel.task import Task, render_prompt
 from mas_runtime.kernel.toolset import Call
@@ -42,6 +42,8 @@ class Reply:
     malformed: str = ""
     """Why that text could not be parsed, in words for the model."""
     reasoning: str = ""
+    finish: str = "stop"
+    """Why the model stopped. `length` means that the reply was cut off."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -109,9 +111,10 @@ class Context:
             effect_id = self._next_id()
             self._iteration += 1
             self._add_steering(messages, effect_id)
+            complete, opening = await with_context(self._scope, self._task, phase, messages)
             request: ModelRequest = {
                 "model": choice.name,
-                "messages": await with_provided_context(self._scope, self._task, phase, messages),
+                "messages": complete,
                 "tools": offered,
                 "params": choice.params | params,
                 "tool_calling": choice.tool_calling,
@@ -122,7 +125,7 @@ class Context:
                 request,
                 self._step(phase, kept=is_answer),
                 token_limit=self._token_limit(choice, offered),
-                turn_opening=self._task.opening_in(messages),
+                turn_opening=opening,
                 streams_answer=is_answer,
             )
             if not isinstance(end, Denial):
@@ -264,7 +267,8 @@ async def answer_as_team(ctx: Context, member: str) -> str:
 def _as_reply(end: LlmCallEnd) -> Reply:
     message = end["message"]
     from_text = end.get("text_protocol", False), end.get("malformed", "")
-    return Reply(message, text_of(message), message.get("tool_calls", ()), *from_text, end.get("reasoning", ""))
+    calls, reasoning = message.get("tool_calls", ()), end.get("reasoning", "")
+    return Reply(message, text_of(message), calls, *from_text, reasoning, end.get("finish", "stop"))
 
 
 async def _run_branches(branches: list[Coroutine[Any, Any, _T]], at_once: int) -> list[_T]:

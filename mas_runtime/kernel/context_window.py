@@ -5,23 +5,11 @@ from __future__ import annotations
 import re
 
 from mas_runtime.core.messages import Message, estimate_tokens, text_of, user
-from mas_runtime.spec.plan import Window
 
 _CUT = "\n[Cut to fit the context window.]"
 _SHORTEST_RESULT = 200
 # Patterns quote a tool's result in their own prompts between these tags.
 _QUOTED = re.compile(r"(?<=<tool_result>\n)(?:(?!<tool_result>\n).)*?(?=\n</tool_result>)", re.S)
-
-
-def recent_history(turns: list[list[Message]], window: Window) -> list[Message]:
-    """The latest whole turns that the window allows."""
-    kept = turns if window.max_turns is None else turns[max(0, len(turns) - window.max_turns) :]
-    if window.max_messages is not None:
-        room, count = window.max_messages, 0
-        while count < len(kept) and (room := room - len(kept[-1 - count])) >= 0:
-            count += 1
-        kept = kept[len(kept) - count :]
-    return [message for turn in kept for message in turn]
 
 
 def fit_messages(messages: list[Message], budget: int, turn_opening: Message | None) -> list[Message]:

@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable
 from typing import TypeVar, cast
 
 from mas_runtime.core.effects import EffectKind
+from mas_runtime.core.errors import RunError
 from mas_runtime.core.events import (
     ContextProvided,
     MemberMemoryWrite,
@@ -15,12 +16,13 @@ from mas_runtime.core.events import (
     Summary,
     WarningEvent,
 )
-from mas_runtime.core.messages import Json, Message, estimate_tokens, system, text_of, user
-from mas_runtime.kernel.context_window import recent_history
+from mas_runtime.core.messages import Json, Message, system, text_of, user
 from mas_runtime.kernel.task import Task, render_prompt
 from mas_runtime.kernel.turn import EVENT_NAMES, Scope
+from mas_runtime.spec.plan import AgentPlan
 
-Summarise = Callable[[list[Message]], Awaitable[str]]
+Summarise = Callable[[list[Message]], Awaitable[tuple[str, str]]]
+"""Asks the summarising model, and returns its text and its finish reason."""
 _RESULT_IN_SUMMARY = 1000
 _E = TypeVar("_E", MemoryRecall, MemoryWrite, ContextProvided)
 
@@ -30,7 +32,11 @@ async def prepare_task(scope: Scope, task: Task, summarise: Summarise) -> None:
     agent, session = scope.agent, scope.turn.session
     if task.sees_history:
         summary, folded = await _update_summary(scope, summarise) if agent.window.summary_threshold else ("", 0)
-        task.history = recent_history(session.turns[folded:], agent.window)
+        turns = session.turns[folded:]
+        seen = turns[scope.turn.layout.first_turn_seen(turns, agent.window) :]
+        task.history = [message for turn in seen for message in turn]
+        if session.caller_instructions:
+            task.system_parts["caller"] = session.caller_instructions
         if summary:
             task.system_parts["summary"] = render_prompt(agent, "runtime-summary", summary=summary)
     if agent.skills:
@@ -41,8 +47,7 @@ async def prepare_task(scope: Scope, task: Task, summarise: Summarise) -> None:
         task.system_parts["output"] = render_prompt(agent, "runtime-output", schema=schema)
     if agent.memory:
         recall = await _run_context_effect(scope, f"{scope.path}/recall", "recall", {"query": task.text}, MemoryRecall)
-        if memories := "\n".join(f"- {each}" for each in recall["memories"]):
-            task.preamble.append(render_prompt(agent, "runtime-memories", memories=memories))
+        task.preamble += _memories_text(agent, recall["memories"])
     if agent.member_memory and (limit := agent.member_memory.context_limit):
         entries = session.member_memories.get(scope.key, [])[-limit:]
         if lines := "\n".join(f"- {entry['kind']}: {entry['text']}" for entry in entries):
@@ -58,26 +63,60 @@ def remember_task(scope: Scope, task: Task, answer: str) -> None:
         scope.emit_once(f"{scope.path}/memory", event)
 
 
-async def with_provided_context(scope: Scope, task: Task, phase: str, messages: list[Message]) -> list[Message]:
-    """A copy of `messages` with the context providers' text. Each is called once a task, when first needed."""
+async def with_context(
+    scope: Scope, task: Task, phase: str, messages: list[Message]
+) -> tuple[list[Message], Message | None]:
+    """The messages as they are sent, with each turn's context in place, and the one with which this turn starts."""
+    provided, opening = await _provided_text(scope, task, phase), task.opening_in(messages)
+    complete = [_with_earlier_context(scope, phase, each) if "context" in each else each for each in messages]
+    if not provided:
+        return complete, opening
+    if opening and scope.turn.layout.context_stays_in_turn:
+        with_text = _with_preamble(opening, provided)
+        return [with_text if each is opening else each for each in complete], with_text
+    if complete and complete[0]["role"] == "system":
+        return [system("\n\n".join([text_of(complete[0]), *provided])), *complete[1:]], opening
+    return [system("\n\n".join(provided)), *complete], opening
+
+
+async def _provided_text(scope: Scope, task: Task, phase: str) -> list[str]:
+    """The labelled text of each context provider for this phase. Each is called once a task, when first needed."""
     parts = []
     for number, provider in enumerate(scope.agent.context_providers if task.from_user else (), 1):
         if provider.phases and phase not in provider.phases:
             continue
         async with scope.provider_lock:
             if number not in scope.provided_text:
+                effect_id = f"{scope.path}/context{number}"
                 request = {"provider": provider.name, "number": number, "query": task.text}
-                provided = await _run_context_effect(
-                    scope, f"{scope.path}/context{number}", "provide", request, ContextProvided
-                )
+                provided = await _run_context_effect(scope, effect_id, "provide", request, ContextProvided)
                 scope.provided_text[number] = provided["text"]
         if scope.provided_text[number]:
             parts.append(f"[{provider.name}] {scope.provided_text[number]}")
-    if not parts:
-        return list(messages)
-    if messages and messages[0]["role"] == "system":
-        return [system("\n\n".join([text_of(messages[0]), *parts])), *messages[1:]]
-    return [system("\n\n".join(parts)), *messages]
+    return parts
+
+
+def _with_earlier_context(scope: Scope, phase: str, message: Message) -> Message:
+    """An earlier turn's user message, worded as this agent was sent it then."""
+    agent, plain = scope.agent, user(message["content"] or "")
+    context = message["context"].get(agent.name)
+    if context is None or not scope.turn.layout.context_stays_in_turn:
+        return plain
+    names = [each.name for each in agent.context_providers if not each.phases or phase in each.phases]
+    provided = [f"[{name}] {context['provided'][name]}" for name in names if name in context["provided"]]
+    return _with_preamble(plain, [*provided, *_memories_text(agent, context["memories"] if agent.memory else [])])
+
+
+def _with_preamble(message: Message, parts: list[str]) -> Message:
+    content = message["content"] or ""
+    if isinstance(content, str):
+        return user("\n\n".join([*parts, content]))
+    return user([{"type": "text", "text": "\n\n".join([*parts, content[0]["text"]])}, *content[1:]])
+
+
+def _memories_text(agent: AgentPlan, memories: list[str]) -> list[str]:
+    listed = "\n".join(f"- {each}" for each in memories)
+    return [render_prompt(agent, "runtime-memories", memories=listed)] if memories else []
 
 
 async def _run_context_effect(
@@ -98,22 +137,40 @@ async def _update_summary(scope: Scope, summarise: Summarise) -> tuple[str, int]
     agent, session = scope.agent, scope.turn.session
     summary, folded = session.summary, session.folded
     cut = len(session.turns) - agent.window.keep_turns
-    size = sum(estimate_tokens(message) for turn in session.turns[folded:] for message in turn)
-    if cut <= folded or size <= (agent.window.summary_threshold or 0):
+    if not scope.turn.layout.needs_summary(session.turns[folded:], agent.window):
         return summary, folded
     old = session.turns[folded:cut]
     conversation = "\n".join(_transcript(turn, with_tools=True) for turn in old)
     prompt = render_prompt(agent, "runtime-summarise", summary=summary or "(none)", conversation=conversation)
-    written = (await summarise([user(prompt)])).strip()
-    if not written:
-        warning = WarningEvent(event="warning", message="The summary was empty, so no turn was folded.")
-        scope.emit_once(f"{scope.path}/summary", warning)
+    if not (written := await _write_summary(scope, prompt, summarise)):
         return summary, folded
     if agent.memory:
         texts = [_transcript(turn, with_tools=False) for turn in old]
         await _run_context_effect(scope, f"{scope.path}/remember", "remember", {"texts": texts}, MemoryWrite)
     scope.emit_once(f"{scope.path}/summary", Summary(event="summary", text=written, count=cut))
     return written, cut
+
+
+async def _write_summary(scope: Scope, prompt: str, summarise: Summarise) -> str:
+    """The new summary. If there is no usable one, warns and returns nothing, so that the turns stay as they are."""
+    effect_id, is_strict = f"{scope.path}/summary", scope.turn.layout.summarises_rarely
+    if is_strict and scope.turn.recorded(WarningEvent, effect_id):  # A resumed turn keeps the history that it had.
+        return ""
+    try:
+        text, finish = await summarise([user(prompt)])
+    except RunError as error:
+        if not is_strict:
+            raise
+        problem = f"The summary could not be made, so no turn was folded: {error}"
+    else:
+        if is_strict and finish == "length":
+            problem = "The summary was cut off, so no turn was folded. Give the model 'summarise' more max_tokens."
+        elif text.strip():
+            return text.strip()
+        else:
+            problem = "The summary was empty, so no turn was folded."
+    scope.emit_once(effect_id, WarningEvent(event="warning", message=problem))
+    return ""
 
 
 def _transcript(turn: list[Message], *, with_tools: bool) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 
 from mas_runtime.core.effects import Question, Suspension
-from mas_runtime.core.errors import MasError, RunError, StoppedError, error_type
+from mas_runtime.core.errors import MasError, RequestRefusedError, RunError, StoppedError, error_type
 from mas_runtime.core.events import TurnEnd, TurnStatus, WarningEvent
 from mas_runtime.core.messages import Json, Message, assistant, user
 from mas_runtime.kernel.budget import OutOfStepsError, time_limit
@@ -62,16 +62,19 @@ def _end_turn(
         end["pending"] = pending
     if error:
         end |= {"error": str(error), "error_type": error_type(error)}
+    if isinstance(error, RequestRefusedError):
+        end["refused"] = True
     scope.emit(scope.path, end)
 
 
 async def run_agent(scope: Scope, task: Task, *, streams_answer: bool) -> str:
     """Prepares the prompt, runs the agent's pattern, follows a hand-off, and holds the answer to `output_schema`."""
 
-    async def summarise(messages: list[Message]) -> str:
+    async def summarise(messages: list[Message]) -> tuple[str, str]:
         scope.extra_steps += 1
         context = Context(scope, Task(task.text), f"{scope.path}/summary", streams_answer=False)
-        return (await context.llm(messages, phase="summarise")).text
+        reply = await context.llm(messages, phase="summarise")
+        return reply.text, reply.finish
 
     async with time_limit(scope):
         if not scope.agent.is_team:

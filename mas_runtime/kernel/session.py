@@ -18,11 +18,13 @@ from mas_runtime.core.events import (
     ToolCallStart,
     TurnStart,
 )
-from mas_runtime.core.messages import Json, Message, assistant, tool_result, user
+from mas_runtime.core.messages import Json, Message, TurnContext, assistant, text_of, tool_result, user
 from mas_runtime.core.models import ModelReply
 from mas_runtime.kernel import doubt
+from mas_runtime.kernel.layouts import layout_of
 
 INTERRUPTED = "This call was interrupted before it gave a result. If it had started, it may have taken effect."
+REFUSED = "This result is left out, since the model's provider refused a request that held it. The call was made."
 RESUMABLE = ("running", "suspended", "interrupted", "failed")
 
 
@@ -34,6 +36,8 @@ class Usage:
     tool_calls: int = 0
     tokens_in: int = 0
     tokens_out: int = 0
+    tokens_cached: int = 0
+    """The part of `tokens_in` that the provider read from its cache."""
     cost_usd: float | None = 0.0
     """None once a call had no known price."""
 
@@ -44,6 +48,7 @@ class Usage:
     def add_reply(self, reply: ModelReply | LlmCallEnd) -> None:
         self.tokens_in += reply["tokens"]["in"]
         self.tokens_out += reply["tokens"]["out"]
+        self.tokens_cached += reply["tokens"].get("cached", 0)
         cost = reply["cost_usd"]
         self.cost_usd = None if self.cost_usd is None or cost is None else self.cost_usd + cost
 
@@ -63,6 +68,7 @@ class Usage:
         """The `usage` of a result and of the `turn_end` event."""
         return {
             "input_tokens": self.tokens_in,
+            "cached_input_tokens": self.tokens_cached,
             "output_tokens": self.tokens_out,
             "total_tokens": self.tokens,
             "llm_calls": self.llm_calls,
@@ -91,6 +97,8 @@ class TurnLog:
     events: list[Event] = field(default_factory=list)
     status: str = "running"
     answer: str = ""
+    refused: bool = False
+    """The turn failed because the provider refused what its last request held."""
     pending: dict[str, Question] = field(default_factory=dict)
     """The questions that nobody has answered, by id."""
     spending: Usage = field(default_factory=Usage)
@@ -130,8 +138,9 @@ class TurnLog:
                 self.citations |= {source["url"]: source for source in event.get("sources", ())}
             case "turn_end":
                 self.status, self.answer = event["status"], event["answer"]
+                self.refused = event.get("refused", False)
             case "turn_resume":
-                self.status = "running"
+                self.status, self.refused = "running", False
             case "approval_request":
                 fields = {key: value for key, value in event.items() if key in Question.__annotations__}
                 self.pending[event["id"]] = cast(Question, fields)
@@ -164,6 +173,28 @@ class TurnLog:
             messages.append(last_reply if is_the_answer and last_reply else assistant(self.answer))
         return messages
 
+    def for_later_turns(self) -> list[Message]:
+        """As `messages`, with the context that each agent had, and without whatever the provider refused."""
+        messages = self.messages()
+        if layout_of(self.start).context_stays_in_turn and (context := self._context_by_agent()):
+            messages[0]["context"] = context
+        if not self.refused:
+            return messages
+        # The provider took all that came before the model's last reply, so the cause lies after it.
+        accepted = max((at + 1 for at, each in enumerate(messages) if each["role"] == "assistant"), default=0)
+        results = (each for each in messages[accepted:] if each["role"] == "tool")
+        return [*messages[:accepted], *(tool_result(each["tool_call_id"], REFUSED) for each in results)]
+
+    def _context_by_agent(self) -> dict[str, TurnContext]:
+        found: dict[str, TurnContext] = {}
+        for event in self.events:
+            if event["event"] == "memory_recall" and event["agent"] not in found:  # Later ones were for subtasks.
+                found[event["agent"]] = {"memories": event["memories"], "provided": {}}
+            elif event["event"] == "context_provided" and event["text"]:
+                context = found.setdefault(event["agent"], {"memories": [], "provided": {}})
+                context["provided"][event["provider"]] = event["text"]
+        return {agent: context for agent, context in found.items() if context["memories"] or context["provided"]}
+
     def _conversation_events(self) -> Iterator[Steer | LlmCallEnd | ToolCallEnd]:
         """The events marked `kept`. One that governance held back counts only as its review left it."""
         reviews = {event["id"]: event for event in self.events if event["event"] == "review"}
@@ -184,6 +215,8 @@ class SessionState:
 
     turns: list[list[Message]] = field(default_factory=list)
     """The conversation before the latest turn."""
+    caller_instructions: str = ""
+    """The system messages of the history that a caller passed in. No window drops them."""
     latest: TurnLog | None = None
     turn_count: int = 0
     always_approved: set[str] = field(default_factory=set)
@@ -202,16 +235,24 @@ class SessionState:
         if event["event"] == "turn_start":
             self._close_turn()
             if "history" in event:
-                self.turns, self.summary, self.folded = _split_turns(event["history"]), "", 0
+                self._replace_history(event)
             self.latest, self.turn_count = TurnLog(event), event["turn"]
         elif event["event"] == "session_reset":
             self._close_turn()
             self.turns, self.latest, self.summary, self.folded = [], None, "", 0
+            self.caller_instructions = ""
             for collection in (self.always_approved, self.revealed_tools, self.pools, self.member_memories):
                 collection.clear()
         elif self.latest and not event["event"].startswith("session_"):
             self._observe_in_turn(event, self.latest)
             self.latest.observe(event)
+
+    def _replace_history(self, start: TurnStart) -> None:
+        history = start["history"]
+        if layout_of(start).context_stays_in_turn:
+            self.caller_instructions = "\n\n".join(text_of(each) for each in history if each["role"] == "system")
+            history = [each for each in history if each["role"] != "system"]
+        self.turns, self.summary, self.folded = _split_turns(history), "", 0
 
     def _observe_in_turn(self, event: Event, turn: TurnLog) -> None:
         match event["event"]:
@@ -243,7 +284,8 @@ class SessionState:
     def _close_turn(self) -> None:
         if (turn := self.latest) is None:
             return
-        self.turns.append(turn.messages())
+        if messages := turn.for_later_turns():
+            self.turns.append(messages)
         query = turn.start["query"]
         self.writes_in_doubt.update(str(doubt.Fingerprint.of(start, query=query)) for start in turn.running.values())
         # The summary is taken over only now, so that a resumed turn sees what it saw the first time.

@@ -13,6 +13,7 @@ from mas_runtime.core.effects import Effect, EffectKind, Executor
 from mas_runtime.core.errors import StoppedError
 from mas_runtime.core.events import Event, GovernanceDecision
 from mas_runtime.core.messages import Json, Message, user
+from mas_runtime.kernel.layouts import layout_of
 from mas_runtime.kernel.session import SessionState, TurnLog, Usage
 from mas_runtime.kernel.toolset import Toolset
 from mas_runtime.spec.plan import AgentPlan, Plan
@@ -55,6 +56,7 @@ class Turn:
         self.session, self.executor, self.publish = session, executor, publish
         self.take_steering, self.first_release = take_steering, first_release
         self.log: TurnLog = session.latest
+        self.layout = layout_of(self.log.start)
         self.earlier_events = list(self.log.events)
         """The events of this turn's earlier runs."""
         self._recorded: dict[tuple[str, str], Event] = {}

@@ -18,8 +18,7 @@ from mas_runtime.llm.request_body import encode
 from mas_runtime.llm.resolved_endpoint import ResolvedEndpoint
 from mas_runtime.llm.retries import CallInfo
 from mas_runtime.llm.wire_format import WireFormat
-from mas_runtime.net.client import HttpClient, Response
-from mas_runtime.net.connection import HttpError
+from mas_runtime.net.client import HttpClient, HttpError, Response
 from mas_runtime.net.sse import EventReader
 
 # How long the end of the body may lag behind [DONE] before the connection is given up rather than reused.
@@ -85,7 +84,7 @@ class DirectChannel:
 
     def _connection_failure(self, error: HttpError | TimeoutError) -> AttemptError:
         if isinstance(error, HttpError):
-            return AttemptError(str(error), retryable=error.passing)
+            return AttemptError(str(error), retryable=error.retryable)
         return timed_out(self._timeout_s)
 
 

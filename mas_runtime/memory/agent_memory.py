@@ -10,7 +10,6 @@ from typing import NamedTuple
 from mas_runtime.core.errors import SetupError
 from mas_runtime.core.messages import Json
 from mas_runtime.core.secrets import Secrets
-from mas_runtime.core.tools import Tool
 from mas_runtime.memory.embedding.vectors import Vector
 from mas_runtime.memory.index import BATCH, MemoryIndex, Progress
 from mas_runtime.memory.ranking import ranked
@@ -66,11 +65,6 @@ class AgentMemory:
             return next(filter(None, (store.get(owner, encodable(doc_id)) for owner in visible_to(user))), None)
 
         return await self._index.run(get)
-
-    def tools(self) -> list[Tool]:
-        from mas_runtime.memory.tools import memory_tools
-
-        return memory_tools(self)
 
     async def aclose(self) -> None:
         await self._index.aclose()

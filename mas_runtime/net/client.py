@@ -48,7 +48,7 @@ class HttpError(Exception):
 
     def __init__(self, cause: str, *, retryable: bool = True) -> None:
         super().__init__(cause)
-        self.retryable = self.passing = retryable
+        self.retryable = retryable
 
 
 class ConnectError(HttpError):

@@ -60,6 +60,7 @@ SETTINGS: dict[str, Setting] = {
     "AgentPlan.output_schema": Setting(widening.output_schema, "AgentSpec.output_schema"),
     "AgentPlan.max_tool_output_words": Setting(harmless, "AgentSpec.max_tool_output_words"),
     "AgentPlan.window": Setting(harmless, "AgentSpec.context_manager ContextManager.type Defaults.context_manager"),
+    "Window.pinned": Setting(harmless),
     "Window.max_turns": Setting(harmless, "WindowParams.max_turns WindowParams.window_size"),
     "Window.max_messages": Setting(harmless, "WindowParams.max_messages"),
     "Window.token_budget": Setting(harmless, "WindowParams.token_budget WindowParams.max_tokens"),

@@ -18,6 +18,7 @@ from mas_runtime.core.messages import Json, Message
 from mas_runtime.core.threads import in_thread
 from mas_runtime.engines.engine import Engine
 from mas_runtime.engines.local import LocalEngine
+from mas_runtime.kernel.layouts import CURRENT_LAYOUT
 from mas_runtime.kernel.session import RESUMABLE, SessionState, TurnLog
 from mas_runtime.runtime.host import Approver, SessionHost, preset_answer
 from mas_runtime.runtime.result import Result, result_of
@@ -104,6 +105,8 @@ class Conversation:
             await self._abandon_temporal_turn()
         engine, plan = await self._prepared_engine(), self.runtime.plan
         self._withdraw_questions("new_turn")
+        for write in self.state.latest.running_writes if self.state.latest else ():
+            self.runtime.warn(f"the write {write['tool']} was interrupted in the last turn, and may have taken effect.")
         start: TurnStart = {
             "event": "turn_start",
             "agent": self._agent,
@@ -111,6 +114,7 @@ class Conversation:
             "query": query.encode("utf-8", "replace").decode(),
             "plan_digest": plan.digest,
             "folder": os.getcwd(),
+            "layout": self._layout(),
         }
         if self._user is not None:
             start["user"] = self._user
@@ -195,6 +199,14 @@ class Conversation:
             return await self._run_turn(engine)
         finally:
             self._host.preset_answer = None
+
+    def _layout(self) -> int:
+        plan = self.runtime.plan
+        if not (self._fills_cache or plan.is_mocked):
+            return CURRENT_LAYOUT
+        from mas_runtime.engines.mock import cache_layout
+
+        return cache_layout(plan)
 
     async def _prepared_engine(self) -> Engine:
         engine: Engine

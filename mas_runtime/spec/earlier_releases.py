@@ -65,6 +65,14 @@ _FIRST_FIELDS = {
 }
 
 
+_FIRST_HASHES = {
+    "calculator.py": "f743c783f6e520e0cae40889898f81ed4e255a1c5537fcad9a9fabf6f72ec5d7",
+    "scrape_webpage.py": "2c0998770d097983122d1d1fe8031345331c37e1c1cf037a6e8cef1ca742c1dc",
+    "summarize_text.py": "0ac288c384e6d1f28c3d2ff6f5d3137240ae63ec624de087a3687c6421f1396b",
+    "web_search.py": "79d4ff449b552bcb9b822b3ec2cbef5508ab91453c7b8341c844a1f12ef892f3",
+}
+
+
 def built_in_at(module: str, attribute: str) -> Code | None:
     """The built-in that an earlier release kept in this module, if any."""
     return Code(attribute, module=BUILT_IN) if _FIRST_MODULES.get(attribute) == module else None
@@ -99,6 +107,8 @@ def in_first_form(part: Any) -> Any:
         return part
     if isinstance(part, Code) and part.module == BUILT_IN:
         part = dataclasses.replace(part, module=_FIRST_MODULES.get(part.attribute, BUILT_IN))
+    if isinstance(part, Code) and part.file.startswith("@"):  # A bundled tool's code changes with any release.
+        part = dataclasses.replace(part, sha256=_FIRST_HASHES.get(part.file.rpartition("/")[2], ""))
     # The default time-out was 120.0. A `timeout_seconds: 600` from an infra file is an int, and stays as it is.
     if isinstance(part, Endpoint) and type(part.timeout_s) is float and part.timeout_s == 600:
         part = dataclasses.replace(part, timeout_s=120.0)

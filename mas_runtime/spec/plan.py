@@ -22,6 +22,7 @@ from mas_runtime.spec.rules import Budget, Controls, Governance
 from mas_runtime.spec.teams import MemberMemory, Peer, Remote
 from mas_runtime.spec.tool_sources import MemoryTools, StoredToolSource, ToolSource
 
+DEFAULT_MAX_TURNS = 20
 _BUNDLED_MARK = "@bundled/"
 
 
@@ -50,13 +51,19 @@ class Pattern:
 class Window:
     """How much of the conversation's history the model sees."""
 
-    max_turns: int | None = 20
+    max_turns: int | None = DEFAULT_MAX_TURNS
     max_messages: int | None = None
     token_budget: int | None = None
     reserve_tokens: int = 512
     summary_threshold: int | None = None
-    """The tokens of history above which old turns are summarised. None if they never are."""
+    """The turns before the last `keep_turns` are summarised once they have this many tokens. None for never."""
     keep_turns: int = 10
+    pinned: bool = False
+    """The manifest itself asks for the default number of turns, and so gets exactly that many."""
+
+    @property
+    def is_default(self) -> bool:
+        return self.max_turns == DEFAULT_MAX_TURNS and not self.pinned
 
 
 @dataclass(frozen=True, slots=True)
@@ -163,6 +170,11 @@ class Plan:
         """A copy for a Temporal worker. The client process, not the worker, logs and exports the events."""
         telemetry = dataclasses.replace(self.telemetry, events_file=None, otlp=False)
         return dataclasses.replace(self, listeners=(), telemetry=telemetry)
+
+    @property
+    def is_mocked(self) -> bool:
+        """Whether any agent answers from the mock flavour's cache."""
+        return any(agent.endpoint.client == "mock" for agent in self.agents.values())
 
     def path(self, stored: str) -> Path:
         return path_of(stored, self.root)

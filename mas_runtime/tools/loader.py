@@ -15,6 +15,7 @@ from mas_runtime.core.problems import display_path
 from mas_runtime.core.tools import Tool, ToolSpec, normalize_name
 from mas_runtime.kernel.delegation import team_tools
 from mas_runtime.kernel.toolset import Toolset
+from mas_runtime.spec.earlier_releases import in_first_form
 from mas_runtime.spec.plan import AgentPlan, Plan
 from mas_runtime.spec.tool_sources import PythonTool, ServerTools, ToolOptions
 from mas_runtime.tools.python import FunctionTool
@@ -48,7 +49,10 @@ class ToolLoader:
         """Opens every tool of an agent, in the order that the model is offered them. Starts its MCP servers."""
         tools = self.own_tools(key, live)
         # Each kind of ToolSource is opened by one line here. Servers come last, as they must avoid the names taken.
-        tools += memory.tools() if memory else []
+        if memory:
+            from mas_runtime.memory.tools import memory_tools
+
+            tools += memory_tools(memory)
         tools += await self.server_tools(key, tools)
         return tools + self.discovery(key, [tool.spec for tool in tools])
 
@@ -126,7 +130,7 @@ class ToolLoader:
             cause = str(error).partition("\n")[0].rstrip(".")
             raise SetupError(f"{place}: '{declared.name}' cannot be a tool: {cause}. See docs/tools.md.") from error
         self._converters[key][declared.name] = tool.as_received
-        return self._cached(tool, declared.options, [plan.root, dataclasses.asdict(declared)])
+        return self._cached(tool, declared.options, [plan.root, in_first_form(declared)])
 
     def _cached(self, tool: Tool, options: ToolOptions, identity: object) -> Tool:
         if not options.cache_ttl:

@@ -25,7 +25,7 @@ def test_read_results_are_cached_with_the_replies_that_followed_them(inside):
 @pytest.mark.parametrize(
     "text, said",
     [
-        ('{"llm_cache": 2}', "format 2"),
+        ('{"llm_cache": 3}', "format 3"),
         ('{"abc": {"content": "x"}}', "not a cache"),
         ("{\n oops", r"llm_cache\.json:2"),
     ],
@@ -37,7 +37,8 @@ def test_a_cache_that_is_not_ours_is_refused(inside, text, said):
         ask(inside, flavour="mock")
 
 
-def test_the_cache_of_format_1_still_answers(inside):
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_cache_of_each_format_still_answers(inside, version):
     inside.agent()
-    inside.write(CACHE, (REPOSITORY / "tests/samples/llm-cache-1.json").read_text())
+    inside.write(CACHE, (REPOSITORY / f"tests/samples/llm-cache-{version}.json").read_text())
     assert ask(inside, flavour="mock").answer == "Hello."

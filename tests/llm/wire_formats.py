@@ -107,8 +107,16 @@ class Responses(ChatCompletions):
         }
         reason = {"length": "max_output_tokens", "content_filter": "content_filter"}.get(answer.finish)
         return {
-            "id": "resp_1", "object": "response", "created_at": 1, "model": self.model, "error": None,
-            "parallel_tool_calls": True, "tool_choice": "auto", "tools": [], "output": output, "usage": usage,
+            "id": "resp_1",
+            "object": "response",
+            "created_at": 1,
+            "model": self.model,
+            "error": None,
+            "parallel_tool_calls": True,
+            "tool_choice": "auto",
+            "tools": [],
+            "output": output,
+            "usage": usage,
             "status": "incomplete" if reason else "completed",
             "incomplete_details": {"reason": reason} if reason else None,
         }

@@ -56,7 +56,7 @@ class Recorder:
             prompts = dict(pair for key in program.plan.agents for pair in bundled_prompts(program.plan, key).items())
             self._lines += [{"prompt": name, "text": text} for name, text in prompts.items()]
         start: Json = {
-            key: value for key, value in log.start.items() if key in ("turn", "query", "user", "attachments")
+            key: value for key, value in log.start.items() if key in ("turn", "query", "user", "attachments", "layout")
         }
         if len(state.turns) != self._turns_so_far or "history" in log.start:
             known = {name: getattr(state, state_field(name)) for name in SESSION_FIELDS}

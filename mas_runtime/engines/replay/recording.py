@@ -23,10 +23,10 @@ from mas_runtime.core.tools import ToolSpec
 from mas_runtime.spec.plan import Plan
 
 RECORDING_FORMAT = 2
-"""Format 2 adds each turn's `user`, and the text of the bundled prompts. Format 1 is that of the first release."""
+"""Format 1 is the first release's. Format 2 adds each turn's `user` and `layout`, and the bundled prompts' text."""
 SESSION_FIELDS = (
     *("turns", "summary", "folded", "pools", "member_memories"),
-    *("always_approved", "writes_in_doubt", "revealed_tools"),
+    *("always_approved", "writes_in_doubt", "revealed_tools", "caller_instructions"),
 )
 _RECORD_AGAIN = "Record it again with chat --record."
 _OUTCOME_FIELDS = {

@@ -43,6 +43,8 @@ from mas_runtime.tools.calling import cut_again, run_tool
 from mas_runtime.tools.loader import SKILL_TOOLS, ToolLoader, output_limit
 
 _MEMORY_TOOLS = ("memory_search", "memory_get", "memory_store")
+# The kernel treats these apart. Any other recorded error is raised as a plain RunError.
+_ERRORS_THAT_MATTER = (errors.ContextOverflowError, errors.RequestRefusedError, errors.SetupError, errors.StoppedError)
 _SETTLING_ROUNDS = 50
 """Event loop iterations: more than a branch needs to get from one effect to the next, through any depth of teams."""
 
@@ -145,7 +147,7 @@ class _Replay:
             return dict(await run_tool(tool, today["arguments"], context, output_limit(agent, today["name"])))
         if failure := step.ending.get("error"):
             kind = getattr(errors, failure["type"], None)
-            known = kind in (errors.ContextOverflowError, errors.SetupError, errors.StoppedError)
+            known = kind in _ERRORS_THAT_MATTER
             raise (cast(type[MasError], kind) if known else RunError)(failure["message"])
         if "outcome" not in step.ending:
             raise Suspension([cast(Question, effect.request)])
@@ -177,7 +179,7 @@ class _Replay:
         if earlier := recorded.start.get("earlier"):
             self._state = SessionState()
             values = {state_field(key): value for key, value in earlier.items()}
-            for name in map(state_field, SESSION_FIELDS):
+            for name in values.keys() & SESSION_FIELDS:
                 setattr(self._state, name, type(getattr(self._state, name))(values[name]))
         self._publish(cast(TurnStart, {"event": "turn_start", "agent": self._plan.entry, **recorded.start}))
         first_release = self._recording.format == 1

@@ -7,7 +7,7 @@ import dataclasses
 from mas_runtime.core.events import Event
 from mas_runtime.core.messages import Json
 from mas_runtime.engines.engine import state_field
-from mas_runtime.kernel.context_window import recent_history
+from mas_runtime.kernel.layouts import layout_of
 from mas_runtime.kernel.session import SessionState, TurnLog
 from mas_runtime.spec.plan import Plan, Window
 
@@ -19,7 +19,7 @@ def to_snapshot(state: SessionState, plan: Plan) -> Json:
     windows = [agent.window for agent in plan.agents.values() if not agent.is_team]
     first = min((_first_needed(state, window) for window in windows), default=len(state.turns))
     # The mock cache keys on every question of the session.
-    unseen = [turn[:1] if is_mocked(plan) else [] for turn in state.turns[:first]]
+    unseen = [turn[:1] if plan.is_mocked else [] for turn in state.turns[:first]]
     fields = {each.name: getattr(state, each.name) for each in dataclasses.fields(state)}
     return {name: sorted(value) if isinstance(value, set) else value for name, value in fields.items()} | {
         "turns": [*unseen, *state.turns[first:]],
@@ -39,19 +39,12 @@ def from_snapshot(data: Json) -> SessionState:
     return state
 
 
-def is_mocked(plan: Plan) -> bool:
-    return any(agent.endpoint.client == "mock" for agent in plan.agents.values())
-
-
 def _first_needed(state: SessionState, window: Window) -> int:
     """The index of the oldest turn that an agent with this context window can still see."""
-    if window.summary_threshold:
-        return state.folded
-    first, left = len(state.turns), len(recent_history(state.turns, window))
-    while left > 0:
-        first -= 1
-        left -= len(state.turns[first])
-    return first
+    assert state.latest is not None
+    return (
+        state.folded if window.summary_threshold else layout_of(state.latest.start).first_turn_seen(state.turns, window)
+    )
 
 
 def _trimmed(event: Event) -> Json:

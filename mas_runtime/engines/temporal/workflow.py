@@ -30,7 +30,7 @@ from mas_runtime.engines.temporal.codec import (
     too_large,
 )
 from mas_runtime.engines.temporal.event_transport import Outbox
-from mas_runtime.engines.temporal.snapshot import from_snapshot, is_mocked
+from mas_runtime.engines.temporal.snapshot import from_snapshot
 from mas_runtime.engines.temporal.variant import with_choices
 from mas_runtime.kernel.run import run_turn
 from mas_runtime.kernel.session import SessionState
@@ -214,7 +214,7 @@ class TurnWorkflow:
         request, plan = dict(effect.request), self._program.plan
         if self._input["redo"] and (effect.kind in ("recall", "remember") or request.get("name", "")[:7] == "memory_"):
             request["redo"] = list(self._input["redo"])
-        return request | {"questions": questions_in(self._state)} if is_mocked(plan) else request
+        return request | {"questions": questions_in(self._state)} if plan.is_mocked else request
 
     async def _make_room(self) -> None:
         """Sends events until those that remain fit in one batch, and this workflow task has room to send it."""
