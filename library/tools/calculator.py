@@ -1,4 +1,4 @@
-"""Arithmetic as people and small models write it. Text that could mean two numbers is refused, never guessed."""
+"""The calculator tool. It reads arithmetic as people and small models write it, and refuses ambiguous input."""
 
 import math
 import operator
@@ -31,22 +31,22 @@ def calculator(expression: str) -> dict[str, int | float]:
     if len(expression) > MAX_LENGTH:
         raise ValueError(f"the expression is longer than {MAX_LENGTH} characters; work it out in parts")
     try:
-        found = _Reader(_normalised(expression)).whole()
-        value = _settled(found)
+        found = _ExpressionParser(_normalised(expression)).parse()
+        value = _rounded_to_fraction(found)
         every_digit_is_known = isinstance(found, Fraction) or _abs(found) < 1e15
-        return {"result": int(value) if value.denominator == 1 and every_digit_is_known else _inexact(value)}
+        return {"result": int(value) if value.denominator == 1 and every_digit_is_known else _to_float(value)}
     except ZeroDivisionError:
         raise ValueError("division by zero has no result") from None
     except OverflowError:
         raise ValueError(_TOO_LARGE) from None
 
 
-def _settled(value: Number) -> Fraction:
-    """Without the noise in a float's last digits."""
+def _rounded_to_fraction(value: Number) -> Fraction:
+    """The value as a fraction. A float is rounded to 15 digits, which removes its rounding error."""
     return value if isinstance(value, Fraction) else Fraction(f"{value:.15g}")
 
 
-def _inexact(value: Number) -> float:
+def _to_float(value: Number) -> float:
     if value and abs(float(value)) < sys.float_info.min:
         raise ValueError(_TOO_SMALL)
     return float(value)
@@ -54,10 +54,10 @@ def _inexact(value: Number) -> float:
 
 def _bounded(value: Number) -> Number:
     if isinstance(value, Fraction):
-        return value if max(abs(value.numerator), value.denominator) < _LIMIT else _inexact(value)
+        return value if max(abs(value.numerator), value.denominator) < _LIMIT else _to_float(value)
     if not math.isfinite(value):
         raise ValueError(_TOO_LARGE)
-    return _inexact(value)
+    return _to_float(value)
 
 
 def _abs(value: Number) -> Number:
@@ -77,7 +77,7 @@ def _power(base: Number, exponent: Number) -> Number:
             return base**exponent.numerator
     if base < 0 and exponent != int(exponent):
         raise ValueError("a negative number to a fractional power has no real result; for a cube root use cbrt")
-    result: float = _inexact(base) ** float(exponent)
+    result: float = _to_float(base) ** float(exponent)
     if base and not result:
         raise ValueError(_TOO_SMALL)
     return result
@@ -90,7 +90,7 @@ def _sqrt(value: Number) -> Number:
         root = Fraction(math.isqrt(value.numerator), math.isqrt(value.denominator))
         if root * root == value:
             return root
-    return math.sqrt(_inexact(value))
+    return math.sqrt(_to_float(value))
 
 
 def _round(value: Number, digits: Number = 0) -> Number:
@@ -98,7 +98,7 @@ def _round(value: Number, digits: Number = 0) -> Number:
     if digits != int(digits) or _abs(digits) > 100:
         raise ValueError("round takes a whole number of digits, at most 100")
     scale = Fraction(10) ** int(digits)
-    return math.floor(abs(_settled(value)) * scale + Fraction(1, 2)) / scale * (1 if value > 0 else -1)
+    return math.floor(abs(_rounded_to_fraction(value)) * scale + Fraction(1, 2)) / scale * (1 if value > 0 else -1)
 
 
 def _log(value: Number, base: Number | None = None) -> Number:
@@ -109,7 +109,7 @@ def _log(value: Number, base: Number | None = None) -> Number:
 
 def _real(function: Callable[[float], float]) -> Callable[[Number], Number]:
     def checked(value: Number) -> Number:
-        argument = _inexact(value)
+        argument = _to_float(value)
         try:
             return function(argument)
         except ValueError:
@@ -118,19 +118,19 @@ def _real(function: Callable[[float], float]) -> Callable[[Number], Number]:
     return checked
 
 
-def _wave(function: Callable[[float], float]) -> Callable[[Number], Number]:
+def _trigonometric(function: Callable[[float], float]) -> Callable[[Number], Number]:
     def at(angle: Number) -> Number:
         if _abs(angle) > 10**6:
             raise ValueError("the angle is too large: the limit is a million radians")
-        result = function(_inexact(angle))
+        result = function(_to_float(angle))
         return 0.0 if abs(result) < _abs(angle) * 1e-15 else result
 
     return at
 
 
-def _counting(function: Callable[..., int], limit: int = _LIMIT) -> Callable[..., Number]:
+def _on_whole_numbers(function: Callable[..., int], limit: int = _LIMIT) -> Callable[..., Number]:
     def checked(*values: Number) -> Number:
-        numbers = [_settled(value) for value in values]
+        numbers = [_rounded_to_fraction(value) for value in values]
         if any(number < 0 or number.denominator != 1 for number in numbers):
             raise ValueError(f"{function.__name__} takes whole numbers that are not negative")
         # The work of a factorial or a combination grows with its smallest argument.
@@ -141,13 +141,13 @@ def _counting(function: Callable[..., int], limit: int = _LIMIT) -> Callable[...
     return checked
 
 
-_sin, _cos, _factorial = _wave(math.sin), _wave(math.cos), _counting(math.factorial, 1000)
+_sin, _cos, _factorial = _trigonometric(math.sin), _trigonometric(math.cos), _on_whole_numbers(math.factorial, 1000)
 _UNARY: dict[str, Callable[[Number], Number]] = {
     "sqrt": _sqrt,
     "abs": _abs,
-    "floor": lambda value: Fraction(math.floor(_settled(value))),
-    "ceil": lambda value: Fraction(math.ceil(_settled(value))),
-    "trunc": lambda value: Fraction(math.trunc(_settled(value))),
+    "floor": lambda value: Fraction(math.floor(_rounded_to_fraction(value))),
+    "ceil": lambda value: Fraction(math.ceil(_rounded_to_fraction(value))),
+    "trunc": lambda value: Fraction(math.trunc(_rounded_to_fraction(value))),
     "factorial": _factorial,
     "exp": lambda value: math.exp(value) or _power(math.e, value),
     "ln": _real(math.log),
@@ -157,16 +157,16 @@ _UNARY: dict[str, Callable[[Number], Number]] = {
     **{name: _real(getattr(math, name)) for name in ("cbrt", "log10", "log2", "asin", "acos", "atan")},
     **{name: _real(getattr(math, name)) for name in ("sinh", "cosh", "tanh", "radians", "degrees")},
 }
-# Each with its fewest and most arguments.
+# Each function, with its minimum and maximum number of arguments.
 _FUNCTIONS: dict[str, tuple[Callable[..., Number], int, int]] = {
     **{name: (function, 1, 1) for name, function in _UNARY.items()},
     "round": (_round, 1, 2),
     "log": (_log, 1, 2),
     "pow": (_power, 2, 2),
-    "comb": (_counting(math.comb, 2000), 2, 2),
-    "perm": (_counting(math.perm, 2000), 2, 2),
-    "gcd": (_counting(math.gcd), 2, 20),
-    "lcm": (_counting(math.lcm), 2, 20),
+    "comb": (_on_whole_numbers(math.comb, 2000), 2, 2),
+    "perm": (_on_whole_numbers(math.perm, 2000), 2, 2),
+    "gcd": (_on_whole_numbers(math.gcd), 2, 20),
+    "lcm": (_on_whole_numbers(math.lcm), 2, 20),
     "hypot": (math.hypot, 2, MAX_LENGTH),
     "min": (lambda *values: min(values), 1, MAX_LENGTH),
     "max": (lambda *values: max(values), 1, MAX_LENGTH),
@@ -178,11 +178,11 @@ _SCALES = {"dozen": 12, "hundred": 100, "thousand": 10**3, "million": 10**6, "bi
 _PRODUCTS: dict[str, Callable[[Number, Number], Number]] = {
     "*": operator.mul,
     "/": operator.truediv,
-    "//": lambda left, right: Fraction(_settled(left) // _settled(right)),
-    "mod": lambda left, right: _settled(left) % _settled(right),
+    "//": lambda left, right: Fraction(_rounded_to_fraction(left) // _rounded_to_fraction(right)),
+    "mod": lambda left, right: _rounded_to_fraction(left) % _rounded_to_fraction(right),
 }
 _CURRENCY = r"[$€£¥₹₩₽₺₪]|(?<![a-z])(?:dollars?|euros?|usd|eur|gbp)\b"
-_SPELLINGS = (
+_REWRITES = (
     (r"(?<![=<>!])=\s*(?:-?[0-9][0-9.,]*|\?)?$|\?$", ""),  # A small model often adds its own guess at the result.
     (r"\bmath\.log\(([^(),]*)\)", r"ln(\1)"),
     (r"\b(?:math|numpy|np)\.", ""),
@@ -212,18 +212,18 @@ def _normalised(expression: str) -> str:
     if len({name.rstrip("s") for name in re.findall(_CURRENCY, text)}) > 1:
         raise ValueError("the amounts name more than one currency; write numbers only")
     text = re.sub(_CURRENCY, " ", text).strip()
-    for pattern, replacement in _SPELLINGS:
+    for pattern, replacement in _REWRITES:
         text = re.sub(pattern, replacement, text)
     return text
 
 
-class _Reader:
-    """Recursive descent that computes as it reads. Each step is bounded, so the length bounds the time."""
+class _ExpressionParser:
+    """A recursive descent parser that evaluates as it reads. Each step is bounded, so the length limits the time."""
 
     def __init__(self, text: str) -> None:
         self.rest = text.strip()
         self.depth = 0
-        self.commas_part_arguments = False
+        self.commas_separate_arguments = False
 
     def take(self, pattern: str) -> str:
         found = re.match(pattern, self.rest)
@@ -232,7 +232,7 @@ class _Reader:
         self.rest = self.rest[found.end() :].lstrip()
         return found[0]
 
-    def refusal(self, expected: str) -> ValueError:
+    def syntax_error(self, expected: str) -> ValueError:
         if word := re.match(r"[^\W\d]\w*", self.rest):
             cause = f"'{word[0][:30]}' is not a number or an operator; leave out words and units"
         elif self.rest.startswith(","):
@@ -241,25 +241,28 @@ class _Reader:
             cause = f"expected {expected} " + (f"at {self.rest[:20]!r}" if self.rest else "at the end")
         return ValueError(f"{cause}. Only arithmetic works, such as (12.5 + 3) * 4")
 
-    def whole(self) -> Number:
+    def parse(self) -> Number:
         value = self.sum()
         if self.rest:
-            raise self.refusal("an operator")
+            raise self.syntax_error("an operator")
         return value
 
     def sum(self) -> Number:
-        total, is_share = self.term()
+        total, is_percentage = self.term()
         while sign := self.take(r"[-+]"):
-            value, adds_share = self.term()
+            value, adds_percentage = self.term()
             # 200 + 10% is 220 on a pocket calculator and 200.1 on paper. For 1 + 10% they agree.
-            if adds_share != is_share and total != 1:
+            if adds_percentage != is_percentage and total != 1:
                 raise ValueError("say what the percentage is of, as in 200 + 10% of 200, or 200 * 1.1")
-            total, is_share = _bounded(_add(total, value if sign == "+" else -value)), is_share and adds_share
+            total, is_percentage = (
+                _bounded(_add(total, value if sign == "+" else -value)),
+                is_percentage and adds_percentage,
+            )
         return total
 
     def term(self) -> tuple[Number, bool]:
         """The value of a product, and whether it is nothing but a percentage."""
-        is_share = bool(re.match(r"-?[0-9.,]+ ?%\s*(?:[-+),]|$)", self.rest))
+        is_percentage = bool(re.match(r"-?[0-9.,]+ ?%\s*(?:[-+),]|$)", self.rest))
         value, symbol = self.signed(), "*"
         while True:
             if found := self.take(r"\*|//|/|mod\b"):
@@ -267,7 +270,7 @@ class _Reader:
             elif symbol == "/" and _abs(value) < 1 and self.take(r"of\b"):
                 symbol = "*"
             elif not re.match(rf"\(|√|(?:pi|tau)\b|(?:{'|'.join(_FUNCTIONS)})\(", self.rest):
-                return value, is_share
+                return value, is_percentage
             elif symbol != "*":
                 raise ValueError("a product after a division can be read two ways; write * and use brackets")
             value = _bounded(_PRODUCTS[symbol](value, self.signed()))
@@ -297,7 +300,7 @@ class _Reader:
         return value
 
     def operand(self) -> Number:
-        if digits := self.take(_PLAIN if self.commas_part_arguments else f"{_GROUPED}|{_PLAIN}"):
+        if digits := self.take(_PLAIN if self.commas_separate_arguments else f"{_GROUPED}|{_PLAIN}"):
             if abs(int(digits.partition("e")[2] or 0)) > MAX_DIGITS:
                 raise ValueError(_TOO_SMALL if "e-" in digits else _TOO_LARGE)
             return _bounded(Fraction(digits.replace(",", "")))
@@ -307,7 +310,7 @@ class _Reader:
             return _CONSTANTS[name] if name in _CONSTANTS else self.call(name)
         if name := self.take(rf"(?:{'|'.join(_CONSTANTS)})\b"):
             return _CONSTANTS[name]
-        raise self.refusal("a number")
+        raise self.syntax_error("a number")
 
     def call(self, name: str) -> Number:
         if name not in _FUNCTIONS:
@@ -328,11 +331,11 @@ class _Reader:
         return _bounded(function(*arguments))
 
     def bracketed(self, closing: str, several: bool) -> list[Number]:
-        outside, self.commas_part_arguments = self.commas_part_arguments, several
+        outside, self.commas_separate_arguments = self.commas_separate_arguments, several
         values = [self.sum()]
         while several and self.take(","):
             values.append(self.sum())
         if not self.take(re.escape(closing)):
-            raise self.refusal(f"an operator or '{closing}'")
-        self.commas_part_arguments = outside
+            raise self.syntax_error(f"an operator or '{closing}'")
+        self.commas_separate_arguments = outside
         return values

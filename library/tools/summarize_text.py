@@ -1,4 +1,4 @@
-"""An extractive summary: the sentences that cover most of what a text keeps coming back to."""
+"""An extractive summariser: picks the sentences that best cover a text's recurring terms."""
 
 import math
 import re
@@ -13,8 +13,8 @@ _TERM = re.compile(rf"(?=([{_UNSPACED}]{{2}}))|((?:(?![{_UNSPACED}])[\w\u0900-\u
 _BLOCK = re.compile(r"\n[ \t]*\n|\n(?=[ \t]*(?:[-*•#|]|\d{1,3}[.)] ))")
 _END = re.compile(r"""[.!?…।؟]["'”’)\]]{0,3}(?:\[\d{1,3}\]){0,5} |[。！？][」』”）]?""")
 _ABBREVIATION = re.compile(r"\b(?:[A-Z]|Mrs?|Ms|Dr|Prof|St|Mt|Gen|Sen|Gov|Figs?|vs|e\.g|i\.e|cf)\. $|^\d+\. $")
-_ENDING = re.compile(r"(?<=\w{3})(ing|ed|es|e|s)$")
-_COMMON = frozenset(
+_SUFFIX = re.compile(r"(?<=\w{3})(ing|ed|es|e|s)$")
+_STOP_WORDS = frozenset(
     re.findall(
         r"\w+",
         """about after all also an and any are as at be because been before but by can could did do does each for from
@@ -40,7 +40,7 @@ def summarize_text(text: str, max_sentences: int = 5) -> str:
     sentences = list(dict.fromkeys(_sentences(text)))
     if not sentences:
         raise ValueError("the text is empty; give the text to summarise")
-    return "\n".join(sentences[at] for at in sorted(_chosen(sentences, int(max_sentences))))
+    return "\n".join(sentences[at] for at in sorted(_select_sentences(sentences, int(max_sentences))))
 
 
 def _sentences(text: str) -> list[str]:
@@ -50,19 +50,19 @@ def _sentences(text: str) -> list[str]:
         for line in [block] if _END.search(block.replace("\n", " ") + " ") else block.splitlines():
             line, start = " ".join(line.split()), 0
             for end in _END.finditer(line):
-                goes_on = end[0].endswith(" ") and line[end.end() : end.end() + 1].islower()
-                if not goes_on and not _ABBREVIATION.search(line[max(start, end.end() - 8) : end.end()]):
+                continues = end[0].endswith(" ") and line[end.end() : end.end() + 1].islower()
+                if not continues and not _ABBREVIATION.search(line[max(start, end.end() - 8) : end.end()]):
                     sentences.append(line[start : end.end()].strip())
                     start = end.end()
             sentences.append(line[start:])
     return [sentence for sentence in sentences if sentence]
 
 
-def _chosen(sentences: list[str], count: int) -> list[int]:
+def _select_sentences(sentences: list[str], count: int) -> list[int]:
     terms = [_terms(sentence) for sentence in sentences]
-    spread = Counter(term for each in terms for term in each)
+    sentence_counts = Counter(term for each in terms for term in each)
     # A term counts if it recurs, and less if it is everywhere: that is a function word, in any language.
-    weight = {term: math.log(n + 0.1) * math.log(1 + len(terms) / n) for term, n in spread.items()}
+    weight = {term: math.log(n + 0.1) * math.log(1 + len(terms) / n) for term, n in sentence_counts.items()}
 
     def score(at: int) -> float:
         earliness = 1 + 1 / (1 + at)
@@ -78,6 +78,6 @@ def _chosen(sentences: list[str], count: int) -> list[int]:
 
 
 def _terms(sentence: str) -> set[str]:
-    """Words, cut short so that their forms agree; and pairs of characters, in scripts that have no spaces."""
+    """A sentence's terms: stemmed words, or pairs of characters in scripts that have no spaces."""
     words = (pair or word for pair, word in _TERM.findall(sentence.casefold()))
-    return {_ENDING.sub("", word)[:6] for word in words if word not in _COMMON}
+    return {_SUFFIX.sub("", word)[:6] for word in words if word not in _STOP_WORDS}
