@@ -26,8 +26,9 @@ def read_env_file(path: Path) -> tuple[dict[str, str], list[Problem]]:
 
 
 def parse_env(text: str, path: Path) -> tuple[dict[str, str], list[Problem]]:
-    """Like `read_env_file`, for text that has been read already."""
+    """As `read_env_file`, for text that is read already. `${NAME}` comes from the process or from an earlier line."""
     from dotenv.parser import parse_stream
+    from dotenv.variables import parse_variables
 
     values: dict[str, str] = {}
     warnings = []
@@ -37,7 +38,8 @@ def parse_env(text: str, path: Path) -> tuple[dict[str, str], list[Problem]]:
         if binding.error or (binding.key and binding.value is None):
             warnings.append(Problem(place, "this line is not NAME=value, and is skipped", "", "warning"))
         elif binding.key and binding.value is not None:
-            values[binding.key] = binding.value
+            known = layered([values]) if "${" in binding.value else {}
+            values[binding.key] = "".join(atom.resolve(known) for atom in parse_variables(binding.value))
             if _CURLY_QUOTED.fullmatch(binding.value):
                 warnings.append(Problem(place, "the value is in curly quotes", "Use straight ones.", "warning"))
     return values, warnings

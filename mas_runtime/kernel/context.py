@@ -68,6 +68,7 @@ class Context:
         self._count = 0
         self._iteration = 0
         self._keeps_results = False
+        self._latest_messages: list[Message] = []
 
     @property
     def agent(self) -> str:
@@ -106,6 +107,7 @@ class Context:
         models = self._scope.agent.models
         choice = models.get(phase) or models["main"]
         offered = self._offered_tools() if tools else []
+        self._latest_messages = messages
         self._keeps_results = is_answer = answer and self._streams_answer
         while True:
             effect_id = self._next_id()
@@ -136,13 +138,14 @@ class Context:
         """Call one tool, under the same rules as a call that the model makes."""
         call = self._scope.toolset.parse_call(name, arguments)
         end = await self._call_tool(self._next_id(), call, self._step("act"))
-        self._hand_off_if_asked(call, end)
+        self._hand_off_if_asked(call, end, [])
         return Outcome(end["status"] == "ok", result_text(end), end.get("timed_out", "doubt" in end))
 
     async def run_calls(self, reply: Reply) -> list[Message]:
         """Run a reply's tool calls in parallel, but its writes one at a time. Results come in the calls' order."""
         toolset = self._scope.toolset
         calls = [toolset.parse_call(each["function"]["name"], each["function"]["arguments"]) for each in reply.calls]
+        calls = delegation.with_one_hand_off(self._scope, calls)
         step_id, step = self._next_id(), self._step("act", kept=self._keeps_results)
         ends: dict[int, ToolCallEnd] = {}
 
@@ -160,9 +163,10 @@ class Context:
         writes = [at for at, call in enumerate(calls) if call.writes]
         lanes = [[at] for at, call in enumerate(calls) if not call.writes] + ([writes] if writes else [])
         await _run_branches([run_in_order(lane) for lane in sorted(lanes)], MAX_CALLS_AT_ONCE)
+        results = [tool_result(each["id"], result_text(ends[at])) for at, each in enumerate(reply.calls)]
         for at, call in enumerate(calls):
-            self._hand_off_if_asked(call, ends[at])
-        return [tool_result(each["id"], result_text(ends[at])) for at, each in enumerate(reply.calls)]
+            self._hand_off_if_asked(call, ends[at], [reply.message, *results])
+        return results
 
     async def delegate(self, member: str, task: str | None = None, *, answer: bool = False) -> str:
         """Give `task` to a member of the team, or this agent's own task if there is none. `answer` is as for `llm`."""
@@ -202,15 +206,22 @@ class Context:
 
     async def _call_tool(self, effect_id: str, call: Call, step: StepFields) -> ToolCallEnd:
         scope = self._scope
-        end = await gate.call_tool(scope, effect_id, call, step, delegation.kernel_tool(scope, effect_id, call))
+        end = await gate.call_tool(
+            scope, effect_id, call, step, delegation.kernel_tool(scope, self._task, effect_id, call)
+        )
         if scope.draft and (call.writes or delegation.peer_called_by(scope, call)):
             scope.draft = ""
         return end
 
-    def _hand_off_if_asked(self, call: Call, end: ToolCallEnd) -> None:
+    def _hand_off_if_asked(self, call: Call, end: ToolCallEnd, last_exchange: list[Message]) -> None:
         peer = delegation.peer_called_by(self._scope, call)
         if peer and peer.takes_over and end["status"] == "ok":
-            raise delegation.HandOff(peer, call.arguments["task"])
+            task, messages = self._task, self._latest_messages
+            opening = task.opening_in(messages)
+            since = next((messages[at + 1 :] for at, each in enumerate(messages) if each is opening), [])
+            # The task's own text, since the opening message also holds this agent's memories.
+            so_far = [*task.turn_so_far, user(task.text), *since, *last_exchange]
+            raise delegation.HandOff(peer, call.arguments["task"], so_far)
 
     def _peer(self, member: str) -> Peer:
         peers = {peer.id: peer for peer in self._scope.agent.peers}

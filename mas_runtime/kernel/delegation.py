@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from typing import cast
 
 from mas_runtime.core.errors import MemberError
 from mas_runtime.core.events import DelegationEnd, DelegationStart
-from mas_runtime.core.messages import Json
+from mas_runtime.core.messages import Json, Message
 from mas_runtime.core.tools import DEFAULT_TIMEOUT_S, ToolEffect, ToolResult, ToolSpec
 from mas_runtime.kernel import policy
 from mas_runtime.kernel.task import Task
@@ -23,9 +23,9 @@ MAX_DELEGATION_DEPTH = 8
 class HandOff(BaseException):
     """Ends the pattern of an agent that has handed its task on. As a BaseException, it passes `except Exception`."""
 
-    def __init__(self, peer: Peer, task: str) -> None:
+    def __init__(self, peer: Peer, task: str, turn_so_far: Sequence[Message]) -> None:
         super().__init__(peer.id)
-        self.peer, self.task = peer, task
+        self.peer, self.task, self.turn_so_far = peer, task, turn_so_far
 
 
 def team_tools(agent: AgentPlan) -> list[ToolSpec]:
@@ -42,10 +42,10 @@ def team_tools(agent: AgentPlan) -> list[ToolSpec]:
     return specs
 
 
-def kernel_tool(scope: Scope, effect_id: str, call: Call) -> Callable[[], Awaitable[ToolResult]] | None:
+def kernel_tool(scope: Scope, task: Task, effect_id: str, call: Call) -> Callable[[], Awaitable[ToolResult]] | None:
     """The function that runs this call, if it is to one of the `team_tools`."""
     if peer := peer_called_by(scope, call):
-        return partial(_call_peer, scope, effect_id, peer, call)
+        return partial(_call_peer, scope, task, effect_id, peer, call)
     if scope.agent.pool and call.name in ("shared_write", "shared_read"):
         return partial(_use_pool, scope, call)
     return None
@@ -53,6 +53,15 @@ def kernel_tool(scope: Scope, effect_id: str, call: Call) -> Callable[[], Awaita
 
 def peer_called_by(scope: Scope, call: Call) -> Peer | None:
     return next((peer for peer in scope.agent.peers if peer.tool and peer.tool == call.name), None)
+
+
+def with_one_hand_off(scope: Scope, calls: list[Call]) -> list[Call]:
+    """Only one member can take over, so a reply's later hand-offs become errors."""
+    hand_offs = [call for call in calls if not call.error and (peer := peer_called_by(scope, call)) and peer.takes_over]
+    if len(hand_offs) < 2 or not scope.turn.layout.informs_members:
+        return calls
+    error = f"This hand-off was not made: only one member can take over, and {hand_offs[0].name} came first."
+    return [call._replace(error=error) if any(call is each for each in hand_offs[1:]) else call for call in calls]
 
 
 async def delegate(scope: Scope, effect_id: str, peer: Peer, task: Task, *, streams_answer: bool) -> ToolResult:
@@ -84,11 +93,13 @@ async def delegate(scope: Scope, effect_id: str, peer: Peer, task: Task, *, stre
     return {"status": end["status"], "content": end["result"]}
 
 
-async def _call_peer(scope: Scope, effect_id: str, peer: Peer, call: Call) -> ToolResult:
+async def _call_peer(scope: Scope, own_task: Task, effect_id: str, peer: Peer, call: Call) -> ToolResult:
     if peer.takes_over:
         return {"status": "ok", "content": f"{peer.id} takes over."}
+    text = call.arguments["task"]
+    attachments = own_task.attachments_named_in(text) if scope.turn.layout.informs_members else []
     try:
-        return await delegate(scope, effect_id, peer, Task(call.arguments["task"]), streams_answer=False)
+        return await delegate(scope, effect_id, peer, Task(text, attachments), streams_answer=False)
     except MemberError as error:
         scope.emit(
             effect_id, DelegationEnd(event="delegation_end", member=peer.id, status="error", result=f"Error: {error}")

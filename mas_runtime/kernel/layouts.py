@@ -27,6 +27,11 @@ class Layout(NamedTuple):
     there in later turns. A caller's system messages join the system prompt."""
     summarises_rarely: bool
     """Only the turns that a summary would replace count towards its threshold, and a cut summary is not used."""
+    informs_members: bool
+    """A hand-off passes on the turn so far, a delegation passes on the attachments that it names, and a reply's second
+    hand-off is reported as not done."""
+    checks_formats: bool
+    """An answer must also fit the `format` keywords of `output_schema`, and is found among brackets in prose."""
 
     def first_turn_seen(self, turns: Sequence[list[Message]], window: Window) -> int:
         """The position of the oldest turn that the window holds."""
@@ -48,7 +53,8 @@ class Layout(NamedTuple):
         return bool(foldable) and size > (window.summary_threshold or 0)
 
 
-_LAYOUTS = {1: Layout(False, False, False), CURRENT_LAYOUT: Layout(True, True, True)}
+# Layout 2 made all of these changes at once.
+_LAYOUTS = {number: Layout(*[number > 1] * len(Layout._fields)) for number in (1, CURRENT_LAYOUT)}
 
 
 def layout_of(start: TurnStart) -> Layout:

@@ -39,6 +39,9 @@ async def prepare_task(scope: Scope, task: Task, summarise: Summarise) -> None:
             task.system_parts["caller"] = session.caller_instructions
         if summary:
             task.system_parts["summary"] = render_prompt(agent, "runtime-summary", summary=summary)
+    task.history = [*task.history, *task.turn_so_far]
+    if task.attachments and scope.turn.layout.informs_members and any(not each.takes_over for each in agent.peers):
+        task.system_parts["attachments"] = "A member of the team sees an attached file only if its task names the file."
     if agent.skills:
         listed = "\n".join(f"- {skill.name}: {skill.description}" for skill in agent.skills)
         task.system_parts["skills"] = render_prompt(agent, "runtime-skills", skills=listed)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+from functools import partial
 
 from mas_runtime.core.effects import Question, Suspension
 from mas_runtime.core.errors import MasError, RequestRefusedError, RunError, StoppedError, error_type
@@ -83,6 +84,7 @@ async def run_agent(scope: Scope, task: Task, *, streams_answer: bool) -> str:
             answer = await _run_pattern(scope, task, streams_answer)
         except HandOff as hand_off:
             given = Task(hand_off.task, task.attachments, sees_history=task.sees_history)
+            given.turn_so_far = hand_off.turn_so_far if scope.turn.layout.informs_members else ()
             result = await delegate(scope, f"{scope.path}/handoff", hand_off.peer, given, streams_answer=streams_answer)
             answer = result["content"]
         if scope.agent.output_schema is not None:
@@ -119,14 +121,15 @@ async def _fit_to_schema(scope: Scope, task: Task, answer: str, schema: Json) ->
     # Each hosted provider refuses some schemas. The embedded server takes any, and its small models need the help.
     enforced: Json = {"response_format": {"type": "json_schema", "json_schema": {"name": "answer", "schema": schema}}}
     params = enforced if scope.agent.endpoint.client == "embedded" else {}
-    as_json, faults = parse_output(answer, schema)
+    parse = partial(parse_output, schema=schema, thorough=scope.turn.layout.checks_formats)
+    as_json, faults = parse(answer)
     for _ in range(_OUTPUT_RETRIES):
         if not faults:
             break
         messages += [assistant(answer or "(nothing)"), user(context.prompt("runtime-output-again", faults=faults))]
         scope.extra_steps += 1
         answer = (await context.llm(messages, phase="output", **params)).text
-        as_json, faults = parse_output(answer, schema)
+        as_json, faults = parse(answer)
     if faults:
         raise RunError(
             f"After {1 + _OUTPUT_RETRIES} attempts, the answer of {scope.agent.name} does not fit output_schema: "

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import json
 import re
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, NoReturn
 
 from mas_runtime.core.messages import Json
@@ -14,10 +15,12 @@ if TYPE_CHECKING:
     from jsonschema.protocols import Validator
 
 _MATCH_S = 0.5
+_JSON_START = re.compile(r'\{\s*["}]|\[\s*[-\d"{\[\]]')
+_MAX_VALUES_TRIED = 50
 _FENCED = re.compile(r"```(?:json)?[ \t]*\n(.*?)```", re.S | re.I)
 
 
-def validator_for(schema: Json) -> Validator:
+def validator_for(schema: Json, *, check_formats: bool = False) -> Validator:
     import jsonschema
     import referencing
     import regex
@@ -32,7 +35,8 @@ def validator_for(schema: Json) -> Validator:
     dialect = jsonschema.validators.validator_for(schema, default=jsonschema.Draft202012Validator)
     keywords = {"multipleOf": _multiple_of, "pattern": matches}
     exact = jsonschema.validators.extend(dialect, keywords)  # type: ignore[no-untyped-call]
-    validator: Validator = exact(schema, registry=referencing.Registry())
+    formats = dialect.FORMAT_CHECKER if check_formats else None
+    validator: Validator = exact(schema, registry=referencing.Registry(), format_checker=formats)
     return validator
 
 
@@ -78,12 +82,16 @@ def _finite(text: str) -> float:
 STRICT_NUMBERS = json.JSONDecoder(parse_constant=_refuse, parse_float=_finite, strict=False)
 
 
-def parse_output(answer: str, schema: Json) -> tuple[str, str]:
-    """Returns the answer as bare JSON, or else why it does not fit. Models often wrap JSON in a fence or in prose."""
-    validator, faults = validator_for(schema), []
+def parse_output(answer: str, schema: Json, *, thorough: bool) -> tuple[str, str]:
+    """Returns the answer as bare JSON, or else why it does not fit. Models often wrap JSON in a fence or in prose.
+
+    With `thorough`, `format` is checked too, and the JSON may stand beside other brackets.
+    """
+    validator, faults = validator_for(schema, check_formats=thorough), []
     spans = [answer[answer.find(start) : answer.rfind(end) + 1] for start, end in ("{}", "[]") if start in answer]
     # Only the outermost span counts: a list inside a faulty object is not the answer.
-    for candidate in (answer, *_FENCED.findall(answer), *sorted(spans, key=len)[-1:]):
+    candidates = [answer, *_FENCED.findall(answer), *sorted(spans, key=len)[-1:]]
+    for candidate in itertools.chain(candidates, _json_in_prose(answer) if thorough else ()):
         try:
             value = STRICT_NUMBERS.decode(candidate.strip())
         except (ValueError, RecursionError):
@@ -92,3 +100,18 @@ def parse_output(answer: str, schema: Json) -> tuple[str, str]:
         if not faults[-1]:
             return json.dumps(value, ensure_ascii=False), ""
     return "", faults[0] if faults else "it is not valid JSON"
+
+
+def _json_in_prose(text: str) -> Iterator[str]:
+    """The outermost JSON objects and lists in the text, longest first, since a short one may be a citation."""
+    found: list[str] = []
+    end = 0
+    while len(found) < _MAX_VALUES_TRIED and (start := _JSON_START.search(text, end)):
+        try:
+            end = STRICT_NUMBERS.raw_decode(text, start.start())[1]
+            found.append(text[start.start() : end])
+        except (ValueError, RecursionError):
+            if start[0][-1] in '"{[':  # It is broken JSON rather than prose, and no part of it is the answer.
+                break
+            found, end = [*found, ""], start.end()
+    yield from sorted(found, key=len, reverse=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -10,6 +11,8 @@ from mas_runtime.core.messages import Json, Message, user
 from mas_runtime.core.tools import normalize_name
 from mas_runtime.spec.placeholders import fill_prompt
 from mas_runtime.spec.plan import AgentPlan
+
+_ATTACHMENT_LABEL = re.compile(r"Attached \w+ (.+?)(?:, a PDF with no text layer)?:$", re.M)
 
 
 @dataclass(slots=True)
@@ -20,6 +23,8 @@ class Task:
     """It is the user's own query, and not one that an agent wrote."""
     sees_history: bool = False
     """The agent sees the earlier turns of the conversation."""
+    turn_so_far: Sequence[Message] = ()
+    """What happened before the task was handed off to this agent. It follows the history."""
     history: Sequence[Message] = ()
     system_parts: dict[str, str] = field(default_factory=dict)
     """Parts that the runtime adds to the system prompt, by label."""
@@ -46,9 +51,18 @@ class Task:
         made = set(map(id, self._messages_made))
         return next((message for message in messages if id(message) in made), None)
 
+    def attachments_named_in(self, text: str) -> list[Json]:
+        """The attachments that a task for another agent names. If it names none but speaks of attachments, all."""
+        named, is_named = [], False
+        for part in self.attachments:
+            if label := _ATTACHMENT_LABEL.match(part.get("text", "")):  # An image follows its label.
+                is_named = label[1].casefold() in text.casefold()
+            named += [part] if is_named else []
+        return named or (list(self.attachments) if "attach" in text.casefold() else [])
+
     def passed_on(self) -> Task:
         """The same task for another agent, which will add its own history and memories."""
-        return Task(self.text, self.attachments, self.from_user, self.sees_history)
+        return Task(self.text, self.attachments, self.from_user, self.sees_history, self.turn_so_far)
 
 
 def render_prompt(agent: AgentPlan, name: str, /, **values: object) -> str:

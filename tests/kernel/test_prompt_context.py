@@ -13,6 +13,8 @@ from tests.support.in_process import ask, resume
 from tests.support.project import system, texts
 from tests.support.provider import call, error, objection, say
 
+SUMMARISING = "context_manager: {type: summarising, params: {summary_threshold: 60, keep_turns: 1}}\nmodels: [{model: big}, {id: summarise, model: small}]"
+
 
 def talk(p, *queries):
     with Agent.load("agent.yaml") as agent:
@@ -22,7 +24,13 @@ def talk(p, *queries):
 
 @pytest.mark.parametrize(
     "manager, seen",
-    [("sliding-window", 21), ("full-history", 23), ("{params: {max_turns: 0}}", 1), ("{params: {max_messages: 5}}", 3)],
+    [
+        ("sliding-window", 23),
+        ("{params: {max_turns: 20}}", 21),
+        ("full-history", 23),
+        ("{params: {max_turns: 0}}", 1),
+        ("{params: {max_messages: 5}}", 3),
+    ],
 )
 def test_windows(inside, manager, seen):
     inside.agent(f"context_manager: {manager}")
@@ -84,6 +92,84 @@ def test_old_turns_are_folded_into_a_summary_and_into_memory(inside):
     assert "Pico" in texts(inside.last, "user")[-1]
 
 
+def test_the_default_window_drops_twenty_turns_at_once(inside):
+    inside.agent()
+    inside.llm.policy = lambda request: say("ok")
+    talk(inside, *map(str, range(62)))
+    assert [len(texts(each, "user")) - 1 for each in inside.llm.requests] == [*range(40), *range(20, 40), 20, 21]
+
+
+def test_each_request_starts_with_the_one_before_although_memories_and_providers_differ(inside):
+    inside.write("facts.py", "def fact(query):\n    return 'On ' + query\n")
+    seeds = "memory_seed: [{content: Pico is a beagle.}, {content: Oban has tides.}]"
+    inside.agent(f"context_providers: ['facts.py:fact']\nmemory: {{type: semantic, embedder: {{type: none}}}}\n{seeds}")
+    inside.llm.policy = lambda request: say("ok")
+    for query in ("beagle", "tides", "nothing"):
+        inside.chat(query=query, args=("--session", "s"))
+    first, second, third = (each["messages"] for each in inside.llm.requests)
+    assert second[:2] == first and third[:4] == second and "context" not in third[1]
+    assert "[fact] On tides" in third[3]["content"] and "Oban" in third[3]["content"]
+
+
+@pytest.mark.parametrize("summary", [error(404, "no such model", "model_not_found"), say("The user", finish="length")])
+def test_a_summary_that_fails_or_is_cut_replaces_no_turn(inside, summary):
+    inside.agent(SUMMARISING)
+    inside.llm.policy = lambda request: summary if request["model"] == "small" else say("ok")
+    talk(inside, "locker 7731 " * 30, "second", "third")
+    assert "7731" in texts(inside.last, "user")[0] and "no turn was folded" in inside.events("warning")[-1]["message"]
+
+
+def test_summaries_are_rare_although_the_kept_turns_are_over_the_threshold(inside):
+    inside.agent("context_manager: summarising\nmodels: [{model: big}, {id: summarise, model: small}]")
+    inside.llm.policy = lambda request: say("The gist." if request["model"] == "small" else "word " * 260)
+    talk(inside, *map(str, range(30)))
+    assert [each["model"] for each in inside.llm.requests].count("small") == 1
+
+
+@pytest.mark.parametrize("refused, left", [("question", ["first", "last"]), ("result", ["first", "question", "last"])])
+def test_what_a_provider_refused_is_left_out_of_later_turns(inside, refused, left):
+    inside.write("tools/look.py", "def look():\n    return 'result'\n")
+    inside.agent("tools: [look]")
+
+    def model(request):
+        if refused in (each["content"] for each in request["messages"]):
+            return error(400, "Your request was rejected by our safety system.", "content_policy_violation")
+        return call("look", {}) if texts(request, "user")[-1] == "question" else say("ok")
+
+    inside.llm.policy = model
+    inside.run("chat", "agent.yaml", "-i", "--record", "r.jsonl", stdin="first\nquestion\nlast\n")
+    assert texts(inside.last, "user") == left and [each["status"] for each in inside.events("turn_end")] == [
+        "ok",
+        "failed",
+        "ok",
+    ]
+    inside.run("replay", "r.jsonl")
+
+
+def test_a_callers_system_message_joins_the_system_prompt_and_outlasts_the_window(inside):
+    inside.agent("context_manager: {params: {max_turns: 0}}")
+    inside.llm.policy = lambda request: say("ok")
+    with Agent.load("agent.yaml") as agent:
+        agent.run_sync("hi", "s", history=[{"role": "system", "content": "Answer in Welsh."}])
+        agent.run_sync("again", "s")
+    assert [texts(each, "system") for each in inside.llm.requests] == [
+        ["[role] You are clerk.\n\n[caller] Answer in Welsh."]
+    ] * 2
+
+
+@pytest.mark.parametrize(
+    "form, wrong, right",
+    [
+        ("date", "next Tuesday", "2031-03-04"),
+        ("date-time", "2031-03-04", "2031-03-04T10:00:00Z"),
+        ("uri", "the shop", "https://a.example/"),
+    ],
+)
+def test_an_answer_must_fit_its_format(inside, form, wrong, right):
+    inside.agent(f"output_schema: {{type: array, items: {{type: string, format: {form}}}}}")
+    assert ask(inside, say(json.dumps([wrong])), say(json.dumps([right]))).output == [right]
+
+
 PROVIDERS = """
     import asyncio
     def stock(query, unit):
@@ -107,7 +193,7 @@ def test_providers_are_called_once_and_their_faults_are_warnings(inside, caplog)
     ask(inside, call("note", {"text": "a"}), say("ok"), query="how many?", session="s")
     resume(inside, "s", "approve")
     assert inside.lines("asked.txt") == ["how many?"]
-    assert all(system(each).endswith('[stock] {"walnuts": "3 kg"}') for each in inside.llm.requests)
+    assert all(texts(each, "user") == ['[stock] {"walnuts": "3 kg"}\n\nhow many?'] for each in inside.llm.requests)
     assert "slow took over" in caplog.text and "database is down" in caplog.text
 
 
@@ -116,7 +202,14 @@ SCHEMA = "output_schema: {type: object, properties: {n: {type: integer}}, requir
 
 @pytest.mark.parametrize(
     "replies",
-    [['{"n": 3}'], ['Here:\n```json\n{"n": 3}\n```'], ['It is {"n": 3}.'], ["three", '{"n": NaN}', '{"n": 3}']],
+    [
+        ['{"n": 3}'],
+        ['Here:\n```json\n{"n": 3}\n```'],
+        ['It is {"n": 3}.'],
+        ['See [1] and {n: int}: {"n": 3} [sic]'],
+        ['{"a": {"n": 4}, ', '{"n": 3}'],
+        ["three", '{"n": NaN}', '{"n": 3}'],
+    ],
 )
 def test_structured_output(inside, replies):
     inside.agent(SCHEMA)

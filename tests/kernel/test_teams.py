@@ -41,10 +41,13 @@ def test_a_delegate_sees_only_its_task_and_the_lead_keeps_the_conversation(insid
         inside, DELEGATE, call("note", {"text": "a"}), say("filed"), say("done"), query="marzipan", session="s"
     )
     assert (result.answer, result.usage["llm_calls"]) == ("done", 4)
-    assert "Fact for marzipan" in system(inside.llm.requests[0]) and "The clerk." in json.dumps(inside.last["tools"])
+    assert "Fact for marzipan" in texts(inside.llm.requests[0], "user")[0] and "The clerk." in json.dumps(
+        inside.last["tools"]
+    )
     assert texts(inside.llm.requests[1], "user") == ["file it"] and "Fact" not in system(inside.llm.requests[1])
     ask(inside, say("again"), session="s")
-    assert texts(inside.last, "user") == ["marzipan", "hi"] and texts(inside.last, "tool") == ["filed"]
+    assert texts(inside.last, "user") == ["[fact] Fact for marzipan\n\nmarzipan", "[fact] Fact for hi\n\nhi"]
+    assert texts(inside.last, "tool") == ["filed"]
 
 
 def test_two_delegations_in_one_reply_overlap(inside):
@@ -107,7 +110,7 @@ def test_a_hand_off_passes_on_the_conversation_and_ends_the_turn(inside):
     team(inside, "{type: peer, entry: lead}", lead="", clerk="")
     ask(inside, say("hello"), query="first", session="s")
     assert ask(inside, call("handoff_to_clerk", {"task": "yours"}), say("mine"), session="s").answer == "mine"
-    assert who(inside.last) == "clerk" and texts(inside.last, "user") == ["first", "yours"]
+    assert who(inside.last) == "clerk" and texts(inside.last, "user") == ["first", "hi", "yours"]
     ask(inside, say("ok"), session="s")
     assert who(inside.last) == "lead" and texts(inside.last, "assistant")[-1] == "mine"
 
@@ -198,3 +201,42 @@ def test_each_member_imports_its_own_neighbours(inside, imports):
     inside.write("mas.yaml", (inside.root / "mas.yaml").read_text().replace(".yaml", "/agent.yaml"))
     ask(inside, call("look", {}), say("one"), call("look", {}), say("two"))
     assert [event["result"] for event in inside.events("tool_call_end")] == ["a", "b"]
+
+
+def test_the_receiver_of_a_hand_off_sees_this_turn_so_far_also_after_a_resume(inside):
+    team(inside, "{type: peer, entry: a}", a="tools: [note]", b="", c="tools: [note]\ngovernance: {hitl_on_tool: true}")
+    to_b, to_c = (call(f"handoff_to_{name}", {"task": f"For {name}."}) for name in "bc")
+    ask(
+        inside,
+        call("note", {"text": "a"}),
+        to_b,
+        to_c,
+        call("note", {"text": "c"}),
+        say("done"),
+        query="Invoice 88",
+        session="s",
+    )
+    in_process.resume(inside, "s", "approve", manifest="mas.yaml")
+    assert who(inside.last) == "c" and texts(inside.last, "user") == ["Invoice 88", "For b.", "For c."]
+    assert texts(inside.last, "tool") == ["noted a", "b takes over.", "c takes over.", "noted c"]
+
+
+def test_only_the_first_hand_off_of_a_reply_is_reported_as_done(inside):
+    team(inside, "{type: peer, entry: a}", a="", b="", c="")
+    ask(inside, calls(*(tool_call(f"handoff_to_{name}", {"task": "Go."}) for name in "bc")), say("done"))
+    assert [(each["tool"], each["status"]) for each in inside.events("tool_call_end")] == [
+        ("handoff_to_b", "ok"),
+        ("handoff_to_c", "error"),
+    ]
+
+
+@pytest.mark.parametrize(
+    "task, seen", [("Read May.txt.", ["may"]), ("Read the attachments.", ["may", "june"]), ("Say hello.", [])]
+)
+def test_a_delegate_gets_the_attachments_that_its_task_names(inside, task, seen):
+    team(inside, LEAD, lead="", clerk="")
+    for month in ("may", "june"):
+        inside.write(f"{month}.txt", f"sales of {month}")
+    replies = call("delegate_to_clerk", {"task": task}), say("read"), say("done")
+    inside.chat(*replies, manifest="mas.yaml", args=("--attach", "may.txt", "--attach", "june.txt"))
+    assert re.findall(r"sales of (\w+)", json.dumps(inside.llm.requests[1])) == seen
