@@ -19,9 +19,11 @@ from mas_runtime.documents.encodings import detect_and_decode
 from mas_runtime.documents.extraction import strip_code_fence
 from mas_runtime.evals.ground_truths import accepted_forms, ground_truth_warnings
 from mas_runtime.evals.items import LABELS, DatasetItem, item_from
-from mas_runtime.evals.rows import Row, field_names, json_rows, missing_question_problem, table_rows
+from mas_runtime.evals.rows import ASSERTION_COLUMN, Row, field_names, json_rows, missing_question_problem, table_rows
 
 _SPREADSHEETS = (".xlsx", ".xls", ".ods", ".numbers")
+_TEXT_ASSERTION = re.compile(r"\A(equals|i?contains):\s*")
+_OTHER_ASSERTION = re.compile(r"[a-z][a-z\d-]*(\([\d.]+\))?:|(not-)?(is|contains)-[a-z-]+$")
 
 
 def read_dataset(path: Path, columns: Node, findings: Findings) -> list[DatasetItem]:
@@ -80,6 +82,8 @@ def _read_rows(path: Path, columns: Node, findings: Findings) -> list[DatasetIte
         cause = f"{display_path(path)} has no '{column_names[field]}'"
         findings.error(columns[field], cause, suggest(column_names[field], filter(None, names)))
         return []
+    if found.get("ground_truth") == ASSERTION_COLUMN:
+        _read_assertions(rows, findings)
     if delimiter and "ground_truth" in found:
         findings.extend(
             ground_truth_warnings([(row.place, row.values[found["ground_truth"]]) for row in rows], delimiter)
@@ -94,6 +98,22 @@ def _read_rows(path: Path, columns: Node, findings: Findings) -> list[DatasetIte
         elif item := item_from(_validated_entry(entry, number, row.place, findings), findings):
             items.append(item)
     return items
+
+
+def _read_assertions(rows: list[Row], findings: Findings) -> None:
+    """Replaces each of promptfoo's assertions with the text that it looks for, or with nothing if it is not text."""
+    unscored = []
+    for row in rows:
+        if isinstance(cell := row.values.get(ASSERTION_COLUMN), str):
+            text, is_text = _TEXT_ASSERTION.subn("", cell)
+            if not is_text and _OTHER_ASSERTION.match(cell):
+                unscored.append((row.place, cell))
+                text = ""
+            row.values[ASSERTION_COLUMN] = text
+    if unscored:
+        (place, cell), more = unscored[0], f", like {len(unscored) - 1} more" if unscored[1:] else ""
+        cause = f"the assertion '{cell[:80]}' is not checked{more}"
+        findings.warn(place, cause, "Write the right answer, or `contains: TEXT`.")
 
 
 def _read_dataset_text(path: Path, findings: Findings) -> str:

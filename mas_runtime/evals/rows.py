@@ -16,12 +16,14 @@ from mas_runtime.core.messages import Json
 from mas_runtime.core.problems import Place, Problem, suggest
 from mas_runtime.core.text import MAX_FILE_BYTES
 
+ASSERTION_COLUMN = "__expected"
+"""promptfoo's column. A cell is an answer, or an assertion such as `contains: moon`."""
 _COLUMN_NAMES = {
     "id": ("id",),
     "query": ("query", "question", "prompt", "input"),
     "ground_truth": (
         *("ground_truth", "expected", "expected_answer", "expected_output", "expected_result", "correct_answer"),
-        *("reference_answer", "ideal", "target", "answer"),
+        *("reference_answer", "ideal", "target", "answer", ASSERTION_COLUMN),
     ),
     "tools": ("expected_tools", "tools"),
     **{label: (label,) for label in ("category", "group", "type", "tags")},
@@ -54,6 +56,8 @@ def field_names(names: Iterable[str], chosen: Mapping[str, str]) -> dict[str, st
 
 
 def _normalize_heading(name: str) -> str:
+    if name == ASSERTION_COLUMN:  # Without its underscores, it would pass for `expected`.
+        return name
     return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", name).casefold())
 
 

@@ -142,3 +142,19 @@ def test_filter_and_limit(inside):
         experiment(inside, dataset={"path": "items.yaml", "filter": wanted})
         with pytest.raises(ManifestError, match=said):
             load(inside)
+
+
+def test_promptfoos_assertions_are_not_taken_for_answers(inside):
+    cells = [
+        "Paris",
+        "contains: moon",
+        "equals:4",
+        "llm-rubric: is polite",
+        "is-json",
+        "not-contains: sun",
+        "similar(0.8):hi",
+    ]
+    loaded = read(inside, "d.csv", "question,__expected\n" + "".join(f"q,{cell}\n" for cell in cells))
+    assert [item.truths for item in loaded.items] == [("Paris",), ("moon",), ("4",), (), (), (), ()]
+    assert "'llm-rubric: is polite' is not checked, like 3 more" in loaded.warnings[0].cause
+    assert read(inside, "d.csv", "question,__expected,answer\nq,is-json,7\n").items[0].truths == ("7",)
