@@ -20,9 +20,8 @@ from mas_runtime.core.display import one_line
 from mas_runtime.core.errors import SetupError
 from mas_runtime.core.problems import suggest
 from mas_runtime.core.progress_bar import ProgressBar
-from mas_runtime.core.text import decode
 from mas_runtime.memory import AgentMemory, MemoryRecord, open_memory
-from mas_runtime.memory.import_export import export_line, read_memories
+from mas_runtime.memory.import_export import decode_import, export_line, read_memories
 from mas_runtime.spec.plan import Plan
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object a memory.")]
@@ -124,7 +123,7 @@ def import_(
     if file == "-" and sys.stdin.isatty():
         raise typer.BadParameter("name a file, or pipe one in.", param_hint="FILE")
     name = "<stdin>" if file == "-" else file
-    text = decode(sys.stdin.buffer.read() if file == "-" else Path(file).read_bytes(), name)
+    text = decode_import(sys.stdin.buffer.read() if file == "-" else Path(file).read_bytes(), name)
 
     async def work(memory: AgentMemory) -> None:
         records = read_memories(text, name, defaults, memory.validate)

@@ -14,6 +14,7 @@ from typing import Any
 
 from mas_runtime.core.errors import ManifestError, SetupError
 from mas_runtime.core.problems import Place, Problem
+from mas_runtime.core.text import decode
 from mas_runtime.documents.extraction import strip_code_fence
 from mas_runtime.memory.records import MemoryRecord
 from mas_runtime.memory.store import to_json
@@ -24,6 +25,12 @@ _CONTENT_FIELDS = ("content", "text", "page_content")
 _TEXT_FIELDS = ("doc_id", "user", "source", "category", "created")
 _SPACE = re.compile(r"\s*")
 _BETWEEN = re.compile(r"[\s,]*")
+_DOCUMENTS = {
+    "a PDF": rb"%PDF-",
+    "an RTF document": rb"\{\\rtf",
+    "an HTML page": rb"<!doctype html|<html[\s>]",
+    "an Office document or a ZIP archive": rb"PK\x03\x04|\xd0\xcf\x11\xe0",
+}
 _Entries = Iterator[tuple[int, Any]]
 
 
@@ -32,6 +39,15 @@ def export_line(record: MemoryRecord) -> str:
     line = json.dumps({"v": EXPORT_FORMAT, **json.loads(to_json(record)), **score}, ensure_ascii=False)
     # Some readers take these characters for line breaks, and terminals act on them, so they are escaped.
     return re.sub("[\x7f-\x9f\u2028-\u202e\u2066-\u2069]", lambda found: f"\\u{ord(found[0]):04x}", line)
+
+
+def decode_import(data: bytes, name: str) -> str:
+    """The text of a file to import. Raises ManifestError for a document, whose lines are markup and not memories."""
+    for kind, start in _DOCUMENTS.items():
+        if re.match(start, data[:1024].lstrip(b"\xef\xbb\xbf \t\r\n\0"), re.I):
+            remedy = "Save its text with one memory on each line, or as CSV with a content column."
+            raise ManifestError([Problem(Place(name), f"this is {kind}, which cannot be imported", remedy)])
+    return decode(data, name)
 
 
 def read_memories(

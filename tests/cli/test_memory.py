@@ -134,3 +134,10 @@ def test_prose_and_json_are_not_taken_for_headings():
     for line in ("Text, images and video are all welcome", "The form asks for: name, text, source"):
         assert read(line.encode(), "<stdin>") == [MemoryRecord(line)]
     assert len(read(b'["a", "text", "user", "b"]', "<stdin>")) == 4
+
+
+@pytest.mark.parametrize("text, kind", [("%PDF-1.4\nendobj\n", "a PDF"), ("{\\rtf1 Likes tea}", "an RTF document")])
+def test_a_document_is_not_imported_as_its_markup(p, text, kind):
+    p.agent(KEPT % "hash")
+    assert f"this is {kind}" in memory(p, "import", stdin=text, code=1).stderr
+    assert memory(p, "export").stdout == ""
