@@ -2,18 +2,25 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, NotRequired, cast
 
 from mas_runtime.core.messages import Json
 from mas_runtime.core.nesting import MAX_JSON_DEPTH, nests_too_deep
 from mas_runtime.core.problems import suggest
 from mas_runtime.core.schema_precheck import surely_valid
 from mas_runtime.core.tools import EFFECT_PREFIX, MAX_OFFERED_TOOLS, ToolSpec, normalize_name
+from mas_runtime.kernel.argument_repair import repaired
 from mas_runtime.kernel.schemas import STRICT_NUMBERS, schema_faults, validator_for
 
 if TYPE_CHECKING:
     from jsonschema.protocols import Validator
+
+
+class RewordedSpec(ToolSpec):
+    first_release: NotRequired[Json]
+    """The fields that the first release gave this tool, where they differ. Its recordings and caches hold those."""
 
 
 class Call(NamedTuple):
@@ -42,8 +49,10 @@ def names_in_rules(spec: ToolSpec) -> list[str]:
 class Toolset:
     """`converters` has, by tool name, a function that gives the arguments as the tool's code will receive them."""
 
-    def __init__(self, specs: Iterable[ToolSpec], converters: Mapping[str, Callable[[Json], Json]]) -> None:
-        self.specs, self._converters = list(specs), converters
+    def __init__(
+        self, specs: Iterable[ToolSpec], converters: Mapping[str, Callable[[Json], Json]], *, repairs: bool = True
+    ) -> None:
+        self.specs, self._converters, self._repairs = list(specs), converters, repairs
         self._exact = {spec["name"]: spec for spec in self.specs}
         self._loose = {normalize_name(alias): spec for spec in reversed(self.specs) for alias in spec["aliases"]}
         self._loose |= {normalize_name(name): spec for name, spec in self._exact.items()}
@@ -52,6 +61,12 @@ class Toolset:
         self._validators: dict[str, Validator] = {}
         # The quick check is skipped for these, since only the full validator matches a pattern under a time limit.
         self._with_patterns = {spec["name"] for spec in self.specs if "'pattern':" in repr(spec["parameters"])}
+
+    @functools.cached_property
+    def in_first_release(self) -> Toolset:
+        """These tools as the first release described them. It did not repair arguments."""
+        specs = [cast(ToolSpec, {**spec, **cast(RewordedSpec, spec).get("first_release", {})}) for spec in self.specs]
+        return Toolset(specs, self._converters, repairs=False)
 
     def offers(self, revealed: Sequence[str]) -> list[Json]:
         """The `tools` of a request: the listed ones, and as many `revealed` ones as fit, in the manifest's order."""
@@ -87,6 +102,8 @@ class Toolset:
         if spec["name"] not in self._validators:
             self._validators[spec["name"]] = validator_for(spec["parameters"])
         faults = schema_faults(self._validators[spec["name"]], parsed)
+        if faults and self._repairs and (valid := repaired(self._validators[spec["name"]], parsed)) is not None:
+            return Call(spec["name"], valid, spec)
         return Call(spec["name"], parsed, spec, faults and f"Invalid arguments: {faults}. {_expected(spec)}")
 
 

@@ -7,7 +7,7 @@ import json
 import re
 import types
 import typing
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, Literal, NamedTuple
 
 from mas_runtime.core.messages import Json
@@ -15,6 +15,12 @@ from mas_runtime.core.messages import Json
 _SCALARS = {str: "string", int: "integer", float: "number", bool: "boolean"}
 _SECTION = re.compile(r"^\s*(?:[:@](?:param|arg)|(?:Args|Arguments|Param(?:eter)?s):?\s*$)", re.M)
 _GOOGLE_SECTION = re.compile(r"\n\s*Args:\n((?: +\w+: .*(?:\n|$))+)\Z")
+_PARAMETER_BLOCKS = re.compile(
+    r"^(?:Args|Arguments|Param(?:eter)?s):[ ]*\n(?:(?:[ ].*)?\n)*"  # Google: the indented lines below the heading.
+    r"|^Parameters\n-+\n(?:(?:\w+(?: ?:.*)?(?!\n-)|[ ].*)?\n)*"  # NumPy: names, each with indented lines.
+    r"|^[:@](?:param|arg|type)\b.*\n(?:[ ].*\n)*",  # Sphinx and Epydoc: one field.
+    re.M,
+)
 
 
 class Signature(NamedTuple):
@@ -23,20 +29,36 @@ class Signature(NamedTuple):
     """Converts arguments that are valid under the schema to the Python types in the hints."""
 
 
-def read_docstring(docstring: str) -> tuple[str, dict[str, str]]:
-    """Returns a docstring's description, and the description of each parameter by name."""
+class Docstring(NamedTuple):
+    text: str
+    parameters: dict[str, str]
+    """The description of each parameter, by name."""
+    first_release: str
+    """The tool's description in the first release, which left out sections such as `Note:` and `Raises:`."""
+
+    def description(self, described_elsewhere: Collection[str]) -> str:
+        """The whole text. Only its list of parameters is left out, and only if nothing is lost by that."""
+        if self.parameters and all(name in described_elsewhere for name in self.parameters):
+            return _PARAMETER_BLOCKS.sub("", self.text + "\n").strip()
+        return self.text
+
+
+def read_docstring(docstring: str) -> Docstring:
+    text = docstring.strip()
     if not _SECTION.search(docstring):
-        return docstring.strip(), {}
+        return Docstring(text, {}, text)
     if plain := _GOOGLE_SECTION.search(docstring):  # The usual form, read without the cost of an import.
         lines = plain[1].splitlines()
         if len({len(line) - len(line.lstrip()) for line in lines}) == 1:
-            return docstring[: plain.start()].strip(), dict(line.strip().split(": ", 1) for line in lines)
+            parameters = dict(line.strip().split(": ", 1) for line in lines)
+            return Docstring(text, parameters, docstring[: plain.start()].strip())
     import docstring_parser
 
     parsed = docstring_parser.parse(docstring)
     returns = f"Returns: {parsed.returns.description}" if parsed.returns and parsed.returns.description else ""
-    description = "\n\n".join(filter(None, (parsed.short_description, parsed.long_description, returns)))
-    return description, {each.arg_name: " ".join((each.description or "").split()) for each in parsed.params}
+    summary = "\n\n".join(filter(None, (parsed.short_description, parsed.long_description, returns)))
+    parameters = {each.arg_name: " ".join((each.description or "").split()) for each in parsed.params}
+    return Docstring(text, parameters, summary)
 
 
 def read_signature(
@@ -112,7 +134,8 @@ def _schema_from_pydantic(
     model = pydantic.create_model("Arguments", __config__=config, **fields)
 
     def convert(arguments: Json) -> dict[str, Any]:
-        valid = model.model_validate(arguments)
+        # The schema has checked the types. A strict model would refuse JSON's form of a date, enum or tuple.
+        valid = model.model_validate(arguments, strict=False)
         passed = [
             (each.name, getattr(valid, f"field{number}"))
             for number, each in enumerate(parameters)

@@ -36,18 +36,30 @@ async def run_tool(tool: Tool, arguments: Json, context: ToolContext, max_words:
     except (Exception, SystemExit) as error:
         if timer.expired():
             return _timed_out(tool)
-        result = {"status": "error", "content": f"Error: {type(error).__name__}: {error}"}
+        result = {"status": "error", "content": f"Error: {_describe(error)}"}
     return result | {"content": cut(result["content"], max_words)}
 
 
-def cut(text: str, max_words: int) -> str:
-    """Truncates text to `max_words` words, or ten characters for each, and says so at its end."""
+def _describe(error: BaseException) -> str:
+    """An exception's type and message. A group's own message only counts its causes, so those are listed."""
+    if isinstance(error, BaseExceptionGroup):
+        return "; ".join(dict.fromkeys(map(_describe, error.exceptions)))
+    return f"{type(error).__name__}: {error}"
+
+
+def cut(text: str, max_words: int, offset: int = 0) -> str:
+    """Truncates text to `max_words` words, or ten characters for each, and says so at its end.
+
+    The first `offset` characters are skipped.
+    """
+    size, text = len(text), text[offset:]
     if len(text) > max_words:
         head = text[: max_words * 10]
         one_too_many = next(itertools.islice(_WORD.finditer(head), max_words, None), None)
         kept = shorten(text, len(head[: one_too_many.start()].rstrip() if one_too_many else head))
         if len(kept) < len(text.rstrip()):
-            text = f"{kept}{_CUT_NOTE}these are the first {len(kept):,} of {len(text):,} characters.]"
+            part = "you have now read" if offset else "these are"
+            text = f"{kept}{_CUT_NOTE}{part} the first {offset + len(kept):,} of {size:,} characters.]"
     # Half a surrogate pair, as in an undecodable file name, makes providers refuse the whole request.
     return text if text.isascii() else text.encode("utf-8", "replace").decode()
 

@@ -13,7 +13,8 @@ from mas_runtime.core.tools import ToolContext
 from mas_runtime.spec.plan import Plan
 from mas_runtime.spec.resources import ContextProvider
 from mas_runtime.tools.calling import cut
-from mas_runtime.tools.python import as_text, call_function, context_parameters
+from mas_runtime.tools.python import call_function, context_parameters
+from mas_runtime.tools.results import as_text
 from mas_runtime.user_code.loader import load_code
 
 

@@ -31,8 +31,8 @@ SKILL_TOOLS = ("activate_skill", "read_skill_file")
 
 
 def output_limit(agent: AgentPlan, tool: str) -> int:
-    """The most words of a tool's output that the model sees. A skill loaded on demand is never cut."""
-    return sys.maxsize if agent.skills and tool == "activate_skill" else agent.max_tool_output_words
+    """The most words of a tool's output that the model sees. The skill tools apply their own limit."""
+    return sys.maxsize if agent.skills and tool in SKILL_TOOLS else agent.max_tool_output_words
 
 
 class ToolLoader:
@@ -129,6 +129,11 @@ class ToolLoader:
         except Exception as error:
             cause = str(error).partition("\n")[0].rstrip(".")
             raise SetupError(f"{place}: '{declared.name}' cannot be a tool: {cause}. See docs/tools.md.") from error
+        if tool.hides_parameters:
+            self._warn(
+                f"{place}: the model is told of no parameters of '{declared.name}', which takes any and names none. "
+                "If a decorator hides them, put @functools.wraps on its wrapper."
+            )
         self._converters[key][declared.name] = tool.as_received
         return self._cached(tool, declared.options, [plan.root, in_first_form(declared)])
 

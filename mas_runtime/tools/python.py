@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import asyncio
 import copy
-import dataclasses
-import enum
 import functools
 import inspect
 import json
 import threading
+import types
 import typing
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -17,10 +16,12 @@ from typing import Any
 from mas_runtime.core.errors import SetupError
 from mas_runtime.core.messages import Json
 from mas_runtime.core.threads import CALL_WAS_ABANDONED, in_thread
-from mas_runtime.core.tools import DEFAULT_TIMEOUT_S, Cited, ToolContext, ToolResult, ToolSpec
+from mas_runtime.core.tools import DEFAULT_TIMEOUT_S, ToolContext, ToolResult
+from mas_runtime.kernel.toolset import RewordedSpec
 from mas_runtime.spec.tool_sources import PythonTool
 from mas_runtime.tools.abandoned_calls import track_abandoned_call
 from mas_runtime.tools.argument_schema import Signature, read_docstring, read_signature, with_integers
+from mas_runtime.tools.results import as_json, as_result
 from mas_runtime.user_code.output_capture import prints_to_stderr
 from mas_runtime.user_code.tool_loop import TOOL_LOOP
 
@@ -33,20 +34,26 @@ class FunctionTool:
         self._fixed_arguments, self._context_names = dict(declared.params), list[str]()
         self._is_bundled = declared.code.file.startswith("@")
         self._positional: list[inspect.Parameter] = []
+        self.hides_parameters = False
+        """Whether it looks like a decorator's wrapper, which takes any arguments and names none."""
         if inspect.isclass(target):
             with prints_to_stderr():
                 target, self._fixed_arguments = target(**declared.params), {}
         if _is_langchain_tool(target):
             self._function, description, signature = _from_langchain(target, self._fixed_arguments)
+            first_description = description
         else:
             self._function = getattr(target, "execute", target)
             if not callable(self._function):
                 raise SetupError("it is neither a function nor a class with an execute method")
-            description, descriptions = read_docstring(inspect.getdoc(self._function) or inspect.getdoc(target) or "")
-            signature = self._read_function(declared, descriptions)
+            docstring = read_docstring(inspect.getdoc(self._function) or inspect.getdoc(target) or "")
+            signature = self._read_function(declared, docstring.parameters)
+            described = [name for name, each in signature.schema["properties"].items() if "description" in each]
+            description = docstring.description([*described, *self._fixed_arguments, *self._context_names])
+            first_description = docstring.first_release
         decorator_options = getattr(self._function, "__mas_tool__", decorator_options)
         self._convert = signature.convert
-        self.spec: ToolSpec = {
+        self.spec: RewordedSpec = {
             "name": declared.name,
             "description": declared.description or description,
             "parameters": signature.schema,
@@ -54,6 +61,8 @@ class FunctionTool:
             "timeout": declared.options.timeout or decorator_options.get("timeout", DEFAULT_TIMEOUT_S),
             "aliases": list(declared.aliases),
         }
+        if not declared.description and description != first_description:
+            self.spec["first_release"] = {"description": first_description}
         if declared.options.hidden:
             self.spec["hidden"] = True
 
@@ -67,14 +76,12 @@ class FunctionTool:
             if self.spec["effect"] == "write":
                 track_abandoned_call(context.session, self.spec["name"], busy)
             raise
-        if isinstance(value, Cited):
-            return {"status": "ok", "content": as_text(value.value), "sources": list(value.sources)}
-        return {"status": "ok", "content": as_text(value)}
+        return as_result(value)
 
     def as_received(self, arguments: Json) -> Json:
         """Returns the arguments as the function would get them after conversion, as JSON, for policies to check."""
         try:
-            return dict(json.loads(json.dumps(self._convert(copy.deepcopy(arguments)), default=_as_received)))
+            return dict(json.loads(json.dumps(self._convert(copy.deepcopy(arguments)), default=as_json)))
         except Exception:  # Users' validators run here. If they refuse the arguments, so will the call.
             return arguments
 
@@ -91,6 +98,9 @@ class FunctionTool:
             schema = declared.parameters
             defaults = {name: each["default"] for name, each in schema["properties"].items() if "default" in each}
             return Signature(schema, lambda arguments: defaults | with_integers(arguments, schema))
+        is_inner = "<locals>" in getattr(self._function, "__qualname__", "")
+        takes_args = any(each.kind is each.VAR_POSITIONAL for each in parameters)
+        self.hides_parameters = not named and (takes_args or (takes_kwargs and is_inner))
         # A bundled tool's keyword-only parameters are its settings, such as `allow_private`: never the model's to set.
         bundled = self._is_bundled
         for_model = [
@@ -112,7 +122,7 @@ async def call_function(function: Callable[[], Any], busy: threading.Lock, *, is
     def blocking() -> Any:
         try:
             value = function()
-            return list(value) if isinstance(value, Iterator) else value
+            return _collect(value) if isinstance(value, Iterator) else value
         finally:
             busy.release()
 
@@ -134,32 +144,16 @@ async def call_function(function: Callable[[], Any], busy: threading.Lock, *, is
         raise
 
 
-def as_text(value: object) -> str:
-    """Formats a function's return value as the text that the model reads."""
-    if isinstance(value, str):
-        return value
-    if isinstance(value, bytes):
-        return value.decode("utf-8", "replace")
+def _collect(iterator: Iterator[Any]) -> Any:
+    """The items, followed by what a generator returns. If it yields nothing, only what it returns."""
+    items = []
     try:
-        return "(no output)" if value is None else json.dumps(value, ensure_ascii=False, default=_as_json)
-    except (TypeError, ValueError):  # Keys that are not text, or a value that holds itself.
-        return str(value)
-
-
-def _as_json(value: Any) -> object:
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return dataclasses.asdict(value)
-    if hasattr(value, "model_dump"):
-        return value.model_dump(mode="json")
-    if hasattr(value, "tolist"):
-        return value.tolist()
-    if isinstance(value, set | frozenset):
-        return sorted(value, key=str)
-    return value.decode("utf-8", "replace") if isinstance(value, bytes) else str(value)
-
-
-def _as_received(value: Any) -> object:
-    return value.value if isinstance(value, enum.Enum) else _as_json(value)
+        while True:
+            items.append(next(iterator))
+    except StopIteration as end:
+        if end.value is None:
+            return items
+        return [*items, end.value] if items else end.value
 
 
 def context_parameters(function: Callable[..., Any]) -> list[str]:
@@ -168,23 +162,25 @@ def context_parameters(function: Callable[..., Any]) -> list[str]:
 
 
 def _is_context(hint: Any) -> bool:
-    return hint is ToolContext or ToolContext in typing.get_args(hint) or hint == "ToolContext"
+    return hint is ToolContext or ToolContext in typing.get_args(hint)
 
 
 def _parameters_of(function: Callable[..., Any], *, needs_hints: bool) -> list[inspect.Parameter]:
     """Returns a function's parameters with their hints evaluated.
 
-    `typing.get_type_hints` is not used, since the return hint may name a type that only a type checker imports.
+    They are evaluated one by one, since the return hint may name a type that only a type checker imports.
     """
-    namespace = getattr(inspect.unwrap(getattr(function, "func", function)), "__globals__", {})
+    inner = inspect.unwrap(getattr(function, "func", function))
+    namespace = getattr(inner, "__globals__", None) or getattr(inspect.getmodule(inner), "__dict__", {})
+    namespace = {"ToolContext": ToolContext} | namespace
     parameters = []
     for each in inspect.signature(function).parameters.values():
         hint = each.annotation
         try:
-            for _ in range(2):  # A quoted hint is quoted once more by `from __future__ import annotations`.
-                hint = eval(hint, namespace) if isinstance(hint, str) else hint
+            holder = types.SimpleNamespace(__annotations__={"hint": hint})
+            hint = typing.get_type_hints(holder, namespace, {}, include_extras=True)["hint"]
         except NameError as error:
-            if needs_hints and not _is_context(hint):
+            if needs_hints:
                 raise SetupError(f"the type of '{each.name}' cannot be read ({error}); import it at run time") from None
         parameters.append(each.replace(annotation=hint))
     return parameters

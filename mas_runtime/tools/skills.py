@@ -14,11 +14,18 @@ from mas_runtime.core.text import MAX_FILE_BYTES
 from mas_runtime.core.threads import in_thread
 from mas_runtime.core.tools import DEFAULT_TIMEOUT_S, Tool, ToolContext, ToolResult, ToolSpec, normalize_name
 from mas_runtime.documents.extraction import DocumentError, decode_text, is_pdf, pdf_text
+from mas_runtime.kernel.toolset import RewordedSpec
 from mas_runtime.spec.plan import Plan
 from mas_runtime.spec.resources import Skill
+from mas_runtime.tools.calling import cut
 
 MAX_LISTED_FILES = 100
 _NOT_LISTED = ("__pycache__", "node_modules")
+_OFFSET = {
+    "type": "integer",
+    "minimum": 0,
+    "description": "Characters to skip. If a result was cut after the first N characters, give N to read on.",
+}
 
 
 class _SkillError(Exception):
@@ -29,26 +36,29 @@ def skill_tools(plan: Plan, key: str) -> list[Tool]:
     """Returns `activate_skill` and `read_skill_file`, or nothing if the agent has no on-demand skills."""
     if not (skills := plan.agents[key].skills):
         return []
-    reader = _SkillReader(plan, skills)
+    reader = _SkillReader(plan, skills, plan.agents[key].max_tool_output_words)
     name = {"name": f"The skill's name: {', '.join(skill.name for skill in skills)}."}
     path = {"path": "The file's path inside the skill's folder, such as references/guide.md."}
+    read = _spec("read_skill_file", "Read a file that comes with a skill.", name | path)
+    read["first_release"] = {"parameters": (schema := read["parameters"])}
+    read["parameters"] = schema | {"properties": schema["properties"] | {"offset": _OFFSET}}
     return [
         _SkillTool(
             _spec("activate_skill", "Load a skill's instructions. Do so before a task that it fits.", name),
             reader.activate,
         ),
-        _SkillTool(_spec("read_skill_file", "Read a file that comes with a skill.", name | path), reader.read),
+        _SkillTool(read, reader.read),
     ]
 
 
-def _spec(name: str, description: str, parameters: dict[str, str]) -> ToolSpec:
+def _spec(name: str, description: str, parameters: dict[str, str]) -> RewordedSpec:
     schema = {
         "type": "object",
         "properties": {key: {"type": "string", "description": text} for key, text in parameters.items()},
         "required": list(parameters),
         "additionalProperties": False,
     }
-    return ToolSpec(
+    return RewordedSpec(
         name=name, description=description, parameters=schema, effect="read", timeout=DEFAULT_TIMEOUT_S, aliases=[]
     )
 
@@ -66,7 +76,8 @@ class _SkillTool:
 
 
 class _SkillReader:
-    def __init__(self, plan: Plan, skills: tuple[Skill, ...]) -> None:
+    def __init__(self, plan: Plan, skills: tuple[Skill, ...], max_words: int) -> None:
+        self._max_words = max_words
         self._plan, self._skills = plan, {normalize_name(skill.name): skill for skill in skills}
 
     def activate(self, name: str) -> str:
@@ -77,7 +88,7 @@ class _SkillReader:
         listed = [*files[:MAX_LISTED_FILES], *(["(and more)"] if len(files) > MAX_LISTED_FILES else [])]
         return f"{skill.body}\n\nThis skill's files, for read_skill_file:\n" + "\n".join(listed)
 
-    def read(self, name: str, path: str) -> str:
+    def read(self, name: str, path: str, offset: float = 0) -> str:
         skill = self._skill(name)
         if not skill.folder:
             raise _SkillError(f"The skill '{skill.name}' has no files. activate_skill gives all of it.")
@@ -90,11 +101,12 @@ class _SkillReader:
             hint = suggest(path, self._files(skill), label="Its files are") or "It has none."
             raise _SkillError(f"The skill '{skill.name}' has no file '{path}'. {hint}")
         try:
-            return _text_of(file) or "(This file has no text.)"
+            text = _text_of(file) or "(This file has no text.)"
         except DocumentError as error:
             raise _SkillError(f"'{path}' {error}.") from error
         except OSError as error:
             raise _SkillError(f"'{path}' cannot be read ({error.strerror}).") from error
+        return cut(text, self._max_words, int(offset)) or f"(The file ends after {len(text):,} characters.)"
 
     def _skill(self, name: str) -> Skill:
         if skill := self._skills.get(normalize_name(name.strip())):

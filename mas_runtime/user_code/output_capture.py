@@ -1,4 +1,7 @@
-"""Redirects what users' code prints to stderr, with secrets redacted. The rest of the program's output is untouched."""
+"""Redirects what users' code prints to stderr, with secrets redacted, and gives it an empty stdin.
+
+The rest of the program's input and output is untouched.
+"""
 
 from __future__ import annotations
 
@@ -27,28 +30,31 @@ def _redacted(text: str) -> str:
 
 
 class _StreamProxy:
-    """Replaces sys.stdout or sys.stderr, and redirects only the writes made inside `prints_to_stderr`."""
+    """Replaces a standard stream. Only code inside `prints_to_stderr` gets `substitute` in its place."""
 
-    def __init__(self, original: TextIO, stderr: TextIO) -> None:
-        self.original, self.stderr, self.users = original, stderr, 0
+    def __init__(self, original: TextIO, substitute: TextIO) -> None:
+        self.original, self.substitute, self.users = original, substitute, 0
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.substitute if _diverted.get() else self.original)
 
     def write(self, text: str) -> int:
         if not _diverted.get():
             return self.original.write(text)
-        self.stderr.write(_redacted(text))
+        self.substitute.write(_redacted(text))
         return len(text)
 
     def writelines(self, lines: Iterable[str]) -> None:
         self.write("".join(lines))
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self.stderr if _diverted.get() else self.original, name)
+        return getattr(self.substitute if _diverted.get() else self.original, name)
 
 
 @contextlib.contextmanager
 def prints_to_stderr() -> Iterator[None]:
     with _install_lock:
-        proxies = {name: _install_proxy(name) for name in ("stdout", "stderr")}
+        proxies = {name: _install_proxy(name) for name in ("stdin", "stdout", "stderr")}
     token = _diverted.set(True)
     try:
         yield
@@ -63,7 +69,9 @@ def prints_to_stderr() -> Iterator[None]:
 
 def _install_proxy(name: str) -> _StreamProxy:
     stream = getattr(sys, name)
-    proxy = stream if isinstance(stream, _StreamProxy) else _StreamProxy(stream, sys.stderr)
+    # A tool that read the real stdin would take the keys that are meant for the REPL, even after its time-out.
+    substitute = io.TextIOWrapper(io.BytesIO(), "utf-8") if name == "stdin" else sys.stderr
+    proxy = stream if isinstance(stream, _StreamProxy) else _StreamProxy(stream, substitute)
     proxy.users += 1
     setattr(sys, name, proxy)
     return proxy

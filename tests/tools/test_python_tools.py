@@ -78,6 +78,9 @@ def test_rich_hints_arrive_as_the_types_they_name(inside):
         ("yield 1; yield 2", "[1, 2]"),
         ("return {(1, 2): b'x'}", "(1, 2)"),
         ("return 'a\\udcffb'", "a?b"),
+        ("raise ExceptionGroup('g', [KeyError(1), ExceptionGroup('h', [OSError('x')])])", "KeyError: 1; OSError: x"),
+        ("return input('Which? ')", "EOFError"),
+        ("import sys; return [list(sys.stdin), sys.stdin.buffer.read()]", '[[], ""]'),
     ],
 )
 @pytest.mark.parametrize("kind", ["def", "async def"])
@@ -213,3 +216,120 @@ def test_no_write_starts_while_one_that_timed_out_still_runs(inside):
         inside.write("go", "")
     ask(inside, call("t", {"text": "next turn"}), say("ok"), session="stuck")
     assert inside.lines() == ["other session", "stuck", "next turn"]
+
+
+PACK = """
+    from pydantic import BaseModel
+
+    class Box(BaseModel):
+        sizes: list[int]
+        label: str = "plain"
+
+    def t(count: int, box: Box | None = None, note: str = "none", limit: int | None = 9, fragile: bool = False):
+        return [count, box and [box.sizes, box.label], note, limit, fragile]
+"""
+
+
+@pytest.mark.parametrize(
+    "arguments, received",
+    [
+        ({"count": "3", "fragile": "true", "note": "[1]"}, [3, None, "[1]", 9, True]),
+        ({"count": 1, "note": None, "limit": None}, [1, None, "none", None, False]),
+        ({"count": 1, "box": '{"sizes": "[1, 2]", "label": null}'}, [1, [[1, 2], "plain"], "none", 9, False]),
+        ({"count": 1, "box": {"sizes": ["4"], "label": "7"}}, [1, [[4], "7"], "none", 9, False]),
+    ],
+)
+def test_null_and_json_text_are_repaired_where_the_schema_refuses_them(inside, arguments, received):
+    with_tool(inside, PACK)
+    assert json.loads(result_of(inside, arguments)) == received
+
+
+@pytest.mark.parametrize("count", [None, "many", "NaN", "1.5", "[" * 5000], ids=lambda each: str(each)[:5])
+def test_what_cannot_be_repaired_is_reported_as_it_was_sent(inside, count):
+    with_tool(inside, PACK)
+    assert f"Invalid arguments: count: {repr(count)[:20]}" in result_of(inside, {"count": count})
+
+
+def test_a_policy_judges_the_repaired_arguments(inside):
+    policy = "{name: few, trigger: {on: tool_input, condition: 'arguments.count > 5'}, action: block}"
+    with_tool(inside, PACK, spec=f"governance: {{policies: [{policy}]}}")
+    assert result_of(inside, {"count": "3"}).startswith("[3,") and "few" in result_of(inside, {"count": "30"})
+
+
+def test_quoted_names_and_strict_models(inside):
+    source = """
+        import datetime
+        from typing import Optional
+        from pydantic import BaseModel
+
+        def t(stays: list["Stay"], context: Optional["ToolContext"] = None):
+            return [stays[0].arrival.year, stays[0].guests, context.agent]
+
+        class Stay(BaseModel, strict=True):
+            arrival: datetime.date
+            guests: tuple[int, int]
+    """
+    with_tool(inside, source)
+    assert result_of(inside, {"stays": [{"arrival": "2031-05-04", "guests": [2, 1]}]}) == '[2031, [2, 1], "clerk"]'
+
+
+@pytest.mark.parametrize("wraps", ["", "@functools.wraps(function)"])
+def test_a_decorator_that_hides_the_parameters_is_a_warning(p, wraps):
+    source = f"""
+        import functools
+
+        def logged(function):
+            {wraps}
+            def wrapper(*args, **kwargs):
+                return function(*args, **kwargs)
+            return wrapper
+
+        @logged
+        def t(parcel: str): ...
+    """
+    with_tool(p, source)
+    assert ("functools.wraps" in p.chat(say("ok")).stderr) == (not wraps)
+
+
+@pytest.mark.parametrize(
+    "parameters, rest",
+    [
+        ("Args:\n    n: How many.", "Note:\n    Never twice.\n\nRaises:\n    KeyError: If it is gone."),
+        ("Args:\n    n: How many.", "Never twice."),
+        ("Parameters\n----------\nn : int\n    How many.", "Notes\n-----\nNever twice."),
+        (":param n: How many.\n:type n: int", ":raises KeyError: If it is gone."),
+        ("", "Args:\n    n: How many.\n    colour: One of the keywords."),
+    ],
+)
+def test_the_whole_docstring_is_sent(inside, parameters, rest):
+    docstring = "\n\n".join(filter(None, ["Count.", parameters, rest]))
+    with_tool(inside, f"def t(n: int, **more):\n    {docstring!r}\n")
+    result_of(inside, {"n": 1})
+    assert offer(inside)["description"].split() == f"Count. {rest}".split()
+    assert offer(inside)["parameters"]["properties"]["n"]["description"] == "How many."
+
+
+@pytest.mark.parametrize(
+    "body, text",
+    [
+        ("return 'sold out'; yield", "sold out"),
+        ("yield 1; return 'end'", '[1, "end"]'),
+        ("return 'Zürich'.encode()", "Zürich"),
+        (
+            "return {'png': bytearray(range(256))}",
+            '{"png": "(256 bytes of binary data, which cannot be shown as text)"}',
+        ),
+        ("return enum.Enum('Size', {'BIG': 'big'}, type=str).BIG", "big"),
+        ("return [enum.Enum('Size', {'BIG': 'big'}).BIG]", '["big"]'),
+        ("return type('Frame', (), {'to_csv': lambda _: 'day,sold'})()", "day,sold"),
+        ("db = sqlite3.connect(''); db.row_factory = sqlite3.Row; return db.execute('select 1 as n')", '[{"n": 1}]'),
+    ],
+)
+def test_results_of_many_types_are_readable(inside, body, text):
+    with_tool(inside, f"import enum, sqlite3\ndef t():\n    {body}\n")
+    assert result_of(inside, {}) == text
+
+
+def test_a_source_needs_no_url(inside):
+    with_tool(inside, "from mas_runtime import Cited\ndef t():\n    return Cited('24 months', [{'title': 'Page 3'}])\n")
+    assert ask(inside, call("t", {}), say("ok")).citations == [{"n": 1, "title": "Page 3", "url": ""}]

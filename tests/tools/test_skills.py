@@ -1,5 +1,6 @@
 import json
 import os
+import re
 
 import pytest
 
@@ -43,6 +44,17 @@ def test_a_skill_that_is_always_loaded_needs_no_tools(inside, tides):
 def test_a_long_skill_is_not_cut(inside, tides):
     inside.write("skills/brief.md", "word " * 4000 + "finis")
     assert ask(inside, ("activate_skill", {"name": "brief"}))[0].endswith("finis")
+
+
+def test_a_long_file_is_read_to_its_end_in_parts(inside, tides):
+    (tides / "rules.md").write_text(text := " ".join(f"rule{n}" for n in range(7000)))
+    parts, offset = [], 0
+    for _ in range(4):
+        (result,) = ask(inside, ("read_skill_file", {"name": "tide-tables", "path": "rules.md", "offset": offset}))
+        part, _, note = result.partition("\n[Output cut")
+        parts.append(part)
+        offset = int(re.search(r"first ([\d,]+)", note)[1].replace(",", "")) if note else len(text)
+    assert "".join(parts[:3]) == text and parts[3] == f"(The file ends after {len(text):,} characters.)"
 
 
 def test_files_are_read_as_they_were_saved(inside, tides):
