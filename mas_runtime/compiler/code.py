@@ -13,21 +13,15 @@ from mas_runtime.compiler.files import Files, is_file
 from mas_runtime.compiler.findings import Findings
 from mas_runtime.compiler.nodes import Node
 from mas_runtime.compiler.proximity import module_source
-from mas_runtime.compiler.static_analysis import keyword_parameters
+from mas_runtime.compiler.static_analysis import keyword_parameters, mas_lab_tool_names
 from mas_runtime.core.errors import ManifestError
 from mas_runtime.core.problems import Place, display_path, suggest
 from mas_runtime.core.text import fingerprint
-from mas_runtime.spec.code import BUILT_IN, Code
+from mas_runtime.spec.code import BUILT_IN, TOOL_CONTRACT_MODULES, Code
 from mas_runtime.spec.earlier_releases import built_in_at
 from mas_runtime.spec.plan import path_of
 
 _MODULE = re.compile(r"[^\W\d]\w*(\.[^\W\d]\w*)*")
-_MAS_LAB_HOOKS = ("on_collect_tools", "on_execute_tool")
-_HOW_TO_PORT = """Port it: drop the `mas` imports, the base class, on_collect_tools and on_execute_tool, and keep
-    class {name}:
-        def __init__(self, **params): ...    # gets impl.params
-        def execute(self, **arguments): ...  # gets the model's arguments and returns the result
-  with its description and parameters in NAME.tool.yaml."""
 
 
 class _Outline(NamedTuple):
@@ -37,8 +31,8 @@ class _Outline(NamedTuple):
     names: set[str]
     """Every name that the module may bind. Includes `*` if a star import or `__getattr__` could add any other."""
     definitions: list[str]
-    mas_lab_lines: dict[str, int]
-    """The line of each class written for MAS-Lab's Python API, by name. The key "" is an import of that API."""
+    mas_lab_tools: dict[str, list[str]]
+    """The tool names of each class that was written for MAS-Lab."""
 
 
 def code_in_file(context: AgentContext, path: Path, attribute: str, named_at: Node) -> Code | None:
@@ -99,6 +93,16 @@ def check_params(context: AgentContext, code: Code, params: Node) -> None:
             context.findings.error(value, f"{code.attribute} has no parameter '{key}'", remedy)
 
 
+def offered_names(context: AgentContext, code: Code) -> list[str]:
+    """The names of a MAS-Lab class's tools, where its source gives them. Empty for any other code."""
+    if not code.file:
+        return []
+    path, files = path_of(code.file, context.compilation.workspace.root), context.compilation.files
+    outline = files.once("outline", path, context.findings, lambda own: _outline(path, files, own))
+    classes = outline.mas_lab_tools if outline else {}
+    return classes.get(code.attribute, []) if code.attribute or len(classes) != 1 else next(iter(classes.values()))
+
+
 def registered_code(target: str) -> Code:
     """The Code for an entry point's `module:attribute`."""
     module, _, attribute = (part.strip() for part in target.partition(":"))
@@ -121,12 +125,6 @@ def _checked_outline(context: AgentContext, path: Path, attribute: str, named_at
     files = context.compilation.files
     outline = files.once("outline", path, context.findings, lambda own: _outline(path, files, own))
     if outline is None:
-        return None
-    lines = outline.mas_lab_lines.values() if not attribute else map(outline.mas_lab_lines.get, (attribute, ""))
-    if line := next(filter(None, lines), None):
-        name = attribute or next(iter(outline.definitions), "Tool")
-        cause = f"{name} is written against MAS-Lab's own Python API, which this runtime does not have"
-        context.findings.error(Place(str(path), line, 1), cause, _HOW_TO_PORT.format(name=name))
         return None
     if attribute and outline.names.isdisjoint((attribute.partition(".")[0], "*")):
         remedy = suggest(attribute, outline.definitions, label="It defines") or f"Write `def {attribute}(...)` there."
@@ -156,11 +154,23 @@ def _outline(path: Path, files: Files, findings: Findings) -> _Outline | None:
     if (parsed := parse_python(path, files, findings)) is None:
         return None
     source, tree = parsed
-    outline = _Outline(fingerprint(source), set(), [], {})
+    for node in (each for each in tree.body if isinstance(each, ast.Import | ast.ImportFrom)):
+        if missing := _missing_mas_lab_imports(node):
+            cause = f"{missing[0]} is part of MAS-Lab's own Python API, of which this runtime has only ToolContract"
+            findings.error(Place(str(path), node.lineno, 1), cause, "Remove the import; see docs/tools.md.")
+            return None
+    outline = _Outline(fingerprint(source), set(), [], mas_lab_tool_names(tree))
     pending: list[ast.AST] = list(reversed(tree.body))
     while pending:
         pending += reversed(_add_to_outline(pending.pop(), outline))
     return outline
+
+
+def _missing_mas_lab_imports(node: ast.Import | ast.ImportFrom) -> list[str]:
+    prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+    provided = [module + end for module in TOOL_CONTRACT_MODULES for end in ("", ".ToolContract", ".*")]
+    names = [prefix + each.name for each in node.names]
+    return [name for name in names if name.startswith(("mas.runtime.", "mas.library.")) and name not in provided]
 
 
 def _add_to_outline(node: ast.AST, outline: _Outline) -> list[ast.AST]:
@@ -168,15 +178,9 @@ def _add_to_outline(node: ast.AST, outline: _Outline) -> list[ast.AST]:
     if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
         outline.names.add("*" if node.name == "__getattr__" else node.name)
         outline.definitions.extend([] if node.name.startswith("_") else [node.name])
-        methods = {each.name for each in node.body if isinstance(each, ast.FunctionDef | ast.AsyncFunctionDef)}
-        if isinstance(node, ast.ClassDef) and methods.intersection(_MAS_LAB_HOOKS) and "execute" not in methods:
-            outline.mas_lab_lines[node.name] = node.lineno
         return []
     if isinstance(node, ast.Import | ast.ImportFrom):
         outline.names.update(each.asname or each.name.partition(".")[0] for each in node.names)
-        modules = [node.module or ""] if isinstance(node, ast.ImportFrom) else [each.name for each in node.names]
-        if any(module.startswith(("mas.runtime", "mas.library")) for module in modules):
-            outline.mas_lab_lines.setdefault("", node.lineno)
     elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
         outline.names.add(node.id)
     return list(ast.iter_child_nodes(node))

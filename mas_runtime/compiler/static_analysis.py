@@ -1,4 +1,4 @@
-"""Reads the parameters of Python functions and classes from their source, where that is certain."""
+"""Reads from Python source the parameters of functions and classes, and the names of MAS-Lab tools."""
 
 from __future__ import annotations
 
@@ -28,6 +28,29 @@ def static_definitions(module: ast.Module) -> Iterator[_Definition]:
         decorators = (ast.unparse(getattr(each, "func", each)) for each in node.decorator_list)
         if bound[node.name] == 1 and not bound["*"] and all(each in harmless for each in decorators):
             yield node
+
+
+def mas_lab_tool_names(module: ast.Module) -> dict[str, list[str]]:
+    """For each tool class written for MAS-Lab, the names of its tools, as far as its source spells them out."""
+    found = {}
+    for node in (each for each in module.body if isinstance(each, ast.ClassDef)):
+        methods = {each.name: each for each in node.body if isinstance(each, _Definition)}
+        is_contract = any(ast.unparse(base).rpartition(".")[2] == "ToolContract" for base in node.bases)
+        if not is_contract and ("execute" in methods or "on_execute_tool" not in methods):
+            continue
+        listing = [methods[name] for name in ("on_collect_tools", "list_tools") if name in methods]
+        parts = [part for method in listing for part in ast.walk(method) if isinstance(part, ast.Dict)]
+        offers = [
+            {getattr(key, "value", None): value for key, value in zip(each.keys, each.values, strict=True)}
+            for each in parts
+        ]
+        names = [offer.get("name") for offer in offers if "parameters" in offer]
+        if not listing and "get_name" in methods:
+            names = [each.value for each in methods["get_name"].body if isinstance(each, ast.Return)]
+        found[node.name] = [
+            each.value for each in names if isinstance(each, ast.Constant) and isinstance(each.value, str)
+        ]
+    return found
 
 
 def _keywords(node: _Definition, skipped: int = 0) -> list[str] | None:

@@ -5,9 +5,10 @@ from __future__ import annotations
 import dataclasses
 import functools
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
-from mas_runtime.compiler.code import check_params, code_at, code_in_file, describe_code, registered_code
+from mas_runtime.compiler.code import check_params, code_at, code_in_file, describe_code, offered_names, registered_code
 from mas_runtime.compiler.compilation import AgentContext
 from mas_runtime.compiler.findings import Findings
 from mas_runtime.compiler.flavour import Flavour
@@ -20,6 +21,7 @@ from mas_runtime.core.problems import Place, suggest
 from mas_runtime.core.tools import any_name_matches, normalize_name
 from mas_runtime.spec.code import Code
 from mas_runtime.spec.tool_sources import (
+    OFFERED_AS,
     MemoryTools,
     PythonTool,
     ServerTools,
@@ -40,23 +42,59 @@ def bind_tools(context: AgentContext, spec: Node, flavour: Flavour, infra: Infra
     """Resolves an agent's tools. A tool listed twice is bound once; one in both lists is offered from the start."""
     binder, name_code = _Binder(context, flavour, infra), functools.partial(describe_code, context)
     taken: dict[str, tuple[Bound, Node]] = {}
-    for hidden, entries in ((False, spec["tools"]), (True, spec["tool_registry"])):
-        for entry in entries:
-            for tool in binder.bind(entry, hidden):
-                name = tool.listed_name
-                first, listed_at = taken.setdefault(normalize_name(name), (tool, entry))
-                if first is tool:
-                    chosen_at = entry.first("ref", "function", "class_name", "module_path") or entry
-                    context.record_origin(chosen_at, tool.origin)
-                    context.record_binding("tool", name, tool.describe(name_code), entry)
-                    _check_allowed(context, flavour, tool, entry)
-                elif first.describe(name_code) != tool.describe(name_code):
-                    remedy = f"The other is listed at {listed_at.place.short}. Rename or remove one."
-                    context.findings.error(entry, f"two different tools are named '{name}'", remedy)
-                elif entry.without("name", "ref").items() and not hidden:
-                    taken[normalize_name(name)] = tool, entry
+    listed = [
+        (tool, entry, hidden)
+        for hidden, entries in ((False, spec["tools"]), (True, spec["tool_registry"]))
+        for entry in entries
+        for tool in binder.bind(entry, hidden)
+    ]
+    for tool, entry, hidden in [*listed, *_implied_tools(context, listed)]:
+        name = tool.listed_name
+        if isinstance(tool, PythonTool) and not _LEGAL_NAME.fullmatch(name):
+            remedy = "Models take names of up to 64 ASCII letters, digits, `_` and `-`."
+            context.findings.error(entry, f"'{name}' cannot be a tool's name", remedy)
+        first, listed_at = taken.setdefault(normalize_name(name), (tool, entry))
+        if first is tool:
+            chosen_at = entry.first("ref", "function", "class_name", "module_path") or entry
+            context.record_origin(chosen_at, tool.origin)
+            context.record_binding("tool", name, tool.describe(name_code), entry)
+            _check_allowed(context, flavour, tool, entry)
+        elif first.describe(name_code) != tool.describe(name_code):
+            remedy = f"The other is listed at {listed_at.place.short}. Rename or remove one."
+            context.findings.error(entry, f"two different tools are named '{name}'", remedy)
+        elif entry.without("name", "ref").items() and not hidden:
+            taken[normalize_name(name)] = tool, entry
     context.record_origin(spec["tool_registry"], "tool_registry")
     return [tool for tool, _ in taken.values()]
+
+
+def _implied_tools(context: AgentContext, listed: list[tuple[Bound, Node, bool]]) -> Iterator[tuple[Bound, Node, bool]]:
+    """The other tools of each MAS-Lab class that is listed. An entry with `module_path` and `name` asks for one."""
+    seen = {(tool.code and tool.code.sha256, tool.params.get(OFFERED_AS)) for tool, _, _ in listed}
+    for tool, entry, hidden in listed:
+        if isinstance(tool, PythonTool) and OFFERED_AS in tool.params and not (entry["module_path"] and entry["name"]):
+            for name in offered_names(context, tool.code):
+                if (tool.code.sha256, name) not in seen:
+                    seen.add((tool.code.sha256, name))
+                    # The effect and the cache are not passed on: a class that reads may also write.
+                    options = ToolOptions(timeout=tool.options.timeout, hidden=hidden)
+                    yield (
+                        PythonTool(name, tool.code, (), tool.params | {OFFERED_AS: name}, options=options),
+                        entry,
+                        hidden,
+                    )
+
+
+def _as_offered(context: AgentContext, tool: PythonTool, *, is_named: bool = True) -> PythonTool:
+    """For a MAS-Lab class, the one of its tools that has this name, or else its first. Other tools are unchanged."""
+    if not (names := offered_names(context, tool.code)):
+        return tool
+    own = next((name for name in names if normalize_name(name) == normalize_name(tool.name)), None)
+    if own is None and len(names) > 1:  # The name and description are those of the whole class.
+        tool = PythonTool(names[0], tool.code, params=tool.params, options=ToolOptions(timeout=tool.options.timeout))
+    elif own is None and not is_named:
+        tool = dataclasses.replace(tool, name=names[0])
+    return dataclasses.replace(tool, params=tool.params | {OFFERED_AS: own or names[0]})
 
 
 def tools_named(context: AgentContext, globs: list[str]) -> list[PythonTool]:
@@ -141,9 +179,6 @@ class _Binder:
             return dataclasses.replace(tool, options=options)
         if entry["ref"] and entry["name"]:
             tool = dataclasses.replace(tool, name=entry["name"].text, aliases=(tool.name, *tool.aliases))
-        if not _LEGAL_NAME.fullmatch(tool.name):
-            remedy = "Models take names of up to 64 ASCII letters, digits, `_` and `-`."
-            self._context.findings.error(entry, f"'{tool.name}' cannot be a tool's name", remedy)
         check_params(self._context, tool.code, entry["params"])
         return dataclasses.replace(tool, options=options, params=tool.params | entry.get("params", {}))
 
@@ -216,7 +251,12 @@ class _Binder:
         attribute = entry.first("function", "class_name").text
         code = code_at(self._context, entry["module_path"], attribute, agent_first=True)
         stem = entry["module_path"].text.removesuffix(".py").replace("/", ".").rpartition(".")[2]
-        return PythonTool(entry["name"].text or _snake_case(attribute) or stem, code) if code else None
+        if code is None:
+            return None
+        name = entry["name"].text
+        if name and len(names := offered_names(self._context, code)) > 1 and not any_name_matches(names, [name]):
+            self._context.findings.error(entry["name"], f"the class offers no tool '{name}'", suggest(name, names))
+        return _as_offered(self._context, PythonTool(name or _snake_case(attribute) or stem, code), is_named=bool(name))
 
 
 def _declares(server: Node, name: str) -> bool:
@@ -268,7 +308,8 @@ def tool_from_manifest(context: AgentContext, path: Path) -> Bound | None:
     if code is None:
         return None
     check_params(context, code, impl["params"])
-    return PythonTool(name, code, (), impl.get("params", {}), description.strip() or None, parameters, options)
+    tool = PythonTool(name, code, (), impl.get("params", {}), description.strip() or None, parameters, options)
+    return _as_offered(context, tool)
 
 
 def _parameters_schema(context: AgentContext, parameters: Node) -> Json:

@@ -94,7 +94,10 @@ def _explain(error: ValidationError, root: Node, prefix: str) -> Iterator[tuple[
         for key, child in node.items():
             if key not in fields and not key.startswith("x-"):
                 cause = f"unknown key '{key}'" + (f" in {name}" if path or prefix else "")
-                yield (*path, key), Problem(child.place, cause, _unknown_key_remedy(key, fields))
+                problem = Problem(child.place, cause, _unknown_key_remedy(key, fields))
+                if _is_foreign_param(name, key, fields):
+                    problem = Problem(child.place, f"'{key}' has no effect in {name}", problem.remedy, "warning")
+                yield (*path, key), problem
     elif error.validator == "required":
         for key in schema["required"]:
             if key not in node:
@@ -108,6 +111,12 @@ def _explain(error: ValidationError, root: Node, prefix: str) -> Iterator[tuple[
         yield path, Problem(node.place, cause, _type_remedy(node, wanted))
     elif error.validator != "type":
         yield path, Problem(node.place, *_out_of_range(str(error.validator), schema, node, label))
+
+
+def _is_foreign_param(block: str, key: str, fields: Json) -> bool:
+    """Whether an unknown key is likely one of the params that MAS-Lab's policies and patterns have, and no mistake."""
+    is_params = re.fullmatch(r"the params of \w+|.*\bpolicies\.params", block)
+    return bool(is_params) and not (closest(key, fields) or key in _BELONGS_IN_INFRA or (key,) in _NEVER_PRUNED)
 
 
 def _out_of_range(keyword: str, schema: Json, node: Node, label: str) -> tuple[str, str]:

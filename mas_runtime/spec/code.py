@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 BUILT_IN = "mas_runtime.built_in"
 """The `module` of every Code that is part of the runtime, so that stored Plans survive a move of the real module."""
+TOOL_CONTRACT_MODULES = ("mas.runtime.contracts", "mas.runtime.contracts.tool_contract")
+"""Where MAS-Lab's tools import `ToolContract` from. It is the only part of MAS-Lab's Python API that we provide."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -15,6 +15,9 @@ from mas_runtime.core.messages import Json
 from mas_runtime.core.tools import ToolEffect, any_name_matches
 from mas_runtime.spec.code import Code
 
+OFFERED_AS = "$tool"
+"""The key in a PythonTool's `params` that says which of a MAS-Lab class's tools it is."""
+
 
 @dataclass(frozen=True, slots=True)
 class ToolOptions:

@@ -17,7 +17,8 @@ from mas_runtime.kernel.delegation import team_tools
 from mas_runtime.kernel.toolset import Toolset
 from mas_runtime.spec.earlier_releases import in_first_form
 from mas_runtime.spec.plan import AgentPlan, Plan
-from mas_runtime.spec.tool_sources import PythonTool, ServerTools, ToolOptions
+from mas_runtime.spec.tool_sources import OFFERED_AS, PythonTool, ServerTools, ToolOptions
+from mas_runtime.tools.mas_lab import MasLabProvider, is_mas_lab_class
 from mas_runtime.tools.python import FunctionTool
 from mas_runtime.user_code.loader import has_changed, load_code
 
@@ -62,7 +63,11 @@ class ToolLoader:
         `live` holds those passed as objects, by name.
         """
         agent = self._plan.agents[key]
-        tools = [self._python_tool(key, each, live) for each in agent.tools if isinstance(each, PythonTool)]
+        providers: dict[str, MasLabProvider] = {}
+        declared = [each for each in agent.tools if isinstance(each, PythonTool)]
+        tools = [tool for each in declared if (tool := self._python_tool(key, each, live, providers))]
+        for name in sorted(name for each in providers.values() for name in each.unused):
+            self._warn(f"a tool class of {agent.name} also offers '{name}'. To use it, list the class under that name.")
         if agent.skills:
             from mas_runtime.tools.skills import skill_tools
 
@@ -115,7 +120,9 @@ class ToolLoader:
         self._servers = None
         await self._closing.aclose()
 
-    def _python_tool(self, key: str, declared: PythonTool, live: dict[str, Any]) -> Tool:
+    def _python_tool(
+        self, key: str, declared: PythonTool, live: dict[str, Any], providers: dict[str, MasLabProvider]
+    ) -> Tool | None:
         plan = self._plan
         place = plan.origin(key, "tool", declared.name)
         if declared.code.file or declared.code.module:
@@ -125,10 +132,16 @@ class ToolLoader:
         if has_changed(plan, declared.code):
             self._warn(f"{display_path(plan.path(declared.code.file))} has changed since this turn began.")
         try:
-            tool = FunctionTool(declared, target)
+            tool = (
+                _mas_lab_tool(declared, target, providers)
+                if is_mas_lab_class(target)
+                else FunctionTool(declared, target)
+            )
         except Exception as error:
             cause = str(error).partition("\n")[0].rstrip(".")
             raise SetupError(f"{place}: '{declared.name}' cannot be a tool: {cause}. See docs/tools.md.") from error
+        if tool is None:
+            return None
         if tool.hides_parameters:
             self._warn(
                 f"{place}: the model is told of no parameters of '{declared.name}', which takes any and names none. "
@@ -148,3 +161,11 @@ class ToolLoader:
         if close := getattr(resource, "aclose", None):
             self._closing.push_async_callback(close)
         return resource
+
+
+def _mas_lab_tool(declared: PythonTool, target: Any, providers: dict[str, MasLabProvider]) -> FunctionTool | None:
+    """Makes one object for all of an agent's entries that have the same class and params."""
+    params = {name: value for name, value in declared.params.items() if name != OFFERED_AS}
+    if (identity := digest([id(target), params])) not in providers:
+        providers[identity] = MasLabProvider(target, params)
+    return providers[identity].tool(declared)

@@ -76,6 +76,9 @@ class FunctionTool:
             if self.spec["effect"] == "write":
                 track_abandoned_call(context.session, self.spec["name"], busy)
             raise
+        return self._result_of(value)
+
+    def _result_of(self, value: object) -> ToolResult:
         return as_result(value)
 
     def as_received(self, arguments: Json) -> Json:

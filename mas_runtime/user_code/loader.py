@@ -20,6 +20,7 @@ from mas_runtime.core.text import fingerprint
 from mas_runtime.spec.code import Code
 from mas_runtime.spec.plan import Plan
 from mas_runtime.user_code.output_capture import prints_to_stderr
+from mas_runtime.user_code.tool_contract import tool_contract_importable
 
 _added_folders: set[str] = set()
 
@@ -34,7 +35,7 @@ def load_code(plan: Plan, code: Code) -> Any:
     if path and not path.exists():
         raise SetupError(f"{name} is gone, and this turn needs it. Restore the file, or ask a new question.")
     try:
-        with _import_lock, prints_to_stderr():
+        with _import_lock, prints_to_stderr(), tool_contract_importable():
             module = _import_file(path, not code.file.startswith("@")) if path else importlib.import_module(code.module)
         return (
             functools.reduce(getattr, code.attribute.split("."), module) if code.attribute else _only_tool_class(module)
@@ -104,6 +105,7 @@ def _add_to_sys_path(folders: list[str]) -> None:
 def _only_tool_class(module: ModuleType) -> Any:
     own = [each for each in vars(module).values() if inspect.isclass(each) and each.__module__ == module.__name__]
     tools = [each for each in own if hasattr(each, "execute")]
+    tools = tools or [each for each in own if hasattr(each, "on_execute_tool")]
     if len(tools) != 1:
         raise SetupError(
             f"{display_path(module.__file__ or module.__name__)} has {len(tools)} classes with an execute method. "

@@ -92,8 +92,8 @@ def test_a_tool_manifest_gives_the_schema(inside):
 @pytest.mark.parametrize("source, expected", [
     ("def other(): ...", "does not define 'shout'"),
     ("def shout(:", "tools/shout.py:1:"),
-    ("from mas.runtime.contracts import ToolContract\nclass shout(ToolContract): ...", "def execute(self, **arguments)"),
-    ("class shout:\n    def on_execute_tool(self): ...", "MAS-Lab's own Python API"),
+    ("from mas.runtime.contracts import ToolContract, Other\ndef shout(): ...", "mas.runtime.contracts.Other is part of"),
+    ("import mas.library.standard\ndef shout(): ...", "MAS-Lab's own Python API"),
 ])  # fmt: skip
 def test_tool_code_is_checked_by_reading_it(inside, source, expected):
     inside.write("tools/shout.py", source)
