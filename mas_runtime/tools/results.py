@@ -11,8 +11,8 @@ from typing import Any, cast
 from mas_runtime.core.tools import Cited, Source, ToolResult
 
 _BYTES = bytes | bytearray | memoryview
-# The `str` of a table or an array leaves out its middle. In order: pandas, Polars, Arrow and NumPy.
-_TABLE_METHODS = ("to_csv", "to_dicts", "to_pylist", "tolist")
+# The `str` of a table or an array leaves out its middle. These are the methods of pandas, Polars, Arrow and NumPy.
+_TABLE_METHODS = ("to_csv", "to_dicts", "to_list", "to_pylist", "tolist")
 
 
 def as_result(value: object) -> ToolResult:

@@ -115,9 +115,10 @@ async def test_concurrent_turns_share_one_server(inside):
     assert len(heard(inside, "east", "start")) == 1 and stopped(inside, "east")
 
 
-def test_a_server_gets_repaired_arguments(p):
+def test_a_server_gets_repaired_arguments(inside):
+    p = inside
     schema = {"type": "object", "properties": {"ids": {"type": "array"}, "note": {"type": "string"}}}
-    with_servers(p, east=scripted(p, "east", pages=[[{"name": "echo", "inputSchema": schema}]]))
+    with_servers(p, east=scripted(p, "east", listed("echo", inputSchema=schema)))
     run(p, call("echo", {"ids": "[1, 2]", "note": None}), say("ok"))
     sent = [each["params"]["arguments"] for each in heard(p, "east") if each.get("method") == "tools/call"]
     assert sent == [{"ids": [1, 2]}]
