@@ -7,6 +7,7 @@ before. A request is its tools and then its messages, as JSON. Summary calls cou
 """
 
 import contextlib
+import itertools
 import json
 import os
 import random
@@ -38,7 +39,7 @@ def repeated_share(spec):
         requests = p.llm.requests
     assert sum("You are clerk" in system(each) for each in requests) == TURNS
     sent = [json.dumps([each.get("tools"), each["messages"]]) for each in requests]
-    return sum(len(os.path.commonprefix(pair)) for pair in zip(sent, sent[1:], strict=False)) / sum(map(len, sent))  # noqa: RUF007
+    return sum(len(os.path.commonprefix(pair)) for pair in itertools.pairwise(sent)) / sum(map(len, sent))  # noqa: RUF071
 
 
 def main():

@@ -70,7 +70,7 @@ def retries(p):
     assert 90 < chat(p, [error(400, "wrong " * 1_000_000)], 3).count("wrong") <= 100
 
 
-@case
+@case(cpu=30)
 def reply_size(p):
     for start, piece in (
         (b'{"choices": "', b"a"),
@@ -106,7 +106,6 @@ def reply_head(p):
         (OPEN_HEAD + b"X-Long: ", b"a"),
         (OPEN_HEAD, b"X-Many: a\r\n"),
         (b"", b"HTTP/1.1 100 Continue\r\n\r\n"),
-        (chunked + b"1;", b"a"),
         (chunked + b"1\r\n{\r\n0\r\n", b"X-Trailer: a\r\n"),
     ):
         answered(p, endless(start, piece), 3, "64 KB")

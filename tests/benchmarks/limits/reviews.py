@@ -27,6 +27,7 @@ def diff(p, form):
 def with_prompts(p, prompts):
     for name, text in prompts.items():
         p.write(f"{name}.md", text)
+        subprocess.run(["git", "add", f"{name}.md"], cwd=p.root, check=True)  # `diff` quotes only tracked files.
     p.agent("  " + "\n  ".join(f"{name}: {{ref: {name}.md}}" for name in prompts) + "\ntools: []")
 
 

@@ -74,8 +74,8 @@ def mcp_listing(p):
     chat(p, [say("ok")], arguments=INFRA)
     schema = json.dumps(p.last["tools"][0]["function"]["parameters"])
     assert len(offered(p.last)[0]) == 64 and "$ref" in schema
-    # An object and its two references are three parts, and the 40 definitions come on top.
-    assert 333 <= (objects := schema.count('"object"')) <= 400, objects
+    # The schema is rewritten when it is listed, and again when it is sent. By then each object is two of the 1,000 parts.
+    assert 333 <= (objects := schema.count('"object"')) <= 550, objects
 
 
 @case

@@ -110,7 +110,7 @@ def unreadable_replies(p):
 def earlier_turns(p):
     p.llm.policy = lambda _: say("ok")
     expect(p, ("chat", "agent.yaml", *queries(100)))
-    assert texts(p.last, "user") == [f"q{number:03}." for number in range(79, 100)]
+    assert texts(p.last, "user") == [f"q{number:03}." for number in range(60, 100)]
 
 
 @case
