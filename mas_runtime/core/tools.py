@@ -40,6 +40,11 @@ class Source(TypedDict):
     url: str
 
 
+def source_key(source: Source) -> str:
+    """What tells one source from another: its URL, or its title if it has none."""
+    return source["url"] or source["title"]
+
+
 class ToolResult(TypedDict):
     status: ToolStatus
     content: str
@@ -67,7 +72,7 @@ class Cited:
     """Return this from a tool to name the sources of `value`. They become the turn's numbered citations."""
 
     value: object
-    sources: Sequence[Source]
+    sources: Sequence[Mapping[str, object] | str]
 
 
 class Tool(Protocol):

@@ -23,7 +23,7 @@ from mas_runtime.core.events import (
 )
 from mas_runtime.core.messages import Json, Message, assistant, digest, estimate_tokens, text_of
 from mas_runtime.core.models import ModelReply, ModelRequest
-from mas_runtime.core.tools import Source, ToolResult
+from mas_runtime.core.tools import Source, ToolResult, source_key
 from mas_runtime.kernel import doubt, policy
 from mas_runtime.kernel.approval import approve, make_question
 from mas_runtime.kernel.budget import admit, check_budget, reserve_budget, take_step, wait_for_budget
@@ -237,4 +237,4 @@ async def _ask_about_interrupted_write(scope: Scope, effect_id: str, call: Call)
 def _numbered(scope: Scope, source: Source) -> Citation:
     """Gives a source its citation number. One from a recording keeps the number that it had there."""
     numbers, citation = scope.turn.source_numbers, cast(Citation, source)
-    return citation | {"n": numbers.setdefault(source["url"], citation.get("n") or len(numbers) + 1)}
+    return citation | {"n": numbers.setdefault(source_key(source), citation.get("n") or len(numbers) + 1)}

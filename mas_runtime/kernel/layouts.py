@@ -55,6 +55,7 @@ class Layout(NamedTuple):
 
 # Layout 2 made all of these changes at once.
 _LAYOUTS = {number: Layout(*[number > 1] * len(Layout._fields)) for number in (1, CURRENT_LAYOUT)}
+FIRST_LAYOUT = _LAYOUTS[1]
 
 
 def layout_of(start: TurnStart) -> Layout:

@@ -20,6 +20,7 @@ from mas_runtime.core.events import (
 )
 from mas_runtime.core.messages import Json, Message, TurnContext, assistant, text_of, tool_result, user
 from mas_runtime.core.models import ModelReply
+from mas_runtime.core.tools import source_key
 from mas_runtime.kernel import doubt
 from mas_runtime.kernel.layouts import layout_of
 
@@ -133,9 +134,9 @@ class TurnLog:
                 if event.get("ran") and event["tool"] not in self.used_tools:
                     self.used_tools.append(event["tool"])
                 if not event.get("held"):
-                    self.citations |= {source["url"]: source for source in event.get("sources", ())}
+                    self.citations |= {source_key(source): source for source in event.get("sources", ())}
             case "review":
-                self.citations |= {source["url"]: source for source in event.get("sources", ())}
+                self.citations |= {source_key(source): source for source in event.get("sources", ())}
             case "turn_end":
                 self.status, self.answer = event["status"], event["answer"]
                 self.refused = event.get("refused", False)

@@ -13,7 +13,8 @@ from mas_runtime.core.effects import Effect, EffectKind, Executor
 from mas_runtime.core.errors import StoppedError
 from mas_runtime.core.events import Event, GovernanceDecision
 from mas_runtime.core.messages import Json, Message, user
-from mas_runtime.kernel.layouts import layout_of
+from mas_runtime.core.tools import source_key
+from mas_runtime.kernel.layouts import FIRST_LAYOUT, layout_of
 from mas_runtime.kernel.session import SessionState, TurnLog, Usage
 from mas_runtime.kernel.toolset import Toolset
 from mas_runtime.spec.plan import AgentPlan, Plan
@@ -64,7 +65,7 @@ class Turn:
         """How often each write has been started, by effect id."""
         self.steering_messages: list[Message] = []
         self.source_numbers: dict[str, int] = {}
-        """The citation number of each URL."""
+        """The citation number of each source, by `source_key`."""
         self.required: dict[str, Required] = {}
         """Today's `require`, by agent key. Empty for a new turn, whose manifests the compiler has just checked."""
         for event in self.earlier_events:
@@ -101,7 +102,7 @@ class Turn:
             case "tool_call_start" if event.get("effect") == "write":
                 self.starts[event["id"]] += 1
             case "tool_call_end":
-                self.source_numbers |= {source["url"]: source["n"] for source in event.get("sources", ())}
+                self.source_numbers |= {source_key(source): source["n"] for source in event.get("sources", ())}
             case "steer":
                 self.steering_messages.append(user(event["text"]))
             case "turn_resume":
@@ -161,7 +162,8 @@ class Scope:
 
     @property
     def toolset(self) -> Toolset:
-        return self.turn.toolsets[self.key]
+        toolset = self.turn.toolsets[self.key]
+        return toolset.in_first_release if self.turn.layout is FIRST_LAYOUT else toolset
 
     def emit(self, effect_id: str, event: _E) -> _E:
         """Publishes the event under this agent's name and this id, and returns what was published."""

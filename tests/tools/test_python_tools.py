@@ -330,6 +330,8 @@ def test_results_of_many_types_are_readable(inside, body, text):
     assert result_of(inside, {}) == text
 
 
-def test_a_source_needs_no_url(inside):
-    with_tool(inside, "from mas_runtime import Cited\ndef t():\n    return Cited('24 months', [{'title': 'Page 3'}])\n")
-    assert ask(inside, call("t", {}), say("ok")).citations == [{"n": 1, "title": "Page 3", "url": ""}]
+def test_sources_without_a_url_are_told_apart_by_title(inside):
+    sources = [{"title": "Page 3"}, {"title": "Page 4", "url": None}, "Page 3"]
+    with_tool(inside, f"from mas_runtime import Cited\ndef t():\n    return Cited('24 months', {sources})\n")
+    cited = ask(inside, call("t", {}), say("ok")).citations
+    assert cited == [{"n": 1, "title": "Page 3", "url": ""}, {"n": 2, "title": "Page 4", "url": ""}]

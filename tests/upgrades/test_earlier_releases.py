@@ -170,6 +170,20 @@ def test_a_mock_cache_still_answers(p, earlier, way):
     assert way(p, "mock").ask("6 times 7?") == "42" and len(p.llm.requests) == 2
 
 
+def test_tools_are_described_and_checked_as_they_were_stored(p, earlier):
+    docstring = "Count.\n\nArgs:\n    n: How many.\n\nNote:\n    Never twice."
+    p.write("tools/count.py", f"def count(n: int):\n    {docstring!r}\n    return n\n")
+    p.write("skills/guide/SKILL.md", "Read rules.md.")
+    p.write("skills/guide/rules.md", "Be plain. " * 2000)
+    p.agent("tools: [count]\nskills: [{name: guide, load: on-demand}]")
+    replies = call("count", {"n": "3"}), call("read_skill_file", {"name": "guide", "path": "rules.md"}), say("done")
+    with using(earlier, p):
+        p.chat(*replies, args=("--record", "recordings/count.jsonl", "--cache-write"))
+    assert "Never twice" not in json.dumps(p.last) and "Invalid arguments" in texts(p.last, "tool")[0]
+    p.run("replay", "recordings/count.jsonl")
+    assert p.chat(args=("--flavour", "mock")).stdout == "done\n"
+
+
 def test_an_experiment_is_completed(p, earlier):
     p.agent()
     p.write("items.csv", "id,question,answer\none,first,1\ntwo,second,2\n")
