@@ -31,7 +31,7 @@ def command(
     as_json: Annotated[bool, typer.Option("--json", help="On leaving, print one JSON object a turn.")] = False,
     trace: Annotated[bool, typer.Option("--trace", help="Show every event in the output pane.")] = False,
 ) -> None:
-    """TuiController to an agent in a full-screen interface."""
+    """Talk to an agent in a full-screen interface."""
     compiled = stack.compile(manifest)
     if not all(query.strip() or chat_options.attach for query in chat_options.queries or ()):
         raise typer.BadParameter("the query is empty.", param_hint="-q")
