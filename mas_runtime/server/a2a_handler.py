@@ -46,8 +46,15 @@ class A2aHandler(RequestHandler):
     """Replaces the SDK's default handler, which keeps every task for ever and lists them all to any caller."""
 
     def __init__(self, service: AgentService) -> None:
-        self._service = service
-        self._tasks: dict[str, LiveTask] = {}
+        self._service, self._tasks = service, service.tasks
+
+    async def submit(self, ask: TurnRequest, context_id: str, caller: Caller) -> LiveTask:
+        """Starts a task that outlives its request, for the REST routes. Raises ApiError."""
+        run = LiveRun()
+        live = await self._start(ask, context_id, dataclasses.replace(caller, disconnected=None), run)
+        live.begin(run, types.Message(message_id=run.id, role=types.Role.ROLE_USER, parts=[types.Part(text=ask.query)]))
+        self._keep(live)
+        return live
 
     @validate_request_params
     async def on_message_send(self, params: types.SendMessageRequest, context: ServerCallContext) -> types.Task:
@@ -139,7 +146,7 @@ class A2aHandler(RequestHandler):
             if message.task_id:
                 live = await self._answer(message, context, caller, run)
             else:
-                live = await self._start(message, _user(context), caller, run)
+                live = await self._start(await _as_ask(message, _user(context)), message.context_id, caller, run)
         except ApiError as api_error:
             kind = errors.InvalidParamsError if api_error.status < 500 else errors.InternalError
             raise kind(api_error.message) from None
@@ -147,15 +154,12 @@ class A2aHandler(RequestHandler):
         self._keep(live)
         return live
 
-    async def _start(self, message: types.Message, user: str | None, caller: Caller, run: LiveRun) -> LiveTask:
-        """Starts a turn in the message's context, and returns its task."""
-        service, context_id = self._service, message.context_id
-        ask = await _as_ask(message, user)
-        earlier = self._in_context(context_id)
+    async def _start(self, ask: TurnRequest, context_id: str, caller: Caller, run: LiveRun) -> LiveTask:
+        """Starts a turn in a context, or in a new one if `context_id` is empty, and returns its task."""
+        service, earlier = self._service, self._in_context(context_id)
         if any(each.user != ask.user for each in earlier):
-            raise errors.InvalidParamsError(
-                "that context belongs to another user. Leave contextId out, or use another."
-            )
+            cause = "that context belongs to another user. Leave contextId out, or use another."
+            raise ApiError(409, "session_taken", cause)
         if service.runtime.plan.telemetry.journal:
             ask = dataclasses.replace(ask, session=context_id or None)
         else:  # The flavour keeps conversations off the disk, so the tasks in memory are all there is.
@@ -213,14 +217,17 @@ class A2aHandler(RequestHandler):
         live = self._tasks.get(task_id)
         if live is None or not _may_see(live, context):
             raise errors.TaskNotFoundError
-        # The question may have been answered meanwhile over REST, or with `mas-ctl resume`.
+        await self.refresh(live)
+        return live
+
+    async def refresh(self, live: LiveTask) -> None:
+        """Updates a waiting task whose question was answered meanwhile over REST, or with `mas-ctl resume`."""
         if live.is_waiting and (before := live.outcome) and before.session:
             with contextlib.suppress(ApiError):
                 now = (await read_session(self._service.runtime, before.session, live.user, Caller())).outcome()
                 moved = now.status != "running" and now.approval_id != before.approval_id
                 if now.turn == before.turn and moved and live.is_waiting:
                     live.settle(now)
-        return live
 
     def _in_context(self, context_id: str) -> list[LiveTask]:
         return [each for each in self._tasks.values() if each.task.context_id == context_id] if context_id else []

@@ -18,7 +18,7 @@ from a2a.types import (
     TaskStatus,
     TaskStatusUpdateEvent,
 )
-from google.protobuf.json_format import ParseDict
+from google.protobuf.json_format import MessageToDict, ParseDict
 
 from mas_runtime.core.messages import Json
 from mas_runtime.server.errors import ApiError
@@ -65,6 +65,10 @@ class LiveTask:
         copy = Task()
         copy.CopyFrom(self.task)
         return copy
+
+    def as_json(self) -> Json:
+        task: Json = MessageToDict(self.task)
+        return task
 
     async def updates(self) -> AsyncGenerator[Update]:
         """Yields the task's current state, and then each change until it ends or waits for a person."""

@@ -15,7 +15,7 @@ from mas_runtime import MasError, __version__
 from mas_runtime.core.errors import import_extra
 from mas_runtime.core.messages import Json
 from mas_runtime.core.threads import in_thread
-from mas_runtime.server import cards, completions, rest, schemas
+from mas_runtime.server import a2a_rest, cards, completions, rest, schemas
 from mas_runtime.server.access import CALLER
 from mas_runtime.server.errors import ApiError, api_error_for, invalid
 from mas_runtime.server.middleware import HEALTH, RequestGuard
@@ -47,11 +47,6 @@ async def metrics(request: Request) -> Response:
 
 
 @router.get(cards.EARLIER_AGENT_CARD, include_in_schema=False)
-async def earlier_agent_card(request: Request) -> Json:
-    service, _ = service_and_caller(request)
-    return cards.earlier_agent_card(service.runtime, _own_url(request), needs_key=bool(service.keys.api))
-
-
 @router.get(cards.AGENT_CARD, openapi_extra=_NO_KEY)
 async def agent_card(request: Request) -> Json:
     """The A2A card."""
@@ -137,7 +132,7 @@ def make_app(service: AgentService, *, on_loopback: bool) -> ASGIApp:
         ),
     )
     app.state.service = service
-    for each in (rest.router, completions.router, router):
+    for each in (rest.router, completions.router, a2a_rest.router, router):
         app.include_router(each)
     mcp = _LazyProtocol("mcp_http", service)
     app.router.routes += [Route("/mcp", mcp), Route("/mcp/", mcp)]

@@ -41,30 +41,28 @@ def identity(runtime: Runtime) -> dict[str, str]:
 
 
 def agent_card(runtime: Runtime, url: str, *, needs_key: bool = False) -> Json:
-    """The A2A 1.0 card of the agent that is served at `url`."""
+    """The A2A card of the agent that is served at `url`. It has the fields of both 1.0 and 0.3."""
     own, agent = identity(runtime), runtime.plan.agents[runtime.plan.entry]
     skill = {"id": "ask", "name": own["name"], "description": own["description"]}
+    bearer = {"httpAuthSecurityScheme": {"scheme": "Bearer"}, "type": "http", "scheme": "Bearer"}
     security = {
-        "securitySchemes": {"bearer": {"httpAuthSecurityScheme": {"scheme": "Bearer"}}},
+        "securitySchemes": {"bearer": bearer},
         "securityRequirements": [{"schemes": {"bearer": {}}}],
+        "security": [{"bearer": []}],
     }
+    interface = {"url": f"{url}/a2a", "protocolBinding": "JSONRPC"}
     return {
         **own,
-        "supportedInterfaces": [{"url": f"{url}/a2a", "protocolBinding": "JSONRPC", "protocolVersion": "1.0"}],
+        "supportedInterfaces": [interface | {"protocolVersion": version} for version in ("1.0", "0.3")],
+        "url": interface["url"],
+        "preferredTransport": "JSONRPC",
+        "protocolVersion": "0.3.0",
         "capabilities": {"streaming": True, "pushNotifications": False},
         "defaultInputModes": _INPUT_TYPES,
         "defaultOutputModes": ["text/plain"],
         "skills": [skill | {"tags": ["team" if agent.is_team else "agent"]}],
         **(security if needs_key else {}),
     }
-
-
-def earlier_agent_card(runtime: Runtime, url: str, *, needs_key: bool = False) -> Json:
-    """The card in the form of A2A 0.3, whose clients cannot read that of 1.0."""
-    card = agent_card(runtime, url)
-    reached = {"url": card.pop("supportedInterfaces")[0]["url"], "preferredTransport": "JSONRPC"}
-    security = {"securitySchemes": {"bearer": {"type": "http", "scheme": "Bearer"}}, "security": [{"bearer": []}]}
-    return card | reached | {"protocolVersion": "0.3.0"} | (security if needs_key else {})
 
 
 def oasf_record(runtime: Runtime, url: str) -> Json:
@@ -101,8 +99,7 @@ async def serving_cards(runtime: Runtime, port: int) -> AsyncIterator[str]:
             elif path not in CARD_PATHS or self.command != "GET":
                 self.reply(404, {"error": {"message": "a chat serves only its cards. `mas-ctl serve` takes requests."}})
             else:
-                make = {AGENT_CARD: agent_card, EARLIER_AGENT_CARD: earlier_agent_card}.get(path)
-                self.reply(200, make(runtime, url) if make else oasf_record(runtime, url))
+                self.reply(200, (oasf_record if path == OASF_RECORD else agent_card)(runtime, url))
 
         do_POST = do_GET
 

@@ -68,8 +68,10 @@ async def chat_completions(body: CompletionBody, request: Request) -> Response:
     """Answer the last message. The agent runs its own tools."""
     service, caller = service_and_caller(request)
     extra = {key: value for key, value in (body.model_extra or {}).items() if value not in (None, [], {})}
-    if "tools" in extra or "functions" in extra:
-        raise invalid("tools: this agent runs its own tools, and calls none of yours. Leave them out.")
+    # Many clients offer their tools with every request. Only one that insists on a call cannot be served.
+    for field in ("tool_choice", "function_call"):
+        if extra.get(field, "auto") not in ("auto", "none"):
+            raise invalid(f"{field}: this agent runs its own tools, and calls none of yours. Leave it out.")
     # Many clients hard-code a model's name, so an unknown one selects the agent's own model.
     model = body.model if body.model != service.agent.name and body.model in service.variants.models else None
     ignored = [*(["model"] if body.model not in (model, service.agent.name) else []), *extra]
@@ -86,11 +88,15 @@ async def chat_completions(body: CompletionBody, request: Request) -> Response:
     head = {"id": f"chatcmpl-{caller.request_id}", "created": int(time.time()), "model": model or service.agent.name}
     if body.stream:
         await run.begun()
+        # Clients shorten their history when they get 400, so the status waits for the model's first response.
+        await run.first_update()
+        if run.task.done() and (refusal := run.api_error()) and refusal.status == 400:
+            raise refusal
         with_usage = bool(body.stream_options and body.stream_options.include_usage)
         return EventStream(_chunks(run, head, caller, with_usage), headers=headers)
     outcome = await run.outcome()
     message = {"role": "assistant", "content": outcome.text, "refusal": None}
-    choice = {"index": 0, "message": message, "finish_reason": "stop", "logprobs": None}
+    choice = {"index": 0, "message": message, "finish_reason": outcome.finish_reason, "logprobs": None}
     whole = {"object": "chat.completion", "choices": [choice], "usage": _usage(outcome), "mas": _details(outcome)}
     return AsciiJsonResponse(head | whole, headers=headers)
 
@@ -123,7 +129,7 @@ async def _chunks(run: LiveRun, head: Json, caller: Caller, with_usage: bool) ->
         return
     waiting = content(outcome.text) if outcome.status == "suspended" else ""
     usage = frame(head | {"choices": [], "usage": _usage(outcome)}) if with_usage else ""
-    yield waiting + frame(chunk({}, "stop", mas=_details(outcome))) + usage + "data: [DONE]\n\n"
+    yield waiting + frame(chunk({}, outcome.finish_reason, mas=_details(outcome))) + usage + "data: [DONE]\n\n"
 
 
 def _usage(outcome: TurnOutcome) -> Json:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from mas_runtime import MasError, RunError, StoppedError
-from mas_runtime.core.errors import SessionBusyError
+from mas_runtime.core.errors import ContextOverflowError, SessionBusyError
 from mas_runtime.core.messages import Json
 
 _INTERNAL_ERROR = "the server failed. Its log has the cause under this request's id."
@@ -36,6 +36,7 @@ def api_error_for(error: BaseException) -> ApiError:
     kinds: list[tuple[type[BaseException], int, str]] = [
         (StoppedError, 422, "stopped"),
         (SessionBusyError, 409, "session_busy"),
+        (ContextOverflowError, 400, "context_length_exceeded"),
         (RunError, 502, "run_failed"),
         (MasError, 503, "not_set_up"),
     ]

@@ -8,7 +8,7 @@ from typing import Any
 
 from mas_runtime.core.effects import Question, decisions_for
 from mas_runtime.core.events import TurnStart
-from mas_runtime.core.messages import Json, Message, digest
+from mas_runtime.core.messages import Json, Message, digest, text_of
 from mas_runtime.core.secrets import Secrets
 from mas_runtime.kernel.session import SessionState, TurnLog
 from mas_runtime.runtime.result import result_of
@@ -50,6 +50,8 @@ class TurnOutcome:
     cached: bool = False
     pending: Sequence[Question] = ()
     approval_id: str | None = None
+    finish_reason: str = "stop"
+    """`length` or `content_filter` if the provider cut the answer short."""
 
     def as_json(self, *, to_approver: bool) -> Json:
         """The REST body. Only approvers see a pending question's details, which governance may be holding back."""
@@ -94,7 +96,16 @@ def outcome_of(plan: Plan, secrets: Secrets, session: str | None, state: Session
         turn=state.turn_count,
         pending=result.pending,
         approval_id=approval_id(turn),
+        finish_reason=_finish_reason(turn),
     )
+
+
+def _finish_reason(turn: TurnLog) -> str:
+    """Why the model stopped writing the answer. That need not be its last reply, which may be a critique."""
+    replies = [event for event in turn.events if event["event"] == "llm_call_end" and event["status"] == "ok"]
+    answers = [reply for reply in replies if text_of(reply["message"]).strip() == turn.answer.strip()]
+    finish = (answers or replies)[-1].get("finish") if replies and turn.status == "ok" else None
+    return finish if finish in ("length", "content_filter") else "stop"
 
 
 def turn_id(start: TurnStart) -> str:

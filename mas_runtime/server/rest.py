@@ -30,6 +30,13 @@ def service_and_caller(request: Request) -> tuple[AgentService, Caller]:
     return request.app.state.service, request.scope[CALLER]
 
 
+def check_query_length(query: str, service: AgentService) -> None:
+    if len(query) > (limit := service.options.max_query_chars):
+        raise invalid(
+            f"query: it is over the limit of {limit} characters. Attach the text, or raise --max-query-chars."
+        )
+
+
 @router.post("/ask", responses=_TURN)
 async def ask(body: schemas.AskBody, request: Request) -> Response:
     """Run one turn."""
@@ -89,10 +96,7 @@ async def evaluate(body: schemas.EvaluateBody, request: Request) -> Json:
 
 async def _ask(body: schemas.AskBody, request: Request, *, streaming: bool) -> Response:
     service, caller = service_and_caller(request)
-    if len(body.query) > (limit := service.options.max_query_chars):
-        raise invalid(
-            f"query: it is over the limit of {limit} characters. Attach the text, or raise --max-query-chars."
-        )
+    check_query_length(body.query, service)
     asked = TurnRequest(
         body.query,
         body.session,

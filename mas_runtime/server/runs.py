@@ -77,6 +77,11 @@ class LiveRun:
         if not self._begun:
             await self.outcome()
 
+    async def first_update(self) -> None:
+        """Waits until the run has an update or has ended, or until it is time for a heartbeat."""
+        if not self._updates and not self._ended:
+            await self._wait_for_change()
+
     async def updates(self) -> AsyncIterator[list[Json]]:
         """Yields every update from the run's start, in batches. An empty batch is a heartbeat after a long silence."""
         position = 0

@@ -32,9 +32,10 @@ class StrictModel(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _only_known_fields(cls, given: Any) -> Any:
+        known = [field.alias or name for name, field in cls.model_fields.items()]
         for key in given if isinstance(given, dict) else ():
-            if key not in cls.model_fields:
-                raise ValueError(f"unknown field {key[:80]!a}. {suggest(key[:80], cls.model_fields)}")
+            if key not in known:
+                raise ValueError(f"unknown field {key[:80]!a}. {suggest(key[:80], known)}")
         return given
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Coroutine
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from mas_runtime import SetupError
 from mas_runtime.core.effects import Answer, decisions_for
@@ -27,6 +27,9 @@ from mas_runtime.server.settings import ServerSettings
 from mas_runtime.server.stores import InProcessStore
 from mas_runtime.spec.plan import AgentPlan
 
+if TYPE_CHECKING:
+    from mas_runtime.server.a2a_tasks import LiveTask
+
 _T = TypeVar("_T")
 _CLEAN_UP_S = 10
 _LOGGED = ("session", "trace_id", "agent", "model", "tool", "member", "status", "tokens", "duration_ms")
@@ -47,6 +50,8 @@ class AgentService:
         self._cache = AnswerCache(store, options.cache_ttl, self.agent.name) if options.cache_ttl else None
         self.runs: dict[str, LiveRun] = {}
         """The turns that are running, by `Run.id`."""
+        self.tasks: dict[str, LiveTask] = {}
+        """The latest A2A tasks, by id."""
         self._running: set[asyncio.Task[Any]] = set()
         self._closing = False
         self.metrics.active.set_function(lambda: len(self._running))

@@ -6,6 +6,8 @@ import httpx
 import pytest
 from a2a import types
 from a2a.client import ClientConfig, create_client
+from a2a.compat.v0_3.conversions import to_core_agent_card
+from a2a.compat.v0_3.types import AgentCard as EarlierCard
 from a2a.types import Part, TaskState
 from a2a.utils import errors
 
@@ -172,14 +174,16 @@ def test_without_a_version_header_the_method_tells_the_version(shared):
     assert server.metric(counted) == before + 3
 
 
-def test_a_client_finds_its_way_by_the_earlier_card(shared):
+def test_a_client_of_0_3_finds_its_way_by_the_card(shared):
     p, server = shared
     p.llm.policy = echo
 
     async def main():
         async with httpx.AsyncClient(timeout=60) as http:
             config = ClientConfig(httpx_client=http, streaming=False)
-            client = await create_client(server.url, config, relative_card_path="/.well-known/agent.json")
+            card = to_core_agent_card(EarlierCard.model_validate(server.http("/.well-known/agent-card.json").json))
+            assert [each.protocol_version for each in card.supported_interfaces] == ["0.3.0"]
+            client = await create_client(card, config)
             return answer_of(await task_for(client, "almond"))
 
     assert asyncio.run(main()) == "re: almond"

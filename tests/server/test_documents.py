@@ -5,9 +5,8 @@ import re
 import subprocess
 import urllib.request
 
+from a2a.client.card_resolver import parse_agent_card
 from a2a.compat.v0_3.types import AgentCard as EarlierCard
-from a2a.types import AgentCard
-from google.protobuf.json_format import ParseDict
 
 from tests.server.served import Served, echo
 
@@ -19,8 +18,13 @@ def test_the_cards_are_valid_and_tell_no_more_than_they_must(p):
     p.env["MAS_API_KEY"] = "door-key-12345678"
     server = Served(p, "--public-url", "https://agents.example/clerk/")
     card, record = server.http(CARD), server.http(RECORD)
-    assert ParseDict(card.json, AgentCard()).supported_interfaces[0].url == "https://agents.example/clerk/a2a"
-    earlier = EarlierCard.model_validate(server.http("/.well-known/agent.json").json)
+    assert server.http("/.well-known/agent.json").json == card.json
+    current, earlier = parse_agent_card(json.loads(card.text)), EarlierCard.model_validate(card.json)
+    assert [(each.url, each.protocol_version) for each in current.supported_interfaces] == [
+        ("https://agents.example/clerk/a2a", version) for version in ("1.0", "0.3")
+    ]
+    assert current.security_schemes["bearer"].http_auth_security_scheme.scheme == "Bearer"
+    assert list(current.security_requirements[0].schemes) == ["bearer"]
     assert (earlier.name, earlier.url) == ("clerk", "https://agents.example/clerk/a2a")
     assert earlier.security == [{"bearer": []}] and earlier.security_schemes["bearer"].root.scheme == "Bearer"
     required = ("name", "version", "schema_version", "description", "authors", "created_at", "skills")

@@ -2,10 +2,11 @@ import openai
 import pytest
 
 from tests.server.served import API_KEY, ASKS_FIRST, Served
-from tests.support.project import texts
+from tests.support.project import offered, texts
 from tests.support.provider import call, calls, error, say, tool_call
 
 HELLO = {"model": "clerk", "messages": [{"role": "user", "content": "hello"}]}
+MINE = {"type": "function", "function": {"name": "mine"}}
 IMAGE = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}
 
 
@@ -37,8 +38,9 @@ def test_whole_and_streamed(p, connect):
         assert "".join(chunk.choices[0].delta.content or "" for chunk in chunks[:-1]) == long and len(chunks) > 10
         assert (chunks[-2].choices[0].finish_reason, chunks[-1].usage.prompt_tokens) == ("stop", 200)
         assert p.last["model"] == "large" and texts(p.last, "user") == ["hello", "and this?"]
-        assert "You are clerk." in texts(p.last, "system")[0] and texts(p.last, "system")[1] == "Be brief."
-        assert IMAGE in p.last["messages"][4]["content"]
+        [system] = texts(p.last, "system")
+        assert "You are clerk." in system and system.endswith("[caller] Be brief.")
+        assert IMAGE in p.last["messages"][3]["content"]
 
         p.llm.script.append(say("as it is"))
         raw = chat.with_raw_response.create(**HELLO | {"model": "o9-pro", "max_tokens": 9})
@@ -53,7 +55,8 @@ def test_refusals_failures_and_approvals(p, connect):
         with pytest.raises(openai.AuthenticationError):
             client.with_options(api_key="wrong").chat.completions.create(**HELLO)
         for fields in (
-            {"tools": [{"type": "function", "function": {"name": "mine"}}]},
+            {"tool_choice": "required", "tools": [MINE]},
+            {"tool_choice": MINE, "tools": [MINE]},
             {"n": 2},
             {"messages": [{"role": "assistant", "content": "a"}]},
             {"messages": [{"role": "user", "content": [IMAGE | {"image_url": {"url": "file:///photo.png"}}]}]},
@@ -73,3 +76,54 @@ def test_refusals_failures_and_approvals(p, connect):
         waiting = chat.create(**HELLO)
         assert "note" in waiting.choices[0].message.content and "sensitive" not in waiting.to_json()
         assert p.run("resume", waiting.mas["session"], "--approve").stdout == "ok\n"
+
+
+@pytest.fixture
+def chat(shared):
+    with openai.OpenAI(base_url=shared[1].url + "/v1", api_key="none") as client:
+        yield client.chat.completions
+
+
+def test_tools_that_are_merely_offered_are_ignored(shared, chat):
+    p, _ = shared
+    p.llm.script.append(say("Welcome."))
+    raw = chat.with_raw_response.create(**HELLO, tools=[MINE], tool_choice="auto")
+    assert raw.parse().choices[0].message.content == "Welcome." and offered(p.last) == ["note"]
+    assert set(raw.headers["x-mas-ignored"].split(", ")) == {"tools", "tool_choice"}
+
+
+@pytest.mark.parametrize("finish", ["length", "content_filter"])
+def test_an_answer_that_was_cut_says_so_and_is_not_cached(p, connect, finish):
+    p.agent()
+    p.llm.policy = lambda _: say("First, unplug the", finish=finish)
+    with connect("--cache-ttl", "60") as client:
+        assert client.chat.completions.create(**HELLO).choices[0].finish_reason == finish
+        assert list(client.chat.completions.create(**HELLO, stream=True))[-1].choices[0].finish_reason == finish
+
+
+def test_the_finish_reason_is_that_of_the_answer_and_not_of_a_later_call(p, connect):
+    p.write(
+        "patterns/checked.py",
+        """
+        async def checked(context, task):
+            answer = await context.llm([{"role": "user", "content": task}])
+            await context.llm([{"role": "user", "content": "Any remarks?"}])
+            return answer.text
+        """,
+    )
+    p.agent("design_pattern: {ref: 'patterns/checked.py:checked'}")
+    with connect() as client:
+        for first, second in (("length", "stop"), ("stop", "length")):
+            p.llm.script += [say("The answer", finish=first), say("A remark", finish=second)]
+            choice = client.chat.completions.create(**HELLO).choices[0]
+            assert (choice.message.content, choice.finish_reason) == ("The answer", first)
+
+
+def test_a_request_that_is_too_long_for_the_model_gets_400(shared, chat):
+    p, server = shared
+    p.llm.policy = lambda _: error(400, "This model's maximum context length is 8 tokens.", "context_length_exceeded")
+    for stream in (False, True):
+        with pytest.raises(openai.BadRequestError) as refusal:
+            chat.create(**HELLO, stream=stream)
+        assert refusal.value.code == "context_length_exceeded"
+    assert server.ask().status == 400 and server.stream()[-1]["error"]["code"] == "context_length_exceeded"
