@@ -9,10 +9,12 @@ from collections.abc import Callable
 
 from prompt_toolkit import PromptSession
 from prompt_toolkit.completion import WordCompleter
+from prompt_toolkit.filters import is_searching
 from prompt_toolkit.formatted_text import ANSI, AnyFormattedText, StyleAndTextTuples, merge_formatted_text
 from prompt_toolkit.history import FileHistory, History, InMemoryHistory
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 from prompt_toolkit.patch_stdout import StdoutProxy
+from prompt_toolkit.search import stop_search
 
 from mas_ctl.chat.keyboard import Keyboard
 from mas_ctl.terminal.markdown import MarkdownStream
@@ -72,7 +74,10 @@ class Editor(Keyboard):
         @keys.add("<sigint>")
         def interrupt(event: KeyPressEvent) -> None:
             event.current_buffer.reset()
-            self.on_interrupt()
+            if is_searching():
+                stop_search()
+            else:
+                self.on_interrupt()
 
         @keys.add("escape", "enter")
         def new_line(event: KeyPressEvent) -> None:

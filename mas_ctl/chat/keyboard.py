@@ -11,7 +11,7 @@ import threading
 from collections import deque
 from collections.abc import Callable
 
-from mas_ctl.terminal.output import err
+from mas_ctl.terminal.output import err, warn
 from mas_runtime.core.display import question_text
 from mas_runtime.core.effects import Answer, Decision, Question, decisions_for
 
@@ -82,6 +82,8 @@ class Keyboard:
             if word.lower() in TO_LEAVE:
                 self._lines.appendleft("quit")
                 break
+            if line.strip() and not self._is_tty:
+                warn("that line does not answer the question, so it was skipped.")
             self.forward_steering()
         return None
 

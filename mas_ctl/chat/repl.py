@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import asyncio
+import shlex
 import signal
 
 from mas_ctl.chat.keyboard import COMMAND, TO_LEAVE, Keyboard
 from mas_ctl.chat.screen import Screen
-from mas_ctl.chat.turns import take_turn
+from mas_ctl.chat.turns import at_a_terminal, take_turn
 from mas_ctl.program import report
 from mas_ctl.terminal.output import err
 from mas_runtime import MasError
-from mas_runtime.core.messages import Json
+from mas_runtime.core.display import one_line
+from mas_runtime.core.messages import Json, text_of
 from mas_runtime.runtime.conversation import Conversation
 
+_TURNS_TO_SHOW, _CHARACTERS_TO_SHOW = 3, 500
 _HELP = """\
 /steer TEXT   tell the agent this before its next model call, also mid-turn
 /reset        forget the conversation so far
@@ -35,6 +38,7 @@ class Repl:
         asyncio.get_running_loop().add_signal_handler(signal.SIGINT, self._interrupt)
         plan, code = self._conversation.runtime.plan, 0
         err(f"{plan.agents[plan.entry].name} is listening. /help lists the commands.", style="dim")
+        self._show_last_turns()
         while (line := queries.pop(0) if queries else await self._keyboard.read("You: ")) is not None:
             line = line.strip()
             if line.lower() in TO_LEAVE:
@@ -47,7 +51,17 @@ class Repl:
             elif line:
                 code, attachments = await self._ask(line, attachments), []
             self._keyboard.forward_steering()
+        if self._conversation.state.turn_count and self._conversation.is_stored and at_a_terminal():
+            err(f"To go on later, add --session {shlex.quote(self._conversation.name)}", style="dim")
         return code
+
+    def _show_last_turns(self) -> None:
+        state, redact = self._conversation.state, self._conversation.runtime.secrets.redact
+        turns = [*state.turns, state.latest.messages()] if state.latest else state.turns
+        for first, *rest in turns[-_TURNS_TO_SHOW:]:
+            answer = [each for each in rest[-1:] if each["role"] == "assistant"]
+            for who, message in zip(("You", "Agent"), (first, *answer), strict=False):
+                err(one_line(f"{who}: {redact(text_of(message))}", _CHARACTERS_TO_SHOW), style="dim")
 
     def _run_command(self, command: str, argument: str) -> None:
         if command == "/reset":

@@ -63,10 +63,11 @@ class Screen:
             )
         elif result.status == "ok" and self.markdown:
             self.markdown.finish(result.answer, as_code=result.output is not None)
-            for source in result.citations:
-                err(one_line(f"[{source['n']}] {source['title']} {source['url']}"), style="dim")
         elif result.status == "ok":
             out(result.answer)
+        if result.status == "ok" and not self._as_json:
+            for source in result.citations:
+                err(one_line(f"[{source['n']}] {source['title']} {source['url']}"), style="dim")
         if result.status == "suspended":
             err(pending_questions_text(result), style="warning")
 

@@ -1,8 +1,10 @@
 import contextlib
 import fcntl
 import os
+import select
 import sys
 import termios
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -39,7 +41,7 @@ def command(
     interactive = interactive or (not queries and sys.stdin is not None and sys.stdin.isatty())
     if not queries and not interactive:
         queries = [_piped_query()]
-    elif not interactive and _stdin_has_input():
+    elif not interactive and _stdin_may_have_input() and not any(map(_is_stdin, chat_options.attach or ())):
         warn("with -q, stdin is not read. Send it with --attach FILE, or pipe in the whole query and drop -q.")
     if not all(query.strip() or chat_options.attach for query in queries):
         raise typer.BadParameter("the query is empty. Give one with -q, pipe one in, or use -i.")
@@ -90,9 +92,17 @@ def _piped_query() -> str:
     return decode(data, "stdin").strip()
 
 
-def _stdin_has_input() -> bool:
+def _stdin_may_have_input() -> bool:
+    """Whether input is waiting, or a pipe is still open, so that its writer may only be slow."""
     with contextlib.suppress(OSError):
-        return not os.isatty(0) and any(fcntl.ioctl(0, termios.FIONREAD, bytes(4)))
+        is_waiting = any(fcntl.ioctl(0, termios.FIONREAD, bytes(4)))
+        return not os.isatty(0) and (is_waiting or not select.select([0], [], [], 0)[0])
+    return False
+
+
+def _is_stdin(path: Path) -> bool:
+    with contextlib.suppress(OSError):
+        return os.path.samestat(path.stat(), os.fstat(0))
     return False
 
 

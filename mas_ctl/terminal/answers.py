@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import re
 from typing import ClassVar
 
 from markdown_it import MarkdownIt
+from markdown_it.rules_inline import StateInline
 from rich.console import Console, ConsoleOptions, RenderResult
 from rich.markdown import Markdown, MarkdownElement, TableElement
 from rich.syntax import Syntax
@@ -15,6 +17,18 @@ from mas_ctl.terminal.output import printable
 # Rich drops HTML, and with it whatever looks like a tag, such as `List<int>`. Of an image it drops the address.
 _PARSER = MarkdownIt("commonmark", {"html": False}).enable(["strikethrough", "table"]).disable("image")
 _THEME = "ansi_dark"
+# CommonMark takes these for emphasis, but in an answer they are arithmetic, a path pattern or a Python name.
+_NOT_EMPHASIS = re.compile(r"(?<=[\w)\]])\*{1,2}(?=[\w(\[])|(?<=/)\*{1,2}(?=/)|_{2,}", re.ASCII)
+
+
+def _keep_as_written(state: StateInline, silent: bool) -> bool:
+    if found := _NOT_EMPHASIS.match(state.src, state.pos, state.posMax):
+        state.pending += "" if silent else found[0]
+        state.pos = found.end()
+    return bool(found)
+
+
+_PARSER.inline.ruler.before("emphasis", "as_written", _keep_as_written)
 
 
 def renderable(text: str, *, is_json: bool) -> Syntax | Markdown:

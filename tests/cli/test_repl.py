@@ -1,4 +1,5 @@
 import contextlib
+import subprocess
 
 import pexpect
 import pytest
@@ -120,3 +121,31 @@ def test_a_terminal_shows_all_of_an_answer_and_a_cost_too_small_to_round(p, term
     child = terminal("chat", "agent.yaml", "-v", "--no-stream", "-q", "go")
     assert exit_code(child) == 0
     assert all(text in child.before for text in ("Dear Ana,\r\nBye", "END", "a.test/map.png", "<$0.0001"))
+
+
+def test_a_reopened_session_shows_its_turns_and_ctrl_c_leaves_the_search(p, terminal):
+    p.agent()
+    p.llm.script += [say("Lisbon."), say("It is 2*3*4 or (a+b)*(c+d)*2, in __init__.py, **really**.")]
+    p.run("chat", "agent.yaml", "--session", "trip", "-q", "Where to?")
+    child = terminal("chat", "agent.yaml", "--session", "trip", "--no-stream")
+    for text in ("You: Where to?", "Agent: Lisbon.", "You:"):
+        child.expect_exact(text)
+    child.send("\x12abc")
+    child.expect("reverse-i-search")
+    child.send("\x03volume?\r")
+    child.expect("really")
+    assert "2*3*4 or (a+b)*(c+d)*2, in __init__.py" in child.before and "**" not in child.before
+    assert texts(p.last, "user") == ["Where to?", "volume?"]
+    child.send("quit\r")
+    child.expect_exact("--session trip")
+    assert exit_code(child) == 0
+
+
+def test_an_open_pipe_is_warned_of_unless_it_is_attached(p):
+    p.agent()
+    p.llm.script += [say("one"), say("two")]
+    child = p.start("chat", "agent.yaml", "-q", "Classify", stdin=subprocess.PIPE)
+    child.wait(60)
+    assert "stdin is not read" in child.communicate()[1]
+    done = p.run("chat", "agent.yaml", "-q", "Classify", "--attach", "/dev/stdin", stdin="the ticket")
+    assert "not read" not in done.stderr and "the ticket" in str(p.last)

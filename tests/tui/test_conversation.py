@@ -4,7 +4,7 @@ import pytest
 from textual import events
 
 from mas_ctl.tui.markdown import MarkdownText
-from mas_runtime import Agent
+from mas_runtime import Agent, RunError
 from tests.support.project import KEY, texts
 from tests.support.provider import call, calls, error, say, tool_call
 from tests.tui.driving import tui
@@ -190,3 +190,13 @@ async def test_a_long_session_shows_its_end_and_says_so(p):
 async def test_a_mocked_run_names_no_model(p):
     async with tui(overlays=["mock-llm"]) as user:
         assert "gpt-4o-mini" not in await user.sees("cached replies")
+
+
+async def test_resume_after_a_manifest_change_finishes_the_turn_as_it_began(p):
+    p.llm.script += [error(400, "no thanks"), say("Finished.")]
+    p.run("chat", "agent.yaml", "--session", "s", "-q", "go", code=RunError.exit_code)
+    p.agent("skills: [answer-formatting]")
+    async with tui(session="s") as user:
+        await user.says("/resume")
+        await user.sees("Finished.")
+    assert p.last["messages"] == p.llm.requests[0]["messages"]
