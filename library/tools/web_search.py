@@ -18,11 +18,12 @@ async def web_search(
     Args:
         query: The words to search for.
     """
+    from mas_runtime.tools.web.choices import MAX_RESULTS, SEARCH_DEPTHS
     from mas_runtime.tools.web.search import search
     from mas_runtime.tools.web.search_services import Query
     from mas_runtime.tools.web.settings import choice, number
 
-    count = int(number("num_results", num_results, 1, 20))
-    depth = choice("params.search_depth", search_depth, ("basic", "advanced", "fast", "ultra-fast"))
+    count = int(number("num_results", num_results, 1, MAX_RESULTS))
+    depth = choice("params.search_depth", search_depth, SEARCH_DEPTHS)
     timeout = number("provider_timeout", provider_timeout, 0.1, 600)
     return await search(Query(query, count, depth), provider, timeout, context.env)

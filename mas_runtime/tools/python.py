@@ -22,6 +22,7 @@ from mas_runtime.spec.tool_sources import PythonTool
 from mas_runtime.tools.abandoned_calls import track_abandoned_call
 from mas_runtime.tools.argument_schema import Signature, read_docstring, read_signature, with_integers
 from mas_runtime.tools.results import as_json, as_result
+from mas_runtime.tools.web.choices import CHOICES
 from mas_runtime.user_code.output_capture import prints_to_stderr
 from mas_runtime.user_code.tool_loop import TOOL_LOOP
 
@@ -63,11 +64,19 @@ class FunctionTool:
         }
         if not declared.description and description != first_description:
             self.spec["first_release"] = {"description": first_description}
+        self._choices = CHOICES.get(declared.code.attribute, {}) if self._is_bundled and not declared.parameters else {}
+        if self._choices:
+            self.spec.setdefault("first_release", {})["parameters"] = signature.schema
+            offered = {name: choice.schema for name, choice in self._choices.items()}
+            self.spec["parameters"] = signature.schema | {"properties": signature.schema["properties"] | offered}
         if declared.options.hidden:
             self.spec["hidden"] = True
 
     async def call(self, arguments: Json, context: ToolContext) -> ToolResult:
         values = self._convert(arguments) | self._fixed_arguments | dict.fromkeys(self._context_names, context)
+        for name, choice in self._choices.items():
+            if name in arguments:
+                values[name] = choice.limited(arguments[name], self._fixed_arguments.get(name, choice.values[-1]))
         ordered = [values.pop(each.name, each.default) for each in self._positional]
         function, busy = functools.partial(self._function, *ordered, **values), threading.Lock()
         try:
@@ -104,7 +113,7 @@ class FunctionTool:
         is_inner = "<locals>" in getattr(self._function, "__qualname__", "")
         takes_args = any(each.kind is each.VAR_POSITIONAL for each in parameters)
         self.hides_parameters = not named and (takes_args or (takes_kwargs and is_inner))
-        # A bundled tool's keyword-only parameters are its settings, such as `allow_private`: never the model's to set.
+        # A bundled tool's keyword-only parameters are settings, such as `allow_private`. The model gets only CHOICES.
         bundled = self._is_bundled
         for_model = [
             each
