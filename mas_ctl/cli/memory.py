@@ -76,7 +76,7 @@ def search(
     owner_options: OwnerOptions,
     stack: StackOptions,
     top_k: Annotated[int | None, typer.Option("--top-k", "-k", min=1, help="The most to show.")] = None,
-    category: Category = None,
+    category: Annotated[Many, typer.Option(metavar="NAME", help="A category to search. Repeat for several.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Show what memory_search would find for this user, best first."""

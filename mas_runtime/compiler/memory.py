@@ -40,7 +40,7 @@ def read_memory(context: AgentContext, spec: Node, tools: ToolOptions | None) ->
             )
     if block["dedup_threshold"] and block.get("dedup") != "similarity":
         context.findings.warn(block["dedup_threshold"], "dedup_threshold has no effect", "Set `dedup: similarity`.")
-    fields = block.pick("api_key_env", "collection", "top_k", "min_score", "dedup", "dedup_threshold")
+    fields = block.pick("api_key_env", "collection", "top_k", "min_score", "distance", "dedup", "dedup_threshold")
     if block["path"] and kind in _ONLY_FOR["path"]:
         path = block["path"].text
         fields["path"] = path if path[0] in "/~" else context.compilation.stored(absolute(path, context.folder))

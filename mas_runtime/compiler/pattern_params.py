@@ -29,16 +29,23 @@ _MAX_CALLS: dict[str, Callable[[Json], int]] = {
     "plan_execute": lambda p: _CALLS_TO_PARSE + p["max_plan_steps"] * p["max_iterations"] + 1,
     "reflection": lambda p: 1 + p["critique_turns"] * (_CALLS_TO_PARSE + 1),
     "reflexion": lambda p: _CALLS_WITH_TOOLS + p["critique_turns"] * (_CALLS_TO_PARSE + _CALLS_WITH_TOOLS),
-    "orchestrator": lambda p: _CALLS_TO_PARSE + p["max_subtasks"] * p["max_iterations"] + 1,
+    "orchestrator": lambda p: _CALLS_TO_PARSE + _most_subtasks(p) * p["max_iterations"] + 1,
     "tree_search": lambda p: (
         p["branching"] * (1 + p["width"] * (p["depth"] - 1)) * (2 + (_CALLS_WITH_TOOLS if p["use_tools"] else 1)) + 1
     ),
     "router_evaluator_reflector": lambda p: _CALLS_TO_PARSE + 3 * p["max_iterations"] + p["max_reflections"] + 1,
-    "chain": lambda p: sum(_CALLS_WITH_TOOLS if step.get("use_tools") else 1 for step in p.get("steps", ())),
+    "chain": lambda p: sum(
+        (_CALLS_WITH_TOOLS if step.get("use_tools") else 1) + (_CALLS_TO_PARSE if step.get("transform") else 0)
+        for step in p.get("steps", ())
+    ),
     "sections": lambda p: (len(p.get("items", ())) or p["max_items"]) * p["max_iterations"] + 1,
     "vote": lambda p: p["votes"] * (_CALLS_WITH_TOOLS if p["use_tools"] else 1),
     "verify": lambda p: p["max_iterations"] + p["votes"] * _CALLS_TO_PARSE,
 }
+
+
+def _most_subtasks(params: Json) -> int:
+    return len(params["subtasks"]) if isinstance(params.get("subtasks"), list) else int(params["max_subtasks"])
 
 
 def refine_params(context: AgentContext, name: str, params: Node) -> Node:

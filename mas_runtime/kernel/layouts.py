@@ -32,6 +32,8 @@ class Layout(NamedTuple):
     hand-off is reported as not done."""
     checks_formats: bool
     """An answer must also fit the `format` keywords of `output_schema`, and is found among brackets in prose."""
+    recalls_sources: bool
+    """A recalled memory is followed by its source."""
 
     def first_turn_seen(self, turns: Sequence[list[Message]], window: Window) -> int:
         """The position of the oldest turn that the window holds."""

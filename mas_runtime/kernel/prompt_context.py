@@ -49,7 +49,8 @@ async def prepare_task(scope: Scope, task: Task, summarise: Summarise) -> None:
         schema = json.dumps(agent.output_schema, ensure_ascii=False)
         task.system_parts["output"] = render_prompt(agent, "runtime-output", schema=schema)
     if agent.memory:
-        recall = await _run_context_effect(scope, f"{scope.path}/recall", "recall", {"query": task.text}, MemoryRecall)
+        request = {"query": task.text} | ({"with_sources": True} if scope.turn.layout.recalls_sources else {})
+        recall = await _run_context_effect(scope, f"{scope.path}/recall", "recall", request, MemoryRecall)
         task.preamble += _memories_text(agent, recall["memories"])
     if agent.member_memory and (limit := agent.member_memory.context_limit):
         entries = session.member_memories.get(scope.key, [])[-limit:]

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from mas_runtime.core.errors import SetupError
 from mas_runtime.core.messages import Json
-from mas_runtime.core.secrets import Secrets
+from mas_runtime.core.secrets import Secrets, shorten
 from mas_runtime.memory.embedding.vectors import Vector
 from mas_runtime.memory.index import BATCH, MemoryIndex, Progress
 from mas_runtime.memory.ranking import ranked
@@ -50,15 +50,23 @@ class AgentMemory:
         return (await self.save_all([self.validate(record)]))[0]
 
     async def search(
-        self, query: str, *, user: str | None = None, top_k: int | None = None, category: str | None = None
+        self,
+        query: str,
+        *,
+        user: str | None = None,
+        top_k: int | None = None,
+        category: str | Sequence[str] | None = None,
     ) -> list[MemoryRecord]:
-        """Returns the most relevant of the memories that `user` may see, best first."""
+        """Returns the most relevant of the memories that `user` may see, best first, in any category given."""
         return await self._find(query, user, self.settings.top_k if top_k is None else top_k, category, _SEARCH_CUTOFF)
 
-    async def recall(self, query: str, user: str | None) -> list[str]:
+    async def recall(self, query: str, user: str | None, *, with_sources: bool = False) -> list[str]:
         """Returns the memories to add to a turn's prompt. The cutoff is stricter than a search's, as nobody asked."""
         records = await self._find(query, user, self.settings.top_k, None, _RECALL_CUTOFF)
-        return list(dict.fromkeys(_shortened(record) for record in records))
+        sources = {_shortened(record): "" for record in records}
+        if with_sources:
+            sources |= {_shortened(record): record.source for record in reversed(records) if record.source}
+        return [f"{text} (source: {shorten(source, 300)})" if source else text for text, source in sources.items()]
 
     async def get(self, doc_id: str, *, user: str | None = None) -> MemoryRecord | None:
         def get(store: MemoryStore) -> MemoryRecord | None:
@@ -133,17 +141,19 @@ class AgentMemory:
         ]
 
     async def _find(
-        self, query: str, user: str | None, top_k: int, category: str | None, cutoff: _Cutoff
+        self, query: str, user: str | None, top_k: int, category: str | Sequence[str] | None, cutoff: _Cutoff
     ) -> list[MemoryRecord]:
         if not isinstance(query, str) or not isinstance(user, str | None):
             raise SetupError("a search's query and user must be text.")
         if not isinstance(top_k, int) or top_k < 1:
             raise SetupError(f"top_k must be a whole number from 1 up, not {top_k!r}.")
-        check_category(category, self.settings)
-        query, scope = (
-            self._secrets.redact(query),
-            SearchScope(visible_to(user), encodable(category) if category else None),
-        )
+        categories = [category] if isinstance(category, str) else category or ()
+        if not isinstance(categories, Collection) or not all(isinstance(each, str) for each in categories):
+            raise SetupError(f"a search's category must be text or a list of texts, not {category!r}.")
+        for each in categories:
+            check_category(each, self.settings)
+        query = self._secrets.redact(query)
+        scope = SearchScope(visible_to(user), tuple(encodable(each) for each in categories if each))
         if not query.strip() or await self._index.run(lambda store: store.is_empty(scope.owners)):
             return []
         vector = next(iter(await self._index.vectors([query]) or ()), None)

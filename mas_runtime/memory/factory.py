@@ -34,7 +34,8 @@ async def open_memory(
     for warning in _ineffective_settings(settings, agent.embedder):
         warn(warning)
     store = await in_thread(lambda: _open_store(plan, agent.name, settings, env))
-    index = MemoryIndex(store, TextEmbedder(plan, key, env, warn, feature="memory"), warn)
+    embedder = TextEmbedder(plan, key, env, warn, feature="memory", distance=settings.distance)
+    index = MemoryIndex(store, embedder, warn)
     memory = AgentMemory(settings, index, secrets)
     try:
         if settings.type != "semantic" and not (settings.path or settings.collection):
@@ -53,6 +54,8 @@ def _ineffective_settings(settings: MemorySpec, embedder: Embedder) -> Iterator[
         yield "the memory tools' results are never cached: a cached search would miss new memories. Remove the cache."
     if settings.dedup == "similarity" and embedder.type == "none":
         yield "with no embedder, `dedup: similarity` finds only the same text. Use `dedup: hash`, or an embedder."
+    if settings.distance != "cosine" and embedder.type in ("local", "none"):
+        yield f"memory.distance changes nothing with the embedder `{embedder.type}`. It is for `provider` and `python`."
     for (name, _), count in Counter((seed.id, seed.user) for seed in settings.seeds if seed.id).items():
         if count > 1:
             yield f"{count} memory seeds have the id '{name}', so only the last is kept. Give each its own."

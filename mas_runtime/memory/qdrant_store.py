@@ -9,7 +9,7 @@ import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import httpx
 from qdrant_client import QdrantClient, models
@@ -164,16 +164,23 @@ class QdrantStore:
         if records:
             self._qdrant.delete(self._records, points)
 
-    def _cosines(self, vector: Vector, where: models.Filter, limit: int) -> dict[Any, float]:
+    def _scores(self, vector: Vector, where: models.Filter, limit: int) -> dict[Any, float]:
         found = self._qdrant.query_points(
-            self._vector_collection(vector.space), vector.numbers, query_filter=where, limit=limit
+            self._vector_collection(vector.space),
+            vector.numbers,
+            query_filter=where,
+            limit=limit,
+            with_vectors=not vector.is_normalised,
         )
-        return {point.id: point.score for point in found.points}
+        return {
+            point.id: point.score if vector.is_normalised else vector.similarity(cast(list[float], point.vector))
+            for point in found.points
+        }
 
     def nearest(self, vector: Vector, scope: SearchScope, limit: int) -> list[Hit]:
-        cosines = self._cosines(vector, _scope_filter(scope), limit)
-        records = self._fetch(list(cosines))
-        return [Hit(records[point], cosine) for point, cosine in cosines.items() if point in records]
+        scores = self._scores(vector, _scope_filter(scope), limit)
+        records = self._fetch(list(scores))
+        return [Hit(records[point], score) for point, score in scores.items() if point in records]
 
     def matching(self, terms: Sequence[str], vector: Vector | None, scope: SearchScope, limit: int) -> list[Hit]:
         pages = (
@@ -182,8 +189,8 @@ class QdrantStore:
         )
         best = best_first([point.id for point in page] for page in pages)[:limit]
         where = models.Filter(must=[models.HasIdCondition(has_id=best)])
-        cosines = self._cosines(vector, where, limit) if vector and best else {}
-        return [Hit(record, cosines.get(point, 0.0)) for point, record in self._fetch(best).items()]
+        scores = self._scores(vector, where, limit) if vector and best else {}
+        return [Hit(record, scores.get(point, 0.0)) for point, record in self._fetch(best).items()]
 
     def unembedded(self, limit: int) -> list[MemoryRecord]:
         return self._scroll(models.Filter(must=[_field_equals("space", "none")]), limit)
@@ -198,8 +205,9 @@ class QdrantStore:
         self._qdrant.set_payload(self._records, {"space": "none"}, others)
         if (old := self.setting("space")) and old != example.space:
             self._qdrant.delete_collection(self._vector_collection(old))
-        # The vectors have length 1 already, or are all zeros, which COSINE cannot handle.
-        kind = models.VectorParams(size=len(example.numbers), distance=models.Distance.DOT)
+        # For `cosine`, the vectors have length 1 already, or are all zeros, which COSINE cannot handle.
+        distance = models.Distance.EUCLID if example.distance == "euclid" else models.Distance.DOT
+        kind = models.VectorParams(size=len(example.numbers), distance=distance)
         self._create(self._vector_collection(example.space), kind)
         self._create_indexes(self._vector_collection(example.space), "owner", "category")
 
@@ -247,6 +255,6 @@ def _field_equals(key: str, value: str) -> models.FieldCondition:
 
 
 def _scope_filter(scope: SearchScope, **more: str) -> models.Filter:
-    values = more if scope.category is None else more | {"category": scope.category}
-    owned = models.FieldCondition(key="owner", match=models.MatchAny(any=list(scope.owners)))
-    return models.Filter(must=[owned, *itertools.starmap(_field_equals, values.items())])
+    allowed = {"owner": scope.owners} | ({"category": scope.categories} if scope.categories else {})
+    within = [models.FieldCondition(key=key, match=models.MatchAny(any=list(each))) for key, each in allowed.items()]
+    return models.Filter(must=[*within, *itertools.starmap(_field_equals, more.items())])

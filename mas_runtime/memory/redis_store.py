@@ -14,7 +14,7 @@ from redis.retry import Retry
 
 from mas_runtime.core.errors import RunError, SetupError
 from mas_runtime.memory.embedding.keywords import terms_of
-from mas_runtime.memory.embedding.vectors import Vector, cosine
+from mas_runtime.memory.embedding.vectors import Vector
 from mas_runtime.memory.records import MemoryRecord, fingerprint, owner_of, short_hash
 from mas_runtime.memory.store import FORMAT, Hit, SearchScope, best_first, check_format, from_json, to_json
 from mas_runtime.net.redis_url import redis_location, redis_pool
@@ -141,18 +141,22 @@ class RedisMemoryStore:
             key = self._owner_key("vectors", owner, vector.space)
             if not (size := self._command("VCARD", key)):
                 continue
-            count = min(limit, size)
+            # Redis ranks by cosine only, so for another metric every vector is scored here.
+            count = min(limit, size) if vector.distance == "cosine" else size
             search_options: list[object] = (
-                ["TRUTH"] if size <= _EXACT_SEARCH_UP_TO else ["EF", min(max(400, count), 10**6)]
+                ["TRUTH"] if size <= max(count, _EXACT_SEARCH_UP_TO) else ["EF", min(max(400, count), 10**6)]
             )
-            if scope.category is not None:
-                search_options = ["TRUTH", "FILTER", f'.category == "{short_hash(scope.category)}"']
+            if scope.categories:
+                wanted = " or ".join(f'.category == "{short_hash(each)}"' for each in scope.categories)
+                search_options = ["TRUTH", "FILTER", wanted]
             reply = self._command("VSIM", key, "FP32", vector.data, "WITHSCORES", "COUNT", count, *search_options)
             texts = self._redis.hmget(self._owner_key("records", owner), reply[::2]) if reply else []
             # Redis scores from 0 (opposite) to 1 (identical). Convert that to a cosine.
             scores = [2 * float(score) - 1 for score in reply[1::2]]
+            if vector.distance != "cosine":
+                scores = [self._similarity(owner, doc_id, vector) for doc_id in reply[::2]]
             hits += [Hit(from_json(text), score) for text, score in zip(texts, scores, strict=True) if text]
-        return sorted(hits, key=lambda hit: -hit.cosine)[:limit]
+        return sorted(hits, key=lambda hit: -hit.score)[:limit]
 
     def matching(self, terms: Sequence[str], vector: Vector | None, scope: SearchScope, limit: int) -> list[Hit]:
         pipeline = self._redis.pipeline(transaction=False)
@@ -161,14 +165,15 @@ class RedisMemoryStore:
         replies = iter(pipeline.execute())
         holders = [[(owner, doc_id.decode()) for owner in scope.owners for doc_id in next(replies)] for _ in terms]
         found = filter(None, (self.get(*key) for key in best_first(holders)))
-        wanted = (record for record in found if scope.category in (None, record.category))
+        wanted = (record for record in found if not scope.categories or record.category in scope.categories)
         return [
-            Hit(record, self._cosine(record, vector) if vector else 0) for record in itertools.islice(wanted, limit)
+            Hit(record, self._similarity(owner_of(record), record.doc_id, vector) if vector else 0)
+            for record in itertools.islice(wanted, limit)
         ]
 
-    def _cosine(self, record: MemoryRecord, vector: Vector) -> float:
-        stored = self._command("VEMB", self._owner_key("vectors", owner_of(record), vector.space), record.doc_id)
-        return cosine([float(number) for number in stored], vector.numbers) if stored else 0.0
+    def _similarity(self, owner: str, doc_id: str | bytes, vector: Vector) -> float:
+        stored = self._command("VEMB", self._owner_key("vectors", owner, vector.space), doc_id)
+        return vector.similarity([float(number) for number in stored]) if stored else 0.0
 
     def unembedded(self, limit: int) -> list[MemoryRecord]:
         entries = [entry.decode().partition(":") for entry in self._redis.srandmember(self._key("unembedded"), limit)]

@@ -97,8 +97,9 @@ def _find_duplicate(
         if duplicate := store.with_fingerprint(owner, fingerprint(record.content)):
             return duplicate
     if settings.dedup == "similarity" and vector and any(vector.data):
-        for hit in store.nearest(vector, SearchScope(owners), 5):
-            if hit.cosine >= settings.dedup_threshold and _numbers_and_negations(
+        # Always by cosine: under another metric, a long vector would pass for a duplicate of almost anything.
+        for hit in store.nearest(vector._replace(distance="cosine"), SearchScope(owners), 5):
+            if hit.score >= settings.dedup_threshold and _numbers_and_negations(
                 hit.record.content
             ) == _numbers_and_negations(record.content):
                 return hit.record

@@ -73,8 +73,8 @@ class BinaryIndex:
         if not centre or size > _MAX_K:
             return None
         where = f"bits match {_BITS} and owner in ({', '.join(str(_name_hash(owner)) for owner in scope.owners)})"
-        if scope.category is not None:
-            where += f" and category = {_name_hash(scope.category)}"
+        if scope.categories:
+            where += f" and category in ({', '.join(str(_name_hash(each)) for each in scope.categories)})"
         values = {"vector": data, "centre": centre}
         # vec0 takes a pass over each chunk for each of the k that it keeps, unless a bound on the distance leaves it
         # few to choose from. So a small k finds that bound first: the two scans take a quarter of the time of one.

@@ -39,8 +39,15 @@ _SCHEMA = f"""
     pragma application_id = {_APPLICATION_ID};
     pragma user_version = {FORMAT};
 """
-_IN_SCOPE = "owner in (select value from json_each(:owners)) and (:category is null or category = :category)"
+_IN_SCOPE = """owner in (select value from json_each(:owners))
+    and (:categories is null or category in (select value from json_each(:categories)))"""
 _COSINE = "coalesce(1 - vec_distance_cosine(data, :vector), 0)"
+_ORIGIN = "zeroblob(length(data))"
+_SIMILARITY = {
+    "cosine": _COSINE,
+    "dot": f"{_COSINE} * vec_distance_l2(data, {_ORIGIN}) * vec_distance_l2(:vector, {_ORIGIN})",
+    "euclid": "1 - vec_distance_l2(data, :vector) * vec_distance_l2(data, :vector) / 2",
+}
 
 
 class SqliteStore:
@@ -175,29 +182,32 @@ class SqliteStore:
         values = _scope_parameters(scope) | {"vector": vector.data, "limit": limit}
         in_scope = f"select id from memories where {_IN_SCOPE}"
         is_large = self._query_one(f"select 1 from ({in_scope}) limit 1 offset {MAX_EXACT_SCAN}", values)
-        shortlist = self._binary_index.shortlist(vector.data, scope, limit) if is_large else None
+        shortlist = (
+            self._binary_index.shortlist(vector.data, scope, limit) if is_large and vector.is_normalised else None
+        )
         candidates = in_scope if shortlist is None else "select value as id from json_each(:shortlist)"
         rows = self._db.execute(
-            f"""select record, cosine from (
-                    select id, {_COSINE} as cosine from ({candidates}) cross join vectors using (id)
-                    order by cosine desc, id limit :limit
-                ) cross join memories using (id) where {_IN_SCOPE} order by cosine desc, id""",
+            f"""select record, score from (
+                    select id, {_SIMILARITY[vector.distance]} as score from ({candidates}) cross join vectors using (id)
+                    order by score desc, id limit :limit
+                ) cross join memories using (id) where {_IN_SCOPE} order by score desc, id""",
             values | {"shortlist": json.dumps(shortlist)},
         )
-        return [Hit(from_json(text), cosine) for text, cosine in rows]
+        return [Hit(from_json(text), score) for text, score in rows]
 
     def matching(self, terms: Sequence[str], vector: Vector | None, scope: SearchScope, limit: int) -> list[Hit]:
         quoted = [f'"{term}"' for term in terms]
         if not (quoted := self._rarest(quoted) if vector else quoted):
             return []
+        similarity = _SIMILARITY[vector.distance if vector else "cosine"]
         rows = self._db.execute(
-            f"""select record, iif(data is null or :vector is null, 0, {_COSINE}) from (
+            f"""select record, iif(data is null or :vector is null, 0, {similarity}) from (
                     select id, record from words cross join memories on id = words.rowid
                     where words match :terms and {_IN_SCOPE} order by bm25(words), id limit :limit
                 ) left join vectors using (id)""",
             _scope_parameters(scope) | {"terms": " OR ".join(quoted), "vector": vector and vector.data, "limit": limit},
         )
-        return [Hit(from_json(text), cosine) for text, cosine in rows]
+        return [Hit(from_json(text), score) for text, score in rows]
 
     def _rarest(self, terms: list[str]) -> list[str]:
         """Keeps the rarest terms. Ranking every match of a common word is slow, and adds little to vector search."""
@@ -226,4 +236,7 @@ class SqliteStore:
 
 
 def _scope_parameters(scope: SearchScope) -> dict[str, Any]:
-    return {"owners": json.dumps(scope.owners), "category": scope.category}
+    return {
+        "owners": json.dumps(scope.owners),
+        "categories": json.dumps(scope.categories) if scope.categories else None,
+    }

@@ -19,15 +19,16 @@ _FIELDS = ("content", "doc_id", "user", "shared", "source", "category", "metadat
 
 
 class SearchScope(NamedTuple):
-    """The memories that a search covers: those of these owners and, if one is given, in this category."""
+    """The memories that a search covers: those of these owners and, if any are given, in one of these categories."""
 
     owners: tuple[str, ...]
-    category: str | None = None
+    categories: tuple[str, ...] = ()
 
 
 class Hit(NamedTuple):
     record: MemoryRecord
-    cosine: float
+    score: float
+    """Its similarity to the query's vector, by that vector's `distance`."""
 
 
 class MemoryStore(Protocol):
@@ -56,7 +57,7 @@ class MemoryStore(Protocol):
     def nearest(self, vector: Vector, scope: SearchScope, limit: int) -> list[Hit]: ...
 
     def matching(self, terms: Sequence[str], vector: Vector | None, scope: SearchScope, limit: int) -> list[Hit]:
-        """Returns the best keyword matches, each with its cosine to `vector`, or 0 if either has no vector."""
+        """Returns the best keyword matches, each with its similarity to `vector`, or 0 if either has no vector."""
 
     def unembedded(self, limit: int) -> list[MemoryRecord]: ...
 

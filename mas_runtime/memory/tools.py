@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from mas_runtime.core.errors import MasError, SetupError
 from mas_runtime.core.messages import Json
 from mas_runtime.core.tools import Tool, ToolContext, ToolEffect, ToolResult, ToolSpec
+from mas_runtime.kernel.toolset import RewordedSpec
 from mas_runtime.memory.records import MemoryRecord
 
 if TYPE_CHECKING:
@@ -41,7 +42,7 @@ def memory_tools(memory: AgentMemory) -> list[Tool]:
 
     def tool(name: str, description: str, effect: ToolEffect, action: _Action, **parameters: Json) -> Tool:
         schema = {"type": "object", "properties": parameters, "required": list(parameters)[:1]}
-        spec: ToolSpec = {
+        spec: RewordedSpec = {
             "name": name,
             "description": description,
             "parameters": schema,
@@ -49,11 +50,15 @@ def memory_tools(memory: AgentMemory) -> list[Tool]:
             "timeout": options.timeout or _TIMEOUT_S,
             "aliases": ["memory-search"],
         }
+        if "categories" in parameters:
+            first = {key: each for key, each in parameters.items() if key != "categories"}
+            spec["first_release"] = {"parameters": schema | {"properties": first}}
         if options.hidden:
             spec["hidden"] = True
         return _MemoryTool(spec, memory, action)
 
     category = {"category": {"type": "string", "enum": list(settings.categories)}} if settings.categories else {}
+    several = {"type": "array", "items": category.get("category"), "description": "To search several categories."}
     return [
         tool(
             "memory_search",
@@ -62,6 +67,7 @@ def memory_tools(memory: AgentMemory) -> list[Tool]:
             _search,
             query=_string_parameter("What to look for, in plain words."),
             **category,
+            **({"categories": several} if category else {}),
         ),
         tool(
             "memory_get",
@@ -88,7 +94,7 @@ def _string_parameter(description: str) -> Json:
 
 async def _search(memory: AgentMemory, arguments: Json, user: str | None) -> Json:
     # If no categories are configured, the model made this one up, and filtering by it would hide every match.
-    category = _category(arguments) if memory.settings.categories else None
+    category = [_category(arguments), *(arguments.get("categories") or ())] if memory.settings.categories else None
     found = await memory.search(arguments["query"], user=user, category=category)
     return {"results": [_for_model(record) for record in found]}
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections import Counter
 
@@ -20,6 +21,7 @@ async def verify(
     max_iterations: int = 5,
     temperature: float | None = None,
     max_concurrency: int = 5,
+    answer_format: str = "text",
 ) -> str:
     evidence = ""
     if ctx.tools:
@@ -36,7 +38,11 @@ async def verify(
     ballots = await ctx.gather(*[cast] * votes, limit=max_concurrency)
     tally = dict(Counter(verdict for verdict, _ in ballots).most_common())
     verdict = next((each for each, count in tally.items() if count * 2 > votes), "UNCERTAIN")
-    ctx.note("vote", verdict=verdict, distribution=tally, confidence=round(tally.get(verdict, 0) / votes, 4))
-    counts = ", ".join(f"{count} {each.lower()}" for each, count in tally.items())
+    outcome = {"verdict": verdict, "distribution": tally, "confidence": round(tally.get(verdict, 0) / votes, 4)}
+    ctx.note("vote", **outcome)
     reasons = (_RULING.sub("", replies).strip() for each, replies in ballots if each == verdict)
-    return ctx.prompt("verify-answer", verdict=verdict, votes=counts, reason=next(filter(None, reasons), "")).strip()
+    outcome["reason"] = next(filter(None, reasons), "")
+    if answer_format == "json":
+        return json.dumps(outcome, ensure_ascii=False)
+    counts = ", ".join(f"{count} {each.lower()}" for each, count in tally.items())
+    return ctx.prompt("verify-answer", votes=counts, **outcome).strip()

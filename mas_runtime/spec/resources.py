@@ -70,6 +70,7 @@ class MemorySpec:
     seeds: tuple[MemorySeed, ...] = ()
     tools: ToolOptions | None = None
     """Set when the agent has `memory_search`, `memory_get` and `memory_store`."""
+    distance: Literal["cosine", "dot", "euclid"] = "cosine"
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,6 +7,7 @@ from mas_runtime.core.text import decode
 from mas_runtime.memory import MemoryRecord
 from mas_runtime.memory.import_export import read_memories
 from tests.support.project import REPOSITORY
+from tests.support.provider import call, say
 
 KEPT = "memory: {type: semantic-persistent, dedup: %s, embedder: {type: none}}\n"
 SAMPLE = REPOSITORY / "tests/samples/memory-export-v1.jsonl"
@@ -141,3 +142,15 @@ def test_a_document_is_not_imported_as_its_markup(p, text, kind):
     p.agent(KEPT % "hash")
     assert f"this is {kind}" in memory(p, "import", stdin=text, code=1).stderr
     assert memory(p, "export").stdout == ""
+
+
+def test_the_command_and_the_tool_search_several_categories(p):
+    p.agent(
+        "tools: [memory-search]\nmemory: {type: semantic-persistent, embedder: {type: none}, categories: [a, b, c]}"
+    )
+    for category in "abc":
+        p.run("memory", "add", "agent.yaml", f"kettle-{category}", "--category", category)
+    shown = p.run("memory", "search", "agent.yaml", "kettle", "--category", "a", "--category", "c").stdout
+    p.chat(call("memory_search", {"query": "kettle", "categories": ["a", "c"]}), say("ok"))
+    for text in (shown, p.last["messages"][-1]["content"]):
+        assert [each for each in "abc" if f"kettle-{each}" in text] == ["a", "c"]

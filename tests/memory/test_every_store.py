@@ -191,3 +191,32 @@ async def test_a_default_store_of_another_workspace_warns(each_store, inside, mo
     async with each_store():
         (warning,) = each_store.warnings
     assert f"another workspace, {first}" in warning
+
+
+async def test_one_search_covers_several_categories(each_store):
+    async with each_store() as memory:
+        for category in ("home", "work", "travel", ""):
+            await memory.save(f"beagle {category}", category=category)
+        for query in ("pet", "beagle"):
+            assert sorted(await found(memory, query, category=["home", "work"])) == ["beagle home", "beagle work"]
+        assert len(await found(memory, "pet", category=[])) == 4
+        with pytest.raises(MasError, match="text or a list of texts"):
+            await memory.search("pet", category=[1])
+
+
+async def test_each_distance_metric_ranks_the_same_store_in_its_own_way(each_store):
+    aligned, long, near = "beagle beagle beagle", "beagle beagle beagle beagle walks", "beagle sleeps"
+    async with each_store() as memory:
+        for text in (aligned, long, near):
+            await memory.save(text)
+    for distance, best, score in [("dot", long, 4), ("euclid", near, 0.5), ("cosine", aligned, 1)]:
+        async with each_store(distance=distance) as memory:
+            first = (await memory.search("pet"))[0]
+            assert (first.content, first.score) == (best, pytest.approx(score, abs=1e-3))
+            assert await found(memory, "sleeps beagle")
+
+
+async def test_a_long_vector_is_not_taken_for_a_duplicate(each_store):
+    async with each_store(distance="dot", dedup="similarity") as memory:
+        texts = ("beagle beagle beagle", "beagle hates rain", "pet pet")
+        assert [(await memory.save(text)).status for text in texts] == ["stored", "stored", "duplicate"]

@@ -36,7 +36,7 @@ async def test_a_large_store_is_shortlisted_without_losing_anything(opened, insi
         with apsw.Connection(str(inside.home / "data/mas/memory/clerk.sqlite")) as database:
             assert database.execute("select count(*) from sketch_rowids").get == 2102
         database.close()
-        for category in (None, "dogs"):
+        for category in (None, "dogs", ["cats", "dogs"]):
             assert (await memory.search("pet", user="crowd", category=category))[0].doc_id == late.doc_id
         await memory.forget([await memory.get(late.doc_id, user="crowd")])
         assert not any("beagle" in record.content for record in await memory.search("pet", user="crowd"))

@@ -14,7 +14,7 @@ from mas_runtime.core.errors import MasError, RunError
 from mas_runtime.core.threads import in_thread
 from mas_runtime.memory.embedding.local import DEFAULT_MODEL, LocalModel, model_from_folder, model_from_hub
 from mas_runtime.memory.embedding.serial import SerialRunner
-from mas_runtime.memory.embedding.vectors import Vector, cosine, normalised
+from mas_runtime.memory.embedding.vectors import Vector, normalised
 from mas_runtime.spec.plan import Plan
 
 _MAX_CHARACTERS = 6000
@@ -31,11 +31,20 @@ _UNRELATED = (
 
 class TextEmbedder:
     def __init__(
-        self, plan: Plan, key: str, env: Mapping[str, str], warn: Callable[[str], None], *, feature: str
+        self,
+        plan: Plan,
+        key: str,
+        env: Mapping[str, str],
+        warn: Callable[[str], None],
+        *,
+        feature: str,
+        distance: str = "cosine",
     ) -> None:
         """`feature` is what warnings call the user of this embedder, such as "memory"."""
         self._plan, self._agent, self._env, self._warn, self._feature = plan, plan.agents[key], env, warn, feature
         self._settings = self._agent.embedder
+        # A local model's vectors have length 1, for which all metrics agree.
+        self._distance = "cosine" if self._settings.type == "local" else distance
         self._serial = SerialRunner()
         self._local: LocalModel | None = None
         self._function: Any = None
@@ -62,19 +71,24 @@ class TextEmbedder:
                 self._cooldown_until = time.monotonic() + _COOLDOWN_S
                 self._warn_once(f"{self._feature} searches by keyword only: {error}")
                 return None
-        return [Vector(f"{identity}:{len(data) // 4}", data) for data in vectors]
+        if self._distance == "cosine":
+            return [Vector(f"{identity}:{len(data) // 4}", data) for data in vectors]
+        return [
+            Vector(f"{identity}:{len(data) // 4}:{self._distance}", data, self._distance, False) for data in vectors
+        ]
 
     async def baseline(self) -> float:
-        """The typical cosine of unrelated texts: about 0 with the default model, but 0.7 or more with some others."""
+        """The typical similarity of unrelated texts: about 0 with the default model, but 0.7 or more with others."""
         if self._baseline is None:
             try:
-                vectors = [vector.numbers for vector in await self.embed(_UNRELATED) or ()]
+                vectors = await self.embed(_UNRELATED) or []
             except RunError:
                 vectors = []
-            cosines = [cosine(*pair) for pair in itertools.combinations(vectors, 2)]
-            usual = statistics.median(cosines or [0.0])
+            scores = [one.similarity(other.numbers) for one, other in itertools.combinations(vectors, 2)]
+            usual = statistics.median(scores or [0.0])
             # An embedder that cannot tell these texts apart is specialised in another subject, so no baseline is used.
-            self._baseline = max(usual, 0.0) if usual < 0.95 else 0.0
+            lowest = usual if self._distance == "euclid" else 0.0
+            self._baseline = max(usual, lowest) if usual < 0.95 else 0.0
         return self._baseline
 
     def _warn_once(self, text: str) -> None:
@@ -105,7 +119,7 @@ class TextEmbedder:
         endpoint = self._agent.endpoint
         rows = await embed(endpoint, self._env, self._settings.model, texts)
         name = endpoint.wire_name(self._settings.model or endpoint.default_embedder or "")
-        return f"provider:{name}", await in_thread(lambda: _validated_vectors(rows, len(texts), name))
+        return f"provider:{name}", await in_thread(lambda: _validated_vectors(rows, len(texts), name, self._distance))
 
     async def _embed_by_function(self, texts: list[str]) -> tuple[str, list[bytes]]:
         from mas_runtime.user_code.loader import load_code
@@ -122,12 +136,12 @@ class TextEmbedder:
         except Exception as error:
             raise RunError(f"the embedder {name} raised {type(error).__name__}: {error}") from error
         identity = f"python:{code.sha256[:16] or code.module}:{code.attribute}"
-        return identity, await in_thread(lambda: _validated_vectors(rows, len(texts), name))
+        return identity, await in_thread(lambda: _validated_vectors(rows, len(texts), name, self._distance))
 
 
-def _validated_vectors(rows: Any, count: int, name: str) -> list[bytes]:
+def _validated_vectors(rows: Any, count: int, name: str, distance: str) -> list[bytes]:
     try:
-        vectors = [normalised([float(number) for number in row]) for row in rows]
+        vectors = [normalised([float(number) for number in row], keep_length=distance != "cosine") for row in rows]
         if len(vectors) != count:
             raise ValueError(f"{len(vectors)} vectors for {count} texts")
         if len(set(map(len, vectors))) > 1:

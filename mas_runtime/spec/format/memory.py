@@ -35,6 +35,8 @@ class MemoryBlock(Block):
     """The most memories that are put ahead of a message."""
     min_score: Fraction | None = None
     """How close a memory must be to count as relevant."""
+    distance: Literal["cosine", "dot", "euclid"] = "cosine"
+    """How vectors are compared. The metrics differ only if the embedder's vectors differ in length."""
     dedup: Literal["none", "hash", "similarity"] = "hash"
     """What counts as a memory that is already there: nothing, the same text, or nearly the same meaning."""
     dedup_threshold: Fraction = 0.92

@@ -89,6 +89,8 @@ class Reflection(Params):
     max_steps: Count = _steps(25)
     critique_turns: Count = 2
     """The most rounds of critique and revision."""
+    draft: Literal["model", "message"] = "model"
+    """Who writes the first draft. With `message`, it is what follows `Draft:` in the message, or else all of it."""
     rounds: Count | None = _same_as("critique_turns")
 
 
@@ -113,6 +115,8 @@ class Orchestrator(Params):
     max_steps: Count = _steps(40)
     max_subtasks: Count = 6
     """The most parts."""
+    subtasks: Annotated[list[Text], Field(min_length=1)] | Literal["message"] | None = None
+    """The parts, or `message` to take them from a list in the message. By default, the model plans them."""
     max_workers: Count = 4
     """Workers that run at once."""
     max_iterations: Count = 5
@@ -186,6 +190,8 @@ class ChainStep(Block):
     """`{task}` is the user's message. Write `{{word}}` for braces that should stay."""
     use_tools: bool = False
     """Let this step call tools."""
+    transform: Literal["first_line", "last_line", "list", "json"] | None = None
+    """Keep only this part of the reply. `list` gives its entries or lines as a JSON array."""
 
 
 class Chain(Params):
@@ -264,6 +270,8 @@ class Verify(Sampling):
     """How many verdicts."""
     max_iterations: Count = 5
     """Model calls for gathering evidence. The last of them gets no tools."""
+    answer_format: Literal["text", "json"] = "text"
+    """`json` answers with the `verdict`, a `confidence` from 0 to 1, the votes' `distribution` and a `reason`."""
     num_votes: Count | None = _same_as("votes")
 
 
