@@ -13,17 +13,21 @@ import threading
 import uuid
 from collections.abc import AsyncGenerator, Callable, Coroutine, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import TYPE_CHECKING, Any, Self, TypeVar, cast, get_args
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, cast, get_args, overload
 
+from mas_runtime.compiler.dict_manifest import DICT_NAME, dict_as_node
+from mas_runtime.compiler.files import Files, absolute
 from mas_runtime.compiler.planning import compile_manifest
 from mas_runtime.compiler.request import Request
 from mas_runtime.core.effects import Answer, Decision, Question
 from mas_runtime.core.errors import SetupError
 from mas_runtime.core.events import Event
 from mas_runtime.core.messages import Json, checked_history
+from mas_runtime.core.problems import Problem
 from mas_runtime.core.threads import in_thread
 from mas_runtime.core.tools import normalize_name
 from mas_runtime.runtime.conversation import Conversation
+from mas_runtime.runtime.per_loop import RuntimePerLoop
 from mas_runtime.runtime.result import Result
 from mas_runtime.runtime.runtime import Runtime
 from mas_runtime.spec.plan import Plan
@@ -41,9 +45,10 @@ Approve = Callable[[Question], Any]
 class Agent:
     """An agent or a team, compiled once. Get one from `Agent.load`, and close it, best with `async with`."""
 
-    def __init__(self, plan: Plan, live_tools: dict[str, Any], approve: Approve | None) -> None:
-        self._plan, self._live_tools, self._approve = plan, live_tools, approve
-        self._runtimes: dict[asyncio.AbstractEventLoop, Runtime] = {}
+    def __init__(self, request: Request, approve: Approve | None) -> None:
+        self._request, self._approve, self._files = request, approve, Files()
+        self._warned: set[Problem] = set()
+        self._runtimes = RuntimePerLoop(*self._compile(request))
         self._own_loop: asyncio.AbstractEventLoop | None = None
         self._state_lock = threading.Lock()
         self._running: dict[str, Conversation] = {}
@@ -51,7 +56,7 @@ class Agent:
     @classmethod
     def load(
         cls,
-        manifest: FilePath,
+        manifest: FilePath | Mapping[str, Any],
         overlays: Sequence[FilePath] = (),
         *,
         flavour: FilePath | None = None,
@@ -59,31 +64,32 @@ class Agent:
         tools: Sequence[Any] = (),
         approve: Approve | None = None,
     ) -> Self:
-        """Compile a manifest, or raise ManifestError. Nothing starts before the first run.
+        """Compile a manifest, given as a path or a dict, or raise ManifestError. Nothing starts before the first run.
 
         `tools` adds names, functions and LangChain tools. `approve`, sync or async, is given each question for a
         person. It returns True, False, a decision, a decision and a reason, or None to suspend the turn.
         """
-        tools = _as_list(tools)
-        live = {_name_of(each): each for each in tools if not isinstance(each, str)}
-        if len(live) + sum(isinstance(each, str) for each in tools) < len(tools):
-            raise SetupError("two of the tools have the same name. Rename one.")
-        request = Request(manifest, _as_list(overlays), flavour, _as_list(infra_refs))
-        names = [each if isinstance(each, str) else _name_of(each) for each in tools]
-        compiled = compile_manifest(dataclasses.replace(request, tools=names, live_tools=live))
-        for warning in compiled.warnings:
-            logging.getLogger("mas_runtime").warning("%s", warning)
-        return cls(compiled.plan, {normalize_name(name): each for name, each in live.items()}, approve)
+        path = absolute(DICT_NAME if isinstance(manifest, Mapping) else manifest)
+        document = dict_as_node(manifest, path) if isinstance(manifest, Mapping) else None
+        request = Request(path, _as_list(overlays), flavour, _as_list(infra_refs), document=document)
+        return cls(_with_tools(request, tools), approve)
+
+    def add_tools(self, tools: Sequence[Any]) -> None:
+        """Add tools as `load(tools=...)` does, for the turns that start from now on. On an error, nothing changes."""
+        with self._state_lock:
+            request = _with_tools(self._request, tools)
+            self._runtimes.change(*self._compile(request))
+            self._request = request
 
     @property
     def name(self) -> str:
-        return self._plan.agents[self._plan.entry].name
+        return self._runtimes.plan.agents[self._runtimes.plan.entry].name
 
     @property
     def memory(self) -> Memory:
-        if self._plan.agents[self._plan.entry].memory is None:
+        if self._runtimes.plan.agents[self._runtimes.plan.entry].memory is None:
             raise SetupError(f"{self.name} has no memory. Set spec.memory in its manifest.")
-        return Memory(lambda: self._runtime().resources.memory(self._plan.entry))
+        return Memory(lambda: self._runtimes.current().resources.memory(self._runtimes.plan.entry))
 
     async def run(
         self,
@@ -97,6 +103,30 @@ class Agent:
         """Run one turn. With no `session` it has no history. Raises MasError unless it ends or suspends."""
         return await self._turn(query, session, user, history, attachments, None)
 
+    @overload
+    def stream(
+        self,
+        query: str,
+        session: str | None = None,
+        user: str | None = None,
+        *,
+        history: Sequence[Mapping[str, Any]] | None = None,
+        attachments: Sequence[Attachment] | None = None,
+        with_result: Literal[False] = False,
+    ) -> AsyncGenerator[Event]: ...
+
+    @overload
+    def stream(
+        self,
+        query: str,
+        session: str | None = None,
+        user: str | None = None,
+        *,
+        history: Sequence[Mapping[str, Any]] | None = None,
+        attachments: Sequence[Attachment] | None = None,
+        with_result: bool,
+    ) -> AsyncGenerator[Event | Result]: ...
+
     async def stream(
         self,
         query: str,
@@ -105,15 +135,21 @@ class Agent:
         *,
         history: Sequence[Mapping[str, Any]] | None = None,
         attachments: Sequence[Attachment] | None = None,
-    ) -> AsyncGenerator[Event]:
-        """The events of `run` as they happen, and the answer in `text_delta` pieces. Closing it cancels the turn."""
+        with_result: bool = False,
+    ) -> AsyncGenerator[Event | Result]:
+        """The events of `run` as they happen, and the answer in `text_delta` pieces. Closing it cancels the turn.
+
+        With `with_result`, the `Result` follows the last event.
+        """
         events: asyncio.Queue[Event | None] = asyncio.Queue()
         turn = asyncio.create_task(self._turn(query, session, user, history, attachments, events.put_nowait))
         turn.add_done_callback(lambda _: events.put_nowait(None))
         try:
             while event := await events.get():
                 yield event.copy()
-            await turn
+            result = await turn
+            if with_result:
+                yield result
         finally:
             turn.cancel()
             await asyncio.gather(turn, return_exceptions=True)
@@ -126,8 +162,9 @@ class Agent:
         `decision` answers all that is pending, or with `only` the question with that id.
         """
         answer = None if decision is None else _as_answer((decision, reason), None)
-        name, current = str(session), self._runtime()
+        name = str(session)
         async with (
+            self._runtimes.for_turn() as current,
             current.for_stored_turn(await self._stored(name, current)) as runtime,
             Conversation(runtime, name, approve=self._ask) as conversation,
         ):
@@ -158,15 +195,9 @@ class Agent:
 
     async def aclose(self) -> None:
         """Stop tool servers and close connections."""
-        here = asyncio.get_running_loop()
         with self._state_lock:
-            runtimes, self._runtimes = self._runtimes, {}
             own, self._own_loop = self._own_loop, None
-        for loop, runtime in runtimes.items():
-            if loop is not here and loop.is_running():
-                await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(runtime.aclose(), loop))
-            else:
-                await runtime.aclose()
+        await self._runtimes.aclose()
         if own:
             own.call_soon_threadsafe(own.stop)
 
@@ -212,7 +243,10 @@ class Agent:
             "watch": watch,
             "streaming": watch is not None,
         }
-        async with Conversation(self._runtime(), _as_name(session), **options) as conversation:
+        async with (
+            self._runtimes.for_turn() as runtime,
+            Conversation(runtime, _as_name(session), **options) as conversation,
+        ):
             return await self._allow_steering(conversation, conversation.run(query, attachments=parts, history=earlier))
 
     async def _stored(self, name: str, runtime: Runtime) -> StoredSession:
@@ -250,18 +284,14 @@ class Agent:
             raise SetupError(f"the approve callback failed: {type(error).__name__}: {error}") from error
         return None if given is None else _as_answer(given, question)
 
-    def _runtime(self) -> Runtime:
-        """Connections belong to an event loop, so each loop gets its own. In-process memory is shared."""
-        loop = asyncio.get_running_loop()
-        with self._state_lock:
-            if loop not in self._runtimes:
-                runtime = Runtime(self._plan, live_tools=self._live_tools)
-                for other_loop, other in list(self._runtimes.items()):
-                    runtime.resources.share_memories_of(other.resources)
-                    if other_loop.is_closed():
-                        self._runtimes.pop(other_loop).sinks.close()
-                self._runtimes[loop] = runtime
-            return self._runtimes[loop]
+    def _compile(self, request: Request) -> tuple[Plan, dict[str, Any]]:
+        """Compiles from the files as they were first read, so that adding a tool brings in no edit made since."""
+        compiled = compile_manifest(request, self._files)
+        for warning in compiled.warnings:
+            if warning not in self._warned:
+                logging.getLogger("mas_runtime").warning("%s", warning)
+        self._warned.update(compiled.warnings)
+        return compiled.plan, {normalize_name(name): each for name, each in request.live_tools.items()}
 
     def _blocking(self, work: Coroutine[Any, Any, _T]) -> _T:
         with self._state_lock:
@@ -322,6 +352,17 @@ def _as_name(value: object) -> str | None:
     if not isinstance(value, str | int | uuid.UUID | None):
         raise SetupError(f"a session or user must be text, a number or a UUID, not {type(value).__name__}.")
     return None if value is None else str(value)
+
+
+def _with_tools(request: Request, tools: Sequence[Any]) -> Request:
+    names, live = list(request.tools), dict(request.live_tools)
+    for each in _as_list(tools):
+        names.append(name := each if isinstance(each, str) else _name_of(each))
+        if not isinstance(each, str):
+            if name in live:
+                raise SetupError(f"two of the tools have the same name, {name}. Rename one.")
+            live[name] = each
+    return dataclasses.replace(request, tools=names, live_tools=live)
 
 
 def _name_of(tool: Any) -> str:

@@ -22,6 +22,7 @@ def test_a_result(inside):
     assert (result.status, result.answer, result.used_tools, result.citations) == ("ok", "ok", ["note"], [])
     assert result.usage | {"cost_usd": 0} == {
         "input_tokens": 200,
+        "cached_input_tokens": 0,
         "output_tokens": 20,
         "total_tokens": 220,
         "llm_calls": 2,

@@ -111,6 +111,10 @@ class Files:
             "yaml", path, findings, lambda own: parse_yaml(decode(self.read(path), str(path)), str(path), own)
         )
 
+    def supply(self, path: Path, document: Node) -> None:
+        """Makes `yaml(path)` give a document that is not on disk."""
+        self._results["yaml", path] = document, []
+
     def checked(self, path: Path, schema: str, findings: Findings) -> Node | None:
         """A YAML file validated against a schema, without its invalid parts. None if it cannot be parsed."""
 

@@ -76,7 +76,9 @@ def compile_as_far_as_possible(request: Request, files: Files | None = None) -> 
     files, findings, manifest = files or Files(), Findings(), manifest_in(absolute(request.manifest))
     workspace = find_workspace(manifest.parent, files, findings, request.root)
     compilation = Compilation(manifest, files, findings, workspace, request.live_tools)
-    if not is_file(manifest):
+    if request.document is not None:
+        files.supply(manifest, request.document)
+    elif not is_file(manifest):
         raise ManifestError([Problem(Place(str(manifest)), *compilation.search().missing_file(manifest))])
     paths = [path for each in request.overlays if (path := find_file(compilation, "overlays", as_node(each, "-o")))]
     overlays = [*filter(None, (read_overlay(compilation, path) for path in paths)), *flag_overlays(request)]
@@ -87,6 +89,11 @@ def compile_as_far_as_possible(request: Request, files: Files | None = None) -> 
         raise ManifestError(compilation.problems())
     planner = _Planner(compilation, request, overlays, assembled)
     plan = planner.plan()
+    for reference in compilation.written_credentials if request.document is not None else ():
+        # A Plan stores a secret as its position in a file, from which it is read again. A dict cannot be.
+        if reference.startswith(f"@{plan.manifest}"):
+            place = Place(reference[1:].rpartition("#")[0])
+            findings.error(Node(None, place), "a dict cannot hold a secret", "Put it in a variable, and write ${NAME}.")
     for overlay in overlays:
         overlay.report_if_missed(findings)
     return Compiled(
