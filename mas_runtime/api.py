@@ -325,7 +325,12 @@ class Memory:
         )
 
     async def search(
-        self, query: str, *, user: str | None = None, top_k: int | None = None, category: str | None = None
+        self,
+        query: str,
+        *,
+        user: str | None = None,
+        top_k: int | None = None,
+        category: str | Sequence[str] | None = None,
     ) -> list[MemoryRecord]:
         return await (await self._opened()).search(query, user=_as_name(user) or None, top_k=top_k, category=category)
 

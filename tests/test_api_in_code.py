@@ -81,6 +81,18 @@ def test_an_added_tool_passes_the_gate_and_the_session_and_memory_stay(inside):
     assert texts(inside.last, "tool") == ["3"] and "one" in texts(inside.last, "assistant")
 
 
+def test_a_search_can_cover_several_categories(inside):
+    inside.agent("memory: {type: semantic, embedder: {type: none}}")
+
+    async def main():
+        async with Agent.load("agent.yaml") as agent:
+            for category in ("red", "green", "blue"):
+                await agent.memory.save(f"A {category} jug.", category=category)
+            return await agent.memory.search("jug", category=["red", "blue"])
+
+    assert sorted(each.category for each in asyncio.run(main())) == ["blue", "red"]
+
+
 def test_a_refused_tool_changes_nothing(inside):
     inside.agent()
     forbid(inside, "calculator")
