@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
 from mas_runtime.compiler.code import check_params, code_at, code_named, describe_code, registered_code
@@ -197,12 +198,14 @@ def _output_schema(context: AgentContext, block: Node) -> Json | None:
             block = block.value[step]
         context.findings.error(block, f"output_schema is not a valid JSON Schema: {error.message}", "Correct it.")
     else:
-        _check_references(context, block, schema)
+        for target in unresolved_references(schema):
+            remedy = "Put that part under $defs, and write #/$defs/NAME."
+            context.findings.error(block, f"output_schema refers to '{target}', which is not in it", remedy)
     return schema
 
 
-def _check_references(context: AgentContext, block: Node, schema: Json) -> None:
-    """Reports each `$ref` in the output schema that does not resolve, since no answer could then be validated."""
+def unresolved_references(schema: Json) -> Iterator[str]:
+    """Each `$ref` in an output schema that does not resolve. No answer could be validated against such a schema."""
     from referencing import Registry
     from referencing.exceptions import Unresolvable
     from referencing.jsonschema import DRAFT202012
@@ -216,8 +219,7 @@ def _check_references(context: AgentContext, block: Node, schema: Json) -> None:
             try:
                 resolver.lookup(target)
             except (Unresolvable, ValueError, TypeError):
-                remedy = "Put that part under $defs, and write #/$defs/NAME."
-                context.findings.error(block, f"output_schema refers to '{target}', which is not in it", remedy)
+                yield target
 
 
 def bind_listeners(context: AgentContext, entries: list[Node]) -> tuple[Listener, ...]:

@@ -55,7 +55,7 @@ class Runtime:
         return self.sessions.store
 
     def with_plan(self, plan: Plan) -> Runtime:
-        """A Runtime for a Plan that differs from this one only in patterns, prompts and model names.
+        """A Runtime for a Plan that differs from this one only in patterns, prompts, model names and output schemas.
 
         It shares this one's resources, sessions and telemetry. Close only this one.
         """
@@ -123,7 +123,9 @@ def _is_variant(base: Plan, plan: Plan) -> bool:
     if base.agents.keys() != plan.agents.keys():
         return False
     agents = {
-        key: replace(agent, pattern=other.pattern, prompts=other.prompts, models=other.models)
+        key: replace(
+            agent, pattern=other.pattern, prompts=other.prompts, models=other.models, output_schema=other.output_schema
+        )
         for key, agent in base.agents.items()
         for other in [plan.agents[key]]
     }

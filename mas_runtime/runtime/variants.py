@@ -1,14 +1,17 @@
-"""Variants of a served agent: a caller may choose another pattern, another model or fewer steps."""
+"""Variants of a served agent: a caller may choose another pattern, another model, fewer steps or an output schema."""
 
 from __future__ import annotations
 
+import json
 from dataclasses import dataclass, replace
 from typing import get_args
 
+from mas_runtime.compiler.agents import unresolved_references
 from mas_runtime.compiler.patterns import pattern_name
 from mas_runtime.compiler.planning import Compiled, compile_manifest
 from mas_runtime.compiler.request import Request
 from mas_runtime.core.errors import ManifestError, SetupError
+from mas_runtime.core.messages import Json
 from mas_runtime.core.problems import suggest
 from mas_runtime.engines.resources import check_prices
 from mas_runtime.runtime.runtime import Runtime
@@ -16,6 +19,8 @@ from mas_runtime.spec.endpoint import DEFAULT_MODEL
 from mas_runtime.spec.plan import AgentPlan, Plan
 
 _MAX_CACHED = 64
+ANY_OBJECT = {"type": "object"}
+"""An output schema that asks only for JSON, and so leaves the manifest's own schema in force."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,6 +30,8 @@ class Choice:
     pattern: str | None = None
     model: str | None = None
     max_steps: int | None = None
+    output_schema: str | None = None
+    """As JSON text, since a choice is used as a key."""
 
 
 class Variants:
@@ -50,7 +57,7 @@ class Variants:
             self._with_pattern(name)
 
     def runtime_for(self, choice: Choice) -> Runtime:
-        """Raises SetupError if the choice names a pattern or a model that is not allowed."""
+        """Raises SetupError if the choice names a pattern or a model that is not allowed, or a bad schema."""
         if choice not in self._runtimes:
             runtime = self.base.with_plan(self._plan_for(choice))
             if len(self._runtimes) >= _MAX_CACHED:
@@ -78,11 +85,46 @@ class Variants:
         plan = replace(self.base.plan, agents=self.base.plan.agents | changed)
         if choice.model:
             check_prices(plan, self.base.variables.env)
-        return plan
+        return with_output_schema(plan, json.loads(choice.output_schema)) if choice.output_schema else plan
 
     def _with_pattern(self, name: str) -> Plan:
         # From the files as they were read at the start, whatever has been edited since.
         return compile_manifest(replace(self._request, pattern=name), self._files).plan
+
+
+def with_output_schema(plan: Plan, schema: Json) -> Plan:
+    """The Plan with `schema` as the `output_schema` of each agent that may write the answer. Raises SetupError."""
+    from jsonschema import Draft202012Validator, SchemaError
+
+    try:
+        Draft202012Validator.check_schema(schema)
+    except SchemaError as error:
+        raise SetupError(f"the output schema is not valid at {error.json_path}: {error.message[:300]}.") from None
+    for target in unresolved_references(schema):
+        raise SetupError(f"the output schema refers to {target[:80]!r}, which is not in it. Put that part under $defs.")
+    agents, pending, seen = dict(plan.agents), [plan.entry], set()
+    while pending:
+        seen.add(key := pending.pop())
+        agent = agents[key]
+        if agent.is_team:
+            pending.append(_answering_member(agent))
+            continue
+        if schema != ANY_OBJECT or agent.output_schema is None:
+            agents[key] = replace(agent, output_schema=schema)
+        pending += [peer.key for peer in agent.peers if peer.takes_over and peer.key not in seen]
+    return replace(plan, agents=agents)
+
+
+def _answering_member(team: AgentPlan) -> str:
+    """The key of a team's entry member, or of the member that runs its last step."""
+    params = team.pattern.params
+    steps = params.get("steps", ())
+    needed = {name for step in steps for name in step["after"]}
+    last = [step["member"] for step in steps if step["id"] not in needed] or [params.get("entry")]
+    if team.remote or len(last) > 1:
+        cause = "is a remote agent" if team.remote else "joins the answers of several last steps"
+        raise SetupError(f"'{team.name}' {cause}, so it cannot be given an output schema. Ask without one.")
+    return next(peer.key for peer in team.peers if peer.id == last[0])
 
 
 def main_model(agent: AgentPlan) -> str:
