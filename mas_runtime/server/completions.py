@@ -1,15 +1,17 @@
 """The Chat Completions routes, with which any OpenAI client can use the agent as if it were a model."""
 
+import json
 import re
 import time
 from collections.abc import AsyncIterator
-from typing import Annotated
+from typing import Annotated, Literal
 
 from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel, ConfigDict, Field
 
 from mas_runtime.core.messages import Json, text_of
-from mas_runtime.runtime.variants import Choice
+from mas_runtime.core.nesting import nests_too_deep
+from mas_runtime.runtime.variants import ANY_OBJECT, Choice
 from mas_runtime.server import schemas
 from mas_runtime.server.access import Caller
 from mas_runtime.server.errors import ApiError, invalid
@@ -21,10 +23,22 @@ from mas_runtime.server.service import AgentService
 
 router = APIRouter(prefix="/v1", responses=schemas.ERROR_RESPONSES)
 IGNORED_HEADER = "x-mas-ignored"
+_MAX_SCHEMA_CHARS, _MAX_SCHEMA_DEPTH = 30_000, 64  # A schema is checked recursively, on the event loop.
 
 
 class StreamOptions(BaseModel):
     include_usage: bool | None = None
+
+
+class NamedSchema(BaseModel):
+    definition: Json = Field(alias="schema")
+
+
+class ResponseFormat(BaseModel):
+    """Acts as the agent's `output_schema` for this turn."""
+
+    type: Literal["text", "json_object", "json_schema"]
+    json_schema: NamedSchema | None = None
 
 
 class CompletionBody(BaseModel):
@@ -40,6 +54,7 @@ class CompletionBody(BaseModel):
     stream: bool | None = None
     stream_options: StreamOptions | None = None
     n: Annotated[int, Field(ge=1, le=1)] | None = None
+    response_format: ResponseFormat | None = None
 
 
 @router.get("/models")
@@ -81,10 +96,13 @@ async def chat_completions(body: CompletionBody, request: Request) -> Response:
         else {}
     )
     uses_tools = service.agent.is_team or bool(service.agent.tools or service.agent.skills or service.agent.memory)
-    run = service.start(
-        _as_ask(body, model), caller, "openai", LiveRun(streaming=bool(body.stream), delay_preamble=uses_tools)
-    )
+    ask = _as_ask(body, model)
+    # JSON is sent in one piece once it is checked, since no other text may come before it.
+    streaming = bool(body.stream) and not ask.choice.output_schema
+    run = service.start(ask, caller, "openai", LiveRun(streaming=streaming, delay_preamble=uses_tools))
     caller.cancel_on_disconnect(run.task)
+    # A client that parses the content would fail on a notice that the turn is waiting.
+    notice_field = "refusal" if ask.choice.output_schema else "content"
     head = {"id": f"chatcmpl-{caller.request_id}", "created": int(time.time()), "model": model or service.agent.name}
     if body.stream:
         await run.begun()
@@ -93,9 +111,10 @@ async def chat_completions(body: CompletionBody, request: Request) -> Response:
         if run.task.done() and (refusal := run.api_error()) and refusal.status == 400:
             raise refusal
         with_usage = bool(body.stream_options and body.stream_options.include_usage)
-        return EventStream(_chunks(run, head, caller, with_usage), headers=headers)
+        return EventStream(_chunks(run, head, caller, with_usage, notice_field), headers=headers)
     outcome = await run.outcome()
-    message = {"role": "assistant", "content": outcome.text, "refusal": None}
+    text_field = notice_field if outcome.status == "suspended" else "content"
+    message = {"role": "assistant", "content": None, "refusal": None, text_field: outcome.text}
     choice = {"index": 0, "message": message, "finish_reason": outcome.finish_reason, "logprobs": None}
     whole = {"object": "chat.completion", "choices": [choice], "usage": _usage(outcome), "mas": _details(outcome)}
     return AsciiJsonResponse(head | whole, headers=headers)
@@ -106,10 +125,28 @@ def _as_ask(body: CompletionBody, model: str | None) -> TurnRequest:
     if last["role"] != "user":
         raise invalid("messages: the last one must be the user's.")
     parts = [part for part in last["content"] if part["type"] != "text"] if isinstance(last["content"], list) else []
-    return TurnRequest(text_of(last), None, body.user or None, earlier or None, parts, Choice(model=model))
+    choice = Choice(model=model, output_schema=_output_schema(body.response_format))
+    return TurnRequest(text_of(last), None, body.user or None, earlier or None, parts, choice)
 
 
-async def _chunks(run: LiveRun, head: Json, caller: Caller, with_usage: bool) -> AsyncIterator[str]:
+def _output_schema(wanted: ResponseFormat | None) -> str | None:
+    if wanted is None or wanted.type == "text":
+        return None
+    if wanted.type == "json_object":
+        return json.dumps(ANY_OBJECT)
+    if wanted.json_schema is None:
+        raise invalid("response_format: the type json_schema needs the field json_schema, with a schema in it.")
+    schema = wanted.json_schema.definition
+    if (
+        nests_too_deep(schema, _MAX_SCHEMA_DEPTH)
+        or len(text := json.dumps(schema, ensure_ascii=False)) > _MAX_SCHEMA_CHARS
+    ):
+        limits = f"{_MAX_SCHEMA_CHARS} characters or {_MAX_SCHEMA_DEPTH} levels"
+        raise invalid(f"response_format: the schema is over the limit of {limits}. Simplify it.")
+    return text
+
+
+async def _chunks(run: LiveRun, head: Json, caller: Caller, with_usage: bool, notice_field: str) -> AsyncIterator[str]:
     """Yields the run as `chat.completion.chunk` frames."""
     head = head | {"object": "chat.completion.chunk"}
 
@@ -127,7 +164,7 @@ async def _chunks(run: LiveRun, head: Json, caller: Caller, with_usage: bool) ->
     except ApiError as api_error:
         yield frame(api_error.body(caller.request_id))
         return
-    waiting = content(outcome.text) if outcome.status == "suspended" else ""
+    waiting = frame(chunk({notice_field: outcome.text})) if outcome.status == "suspended" else ""
     usage = frame(head | {"choices": [], "usage": _usage(outcome)}) if with_usage else ""
     yield waiting + frame(chunk({}, outcome.finish_reason, mas=_details(outcome))) + usage + "data: [DONE]\n\n"
 

@@ -1,5 +1,6 @@
 import openai
 import pytest
+from pydantic import BaseModel
 
 from tests.server.served import API_KEY, ASKS_FIRST, Served
 from tests.support.project import offered, texts
@@ -127,3 +128,110 @@ def test_a_request_that_is_too_long_for_the_model_gets_400(shared, chat):
             chat.create(**HELLO, stream=stream)
         assert refusal.value.code == "context_length_exceeded"
     assert server.ask().status == 400 and server.stream()[-1]["error"]["code"] == "context_length_exceeded"
+
+
+class Line(BaseModel):
+    item: str
+    count: int
+
+
+class Order(BaseModel):
+    lines: list[Line]
+
+
+ORDER = Order(lines=[Line(item="jug", count=2)])
+
+
+def with_schema(schema):
+    return {"response_format": {"type": "json_schema", "json_schema": {"name": "a", "schema": schema}}}
+
+
+def test_response_format_is_the_output_schema_of_that_turn(shared, chat):
+    p, _ = shared
+    p.llm.script += [say('{"lines": [{"item": "jug"}]}'), say(f"Here it is: {ORDER.model_dump_json()}")]
+    assert chat.parse(**HELLO, response_format=Order).choices[0].message.parsed == ORDER
+    assert '"count"' in texts(p.last, "system")[0] and "'count' is a required" in texts(p.last, "user")[-1]
+
+    p.llm.script += [calls(tool_call("note", {"text": "a"}), content="musing " * 50), say(ORDER.model_dump_json())]
+    with chat.stream(**HELLO, response_format=Order) as stream:
+        assert stream.get_final_completion().choices[0].message.parsed == ORDER
+
+    p.llm.script += [say("[1]"), say('Gladly: {"a": 1}'), say("plain")]
+    assert chat.create(**HELLO, response_format={"type": "json_object"}).choices[0].message.content == '{"a": 1}'
+    assert chat.create(**HELLO, response_format={"type": "text"}).choices[0].message.content == "plain"
+
+    deep = {}
+    for _ in range(90):
+        deep = {"items": deep}
+    for fields, cause in (
+        (with_schema({"type": "word"}), "not valid at"),
+        (with_schema({"$ref": "#/$defs/Gone"}), "not in it"),
+        (with_schema({"description": "x" * 30_000}), "30000 characters"),
+        (with_schema(deep), "64 levels"),
+        ({"response_format": {"type": "json_schema"}}, "needs the field"),
+    ):
+        with pytest.raises(openai.UnprocessableEntityError, match=cause):
+            chat.create(**HELLO | fields)
+
+
+def test_a_schema_replaces_the_manifests_and_is_part_of_the_cache_key(p, connect):
+    p.agent("output_schema: {type: object, required: [own]}")
+    p.llm.script += [say('{"a": 1}'), say('{"own": 1}'), say(ORDER.model_dump_json())]
+    with connect("--cache-ttl", "60") as client:
+        chat = client.chat.completions
+        assert chat.create(**HELLO, response_format={"type": "json_object"}).choices[0].message.content == '{"own": 1}'
+        for cached in (False, True):
+            reply = chat.parse(**HELLO, response_format=Order)
+            assert (reply.choices[0].message.parsed, reply.mas["cached"]) == (ORDER, cached)
+
+
+def test_a_schema_still_holds_after_an_approval(p, connect):
+    p.with_note(ASKS_FIRST)
+    p.llm.script += [
+        call("note", {"text": "a"}),
+        call("note", {"text": "b"}),
+        say("Noted."),
+        say(ORDER.model_dump_json()),
+    ]
+    with connect() as client:
+        waiting = client.chat.completions.parse(**HELLO, response_format=Order)
+        with client.chat.completions.stream(**HELLO, response_format=Order) as stream:
+            for reply in (waiting, stream.get_final_completion()):
+                assert reply.choices[0].message.parsed is None and "Waiting" in reply.choices[0].message.refusal
+        path = f"/sessions/{waiting.mas['session']}"
+        decision = {"approval_id": client.get(path, cast_to=object)["approval_id"], "decision": "approve"}
+        assert client.post(f"{path}/approval", body=decision, cast_to=object)["output"] == ORDER.model_dump()
+
+
+def team_client(p, workflow):
+    for name in ("first", "last"):
+        p.agent(name=name, path=f"{name}.yaml")
+    agents = "[{id: first, ref: first.yaml}, {id: last, ref: last.yaml}]"
+    spec = f"{{agency: {{agents: {agents}}}, workflow: {workflow}}}"
+    p.write("mas.yaml", f"apiVersion: mas/v1\nkind: MAS\nmetadata: {{name: desk}}\nspec: {spec}\n")
+    return openai.OpenAI(base_url=Served(p, manifest="mas.yaml").url + "/v1", api_key="none")
+
+
+@pytest.mark.parametrize(
+    ("workflow", "first_reply", "told"),
+    [
+        ("{entry: first}", call("delegate_to_last", {"task": "Count."}), [True, False, True]),
+        ("{type: peer, entry: first}", call("handoff_to_last", {"task": "Count."}), [True, True]),
+        ("{type: sequential, nodes: [{id: first}, {id: last}]}", say("Two jugs."), [False, True]),
+    ],
+)
+def test_in_a_team_the_schema_goes_to_the_members_that_may_answer(p, workflow, first_reply, told):
+    p.llm.script += [first_reply, *[say(ORDER.model_dump_json())] * (len(told) - 1)]
+    with team_client(p, workflow) as client:
+        assert client.chat.completions.parse(**HELLO, response_format=Order).choices[0].message.parsed == ORDER
+    assert ['"count"' in texts(request, "system")[0] for request in p.llm.requests] == told
+
+
+def test_a_team_that_joins_several_answers_refuses_a_schema(p):
+    nodes = "[{id: first}, {id: last}, {id: again, agent: last}]"
+    workflow = f"{{nodes: {nodes}, edges: [{{from: first, to: [last, again]}}]}}"
+    with (
+        team_client(p, workflow) as client,
+        pytest.raises(openai.UnprocessableEntityError, match="several last steps"),
+    ):
+        client.chat.completions.parse(**HELLO, response_format=Order)
