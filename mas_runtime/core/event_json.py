@@ -16,7 +16,7 @@ from mas_runtime.core.events import Event, PatternNote
 _JOURNAL_ONLY = frozenset(
     {
         *("plan", "folder", "attachments", "history", "redo", "pool", "relayed", "lost"),
-        *("doubt", "grant", "settles", "settles_for", "limits", "require", "layout", "refused"),
+        *("doubt", "grant", "settles", "settles_for", "limits", "require", "layout", "refused", "partial_answer"),
     }
 )
 # Left out of an event that governance holds back. What it lets through comes with the `review` event.

@@ -114,6 +114,8 @@ class TurnEnd(Envelope):
     pending: NotRequired[list[Question]]
     refused: NotRequired[bool]
     """Journal only: the provider refused what the last request held, so later turns must not send that again."""
+    partial_answer: NotRequired[str]
+    """Journal only: the text that had been streamed to the user when the turn was interrupted."""
 
 
 @final

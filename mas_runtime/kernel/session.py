@@ -98,6 +98,8 @@ class TurnLog:
     events: list[Event] = field(default_factory=list)
     status: str = "running"
     answer: str = ""
+    partial_answer: str = ""
+    """What the user had seen of the answer when the turn was interrupted."""
     refused: bool = False
     """The turn failed because the provider refused what its last request held."""
     pending: dict[str, Question] = field(default_factory=dict)
@@ -140,6 +142,7 @@ class TurnLog:
             case "turn_end":
                 self.status, self.answer = event["status"], event["answer"]
                 self.refused = event.get("refused", False)
+                self.partial_answer = event.get("partial_answer", "")
             case "turn_resume":
                 self.status, self.refused = "running", False
             case "approval_request":
@@ -172,6 +175,8 @@ class TurnLog:
             # Prefer the model's own message, since it has the fields that its provider wants back.
             is_the_answer = last_reply and not last_reply.get("tool_calls") and last_reply["content"] == self.answer
             messages.append(last_reply if is_the_answer and last_reply else assistant(self.answer))
+        elif self.status == "interrupted" and self.partial_answer:
+            messages.append(assistant(self.partial_answer))
         return messages
 
     def for_later_turns(self) -> list[Message]:

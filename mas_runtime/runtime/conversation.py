@@ -160,6 +160,11 @@ class Conversation:
                 self.runtime = self._writer.runtime = current
                 self._writer.reload()  # Today's Plan may not know the earlier one's secrets, and so not redact them.
 
+    def switch_to(self, runtime: Runtime) -> None:
+        """Runs later turns in `runtime`, which must share the current one's `sessions`. Call it between turns."""
+        self.runtime = self._writer.runtime = runtime
+        self._agent = runtime.plan.agents[runtime.plan.entry].name
+
     def steer(self, text: str) -> None:
         """Adds a user message before the running turn's next model call."""
         self.steering.append(text)

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable
 
 from mas_runtime.core.effects import Answer, Question, Suspension, decisions_for
 from mas_runtime.core.errors import SetupError
-from mas_runtime.core.events import Event
+from mas_runtime.core.events import RESETS_STREAMED_TEXT, Event
 from mas_runtime.engines.engine import RedoEvent
 from mas_runtime.kernel import doubt
 from mas_runtime.kernel.session import SessionState, TurnLog
@@ -26,6 +26,7 @@ class SessionHost:
         self._writer, self._approve = writer, approve
         self.name, self.streaming = writer.name, streaming
         self.steering: list[str] = []
+        self._streamed: list[str] = []
         self.on_steer: Callable[[], object] = lambda: None
         self.preset_answer: PresetAnswer | None = None
         """Gives the answer that was passed to `resume`. It is tried before a person is asked."""
@@ -59,9 +60,16 @@ class SessionHost:
         return self._writer.writes_to_restore
 
     def publish(self, event: Event) -> None:
+        # Text that a policy has yet to review is never streamed, so none of it can be kept here.
+        if event["event"] == "turn_end" and event["status"] == "interrupted" and "".join(self._streamed).strip():
+            event = event | {"partial_answer": "".join(self._streamed).rstrip()}
+        if event["event"] in (*RESETS_STREAMED_TEXT, "turn_end"):
+            self._streamed.clear()
         self._writer.publish(event)
 
     def show(self, event: Event) -> None:
+        if event["event"] == "text_delta":
+            self._streamed.append(event["text"])
         if self._writer.watch:
             self._writer.watch(event)
 

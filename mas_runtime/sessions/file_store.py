@@ -118,7 +118,9 @@ def store_holding(name: str, workspace: Path | None = None) -> SessionStore:
     if headers:
         roots = ", ".join(display_path(header.get("workspace", "")) for header in headers.values())
         raise SetupError(f"the session '{name}' belongs to another workspace: {roots}. Name it with --workspace.")
-    remedy = suggest(name, [info.name for _, info in visible_sessions(workspace)[:50]], label="There are")
+    known = [info for _, info in visible_sessions(workspace)]
+    names = [info.name for info in known if info.is_named] or [info.name for info in known]
+    remedy = suggest(name, names[:50], label="There are")
     raise SetupError(f"there is no session '{name}' in this workspace. {remedy or 'Start one with chat --session.'}")
 
 
