@@ -7,6 +7,7 @@ import shlex
 import signal
 
 from mas_ctl.chat.keyboard import COMMAND, TO_LEAVE, Keyboard
+from mas_ctl.chat.reloading import Reloader
 from mas_ctl.chat.screen import Screen
 from mas_ctl.chat.turns import at_a_terminal, take_turn
 from mas_ctl.program import report
@@ -28,7 +29,8 @@ Ctrl-C cancels the turn. Alt-Enter starts a new line."""
 class Repl:
     """Reads queries and slash commands, and runs a turn for each query."""
 
-    def __init__(self, conversation: Conversation, screen: Screen, keyboard: Keyboard) -> None:
+    def __init__(self, conversation: Conversation, screen: Screen, keyboard: Keyboard, reloader: Reloader) -> None:
+        self._reloader = reloader
         self._conversation, self._screen, self._keyboard = conversation, screen, keyboard
         self._turn: asyncio.Task[int] | None = None
         keyboard.on_steer, keyboard.on_interrupt = self._steer, self._interrupt
@@ -73,8 +75,12 @@ class Repl:
             err(_HELP if command == "/help" else f"There is no command {command}. /help lists them.")
 
     async def _ask(self, query: str, attachments: list[Json]) -> int:
-        turn = self._conversation.run(query, attachments=attachments)
-        self._turn = asyncio.create_task(take_turn(self._conversation, self._screen, turn))
+        async def run() -> int:
+            await self._reloader.refresh(self._conversation, lambda text: err(text, style="warning"))
+            turn = self._conversation.run(query, attachments=attachments)
+            return await take_turn(self._conversation, self._screen, turn)
+
+        self._turn = asyncio.create_task(run())
         self._keyboard.forward_steering()
         try:
             return await self._turn

@@ -10,6 +10,7 @@ from typing import Annotated
 import typer
 
 from mas_ctl.chat.keyboard import Keyboard
+from mas_ctl.chat.reloading import Reloader
 from mas_ctl.chat.screen import Screen
 from mas_ctl.chat.setup import ChatOptions, run_and_exit
 from mas_ctl.chat.turns import WAITING_FOR_A_PERSON, at_a_terminal, take_turn
@@ -60,6 +61,7 @@ async def _chat(
     attachments = chat_options.attachments()
     async with contextlib.AsyncExitStack() as closing:
         runtime, options = await chat_options.start(request, compiled, closing, interactive=interactive)
+        reloader = Reloader(request, compiled, closing, is_recording="recorder" in options)
         keyboard = _keyboard(runtime, screen, interactive)
         if keyboard:
             closing.push_async_callback(keyboard.aclose)
@@ -69,7 +71,7 @@ async def _chat(
         if interactive and keyboard:
             from mas_ctl.chat.repl import Repl
 
-            code = await Repl(conversation, screen, keyboard).run(queries, attachments)
+            code = await Repl(conversation, screen, keyboard, reloader).run(queries, attachments)
             return code if code == WAITING_FOR_A_PERSON or not at_a_terminal() else 0
         return await _ask_each(conversation, screen, queries, attachments)
 

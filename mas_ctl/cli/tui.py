@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from mas_ctl.chat.reloading import Reloader
 from mas_ctl.chat.screen import Screen, pending_questions_text
 from mas_ctl.chat.setup import ChatOptions, run_and_exit
 from mas_ctl.chat.turns import WAITING_FOR_A_PERSON
@@ -46,16 +47,17 @@ async def _run(request: Request, compiled: Compiled, chat_options: ChatOptions, 
     async with contextlib.AsyncExitStack() as closing:
         opened = closing.enter_context(redirect_standard_streams(output))
         runtime, options = await chat_options.start(request, compiled, closing, output.warn, interactive=True)
-        controller = TuiController(runtime, options | {"streaming": chat_options.stream is not False}, attachments)
+        reloader = Reloader(request, compiled, closing, is_recording="recorder" in options)
+        controller = TuiController(
+            runtime, options | {"streaming": chat_options.stream is not False}, attachments, reloader
+        )
         await closing.enter_async_context(contextlib.aclosing(controller))
         await controller.open(chat_options.session)
 
         from mas_ctl.tui.app import Tui
 
         queries, verbose = chat_options.queries or (), switches.verbose
-        await _show(
-            Tui(controller, compiled, output, queries=queries, verbose=verbose, trace=trace, opened=opened), output
-        )
+        await _show(Tui(controller, output, queries=queries, verbose=verbose, trace=trace, opened=opened), output)
         is_stored = controller.conversation.is_stored
     return _print_summary(controller, as_json, is_stored)
 

@@ -29,7 +29,6 @@ from mas_ctl.tui.text import as_json, line, plain
 from mas_ctl.tui.transcript import TRUNCATED_NOTICE, CallEntry, Transcript
 from mas_runtime import MasError, Result, SetupError
 from mas_runtime.compiler.explanation import explain
-from mas_runtime.compiler.planning import Compiled
 from mas_runtime.core.effects import Answer, Question
 from mas_runtime.core.events import Event
 
@@ -67,7 +66,6 @@ class Tui(App[None]):
     def __init__(
         self,
         controller: TuiController,
-        compiled: Compiled,
         output: CapturedOutput,
         *,
         queries: Sequence[str] = (),
@@ -76,7 +74,7 @@ class Tui(App[None]):
         opened: Callable[[], None] = lambda: None,
     ) -> None:
         super().__init__()
-        self.controller, self._compiled, self._output = controller, compiled, output
+        self.controller, self._output = controller, output
         self._queries, self._verbose, self._trace, self._opened = deque(queries), verbose, trace, opened
         self.failure: Exception | None = None
         self._busy = False
@@ -105,6 +103,7 @@ class Tui(App[None]):
         # On Python 3.12, Textual starts tasks eagerly. A turn must be scheduled here as it is everywhere else.
         asyncio.get_running_loop().set_task_factory(None)
         self.controller.watch, self.controller.approve = self._on_runtime_event, self._approve
+        self.controller.on_reload = partial(self._defer, self._show_reload)
         self.set_interval(0.2, self._show_output)
         self._show_session()
         self._show_output()
@@ -147,7 +146,7 @@ class Tui(App[None]):
         self.push_screen(help_page())
 
     def action_manifest(self) -> None:
-        self.push_screen(ManifestPage(explain(self._compiled)))
+        self.push_screen(ManifestPage(explain(self.controller.reloader.compiled)))
 
     def action_steps(self) -> None:
         self.steps.display = not self.steps.display
@@ -241,13 +240,24 @@ class Tui(App[None]):
         except MasError as error:
             self.transcript.note(f"error: {error}", "error")
 
-    def _show_session(self) -> None:
-        """Redraws everything for the open session. Only its last turns are shown, but the totals count all."""
-        plan, history = self.controller.runtime.plan, self.controller.history()
+    def _show_reload(self, notice: str) -> None:
+        self.transcript.note(notice, "warning")
+        self._show_agent()
+
+    def _show_agent(self) -> None:
+        plan = self.controller.runtime.plan
+        self._agent = plan.agents[plan.entry]
+        self.transcript.names_agents = len(plan.agents) > 1
+        self.transcript.answers_in_json = self._agent.output_schema is not None
         model = "" if self._agent.is_team else self._agent.endpoint.wire_name(self._agent.models["main"].name)
         model = "cached replies" if self._agent.endpoint.client == "mock" else model
         about = " · ".join(filter(None, (model, plan.flavour, f"session {self.controller.conversation.name}")))
         self._title.update(Content("  ").join([line(self._agent.name, "bold"), line(about, "dim")]))
+
+    def _show_session(self) -> None:
+        """Redraws everything for the open session. Only its last turns are shown, but the totals count all."""
+        history = self.controller.history()
+        self._show_agent()
         self.transcript.clear()
         self.steps.clear_turns()
         self.status.reset_totals()

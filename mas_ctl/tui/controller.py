@@ -7,6 +7,7 @@ import contextlib
 from collections.abc import Awaitable, Callable
 from typing import Any
 
+from mas_ctl.chat.reloading import Reloader
 from mas_runtime import MasError, Result, SetupError
 from mas_runtime.core.effects import Answer, Question
 from mas_runtime.core.events import Event
@@ -27,7 +28,9 @@ class TuiController:
 
     conversation: Conversation
 
-    def __init__(self, runtime: Runtime, options: dict[str, Any], attachments: list[Json]) -> None:
+    def __init__(self, runtime: Runtime, options: dict[str, Any], attachments: list[Json], reloader: Reloader) -> None:
+        self.reloader = reloader
+        self.on_reload: Callable[[str], None] = lambda _: None
         self.runtime, self._options, self._attachments = runtime, options, attachments
         self.watch: Callable[[Event], None] = lambda _: None
         self.approve: Approver | None = None
@@ -63,7 +66,15 @@ class TuiController:
             raise SetupError(f"a recording holds whole turns of one session, so with --record you cannot {what}.")
 
     def ask(self, query: str) -> asyncio.Future[Result]:
-        return self._start(lambda: self.conversation.run(query, attachments=self._attachments))
+        def tell(text: str) -> None:
+            self.runtime = self.conversation.runtime
+            self.on_reload(text)
+
+        async def turn() -> Result:
+            await self.reloader.refresh(self.conversation, tell)
+            return await self.conversation.run(query, attachments=self._attachments)
+
+        return self._start(turn)
 
     def resume(self) -> asyncio.Future[Result]:
         self.refuse_while_recording("resume one")

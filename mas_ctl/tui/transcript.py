@@ -87,7 +87,7 @@ class Transcript(VerticalScroll, can_focus=False):
 
     def __init__(self, *, names_agents: bool, answers_in_json: bool) -> None:
         super().__init__()
-        self._names_agents, self._answers_in_json = names_agents, answers_in_json
+        self.names_agents, self.answers_in_json = names_agents, answers_in_json
         self._calls: dict[str, CallEntry] = {}
         self._sources: dict[int, Citation] = {}
         self._draft: MarkdownText | None = None
@@ -165,7 +165,7 @@ class Transcript(VerticalScroll, can_focus=False):
         if call := self._calls.get(event["id"]):  # A second attempt, or the delegation that a tool call asked for.
             call.set_status("running")
             return
-        title = f"{event['agent']}: {title}" if self._names_agents else title
+        title = f"{event['agent']}: {title}" if self.names_agents else title
         depth = sum(path in self._calls for path in parent_paths(event["id"]))
         self._calls[event["id"]] = CallEntry(title, arguments, depth, is_open=self._all_open)
         self._add(self._calls[event["id"]])
@@ -198,7 +198,7 @@ class Transcript(VerticalScroll, can_focus=False):
             self._draft.replace(answer)
             self._draft = None
         else:
-            self._add(MarkdownText(answer, is_json=self._answers_in_json))
+            self._add(MarkdownText(answer, is_json=self.answers_in_json))
         if self._sources:
             self.note("\n".join(f"[{n}] {each['title']} {each['url']}" for n, each in sorted(self._sources.items())))
 

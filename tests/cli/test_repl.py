@@ -149,3 +149,37 @@ def test_an_open_pipe_is_warned_of_unless_it_is_attached(p):
     assert "stdin is not read" in child.communicate()[1]
     done = p.run("chat", "agent.yaml", "-q", "Classify", "--attach", "/dev/stdin", stdin="the ticket")
     assert "not read" not in done.stderr and "the ticket" in str(p.last)
+
+
+def test_an_edited_manifest_is_used_and_a_broken_one_is_not(p, terminal):
+    p.agent()
+    p.llm.policy = lambda request: say("fine")
+    child = terminal("chat", "agent.yaml")
+    child.expect("You:")
+    child.send("one\r")
+    turn_ends(p, child, 1)
+    for count, (edit, notice) in enumerate(
+        [("skills: [answer-formatting]", "the new ones"), ("skilz: []", "skilz")], 2
+    ):
+        p.agent(edit)
+        child.send("more\r")
+        child.expect(notice)
+        turn_ends(p, child, count)
+    first, second, third = (request["messages"][0] for request in p.llm.requests)
+    assert first != second == third and texts(p.last, "user") == ["one", "more", "more"]
+    child.send("quit\r")
+    assert exit_code(child) == 0
+
+
+def test_an_answer_that_is_cut_stays_in_the_history(p, terminal):
+    p.agent()
+    p.llm.script += [say("", deltas=[{"content": "word "}] * 200_000), say("ok")]
+    child = terminal("chat", "agent.yaml")
+    child.expect("You:")
+    child.send("talk\r")
+    child.expect("word word")
+    child.send("\x03")
+    child.expect("Cancelled")
+    child.send("go on\r")
+    turn_ends(p, child, 2)
+    assert texts(p.last, "assistant")[0].startswith("word word")

@@ -5,6 +5,7 @@ import contextlib
 import time
 from pathlib import Path
 
+from mas_ctl.chat.reloading import Reloader
 from mas_ctl.tui.app import Tui
 from mas_ctl.tui.approval import ApprovalDialog
 from mas_ctl.tui.controller import TuiController
@@ -44,13 +45,18 @@ class User:
 
 @contextlib.asynccontextmanager
 async def tui(*, session=None, user=None, overlays=(), size=(80, 24), attachments=(), **options):
-    compiled = compile_manifest(Request(Path("agent.yaml"), overlays))
+    request = Request(Path("agent.yaml"), overlays)
+    compiled = compile_manifest(request)
     output = CapturedOutput(compiled.secrets().redact)
     output.on_screen = True
-    async with contextlib.aclosing(Runtime(compiled.plan, warn=output.warn)) as runtime:
-        controller = TuiController(runtime, {"streaming": True, "user": user}, list(attachments))
+    async with (
+        contextlib.aclosing(Runtime(compiled.plan, warn=output.warn)) as runtime,
+        contextlib.AsyncExitStack() as closing,
+    ):
+        reloader = Reloader(request, compiled, closing, is_recording=False)
+        controller = TuiController(runtime, {"streaming": True, "user": user}, list(attachments), reloader)
         await controller.open(session)
-        app = Tui(controller, compiled, output, **options)
+        app = Tui(controller, output, **options)
         async with contextlib.aclosing(controller), app.run_test(size=size) as pilot:
             yield User(pilot)
         if app.failure:

@@ -200,3 +200,15 @@ async def test_resume_after_a_manifest_change_finishes_the_turn_as_it_began(p):
         await user.says("/resume")
         await user.sees("Finished.")
     assert p.last["messages"] == p.llm.requests[0]["messages"]
+
+
+async def test_an_edited_manifest_is_used_and_a_broken_one_is_not(p):
+    p.llm.script += [say("First."), say("Second.")]
+    async with tui() as user:
+        p.agent("skills: [answer-formatting]")
+        await user.says("one")
+        await user.sees("this turn uses the new", "First.", "Ask something")
+        p.agent("skilz: []")
+        await user.says("two")
+        await user.sees("skilz", "Second.")
+    assert p.last["messages"][0] == p.llm.requests[0]["messages"][0] and not p.last.get("tools")
