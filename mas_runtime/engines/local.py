@@ -85,7 +85,8 @@ class LocalExecutor:
             }
         memory, user = await self._resources.memory(effect.agent), self._host.user
         if effect.kind == "recall":
-            return {"memories": await memory.recall(effect.request["query"], user)}
+            with_sources = effect.request.get("with_sources", False)
+            return {"memories": await memory.recall(effect.request["query"], user, with_sources=with_sources)}
         for text in effect.request["texts"]:
             await memory.save(text, user=user, source="conversation")
         return {"count": len(effect.request["texts"]), **self._redo_field(effect)}

@@ -154,3 +154,12 @@ def test_the_command_and_the_tool_search_several_categories(p):
     p.chat(call("memory_search", {"query": "kettle", "categories": ["a", "c"]}), say("ok"))
     for text in (shown, p.last["messages"][-1]["content"]):
         assert [each for each in "abc" if f"kettle-{each}" in text] == ["a", "c"]
+
+
+def test_a_recalled_memory_comes_with_its_source(p):
+    p.agent(KEPT % "hash")
+    p.run("memory", "add", "agent.yaml", "The kettle is red.", "--source", "manual.pdf")
+    p.run("memory", "add", "agent.yaml", "The kettle is new.")
+    p.chat(say("ok"), query="kettle")
+    lines = p.last["messages"][-1]["content"].splitlines()
+    assert "- The kettle is red. (source: manual.pdf)" in lines and "- The kettle is new." in lines
