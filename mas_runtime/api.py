@@ -30,10 +30,15 @@ from mas_runtime.runtime.conversation import Conversation
 from mas_runtime.runtime.per_loop import RuntimePerLoop
 from mas_runtime.runtime.result import Result
 from mas_runtime.runtime.runtime import Runtime
+from mas_runtime.spec.code import PASSED_FUNCTION
 from mas_runtime.spec.plan import Plan
 
 if TYPE_CHECKING:
+    from pydantic import BaseModel
+
     from mas_runtime.memory import AgentMemory, MemoryRecord, SavedMemory
+    from mas_runtime.runtime.output_type import OutputType
+    from mas_runtime.runtime.team_memory import MemberEntries, SharedValues
     from mas_runtime.sessions.stored import StoredSession
 
 _T = TypeVar("_T")
@@ -63,16 +68,18 @@ class Agent:
         infra_refs: Sequence[FilePath] = (),
         tools: Sequence[Any] = (),
         approve: Approve | None = None,
+        context_providers: Sequence[Callable[..., Any] | Mapping[str, Any]] = (),
     ) -> Self:
         """Compile a manifest, given as a path or a dict, or raise ManifestError. Nothing starts before the first run.
 
         `tools` adds names, functions and LangChain tools. `approve`, sync or async, is given each question for a
         person. It returns True, False, a decision, a decision and a reason, or None to suspend the turn.
+        `context_providers` adds functions, or entries as in a manifest whose `ref` is a function.
         """
         path = absolute(DICT_NAME if isinstance(manifest, Mapping) else manifest)
         document = dict_as_node(manifest, path) if isinstance(manifest, Mapping) else None
         request = Request(path, _as_list(overlays), flavour, _as_list(infra_refs), document=document)
-        return cls(_with_tools(request, tools), approve)
+        return cls(_with_context_providers(_with_tools(request, tools), context_providers), approve)
 
     def add_tools(self, tools: Sequence[Any]) -> None:
         """Add tools as `load(tools=...)` does, for the turns that start from now on. On an error, nothing changes."""
@@ -99,9 +106,12 @@ class Agent:
         *,
         history: Sequence[Mapping[str, Any]] | None = None,
         attachments: Sequence[Attachment] | None = None,
+        output_type: type[BaseModel] | None = None,
+        shared: SharedValues | None = None,
+        member_memory: MemberEntries | None = None,
     ) -> Result:
         """Run one turn. With no `session` it has no history. Raises MasError unless it ends or suspends."""
-        return await self._turn(query, session, user, history, attachments, None)
+        return await self._turn(query, session, user, history, attachments, output_type, shared, member_memory, None)
 
     @overload
     def stream(
@@ -112,6 +122,9 @@ class Agent:
         *,
         history: Sequence[Mapping[str, Any]] | None = None,
         attachments: Sequence[Attachment] | None = None,
+        output_type: type[BaseModel] | None = None,
+        shared: SharedValues | None = None,
+        member_memory: MemberEntries | None = None,
         with_result: Literal[False] = False,
     ) -> AsyncGenerator[Event]: ...
 
@@ -124,6 +137,9 @@ class Agent:
         *,
         history: Sequence[Mapping[str, Any]] | None = None,
         attachments: Sequence[Attachment] | None = None,
+        output_type: type[BaseModel] | None = None,
+        shared: SharedValues | None = None,
+        member_memory: MemberEntries | None = None,
         with_result: bool,
     ) -> AsyncGenerator[Event | Result]: ...
 
@@ -135,6 +151,9 @@ class Agent:
         *,
         history: Sequence[Mapping[str, Any]] | None = None,
         attachments: Sequence[Attachment] | None = None,
+        output_type: type[BaseModel] | None = None,
+        shared: SharedValues | None = None,
+        member_memory: MemberEntries | None = None,
         with_result: bool = False,
     ) -> AsyncGenerator[Event | Result]:
         """The events of `run` as they happen, and the answer in `text_delta` pieces. Closing it cancels the turn.
@@ -142,7 +161,11 @@ class Agent:
         With `with_result`, the `Result` follows the last event.
         """
         events: asyncio.Queue[Event | None] = asyncio.Queue()
-        turn = asyncio.create_task(self._turn(query, session, user, history, attachments, events.put_nowait))
+        turn = asyncio.create_task(
+            self._turn(
+                query, session, user, history, attachments, output_type, shared, member_memory, events.put_nowait
+            )
+        )
         turn.add_done_callback(lambda _: events.put_nowait(None))
         try:
             while event := await events.get():
@@ -155,20 +178,28 @@ class Agent:
             await asyncio.gather(turn, return_exceptions=True)
 
     async def resume(
-        self, session: str, decision: Decision | None = None, reason: str = "", *, only: str | None = None
+        self,
+        session: str,
+        decision: Decision | None = None,
+        reason: str = "",
+        *,
+        only: str | None = None,
+        output_type: type[BaseModel] | None = None,
     ) -> Result:
         """Finish a turn that suspended or was killed, under the manifests that it began with.
 
-        `decision` answers all that is pending, or with `only` the question with that id.
+        `decision` answers all that is pending, or with `only` the question with that id. The turn keeps the schema
+        that it began with, so `output_type` only sets the type of `output`.
         """
         answer = None if decision is None else _as_answer((decision, reason), None)
-        name = str(session)
+        name, typed = str(session), _as_output_type(output_type)
         async with (
             self._runtimes.for_turn() as current,
             current.for_stored_turn(await self._stored(name, current)) as runtime,
             Conversation(runtime, name, approve=self._ask) as conversation,
         ):
-            return await self._allow_steering(conversation, conversation.resume(answer, only))
+            result = await self._allow_steering(conversation, conversation.resume(answer, only))
+        return typed.parsed(result) if typed else result
 
     def steer(self, session: str, text: str) -> None:
         """Add `text` as a user message before the next model call of the turn that is running in `session`."""
@@ -184,14 +215,25 @@ class Agent:
         *,
         history: Sequence[Mapping[str, Any]] | None = None,
         attachments: Sequence[Attachment] | None = None,
+        output_type: type[BaseModel] | None = None,
+        shared: SharedValues | None = None,
+        member_memory: MemberEntries | None = None,
     ) -> Result:
         """`run` for scripts, and for notebooks, whose event loop is already running."""
-        return self._blocking(self.run(query, session, user, history=history, attachments=attachments))
+        return self._blocking(
+            self._turn(query, session, user, history, attachments, output_type, shared, member_memory, None)
+        )
 
     def resume_sync(
-        self, session: str, decision: Decision | None = None, reason: str = "", *, only: str | None = None
+        self,
+        session: str,
+        decision: Decision | None = None,
+        reason: str = "",
+        *,
+        only: str | None = None,
+        output_type: type[BaseModel] | None = None,
     ) -> Result:
-        return self._blocking(self.resume(session, decision, reason, only=only))
+        return self._blocking(self.resume(session, decision, reason, only=only, output_type=output_type))
 
     async def aclose(self) -> None:
         """Stop tool servers and close connections."""
@@ -227,10 +269,14 @@ class Agent:
         user: str | None,
         history: Sequence[Mapping[str, Any]] | None,
         attachments: Sequence[Attachment] | None,
+        output_type: type[BaseModel] | None,
+        shared: SharedValues | None,
+        member_memory: MemberEntries | None,
         watch: Callable[[Event], None] | None,
     ) -> Result:
         if not isinstance(query, str):
             raise SetupError(f"the query must be text, not {type(query).__name__}. Earlier messages go in history=.")
+        typed = _as_output_type(output_type)
         parts: list[Json] = []
         if attachments:
             from mas_runtime.documents.attachments import read_attachment
@@ -245,9 +291,13 @@ class Agent:
         }
         async with (
             self._runtimes.for_turn() as runtime,
-            Conversation(runtime, _as_name(session), **options) as conversation,
+            Conversation(typed.applied_to(runtime) if typed else runtime, _as_name(session), **options) as conversation,
         ):
-            return await self._allow_steering(conversation, conversation.run(query, attachments=parts, history=earlier))
+            turn = conversation.run(
+                query, attachments=parts, history=earlier, shared=shared, member_memory=member_memory
+            )
+            result = await self._allow_steering(conversation, turn)
+        return typed.parsed(result) if typed else result
 
     async def _stored(self, name: str, runtime: Runtime) -> StoredSession:
         async with runtime.sessions.lock(name):  # Waits for a turn that this process is running in the session.
@@ -291,7 +341,10 @@ class Agent:
             if warning not in self._warned:
                 logging.getLogger("mas_runtime").warning("%s", warning)
         self._warned.update(compiled.warnings)
-        return compiled.plan, {normalize_name(name): each for name, each in request.live_tools.items()}
+        live = request.live_tools.items()
+        return compiled.plan, {
+            name if name.startswith(PASSED_FUNCTION) else normalize_name(name): each for name, each in live
+        }
 
     def _blocking(self, work: Coroutine[Any, Any, _T]) -> _T:
         with self._state_lock:
@@ -368,6 +421,27 @@ def _with_tools(request: Request, tools: Sequence[Any]) -> Request:
                 raise SetupError(f"two of the tools have the same name, {name}. Rename one.")
             live[name] = each
     return dataclasses.replace(request, tools=names, live_tools=live)
+
+
+def _with_context_providers(request: Request, providers: Sequence[Any]) -> Request:
+    entries, live = [], dict(request.live_tools)
+    for number, each in enumerate([providers] if isinstance(providers, Mapping) else _as_list(providers), 1):
+        entry = dict(each) if isinstance(each, Mapping) else {"ref": each}
+        if callable(function := entry.get("ref")):
+            name = getattr(getattr(function, "func", function), "__name__", type(function).__name__)
+            entry["ref"] = ref = PASSED_FUNCTION + (name if name.isidentifier() else f"context_{number}")
+            if live.setdefault(ref, function) != function:
+                raise SetupError(f"two of the context providers have the same name, {name}. Rename one.")
+        entries.append(entry)
+    return dataclasses.replace(request, context_providers=entries, live_tools=live)
+
+
+def _as_output_type(model: type[BaseModel] | None) -> OutputType | None:
+    if model is None:
+        return None
+    from mas_runtime.runtime.output_type import OutputType
+
+    return OutputType(model)
 
 
 def _name_of(tool: Any) -> str:

@@ -4,9 +4,10 @@ import asyncio
 import json
 
 import pytest
+from pydantic import BaseModel, field_validator
 
-from mas_runtime import Agent, ManifestError, Result, SetupError
-from tests.support.in_process import ask
+from mas_runtime import Agent, ManifestError, Result, RunError, SetupError, assert_replays
+from tests.support.in_process import ask, resume
 from tests.support.project import KEY, offered, texts
 from tests.support.provider import call, say
 
@@ -139,3 +140,111 @@ def test_a_stream_ends_with_the_result_only_if_asked(inside):
     assert json.loads(json.dumps(asyncio.run(items())))[-1]["event"] == "session_end"
     *events, result = asyncio.run(items(with_result=True))
     assert isinstance(result, Result) and (result.answer, events[-1]["event"]) == ("ok", "session_end")
+
+
+def profile(query):
+    return f"Ana asked {query} with {KEY}."
+
+
+def test_functions_provide_context_to_the_phases_that_they_name(inside):
+    inside.agent("design_pattern: {type: reflexion}")
+    providers = [profile, {"ref": lambda query: "Be strict.", "phases": ["critique"]}]
+    ask(inside, say("a"), say("ACCEPT"), context_providers=providers)
+    sent = [json.dumps(request) for request in inside.llm.requests]
+    assert [("Ana asked hi" in each, "Be strict." in each) for each in sent] == [(True, False), (True, True)]
+    assert [each["text"] for each in inside.events("context_provided")] == [
+        "Ana asked hi with [redacted].",
+        "Be strict.",
+    ]
+
+
+def test_a_passed_provider_is_checked_and_must_be_passed_again(inside):
+    inside.with_note("governance: {hitl_on_tool: true}")
+    ask(inside, call("note", {"text": "a"}), session="s", context_providers=[profile])
+    with pytest.raises(SetupError, match="Pass it there again"):
+        resume(inside, "s", "approve")
+    inside.llm.script.append(say("ok"))
+    assert resume(inside, "s", "approve", context_providers=[profile]).answer == "ok"
+    with pytest.raises(ManifestError, match=r"context_providers=.*phasez"):
+        Agent.load("agent.yaml", context_providers=[{"ref": profile, "phasez": []}])
+    forbid(inside, "profile")
+    with pytest.raises(ManifestError, match="as a context provider"):
+        Agent.load("agent.yaml", context_providers=[{"ref": profile, "name": "other"}])
+
+
+class Order(BaseModel):
+    count: int
+
+    @field_validator("count")
+    @classmethod
+    def even(cls, count):
+        assert count % 2 == 0, "jugs come in pairs"
+        return count
+
+
+def test_output_type_is_the_schema_of_that_turn_also_after_an_approval(inside):
+    inside.with_note("governance: {hitl_on_tool: true}")
+    inside.llm.script += [
+        call("note", {"text": "a"}),
+        say("{}"),
+        say('{"count": 2}'),
+        say("plain"),
+        say('{"count": 3}'),
+    ]
+    with Agent.load("agent.yaml") as agent:
+        assert agent.run_sync("hi", "s", output_type=Order).output is None
+    with Agent.load("agent.yaml") as agent:
+        assert agent.resume_sync("s", "approve", output_type=Order).output == Order(count=2)
+        assert agent.run_sync("hi", "s").answer == "plain"
+        with pytest.raises(RunError, match="in pairs"):
+            agent.run_sync("hi", output_type=Order)
+        with pytest.raises(SetupError, match="BaseModel"):
+            agent.run_sync("hi", output_type=dict)
+
+
+def remembering_team(p):
+    p.agent("governance: {hitl_on_tool: [shared_read]}", "lead", "lead.yaml")
+    memory = {"working_max_entries": 2, "long_term_max_entries": 2}
+    spec = {"agency": {"agents": [{"id": "lead", "ref": "lead.yaml"}]}, "shared_memory": True, "member_memory": memory}
+    p.write("mas.yaml", json.dumps(as_dict() | {"kind": "MAS", "spec": spec}))
+    return Agent.load("mas.yaml")
+
+
+def test_what_a_program_writes_to_a_team_is_there_in_another_process(inside):
+    inside.llm.script += [call("shared_read", {"key": "region"}), say("ok"), say("again")]
+    with remembering_team(inside) as team:
+        notes = ["dropped", "b", "c", f"d {KEY}", {"kind": "rule", "text": "Be brief."}]
+        waiting = team.run_sync("hi", "s", shared={"region": "north", "key": KEY}, member_memory={"lead": notes})
+    assert waiting.shared == {"region": "north", "key": "[redacted]"}
+    inside.run("resume", "s", "--approve")
+    [told] = texts(inside.last, "user")
+    assert texts(inside.last, "tool") == ["north"] and "rule: Be brief." in told and "dropped" not in told
+    [journal] = inside.home.rglob("sessions/*/*.jsonl")
+    assert KEY not in journal.read_text() and "pools" not in inside.events("turn_start")[0]
+    with Agent.load("mas.yaml") as team:
+        result = team.run_sync("more", "s", shared={"key": "none"}, member_memory={"lead": []})
+    assert result.shared == {"region": "north", "key": "none"} and result.member_memory["lead"]["long_term"] == []
+
+
+def test_a_bad_write_to_a_team_is_refused_before_the_turn(inside):
+    with remembering_team(inside) as team, Agent.load("lead.yaml") as alone:
+        for agent, written, message in (
+            (alone, {"shared": {"a": "b"}}, "shared_memory"),
+            (alone, {"member_memory": {"lead": []}}, "spec.member_memory"),
+            (team, {"shared": {"a": 1}}, "are text"),
+            (team, {"member_memory": {"laed": []}}, "no member 'laed'.*lead"),
+            (team, {"member_memory": {"lead": "note"}}, "list of entries"),
+            (team, {"member_memory": {"lead": [3]}}, "must be text"),
+        ):
+            with pytest.raises(SetupError, match=message):
+                agent.run_sync("hi", **written)
+    assert not inside.llm.requests
+
+
+def test_a_recording_of_a_later_turn_has_what_the_program_wrote(inside):
+    inside.llm.script += [say("one"), say("two")]
+    with remembering_team(inside) as team:
+        team.run_sync("hi", "s", member_memory={"lead": ["Be brief."]})
+    inside.run("chat", "mas.yaml", "--session", "s", "-q", "more", "--record", "turn.jsonl")
+    assert "note: Be brief." in texts(inside.last, "user")[-1]
+    assert_replays("turn.jsonl")

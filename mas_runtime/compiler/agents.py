@@ -21,7 +21,7 @@ from mas_runtime.compiler.tools import bind_tools
 from mas_runtime.core.entry_points import entry_points
 from mas_runtime.core.messages import Json
 from mas_runtime.core.problems import Place, display_path, suggest
-from mas_runtime.spec.code import BUILT_IN, Code
+from mas_runtime.spec.code import BUILT_IN, PASSED_FUNCTION, Code
 from mas_runtime.spec.model_checks import refused_params, retirement_warning
 from mas_runtime.spec.plan import DEFAULT_MAX_TURNS, AgentPlan, ModelChoice, Window
 from mas_runtime.spec.resources import ContextProvider, Listener
@@ -173,7 +173,9 @@ def _window(context: AgentContext, block: Node) -> Window:
 
 
 def _provider(context: AgentContext, entry: Node) -> ContextProvider | None:
-    code = code_named(context, entry["ref"] or entry)
+    ref = entry["ref"] or entry
+    is_passed = ref.text in context.compilation.live_tools and ref.text.startswith(PASSED_FUNCTION)
+    code = Code(ref.text.removeprefix(PASSED_FUNCTION)) if is_passed else code_named(context, ref)
     if code is None:
         return None
     name = entry.get("name", code.attribute)

@@ -31,7 +31,11 @@ class Request:
     model: str | None = None
     context: Sequence[tuple[str, str]] = ()
     live_tools: Mapping[str, object] = field(default_factory=dict)
-    """The tools passed to `Agent.load` as objects, by name. The Plan gives each an empty Code."""
+    """The tools passed to `Agent.load` as objects, by name. The Plan gives each an empty Code.
+
+    Context providers that were passed as functions are here too, by their `ref`.
+    """
+    context_providers: Sequence[Mapping[str, object]] = ()
     root: Path | None = None
     """The workspace root, instead of MAS_WORKSPACE_ROOT."""
     listed_in: Path | None = None
@@ -55,6 +59,9 @@ def flag_overlays(request: Request) -> list[Overlay]:
         for name in request.tools
     ]
     patches += [(f"--skill {name}", {"skills": [name]}) for name in request.skills]
+    patches += [
+        ("Agent.load(context_providers=...)", {"context_providers": [each]}) for each in request.context_providers
+    ]
     if request.memory is not None:
         patches.append((f"--memory {request.memory}", {"memory": {"type": request.memory}}))
     patches += [(f"--plugin {name}", {"plugins": [name]}) for name in request.plugins]

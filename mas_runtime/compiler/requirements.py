@@ -170,10 +170,18 @@ def _enforce_on_providers(
     context: AgentContext, agent: AgentPlan, named: list[PythonTool], rule: str, globs: list[Node]
 ) -> None:
     """Reports a forbidden or approval-only tool that is used as a context provider, which runs without approval."""
-    for provider, tool, glob in itertools.product(agent.context_providers, named, globs):
-        is_the_tool = (provider.code.sha256, provider.code.attribute) == (tool.code.sha256, tool.code.attribute)
-        if is_the_tool and any_name_matches([tool.name], [glob.text]):
-            cause = f"require.{rule}: {agent.name} would run the tool '{tool.name}' as a context provider"
+    for provider, glob in itertools.product(agent.context_providers, globs):
+        code = provider.code
+        if code.file or code.module:
+            names = [
+                each.name for each in named if (each.code.sha256, each.code.attribute) == (code.sha256, code.attribute)
+            ]
+        else:  # A function that a program passed is known only by its name, as a passed tool is.
+            names = [each.name for each in named if each.code.attribute == code.attribute]
+            is_a_tool = any(each.name == code.attribute for each in agent.tools if isinstance(each, PythonTool))
+            names += [code.attribute] if is_a_tool or glob.text != "*" else []
+        for name in [each for each in names if any_name_matches([each], [glob.text])][:1]:
+            cause = f"require.{rule}: {agent.name} would run the tool '{name}' as a context provider"
             remedy = f"Remove it: nobody approves a provider's calls. The rule is at {glob.place.short}."
             context.findings.error(
                 context.compilation.origins[f"{context.key}/provider/{provider.name}"], cause, remedy

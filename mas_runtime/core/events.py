@@ -75,7 +75,7 @@ class SessionEnd(Envelope):
 
 @final
 class TurnStart(Envelope):
-    """`folder`, `plan`, `attachments`, `history` and `layout` are journal only."""
+    """`folder`, `plan`, `attachments`, `history`, `layout`, `pools` and `member_memories` are journal only."""
 
     event: Literal["turn_start"]
     turn: int
@@ -90,6 +90,10 @@ class TurnStart(Envelope):
     history: NotRequired[list[Message]]
     layout: NotRequired[int]
     """How the turn's requests are arranged: see `kernel/layouts.py`."""
+    pools: NotRequired[dict[str, dict[str, str]]]
+    """The values that the caller adds to each team's shared pool."""
+    member_memories: NotRequired[dict[str, list[Json]]]
+    """The entries with which the caller replaces these members' memories."""
 
 
 @final

@@ -117,7 +117,9 @@ class Resources:
 
     async def _load_tools(self, key: str) -> Toolset:
         agent = self.plan.agents[key]
-        self.providers[key] = [LoadedContextProvider(self.plan, key, each) for each in agent.context_providers]
+        self.providers[key] = [
+            LoadedContextProvider(self.plan, key, each, self.live_tools) for each in agent.context_providers
+        ]
         memory = await self.memory(key) if agent.memory else None
         tools = await self._tool_loader.open(key, self.live_tools, memory)
         self.tools[key] = {tool.spec["name"]: tool for tool in tools}

@@ -242,6 +242,9 @@ class SessionState:
             self._close_turn()
             if "history" in event:
                 self._replace_history(event)
+            for team, values in event.get("pools", {}).items():
+                self.pools.setdefault(team, {}).update(values)
+            self.member_memories |= event.get("member_memories", {})
             self.latest, self.turn_count = TurnLog(event), event["turn"]
         elif event["event"] == "session_reset":
             self._close_turn()

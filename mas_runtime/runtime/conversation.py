@@ -24,6 +24,7 @@ from mas_runtime.runtime.host import Approver, SessionHost, preset_answer
 from mas_runtime.runtime.result import Result, result_of
 from mas_runtime.runtime.runtime import Runtime
 from mas_runtime.runtime.session_writer import SessionWriter
+from mas_runtime.runtime.team_memory import MemberEntries, SharedValues, checked_member_memories, checked_pools
 
 if TYPE_CHECKING:
     from mas_runtime.engines.replay.recorder import Recorder
@@ -94,6 +95,8 @@ class Conversation:
         attachments: Sequence[Json] = (),
         history: Sequence[Message] | None = None,
         traceparent: str | None = None,
+        shared: SharedValues | None = None,
+        member_memory: MemberEntries | None = None,
     ) -> Result:
         """Runs a new turn. `history` replaces the earlier turns. Raises MasError unless it ends or suspends."""
         if not query.strip() and not attachments:
@@ -101,6 +104,8 @@ class Conversation:
         if self.state.latest and self._host.user != self._user:
             whose = "was started without a user" if self._host.user is None else "belongs to another user"
             raise SetupError(f"the session '{self.name}' {whose}. Give the same user as before, or another name.")
+        pools = checked_pools(self.runtime.plan, shared) if shared else None
+        memories = checked_member_memories(self.runtime.plan, member_memory) if member_memory else None
         if self._may_be_on_temporal():
             await self._abandon_temporal_turn()
         engine, plan = await self._prepared_engine(), self.runtime.plan
@@ -122,6 +127,10 @@ class Conversation:
             start["attachments"] = list(attachments)
         if history is not None:
             start["history"] = list(history)
+        if pools:
+            start["pools"] = pools
+        if memories:
+            start["member_memories"] = memories
         if self._writer.session.plan_digest != plan.digest:
             start["plan"] = plan.as_json
         if parent := _TRACEPARENT.fullmatch(traceparent or ""):

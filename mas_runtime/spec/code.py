@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+PASSED_FUNCTION = "<function>:"
+"""Starts the `ref` of a context provider that a program passed as an object. Its Code has only an attribute."""
 BUILT_IN = "mas_runtime.built_in"
 """The `module` of every Code that is part of the runtime, so that stored Plans survive a move of the real module."""
 TOOL_CONTRACT_MODULES = ("mas.runtime.contracts", "mas.runtime.contracts.tool_contract")

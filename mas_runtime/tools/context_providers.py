@@ -6,10 +6,12 @@ import asyncio
 import functools
 import inspect
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import Any
 
 from mas_runtime.core.errors import SetupError
 from mas_runtime.core.tools import ToolContext
+from mas_runtime.spec.code import PASSED_FUNCTION
 from mas_runtime.spec.plan import Plan
 from mas_runtime.spec.resources import ContextProvider
 from mas_runtime.tools.calling import cut
@@ -19,9 +21,16 @@ from mas_runtime.user_code.loader import load_code
 
 
 class LoadedContextProvider:
-    def __init__(self, plan: Plan, key: str, declared: ContextProvider) -> None:
+    def __init__(self, plan: Plan, key: str, declared: ContextProvider, live: Mapping[str, Any]) -> None:
         self._declared, self._max_words = declared, plan.agents[key].max_tool_output_words
-        self._function = load_code(plan, declared.code)
+        code = declared.code
+        self._function: Any = (
+            load_code(plan, code) if code.file or code.module else live.get(PASSED_FUNCTION + code.attribute)
+        )
+        if self._function is None:
+            raise SetupError(
+                f"the provider {declared.name} came from Agent.load(context_providers=...). Pass it there again."
+            )
         try:
             self._context_names = context_parameters(self._function)
             inspect.signature(self._function).bind("", **declared.params, **dict.fromkeys(self._context_names))

@@ -58,7 +58,7 @@ class Recorder:
         start: Json = {
             key: value for key, value in log.start.items() if key in ("turn", "query", "user", "attachments", "layout")
         }
-        if len(state.turns) != self._turns_so_far or "history" in log.start:
+        if len(state.turns) != self._turns_so_far or log.start.keys() & {"history", "pools", "member_memories"}:
             known = {name: getattr(state, state_field(name)) for name in SESSION_FIELDS}
             start["earlier"] = json.loads(json.dumps(known, default=sorted))
         try:
