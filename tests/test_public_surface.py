@@ -91,6 +91,7 @@ def test_a_package_can_use_each_entry_point_group(p):
 
 LEAD = """
     design_pattern: {type: auto, params: {choices: [react]}}
+    models: [{fallback: [spare]}]
     context_providers: ['facts.py:fact']
     context_manager: {type: summarising, params: {summary_threshold: 1, keep_turns: 1}}
     memory: {type: semantic, embedder: {type: none}}
@@ -127,7 +128,7 @@ def events_of_every_kind(p):
     p.agent(CLERK, "clerk", "clerk.yaml")
     p.write("mas.yaml", TEAM)
     delegate = call("delegate_to_clerk", {"task": "file it"})
-    p.llm.script += [error(429, "busy", headers={"Retry-After": "0"}), delegate, call("look", {})]
+    p.llm.script += [error(429, "busy", headers={"Retry-After": "0"}), error(404, "gone"), delegate, call("look", {})]
     p.llm.script += [call("note", {"text": "a"}), say("filed"), say("done"), say("ok")]
     p.llm.script += [say("The gist."), delegate, say("rude")]
     p.run("chat", "mas.yaml", "--session", "s", "--user", "ana", "-q", "first", code=5)

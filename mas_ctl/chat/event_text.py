@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 
 from mas_runtime.core.display import one_line
-from mas_runtime.core.events import Event, LlmRetry
+from mas_runtime.core.events import Event, LlmRetry, ModelFallback
 
 _WIDTH = 500
 _UNDER_REVIEW = "(under review)"
@@ -25,8 +25,10 @@ def dollars(cost: float | None) -> str:
     return "<$0.0001" if 0 < cost < 0.0001 else f"${cost:.4f}"
 
 
-def retry_notice(event: LlmRetry) -> str:
-    """The notice for a failed model call that will be retried."""
+def retry_notice(event: LlmRetry | ModelFallback) -> str:
+    """The notice for a failed model call that will be retried, or made to another model."""
+    if event["event"] == "model_fallback":
+        return f"{event['cause'].rstrip('.')}. Trying {event['to']}."
     return f"{event['error'].rstrip('.')}. Trying again in {event['wait_s']:.1f} s."
 
 

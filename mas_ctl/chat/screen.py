@@ -41,7 +41,7 @@ class Screen:
             self.markdown.restart()
         elif self.markdown and event["event"] == "llm_call_end":
             self.markdown.flush()
-        if event["event"] == "llm_retry":
+        if event["event"] == "llm_retry" or event["event"] == "model_fallback":
             err(one_line(event_text.retry_notice(event)), style="warning")
         line = "\n".join(
             event_text.lines_for(event, exchanges=self._exchanges, verbose=self._verbose, trace=self._trace)

@@ -27,6 +27,7 @@ _NOTES = {
     "summary": ("summary", "text"),
     "pattern_note": ("note", "details"),
     "llm_retry": ("retry", "error"),
+    "model_fallback": ("fallback", "cause"),
     "warning": ("warning", "message"),
 }
 

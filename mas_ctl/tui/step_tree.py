@@ -13,7 +13,7 @@ from mas_runtime.core.events import Event
 from mas_runtime.telemetry.span_tree import Span, SpanTree
 
 _NOT_SHOWN = (
-    *("session_start", "session_reset", "session_end", "text_delta", "llm_retry"),
+    *("session_start", "session_reset", "session_end", "text_delta", "llm_retry", "model_fallback"),
     *("approval_request", "member_memory", "summary", "steer", "warning"),
 )
 _CONTEXT_TITLES = {"memory_recall": "recall", "memory_write": "remember", "context_provided": "context"}

@@ -113,7 +113,7 @@ class Transcript(VerticalScroll, can_focus=False):
             call.show_details(self._all_open)
 
     def show_event(self, event: Event) -> None:
-        if event["event"] == "llm_retry" and self._draft:  # The reply starts again, so its first part is discarded.
+        if event["event"] in ("llm_retry", "model_fallback") and self._draft:  # The reply starts again.
             self._draft.remove()
             self._draft = None
         elif event["event"] in RESETS_STREAMED_TEXT:
@@ -133,7 +133,7 @@ class Transcript(VerticalScroll, can_focus=False):
                 self._end_turn(event)
             case "steer":
                 self._add(Static(Content.styled("steering: ", "dim") + plain(event["text"]), classes="user"))
-            case "llm_retry":
+            case "llm_retry" | "model_fallback":
                 self.note(retry_notice(event), "warning")
             case "governance_decision":
                 self._show_decision(event)

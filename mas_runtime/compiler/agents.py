@@ -141,12 +141,16 @@ def _models(context: AgentContext, spec: Node, team_models: Node, infra: Infra) 
                 context.findings.error(value, f"'{key}' cannot be set in params", "The runtime or infra sets it.")
         params = entry["params"].without(*(key for key, _ in entry["params"].items() if key.startswith("x-")))
         settings = (params.plain() or {}) | entry.pick("temperature", "max_tokens")
-        choices[model_id] = ModelChoice(name.text, settings, **entry.pick("tool_calling", "context_window"))
-        for key, cause in refused_params(infra.endpoint, name.text, settings).items():
-            if key not in _SET_BY_THE_RUNTIME:
-                context.findings.error(params[key], cause, "Remove it.")
-        if warning := retirement_warning(infra.endpoint, name.text, context.compilation.env):
-            context.findings.warn(name if name.text else infra.endpoint_place, *warning)
+        fallback = tuple(entry.get("fallback", ()))
+        choices[model_id] = ModelChoice(
+            name.text, settings, fallback=fallback, **entry.pick("tool_calling", "context_window")
+        )
+        for each in (name, *entry["fallback"]):
+            for key, cause in refused_params(infra.endpoint, each.text, settings).items():
+                if key not in _SET_BY_THE_RUNTIME:
+                    context.findings.error(params[key], cause, "Remove it.")
+            if warning := retirement_warning(infra.endpoint, each.text, context.compilation.env):
+                context.findings.warn(each if each.text else infra.endpoint_place, *warning)
         context.record_origin(name or entry, "model", model_id)
         for key, value in (*params.items(), *entry.items()):
             context.record_origin(value, "model", model_id, key)
@@ -191,6 +195,14 @@ def _output_schema(context: AgentContext, block: Node) -> Json | None:
         return None
     from jsonschema import Draft202012Validator, SchemaError
 
+    if block["ref"].text:
+        path = context.file(block["ref"])
+        for _, other in block.without("ref").items():
+            context.findings.error(other, "output_schema has a `ref` and more", "Move the rest into that file.")
+        document = context.compilation.files.yaml(path, context.findings) if path else None
+        if document is None:
+            return None
+        block = document
     schema: Json = block.plain()
     context.record_origin(block, "output_schema")
     try:

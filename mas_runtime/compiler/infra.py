@@ -6,6 +6,7 @@ import dataclasses
 import re
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 from mas_runtime.compiler.compilation import Compilation, folder_of
 from mas_runtime.compiler.files import absolute
@@ -38,6 +39,7 @@ _SETS_A_SECRET = re.compile(r"(key|token|secret|password|authorization)\s*[=:]\s
 _CREDENTIAL_HEADER = re.compile(r"authorization|cookie", re.IGNORECASE)
 _SERVER_KEYS = ("command", "args", "env", "cwd", "headers", "tools")
 _ABOUT_A_SERVER = ("type", "transport", "disabled", "description")
+_EDITOR_FOLDERS = (".vscode", ".cursor", ".gemini", ".kiro", ".roo", ".amazonq", ".junie", ".trae", ".claude")
 _URL_KEYS = ("url", "serverUrl", "httpUrl")
 
 
@@ -89,10 +91,11 @@ class Infra:
             self.add([*spec["includes"], *(entry["ref"] for entry in spec["entries"])], (*chain, path))
             for server in spec["tool_servers"]:
                 self._add_server(server)
-            for member, remote in spec["endpoints"].items():
-                self.remotes[member] = read_remote(self._compilation, remote)
             if INFRA_SCHEMAS[kind] == "llm":
                 self._set_endpoint(f"standard:{name}" if path.is_relative_to(LIBRARY) else name, spec)
+                return
+            for member, remote in spec["endpoints"].items():
+                self.remotes[member] = read_remote(self._compilation, remote)
 
     def _locate(self, reference: Node) -> Path | None:
         if not reference.text.startswith("standard:"):
@@ -124,26 +127,55 @@ class Infra:
         elif proxy["api_base"] or spec["client"]:
             api_base = keep_out_of_plan(self._compilation, proxy["api_base"], "api_base")
             endpoint = Endpoint(name, client, api_base, "OPENAI_API_KEY")
-        changes = proxy.pick("max_retries") | (
-            {"timeout_s": proxy.get("timeout_seconds")} if proxy["timeout_seconds"] else {}
-        )
-        if proxy["api_key_env"]:
-            changes["api_key_env"] = proxy.get("api_key_env") or None
-            self._compilation.credentials.add(proxy["api_key_env"].text)
+        changes: dict[str, Any] = {}
         models = spec["models"]
         for key, setting in (("llm", "default_model"), ("embed", "default_embedder")):
             if value := self._expanded(models["defaults"][key] or spec["defaults"][key]):
                 changes[setting] = value
         self._names_a_default = "default_model" in changes or (self._names_a_default and endpoint is self.endpoint)
-        mappings = {key: value for key, each in models["mappings"].items() if (value := self._expanded(each))}
+        others = endpoint.others | {
+            key: self._other_server(f"{name}/{key}", block, endpoint.others.get(key))
+            for key, block in spec["endpoints"].items()
+        }
+        mappings, routes = dict(endpoint.mappings), dict(endpoint.routes)
+        for key, mapping in models["mappings"].items():
+            wire_name = mapping["model"] or mapping.with_value(key) if mapping.is_map else mapping
+            if value := self._expanded(wire_name):
+                mappings[key] = value
+                routes.pop(key, None)
+            if (other := mapping["endpoint"]).text in others:
+                routes[key] = other.text
+            elif other:
+                remedy = f"{suggest(other.text, others)} Declare it under spec.endpoints.".strip()
+                self._findings.error(other, f"unknown endpoint '{other.text}'", remedy)
         prices = {key: Price(**each.pick("input", "output", "cached_input")) for key, each in models["prices"].items()}
         self.endpoint = dataclasses.replace(
-            endpoint,
-            headers=endpoint.headers | self._texts(proxy["headers"]),
-            mappings=endpoint.mappings | mappings,
+            self._adjusted(endpoint, proxy),
+            mappings=mappings,
             prices=endpoint.prices | prices,
+            others=others,
+            routes=routes,
             **changes,
         )
+
+    def _other_server(self, name: str, block: Node, earlier: Endpoint | None) -> Endpoint:
+        """An entry under `endpoints`. With an address it starts anew, so that no key follows it to another server."""
+        if earlier and not block["api_base"]:
+            return self._adjusted(earlier, block)
+        if not block["api_base"]:
+            self._findings.error(block, "this endpoint has no api_base", "Give it the server's URL.")
+        api_base = keep_out_of_plan(self._compilation, block["api_base"], "api_base")
+        return self._adjusted(Endpoint(name, api_base=api_base), block)
+
+    def _adjusted(self, endpoint: Endpoint, proxy: Node) -> Endpoint:
+        """The endpoint with the key, headers and limits that a `proxy` block sets."""
+        changes = proxy.pick("max_retries")
+        if proxy["timeout_seconds"]:
+            changes["timeout_s"] = proxy.get("timeout_seconds")
+        if proxy["api_key_env"]:
+            changes["api_key_env"] = proxy.get("api_key_env") or None
+            self._compilation.credentials.add(proxy["api_key_env"].text)
+        return dataclasses.replace(endpoint, headers=endpoint.headers | self._texts(proxy["headers"]), **changes)
 
     def choose_default_model(self) -> None:
         """Sets the built-in default that suits the server, unless infra names one."""
@@ -187,7 +219,28 @@ class Infra:
             }
             if kind := entry.first("type", "transport"):
                 fields["transport"] = kind.with_value("http") if kind.text.lower().startswith("streamable") else kind
-            self._add_server(check(Node.of(fields, entry.place), "tool-servers#ToolServer", self._findings, name=name))
+            server = check(Node.of(fields, entry.place), "tool-servers#ToolServer", self._findings, name=name)
+            self._add_server(self._in_project(server, folder_of(document)))
+
+    def _in_project(self, server: Node, folder: Path) -> Node:
+        """A server from an editor's folder, such as .vscode, with paths that start where the editor starts them."""
+        editor = next((each for each in (folder, folder.parent) if each.name in _EDITOR_FOLDERS), None)
+        if editor is None or not server["command"]:
+            return server
+        project = f"${{workspaceFolder}}/{self._compilation.stored(editor.parent)}".removesuffix("/.")
+
+        def moved(node: Node) -> Node:
+            if node.is_map:
+                return node.with_value({key: moved(each) for key, each in node.items()})
+            if node.is_list:
+                return node.with_value([moved(each) for each in node])
+            return node.with_value(node.text.replace("${workspaceFolder}", project)) if "${" in node.text else node
+
+        server, cwd = moved(server), server.get("cwd", ".")
+        # A cwd that climbs out of the editor's folder was written to start from the file.
+        if cwd.startswith(("..", "$", "~", "env:")):
+            return server
+        return server.with_key("cwd", server.with_value(str(editor.parent / cwd)))
 
     def _add_server(self, server: Node) -> None:
         if server.get("protocol") == "local":

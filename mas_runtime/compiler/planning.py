@@ -203,7 +203,10 @@ class _Planner:
             )
             self._agents[key] = plan = plan_agent(context, unit.id, unit.document, team_models, self.flavour, infra)
             for model_id, choice in plan.models.items():
-                target = f"{infra.endpoint.shown_name(choice.name)} at {infra.endpoint.name}"
+                target = ", then ".join(
+                    f"{infra.endpoint.shown_name(name)} at {infra.endpoint.for_model(name).name}"
+                    for name in (choice.name, *choice.fallback)
+                )
                 context.record_binding("model", model_id, target, Node(None, infra.endpoint_place))
 
     def _add_remote(self, context: AgentContext, unit: Assembled, remote: Remote, infra: Infra) -> None:

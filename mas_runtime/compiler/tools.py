@@ -217,7 +217,11 @@ class _Binder:
         return bool(re.search(rf"^\ufeff?((async\s+)?def\s+{name}\b|{name}\s*[=:])", text, re.M))
 
     def _from_server(self, name: Node) -> Bound | None:
-        server_id, _, select = name.text.removeprefix("mcp:").partition("/")
+        written = name.text.removeprefix("mcp:")
+        # Editors' galleries give servers names such as acme/browser, so the longest known name wins.
+        known = [each for each in (*self._servers, *self._disabled) if f"{written}/".startswith(f"{each}/")]
+        server_id = max(known, key=len, default=written.partition("/")[0])
+        select = written[len(server_id) + 1 :]
         server = self._servers.get(server_id)
         if server_id in self._disabled:
             self._refuse_disabled(name, server_id)

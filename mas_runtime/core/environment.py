@@ -13,6 +13,9 @@ from mas_runtime.core.text import read_text
 
 _CURLY_QUOTED = re.compile(r"[“‘„].*[”’“]")
 
+# These stand in for command-line flags, and are read from the process only.
+_NOT_FROM_FILES = ("MAS_INFRA_REFS", "MAS_CTL_MODEL", "MAS_LLM_MODEL", "MAS_WORKSPACE_ROOT")
+
 
 def env_files(folders: Sequence[Path], more: Iterable[Path] = ()) -> list[Path]:
     """The `.env.local` and `.env` files that exist in these folders, and then `more`, in order of precedence."""
@@ -40,6 +43,8 @@ def parse_env(text: str, path: Path) -> tuple[dict[str, str], list[Problem]]:
         elif binding.key and binding.value is not None:
             known = layered([values]) if "${" in binding.value else {}
             values[binding.key] = "".join(atom.resolve(known) for atom in parse_variables(binding.value))
+            if binding.key in _NOT_FROM_FILES and not os.environ.get(binding.key):
+                warnings.append(Problem(place, f"{binding.key} has no effect in this file", "Export it.", "warning"))
             if _CURLY_QUOTED.fullmatch(binding.value):
                 warnings.append(Problem(place, "the value is in curly quotes", "Use straight ones.", "warning"))
     return values, warnings

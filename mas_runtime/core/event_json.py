@@ -28,6 +28,7 @@ _FREE_OF_CONTENT = frozenset(
         *("v", "event", "timestamp", "agent", "session", "trace_id", "seq", "id", "turn", "plan_digest"),
         *("model", "tokens", "cost_usd", "finish", "messages", "total_tokens", "usage", "duration_ms", "dp_state"),
         *("tool", "effect", "status", "timed_out", "no_reply", "attempt", "wait_s", "error_type", "member"),
+        *("from", "to"),
         *("hook", "rule", "decision", "by", "about", "count", "cached", "provider", "ran", "traceparent", "call_id"),
     }
 )

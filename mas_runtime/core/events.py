@@ -12,7 +12,7 @@ from mas_runtime.core.models import Tokens
 from mas_runtime.core.tools import ToolEffect, ToolStatus
 
 EVENT_FORMAT = 1
-RESETS_STREAMED_TEXT = ("llm_call_start", "llm_retry", "tool_call_start", "approval_request")
+RESETS_STREAMED_TEXT = ("llm_call_start", "llm_retry", "model_fallback", "tool_call_start", "approval_request")
 """After one of these events, the text that was streamed so far is not part of the answer."""
 
 TurnStatus = Literal["ok", "suspended", "stopped", "failed", "interrupted"]
@@ -155,6 +155,15 @@ class LlmRetry(Envelope):
     attempt: int
     error: str
     wait_s: float
+
+
+_FromTo = TypedDict("_FromTo", {"from": str, "to": str})
+
+
+@final
+class ModelFallback(Envelope, _FromTo):
+    event: Literal["model_fallback"]
+    cause: str
 
 
 @final
@@ -336,6 +345,7 @@ Event = (
     | LlmCallStart
     | LlmCallEnd
     | LlmRetry
+    | ModelFallback
     | ToolCallStart
     | ToolCallEnd
     | Review

@@ -33,6 +33,8 @@ class ModelRequest(TypedDict):
     params: Json
     """`temperature`, `max_tokens`, `response_format` and whatever else goes to the provider. Only what is set."""
     tool_calling: ToolCalling
+    fallback: NotRequired[list[str]]
+    """The models to try, in order, if `model` is unavailable."""
 
 
 class ModelReply(TypedDict):

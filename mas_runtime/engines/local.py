@@ -10,13 +10,11 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, cast
 
 from mas_runtime.core.effects import CancelledAfterWrite, Effect, Executor, Question
-from mas_runtime.core.errors import ContextOverflowError, RunError
-from mas_runtime.core.events import Envelope, GovernanceDecision
 from mas_runtime.core.messages import Json
-from mas_runtime.core.models import Model, ModelReply, ModelRequest
-from mas_runtime.core.secrets import Secrets
 from mas_runtime.core.tools import ToolContext
+from mas_runtime.engines.controls import CallControls
 from mas_runtime.engines.engine import EffectHost, TurnHost
+from mas_runtime.engines.model_calls import call_model
 from mas_runtime.engines.resources import Resources
 from mas_runtime.kernel.run import run_turn
 from mas_runtime.kernel.turn import Turn
@@ -26,8 +24,6 @@ from mas_runtime.tools.loader import output_limit
 
 if TYPE_CHECKING:
     from mas_runtime.engines.replay.recorder import Recorder
-
-_MODEL_REQUEST = tuple(ModelRequest.__annotations__)
 
 
 class LocalEngine:
@@ -69,7 +65,7 @@ class LocalExecutor:
 
     async def execute(self, effect: Effect) -> Json:
         if effect.kind == "llm":
-            return await self._call_model(effect)
+            return cast(Json, await call_model(self._resources, self._plan.agents[effect.agent], self._host, effect))
         if effect.kind == "tool":
             # A remote member's task can take minutes, and its own server stops it in an orderly way.
             protected = (
@@ -104,24 +100,6 @@ class LocalExecutor:
             context = ToolContext(agent.name, self._host.name, write["user"], self._resources.variables.env)
             await run_tool(tool, write["request"]["arguments"], context, agent.max_tool_output_words)
 
-    async def _call_model(self, effect: Effect) -> Json:
-        agent, model = self._plan.agents[effect.agent], self._resources.model(effect.agent)
-        request = cast(ModelRequest, {key: effect.request[key] for key in _MODEL_REQUEST})
-        callee = f"the model {agent.endpoint.shown_name(request['model'])}"
-        progress = _Progress(self._host, self._resources.variables.secrets, agent.name, effect)
-        if refusal := self._breaker_refusal(effect, callee):
-            raise RunError(refusal)
-        for control in self._resources.controls[effect.agent]:
-            await control.pace(lambda wait: self._publish_control(effect, "rate_limiter", "wait", wait_s=wait))
-        try:
-            reply = await _complete(model, request, progress, agent.prompts["text_tools"])
-        except RunError as error:
-            self._report(effect, callee, failed=not isinstance(error, ContextOverflowError))
-            raise
-        self._report(effect, callee, failed=False)
-        progress.finish()
-        return cast(Json, reply)
-
     async def _finish_write(self, effect: Effect) -> Json:
         """A first cancellation waits for the write, within the tool's time-out. A second one leaves it in doubt."""
         write = asyncio.create_task(self._call_tool(effect))
@@ -139,13 +117,14 @@ class LocalExecutor:
 
     async def _call_tool(self, effect: Effect) -> Json:
         name, agent = effect.request["name"], self._plan.agents[effect.agent]
-        if refusal := self._breaker_refusal(effect, name):
+        controls = CallControls(self._resources.controls[effect.agent], agent.name, effect.id, self._host.publish)
+        if refusal := controls.refusal(name):
             return {"status": "error", "content": f"Error: {refusal}"}
         if effect.request["writes"]:
             await self._host.flush(durable=True)  # After a crash we must know that this call may have happened.
         tool = self._resources.tools[effect.agent][name]
         result = await run_tool(tool, effect.request["arguments"], self._context(effect), output_limit(agent, name))
-        self._report(effect, name, failed=result["status"] == "error")
+        controls.report(name, failed=result["status"] == "error")
         stores = name == "memory_store" and agent.memory and agent.memory.tools and result["status"] == "ok"
         return {**result, **self._redo_field(effect)} if stores else cast(Json, result)
 
@@ -161,75 +140,3 @@ class LocalExecutor:
     def _warner(self, effect: Effect) -> Callable[[str], None]:
         agent = self._plan.agents[effect.agent].name
         return lambda text: self._host.publish({"event": "warning", "agent": agent, "id": effect.id, "message": text})
-
-    def _breaker_refusal(self, effect: Effect, callee: str) -> str:
-        for control in self._resources.controls[effect.agent]:
-            if refusal := control.refusal(callee):
-                self._publish_control(effect, "circuit_breaker", "block", reason=refusal)
-                return refusal
-        return ""
-
-    def _report(self, effect: Effect, callee: str, *, failed: bool) -> None:
-        for control in self._resources.controls[effect.agent]:
-            control.report(callee, failed=failed)
-
-    def _publish_control(self, effect: Effect, rule: str, decision: str, reason: str = "", wait_s: float = 0) -> None:
-        event: GovernanceDecision = {
-            "event": "governance_decision",
-            "agent": self._plan.agents[effect.agent].name,
-            "id": f"{effect.id}!{rule}",
-            "hook": "control",
-            "rule": f"control.{rule}",
-            "decision": decision,
-            "by": "rule",
-        }
-        if reason:
-            event["reason"] = reason
-        else:
-            event["wait_s"] = round(wait_s, 3)
-        self._host.publish(event)
-
-
-async def _complete(model: Model, request: ModelRequest, progress: _Progress, text_prompt: str) -> ModelReply:
-    style, name = request["tool_calling"], request["model"]
-    if style == "native" or (style == "auto" and await model.takes_tools(name, progress)):
-        try:
-            return await model.complete(request, progress)
-        except RunError:
-            # Most servers reveal that a model has no function calling only by refusing the request.
-            if style == "native" or await model.takes_tools(name, progress):
-                raise
-        progress.warn("the model has no function calling, so it is given its tools as text. Set tool_calling: text.")
-    from mas_runtime.llm.text_protocol import complete_in_text
-
-    return await complete_in_text(model, request, progress, text_prompt)
-
-
-class _Progress:
-    """Publishes the retries and warnings of one model call, and streams its text with secrets redacted."""
-
-    def __init__(self, host: EffectHost, secrets: Secrets, agent: str, effect: Effect) -> None:
-        self._host, self._secrets = host, secrets
-        self._about: Envelope = {"agent": agent, "id": effect.id}
-        self.streaming = host.streaming and effect.request["speaks"]
-        self._unshown = ""
-
-    def text(self, delta: str) -> None:
-        if self.streaming:
-            shown, self._unshown = self._secrets.split_stream(self._unshown + delta)
-            self._show(shown)
-
-    def finish(self) -> None:
-        self._show(self._secrets.redact(self._unshown))
-
-    def retrying(self, attempt: int, cause: str, wait_s: float) -> None:
-        self._unshown = ""
-        self._host.publish({"event": "llm_retry", **self._about, "attempt": attempt, "error": cause, "wait_s": wait_s})
-
-    def warn(self, message: str) -> None:
-        agent, effect_id = self._about["agent"], self._about["id"]
-        self._host.publish({"event": "warning", "agent": agent, "id": effect_id, "message": message})
-
-    def _show(self, text: str) -> None:
-        if text:
-            self._host.show({"event": "text_delta", **self._about, "text": text})

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from mas_runtime.compiler.governance import misspelt_rule, tools_named_in
@@ -38,6 +38,7 @@ class Resources:
         self.tools: dict[str, dict[str, Tool]] = {}
         self.providers: dict[str, list[LoadedContextProvider]] = {}
         self.memories: dict[str, AgentMemory] = {}
+        self.models_failed_at: dict[Hashable, float] = {}
         self._tool_loader = ToolLoader(plan, variables, self.warn)
         self._models: dict[str, Model] = {}
         self._program: LoadedPlan | None = None
@@ -156,9 +157,9 @@ def check_prices(plan: Plan, env: Mapping[str, str]) -> None:
             peers = {peer.key for peer in plan.agents[reached.pop()].peers} - bound
             bound, reached = bound | peers, [*reached, *peers]
         for agent in (plan.agents[key] for key in sorted(bound) if not plan.agents[key].is_team):
-            for choice in agent.models.values():
-                if price_of(agent.endpoint, choice.name, env) is None:
-                    name = agent.endpoint.wire_name(choice.name)
+            for model in agent.model_names:
+                if price_of(agent.endpoint, model, env) is None:
+                    name = agent.endpoint.wire_name(model)
                     raise SetupError(
                         f"{plan.origin(owner, 'budget', 'max_cost_usd')}: max_cost_usd cannot be kept, since the model "
                         f"'{name}' has no known price. Give it one in an LLMProxy file, in US dollars for a million "

@@ -37,7 +37,7 @@ _QUOTED_NAME = re.compile(rb"""["']([A-Z][A-Z0-9_]+)["']""")
 def fingerprint(plan: Plan) -> str:
     """Returns a digest of the Plan, the models' addresses, the mock cache, and the variables that affect answers."""
     env = variables_for(plan).env
-    endpoints = [agent.endpoint for agent in plan.agents.values()]
+    endpoints = [each for agent in plan.agents.values() for each in (agent.endpoint, *agent.endpoint.others.values())]
     addresses = [_address(each, env) for each in endpoints]
     cache = cache_file(plan)
     if any(each.client == "mock" for each in endpoints) and cache.is_file():
@@ -49,6 +49,7 @@ def fingerprint(plan: Plan) -> str:
 
 def model_fingerprint(endpoint: Endpoint, model: str, env: _Env) -> str:
     """Returns a digest of the server that answers for `model`."""
+    endpoint = endpoint.for_model(model)
     return digest([_without_secrets(_address(endpoint, env)), _model_settings(endpoint, model, env)])[:16]
 
 
@@ -64,11 +65,11 @@ def _agent_settings(plan: Plan, key: str, env: _Env) -> _Settings:
         plan, agent, env
     )
     if not (agent.is_team or agent.remote):
-        models = [choice.name for choice in agent.models.values()]
+        models = agent.model_names
         if agent.embedder.type == "provider":
             models.append(agent.embedder.model or agent.endpoint.default_embedder or "")
         for model in models:
-            settings |= _model_settings(agent.endpoint, model, env)
+            settings |= _model_settings(agent.endpoint.for_model(model), model, env)
     if any(tool.code and tool.code.file.endswith("/web_search.py") for tool in agent.tools):
         settings |= _non_secret_values(["SEARCH_PROVIDER", *(each.url_variable for each in SERVICES.values())], env)
         settings |= {name: "set up" for name, each in SERVICES.items() if env.get(each.enabled_by)}

@@ -121,6 +121,8 @@ class Context:
                 "params": choice.params | params,
                 "tool_calling": choice.tool_calling,
             }
+            if choice.fallback:
+                request["fallback"] = list(choice.fallback)
             end = await gate.call_model(
                 self._scope,
                 effect_id,

@@ -15,6 +15,7 @@ _LONG_CACHE_WRITE = 2.0
 
 def pricing_of(endpoint: Endpoint, model: str, env: Mapping[str, str]) -> ListedModel | None:
     """All of a model's rates. `model` is the name in the manifest, or empty for infra's default."""
+    endpoint = endpoint.for_model(model)
     wire_name, prices = endpoint.wire_name(model), endpoint.prices
     price = prices.get(model or endpoint.default_model) or prices.get(wire_name)
     if not price and endpoint.client in ("embedded", "mock"):

@@ -16,7 +16,7 @@ from mas_runtime.review.capabilities import ConfiguredCode, compare_user_code
 from mas_runtime.review.changes import ChangeRecorder, paired
 from mas_runtime.review.widening import ENDPOINT, loosened
 from mas_runtime.spec.endpoint import Endpoint, Price
-from mas_runtime.spec.plan import AgentPlan, Pattern
+from mas_runtime.spec.plan import AgentPlan, ModelChoice, Pattern
 from mas_runtime.spec.resources import MemorySeed
 
 
@@ -58,7 +58,16 @@ def _is_built_in(pattern: Pattern) -> bool:
 
 def compare_models(recorder: ChangeRecorder, key: str, old: AgentPlan, new: AgentPlan) -> None:
     """Records changes to where model calls go, and to the prices that a cost budget counts."""
+    is_mocked = new.endpoint.client == "mock"
     recorder.settings("model endpoint", old.endpoint, new.endpoint, "endpoint")
+    for name, server, now_server in paired(old.endpoint.others, new.endpoint.others):
+        if server and now_server:
+            recorder.settings(f"model endpoint {name}", server, now_server, "endpoint")
+        else:
+            addresses = server and server.api_base, now_server and now_server.api_base
+            recorder.value(f"model endpoint {name}", *addresses, "endpoint", ENDPOINT if now_server else "")
+    for name, route, now_route in paired(old.endpoint.routes, new.endpoint.routes):
+        recorder.value(f"endpoint of {name}", route, now_route, "endpoint", "" if is_mocked else ENDPOINT)
     budgeted = any(recorder.head.agents[each].budget.max_cost_usd is not None for each in recorder.head.callers_of(key))
     for name, was, now in paired(old.endpoint.prices, new.endpoint.prices):
         widens = "another price under a cost budget" if budgeted and not _at_least(now, was) else ""
@@ -70,21 +79,36 @@ def compare_models(recorder: ChangeRecorder, key: str, old: AgentPlan, new: Agen
         names = choice and old.endpoint.wire_name(before.name), now_choice and new.endpoint.wire_name(after.name)
         widens = _model_widens(old.endpoint, before.name, new.endpoint, after.name)
         recorder.value(subject, *names, origin, widens)
+        if names[0] == names[1] and before.name != after.name and widens:  # The same model, on another endpoint.
+            recorder.value(subject, before.name, after.name, origin, widens)
         if names[0] == names[1] and budgeted and old.endpoint.prices == new.endpoint.prices:
             # The same model under another alias can pick up another alias's price.
             prices = price_of(old.endpoint, before.name), price_of(new.endpoint, after.name)
-            widens = "" if _at_least(prices[1], prices[0]) or new.endpoint.client == "mock" else "a lower price"
+            widens = "" if _at_least(prices[1], prices[0]) or is_mocked else "a lower price"
             recorder.value(f"price of {subject}", *prices, origin, widens)
+        _compare_fallback(recorder, phase, (old.endpoint, before), (new.endpoint, after))
         recorder.settings(subject, before, after, origin)
         recorder.settings(subject, before.params, after.params, origin, kind="model")
+
+
+def _compare_fallback(
+    recorder: ChangeRecorder, phase: str, old: tuple[Endpoint, ModelChoice], new: tuple[Endpoint, ModelChoice]
+) -> None:
+    """A new fallback is harmless if it would be as a replacement for a model that was already in use."""
+    (old_endpoint, before), (new_endpoint, after) = old, new
+    in_use = (before.name, *before.fallback)
+    reasons = [min(_model_widens(old_endpoint, each, new_endpoint, name) for each in in_use) for name in after.fallback]
+    was, now = ({name: endpoint.wire_name(name) for name in choice.fallback} or None for endpoint, choice in (old, new))
+    recorder.value(f"fallback of model {phase}", was, now, f"model/{phase}/fallback", max(reasons, default=""))
 
 
 def _model_widens(old: Endpoint, old_name: str, new: Endpoint, new_name: str) -> str:
     """Why a change of model widens: another provider, or a price that may be too low. Empty if it does not."""
     was, now = old.wire_name(old_name), new.wire_name(new_name)
-    if new.client == "mock" or was == now:
+    moved = old.routes.get(old_name or old.default_model) != new.routes.get(new_name or new.default_model)
+    if new.client == "mock" or (was == now and not moved):
         return ""
-    if api_provider(old, was) != api_provider(new, now):
+    if moved or api_provider(old.for_model(old_name), was) != api_provider(new.for_model(new_name), now):
         return ENDPOINT
     counted, listed = price_of(new, new_name), price_of(dataclasses.replace(new, prices={}), new_name)
     # For a model that the bundled table lacks, a price under its own name is all that there is to go by.

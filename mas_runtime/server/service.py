@@ -208,7 +208,8 @@ class AgentService:
 
 def _provider(agent: AgentPlan) -> str:
     """The kind of the agent's model provider. Never its address, since the health route needs no key."""
-    return shown_provider(agent.endpoint, agent.endpoint.wire_name(main_model(agent)))
+    model = main_model(agent)
+    return shown_provider(agent.endpoint.for_model(model), agent.endpoint.wire_name(model))
 
 
 def _check_answer(turn: TurnLog, answered: str, answer: Answer, only: str | None) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 DEFAULT_MODEL = "gpt-4o-mini"
@@ -50,6 +50,17 @@ class Endpoint:
     prices: dict[str, Price] = field(default_factory=dict)
     """Prices by the provider's or the manifest's name for a model. They win over the bundled table."""
     embedded: Embedded | None = None
+    others: dict[str, Endpoint] = field(default_factory=dict)
+    """Further servers, by their key under `endpoints`. Each has only an address, a key, headers and limits."""
+    routes: dict[str, str] = field(default_factory=dict)
+    """From a manifest's model name to the key in `others` of the server that has it."""
+
+    def for_model(self, model: str) -> Endpoint:
+        """The endpoint that serves a manifest's model name: this one, unless a mapping names another."""
+        other = self.routes.get(model or self.default_model)
+        if other is None:
+            return self
+        return replace(self.others[other], default_model=self.default_model, mappings=self.mappings, prices=self.prices)
 
     def wire_name(self, model: str) -> str:
         """The name sent to the provider for a manifest's model name."""
@@ -59,7 +70,8 @@ class Endpoint:
     def shown_name(self, model: str) -> str:
         """The model's name for users. The embedded server uses its own model unless a file or repository is named."""
         name = self.wire_name(model)
-        return "embedded" if self.client == "embedded" and "/" not in name and not name.endswith(".gguf") else name
+        is_embedded = self.for_model(model).client == "embedded"
+        return "embedded" if is_embedded and "/" not in name and not name.endswith(".gguf") else name
 
 
 def referenced_variable(value: str) -> str | None:

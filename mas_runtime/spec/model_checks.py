@@ -35,7 +35,7 @@ def retirement_warning(endpoint: Endpoint, model: str, env: Mapping[str, str]) -
 
     A gateway or a local server may serve anything under any name, so a name that goes to one gets no warning.
     """
-    name = endpoint.wire_name(model)
+    endpoint, name = endpoint.for_model(model), endpoint.wire_name(model)
     prefixed = api_provider(endpoint, name) != "openai"
     listed = listed_model(name, "") if prefixed or _is_openai(endpoint, env) else None
     if not listed or not listed.end_date:
@@ -50,6 +50,7 @@ def retirement_warning(endpoint: Endpoint, model: str, env: Mapping[str, str]) -
 
 def refused_params(endpoint: Endpoint, model: str, params: Json) -> dict[str, str]:
     """The params that would fail every call to this model, each with the cause. `model` is the manifest's name."""
+    endpoint = endpoint.for_model(model)
     provider = api_provider(endpoint, endpoint.wire_name(model))
     refused = {}
     if endpoint.client == "litellm" or provider != "openai":

@@ -35,6 +35,7 @@ class ModelChoice:
     params: Json = field(default_factory=dict)
     tool_calling: ToolCalling = "auto"
     context_window: int | None = None
+    fallback: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,6 +98,11 @@ class AgentPlan:
     pool: str = ""
     """The key of the team whose shared memory this agent reads and writes. Empty if it has none."""
     member_memory: MemberMemory | None = None
+
+    @property
+    def model_names(self) -> list[str]:
+        """Every model that the agent may call, fallbacks included, as the manifest names it."""
+        return [name for choice in self.models.values() for name in (choice.name, *choice.fallback)]
 
     @property
     def tool_sources(self) -> list[ToolSource]:

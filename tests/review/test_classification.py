@@ -47,7 +47,7 @@ def plan_fields(part):
     for field in dataclasses.fields(part):
         yield f"{part.__name__}.{field.name}"
         for inner in filter(dataclasses.is_dataclass, types_in(hints[field.name])):
-            yield from plan_fields(inner)
+            yield from plan_fields(inner) if inner is not part else ()
 
 
 def test_every_field_of_every_schema_is_classified():

@@ -1,4 +1,4 @@
-"""Sends a variant's choices (pattern, model, steps) to the workers of the base Plan, and applies them there."""
+"""Sends a variant's choices (pattern, model, steps, schema) to the workers of the base Plan, and applies them there."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from mas_runtime.kernel.turn import LoadedPlan
 from mas_runtime.spec.code import Code
 from mas_runtime.spec.plan import ModelChoice, Pattern, Plan
 
-CHOSEN = ("pattern", "models", "prompts")
+CHOSEN = ("pattern", "models", "prompts", "output_schema")
 
 
 def choices_in(plan: Plan) -> Json:
@@ -51,6 +51,7 @@ def with_choices(program: LoadedPlan, choices: Json) -> LoadedPlan:
             pattern=Pattern(pattern["name"], code, pattern["params"], min(own.max_steps, pattern["max_steps"])),
             models={name: ModelChoice(**fields) for name, fields in chosen["models"].items()},
             prompts=chosen["prompts"],
+            output_schema=chosen.get("output_schema", agents[key].output_schema),
         )
     plan = replace(program.plan, agents=agents)
     others = {

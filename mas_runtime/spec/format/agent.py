@@ -30,6 +30,8 @@ class ModelBlock(Block):
     """`main`, or the phase of a pattern that this model serves."""
     model: Text | None = None
     """The model's name, which infra may map to another. By default, or with `any`, infra's default."""
+    fallback: list[Text] | None = None
+    """Models to try in order, with the same settings, if this one is down, overloaded, out of quota or unknown."""
     temperature: NotNegative | None = None
     """Sent only when set."""
     max_tokens: Count | None = None
@@ -243,7 +245,7 @@ class AgentSpec(CommonSpec):
     memory_seed: list[Text | MemorySeedBlock] | None = None
     """Memories to load at the start."""
     output_schema: Anything | None = None
-    """A JSON Schema that the answer must fit."""
+    """A JSON Schema that the answer must fit, or `{ref: FILE}` for one in a JSON or YAML file."""
     collaboration: Any = ignored("Teams are written as kind: MAS.")
     behavior: Any = ignored(REMOVE_IT)
     assembler: Any = ignored(REMOVE_IT)

@@ -47,9 +47,16 @@ class PriceBlock(Block):
     """US dollars for a million input tokens that the provider had cached."""
 
 
+class ModelRoute(Block):
+    model: Text | None = None
+    """The name on the wire. By default, the manifest's name."""
+    endpoint: Text | None = None
+    """The key under `endpoints` of the server that has this model. By default, `proxy` has it."""
+
+
 class Models(Block):
-    mappings: dict[str, Text] | None = None
-    """From names in manifests to names on the wire."""
+    mappings: dict[str, Text | ModelRoute] | None = None
+    """From names in manifests to names on the wire, and to the servers that have them."""
     defaults: ModelDefaults | None = None
     """The models to use where a manifest names none."""
     prices: dict[str, PriceBlock] | None = None
@@ -76,6 +83,8 @@ class EndpointSpec(Block):
     """The server."""
     server: Proxy | None = None
     """Another name for `proxy`."""
+    endpoints: dict[str, Proxy] | None = None
+    """Further servers, for `models.mappings` to name. Each is sent only its own key, and none unless it names one."""
     embedded: EmbeddedBlock | None = None
     """A model to run on this machine, in place of a server."""
     models: Models | None = None

@@ -120,8 +120,7 @@ class GenAiConventions:
         elif agent.is_team:
             attributes["gen_ai.workflow.name"] = agent.name
         else:
-            model = agent.endpoint.wire_name(agent.models["main"].name)
-            attributes["gen_ai.provider.name"] = self._server(agent, model)["gen_ai.provider.name"]
+            attributes["gen_ai.provider.name"] = self._server(agent, agent.models["main"].name)["gen_ai.provider.name"]
         content: Json = {"user.id": start.get("user") if start else None}
         if start and (asked := start.get("query") or start.get("task")):
             content["gen_ai.input.messages"] = as_text(
@@ -137,7 +136,9 @@ class GenAiConventions:
         agent, model, end, state = operation.agent, operation.span.name, operation.span.end, operation.pattern_state
         choice = agent.models.get(state["phase"] if state else "main") or agent.models["main"]
         attributes = {"gen_ai.operation.name": "chat", "gen_ai.request.model": model}
-        attributes |= self._server(agent, model) | _request(choice.params)
+        answered = end.get("model") if end else model
+        names = (name for name in (choice.name, *choice.fallback) if agent.endpoint.wire_name(name) == answered)
+        attributes |= self._server(agent, next(names, model)) | _request(choice.params)
         content: Json = {}
         if end and end["event"] == "llm_call_end" and end["status"] == "ok":
             attributes |= _response(end)
@@ -146,13 +147,13 @@ class GenAiConventions:
         return SpanDescription(f"chat {model}", SpanKind.CLIENT, attributes, content)
 
     def _server(self, agent: AgentPlan, model: str) -> Json:
-        """The provider's name, host and port for a model, cached."""
+        """The provider's name, host and port for a manifest's model name, cached."""
         if (key := (id(agent), model)) not in self._servers:
-            endpoint, url = agent.endpoint, None
-            provider = shown_provider(endpoint, model)
+            endpoint, wire_name, url = agent.endpoint.for_model(model), agent.endpoint.wire_name(model), None
+            provider = shown_provider(endpoint, wire_name)
             if endpoint.client not in ("embedded", "mock"):
                 with contextlib.suppress(SetupError):  # The call itself has reported it.
-                    url = destination_of(endpoint, self._env, model).base
+                    url = destination_of(endpoint, self._env, wire_name).base
             found = {"gen_ai.provider.name": _PROVIDERS.get(provider, provider)}
             self._servers[key] = found | ({"server.address": url.host, "server.port": url.port} if url else {})
         return self._servers[key]

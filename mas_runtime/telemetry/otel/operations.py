@@ -14,7 +14,10 @@ from mas_runtime.telemetry.span_tree import Span, SpanTree
 
 _NS_PER_MS = 1_000_000
 _MAX_SPAN_EVENTS = 128
-_SPAN_EVENTS = ("approval_request", "governance_decision", "llm_retry", "pattern_note", "steer", "summary", "warning")
+_SPAN_EVENTS = (
+    *("approval_request", "governance_decision", "llm_retry", "model_fallback"),
+    *("pattern_note", "steer", "summary", "warning"),
+)
 _NOT_EXPORTED = ("session_start", "session_reset", "review", "member_memory", "text_delta")
 
 

@@ -2,7 +2,7 @@
 
 from tests.engines.temporal.parts import on_a_loop, served
 from tests.support.project import texts
-from tests.support.provider import call, say
+from tests.support.provider import call, error, say
 from tests.test_api_in_code import Order, remembering_team
 
 
@@ -15,3 +15,20 @@ async def test_team_memory_and_an_output_type_reach_the_workflow(t):
         result = await team.resume("s", "approve", output_type=Order)
     assert result.output == Order(count=2) and texts(t.llm.requests[1], "tool") == ["north"]
     assert "note: Be brief." in texts(t.llm.requests[1], "user")[0]
+
+
+@on_a_loop
+async def test_an_output_type_holds_in_a_turn_that_never_waits(t):
+    t.agent()
+    t.llm.script += [say("{}"), say('{"count": 2}')]
+    async with served() as agent:
+        assert (await agent.run("hi", output_type=Order)).output == Order(count=2)
+
+
+@on_a_loop
+async def test_a_worker_falls_back_on_another_model(t):
+    t.agent("models: [{model: big, fallback: [small]}]")
+    t.llm.script += [error(404, "no such model"), say("ok")]
+    async with served() as agent:
+        assert (await agent.run("hi")).answer == "ok"
+    assert t.last["model"] == "small" and [each["to"] for each in t.events("model_fallback")] == ["small"]
