@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import os
 import signal
+import sys
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,6 +20,8 @@ from mas_runtime.core.messages import Json
 from mas_runtime.runtime.runtime import Runtime
 from mas_runtime.spec.plan import Plan
 
+STDIN = Path("-")
+
 
 @dataclass(frozen=True)
 class ChatOptions:
@@ -28,9 +31,11 @@ class ChatOptions:
         list[str] | None, typer.Option("--query", "-q", metavar="TEXT", help="Ask this. Repeat it for more turns.")
     ] = None
     session: Annotated[str | None, typer.Option(metavar="NAME", help="Start or continue a stored session.")] = None
+    go_on: Annotated[bool, typer.Option("--continue", help="Continue this agent's latest session.")] = False
     user: Annotated[str | None, typer.Option(metavar="ID", help="Whose memories to use.")] = None
     attach: Annotated[
-        list[Path] | None, typer.Option(metavar="FILE", help="Send a text, image or PDF with the first query.")
+        list[Path] | None,
+        typer.Option(metavar="FILE", help="Send a text, image or PDF with the first query. - is stdin."),
     ] = None
     record: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a recording for `replay`.")] = None
     cache_write: Annotated[
@@ -46,9 +51,27 @@ class ChatOptions:
         """Reads the `--attach` files as the content parts of a message."""
         if not self.attach:
             return []
-        from mas_runtime.documents.attachments import read_attachment
+        from mas_runtime.documents.attachments import MAX_BYTES, read_attachment
 
-        return [part for path in self.attach for part in read_attachment(path)]
+        sources = [
+            ("stdin", sys.stdin.buffer.read(MAX_BYTES + 1) if sys.stdin else b"") if path == STDIN else path
+            for path in dict.fromkeys(self.attach)
+        ]
+        return [part for source in sources for part in read_attachment(source)]
+
+    def session_name(self, runtime: Runtime) -> str | None:
+        """The session to open, or None for a new one."""
+        if not self.go_on:
+            return self.session
+        if self.session is not None:
+            raise typer.BadParameter("give either it or --session.", param_hint="--continue")
+        agent = runtime.plan.agents[runtime.plan.entry].name
+        for info in runtime.store.list():
+            with contextlib.suppress(SetupError):  # A damaged journal may be any agent's.
+                if (stored := runtime.store.read(info.name)) and (stored.agent, stored.user) == (agent, self.user):
+                    return stored.name
+        whose = "" if self.user is None else " and this user"
+        raise SetupError(f"there is no session of '{agent}'{whose} to continue. Start one without --continue.")
 
     async def start(
         self,

@@ -12,7 +12,7 @@ import typer
 from mas_ctl.chat.keyboard import Keyboard
 from mas_ctl.chat.reloading import Reloader
 from mas_ctl.chat.screen import Screen
-from mas_ctl.chat.setup import ChatOptions, run_and_exit
+from mas_ctl.chat.setup import STDIN, ChatOptions, run_and_exit
 from mas_ctl.chat.turns import WAITING_FOR_A_PERSON, at_a_terminal, take_turn
 from mas_ctl.options import AsJson, Manifest, StackOptions, Trace
 from mas_ctl.program import switches
@@ -40,10 +40,12 @@ def command(
     compiled = stack.compile(manifest)
     queries = list(chat_options.queries or ())
     interactive = interactive or (not queries and sys.stdin is not None and sys.stdin.isatty())
+    if STDIN in (chat_options.attach or ()) and (interactive or not queries):
+        raise typer.BadParameter("with -, stdin cannot give the queries too. Use -q.", param_hint="--attach")
     if not queries and not interactive:
         queries = [_piped_query()]
     elif not interactive and _stdin_may_have_input() and not any(map(_is_stdin, chat_options.attach or ())):
-        warn("with -q, stdin is not read. Send it with --attach FILE, or pipe in the whole query and drop -q.")
+        warn("with -q, stdin is not read. Send it with --attach -, or pipe in the whole query and drop -q.")
     if not all(query.strip() or chat_options.attach for query in queries):
         raise typer.BadParameter("the query is empty. Give one with -q, pipe one in, or use -i.")
     screen = Screen(as_json=as_json, exchanges=interactive, verbose=switches.verbose, trace=trace)
@@ -67,7 +69,9 @@ async def _chat(
             closing.push_async_callback(keyboard.aclose)
         streaming = stdout().isatty() if chat_options.stream is None else chat_options.stream
         options |= {"approve": keyboard and keyboard.approve, "watch": screen.watch, "streaming": streaming}
-        conversation = await closing.enter_async_context(Conversation(runtime, chat_options.session, **options))
+        conversation = await closing.enter_async_context(
+            Conversation(runtime, chat_options.session_name(runtime), **options)
+        )
         if interactive and keyboard:
             from mas_ctl.chat.repl import Repl
 
@@ -104,7 +108,7 @@ def _stdin_may_have_input() -> bool:
 
 def _is_stdin(path: Path) -> bool:
     with contextlib.suppress(OSError):
-        return os.path.samestat(path.stat(), os.fstat(0))
+        return path == STDIN or os.path.samestat(path.stat(), os.fstat(0))
     return False
 
 

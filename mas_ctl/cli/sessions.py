@@ -1,4 +1,4 @@
-"""List, read, copy and remove stored sessions."""
+"""List, read, copy, compare and remove stored sessions."""
 
 import asyncio
 import json
@@ -51,9 +51,21 @@ def list_sessions(
         err(f"{left_out} older unnamed sessions are left out. --limit 0 shows all.", style="dim")
 
 
-def show(name: SessionName, workspace: Workspace = None, as_json: AsJson = False) -> None:
+def show(
+    name: SessionName,
+    request: Annotated[
+        str | None, typer.Option(metavar="ID", help="Print what the model was sent in this call, as JSON.")
+    ] = None,
+    workspace: Workspace = None,
+    as_json: AsJson = False,
+) -> None:
     """Print a session's conversation, or with --json its events."""
     stored = find_session(name, workspace)
+    if request is not None:
+        from mas_runtime.sessions.requests import request_as_sent
+
+        out(json.dumps(request_as_sent(stored, request), indent=None if as_json else 2, ensure_ascii=False))
+        return
     for event in stored.events():
         if as_json:
             out(json.dumps(event, ensure_ascii=False))
@@ -62,8 +74,10 @@ def show(name: SessionName, workspace: Workspace = None, as_json: AsJson = False
         elif event["event"] == "turn_end":
             ending = event["answer"] if event["status"] == "ok" else f"({event['status']}) {event.get('error', '')}"
             out(strip_control(f"{event['agent']}: {ending}\n"))
+        elif event["event"] == "llm_call_start":
+            out(one_line(f"  {event['id']} [{event['agent']}] AGENT -> LLM ({event['model']})"), style="dim")
         elif line := "(reset)" if event["event"] == "session_reset" else event_text.exchange(event):
-            out(f"  {line}", style="dim")
+            out(f"  {event['id']} {line}" if event["event"] == "tool_call_start" else f"  {line}", style="dim")
     if not as_json:
         _show_state(stored)
 
@@ -92,6 +106,31 @@ def fork(
     err(f"Go on with: mas-ctl chat MANIFEST --session {shlex.quote(new_name)}")
 
 
+def diff(
+    first: SessionName,
+    second: Annotated[str, typer.Argument(help="The session to compare it with.")],
+    workspace: Workspace = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show where two sessions part."""
+    from mas_runtime.sessions.comparison import partings
+
+    found = partings(find_session(first, workspace), find_session(second, workspace))
+    if not found and not as_json:
+        out("The sessions are alike: the same queries, requests, replies, calls, results and answers.")
+    for parting in found:
+        sides = ((first, parting.first), (second, parting.second))
+        if as_json:
+            steps = [{"session": name, "id": step and step.id, "what": step and step.what} for name, step in sides]
+            out(json.dumps({"steps": steps, "diff": parting.diff()}, ensure_ascii=False))
+            continue
+        out("They part here:" if parting is found[0] else "\nThey first act differently here:", style="bold")
+        for mark, (name, step) in zip(("---", "+++"), sides, strict=True):
+            out(one_line(f"{mark} {name}: " + (f"the {step.what} of {step.id}" if step else "has ended")))
+        for line in parting.diff():
+            out(strip_control(line))
+
+
 def remove(names: Annotated[list[str], typer.Argument(help="The sessions.")], workspace: Workspace = None) -> None:
     """Delete sessions for good."""
     stores = {name: store_holding(name, workspace) for name in names}  # A wrong name fails before anything is deleted.
@@ -99,4 +138,4 @@ def remove(names: Annotated[list[str], typer.Argument(help="The sessions.")], wo
         store.delete(name)
 
 
-SUBCOMMANDS = {"list": list_sessions, "show": show, "fork": fork, "rm": remove}
+SUBCOMMANDS = {"list": list_sessions, "show": show, "fork": fork, "diff": diff, "rm": remove}

@@ -52,7 +52,7 @@ async def _run(request: Request, compiled: Compiled, chat_options: ChatOptions, 
             runtime, options | {"streaming": chat_options.stream is not False}, attachments, reloader
         )
         await closing.enter_async_context(contextlib.aclosing(controller))
-        await controller.open(chat_options.session)
+        await controller.open(chat_options.session_name(runtime))
 
         from mas_ctl.tui.app import Tui
 

@@ -3,7 +3,7 @@
 import contextlib
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -12,6 +12,7 @@ from typing import Annotated, Literal
 import typer
 
 from mas_ctl.plots import mermaid, svg
+from mas_ctl.plots.fields import RawEvent
 from mas_ctl.plots.json_reader import open_log
 from mas_ctl.plots.labels import counted, short
 from mas_ctl.plots.log_index import LogIndex
@@ -21,6 +22,9 @@ from mas_ctl.plots.trace_builder import build_trace
 from mas_ctl.terminal.output import err, out, warn
 from mas_runtime.core.errors import SetupError
 from mas_runtime.core.files import replace_file
+from mas_runtime.core.models import ModelRequest
+from mas_runtime.sessions.file_store import find_session
+from mas_runtime.sessions.requests import requests_in
 
 Events = Annotated[Path, typer.Argument(help="A log of events, its folder, or - for stdin.")]
 Format = Literal["mermaid", "svg", "html"]
@@ -51,9 +55,9 @@ class PlotOptions:
 
 def trajectory(events: Events = _DEFAULT_LOG, *, options: PlotOptions) -> None:
     """Who asked whom, which tools ran, and what came back, in order."""
-    kind, trace = options.chosen_format(), _read(events, options)
+    kind, (trace, requests) = options.chosen_format(), _read(events, options)
     if kind == "html":
-        _write(page(trace, "trajectory"), options)
+        _write(page(trace, "trajectory", None, requests), options)
     else:
         _write(svg.trajectory(trace) if kind == "svg" else mermaid.trajectory(trace, warn), options)
 
@@ -65,10 +69,10 @@ def multilevel_trajectory(
     level: Annotated[Level | None, typer.Option(help="The finest rows. By default, the finest that fit.")] = None,
 ) -> None:
     """A timeline of team, agents, steps and calls, with durations, tokens and cost."""
-    kind, trace = options.chosen_format(), _read(events, options)
+    kind, (trace, requests) = options.chosen_format(), _read(events, options)
     depth = None if level is None else LEVELS.index(level)
     if kind == "html":
-        _write(page(trace, "timeline", depth), options)
+        _write(page(trace, "timeline", depth, requests), options)
     else:
         _write((svg if kind == "svg" else mermaid).timeline(trace, depth, warn), options)
 
@@ -103,8 +107,8 @@ def _log(path: Path) -> Iterator[LogIndex]:
         yield LogIndex(file, "stdin" if str(path) == "-" else str(path), warn)
 
 
-def _read(events: Path, options: PlotOptions) -> Trace:
-    """The trace of the session and the turns that the options select."""
+def _read(events: Path, options: PlotOptions) -> tuple[Trace, dict[str, ModelRequest]]:
+    """The trace of the session and the turns that the options select, and for a page, its requests."""
     path, wanted = _find_log(events), options.turn and _TURNS.fullmatch(options.turn)
     if options.turn is not None and not wanted:
         raise typer.BadParameter(f"{options.turn!r} is not like 3, 3-5 or 3-.", param_hint="--turn")
@@ -113,21 +117,32 @@ def _read(events: Path, options: PlotOptions) -> Trace:
     with _log(path) as log:
         session = log.session(options.session)
         trace = build_trace(log.events(session))
+        requests = _requests(session.name, log.events(session)) if options.chosen_format() == "html" else {}
     name = short(session.name, 80)
     if options.session is None and len(log.sessions) > 1:
         err(f"Showing '{name}', the latest of {len(log.sessions):,} sessions. --session picks another.", style="dim")
     if not trace.turns:
         warn(f"the session '{name}' has no turns, so the picture is empty.")
     if not wanted:
-        return trace
+        return trace, requests
     first, last = int(wanted[1]), int(wanted[3] or sys.maxsize if wanted[2] else wanted[1])
     numerals = {turn: turn.name.removeprefix("Turn ") for turn in trace.turns}
     if turns := [turn for turn, each in numerals.items() if each.isdecimal() and first <= float(each) <= last]:
-        return trace.only(turns)
+        return trace.only(turns), requests
     latest = f", the last being {short(numerals[trace.turns[-1]], 20)}" if numerals else ""
     raise SetupError(
         f"the session '{name}' has no turn {options.turn}. It has {counted(len(numerals), 'turn')}{latest}."
     )
+
+
+def _requests(name: str, logged: Iterable[RawEvent]) -> dict[str, ModelRequest]:
+    """The requests from the stored session, if the log was written by that very session, and with its content."""
+    first = next((each for each in logged if each.get("event") == "turn_start"), {})
+    with contextlib.suppress(SetupError, OSError):
+        stored = find_session(name)
+        if "query" in first and any(each["trace_id"] == first.get("trace_id") for each in stored.sealed):
+            return requests_in(stored)
+    return {}
 
 
 def _write(plot: str, options: PlotOptions) -> None:

@@ -17,7 +17,7 @@ _NOT_EXTRA = _ENVELOPE | {
     *("query", "answer", "task", "result", "message", "error", "status", "tool", "model", "member", "tokens", "held"),
     *("cost_usd", "duration_ms", "usage", "turn", "digest", "grant", "ran", "call_id", "pending", "doubt", "decision"),
     # Journal-only fields, which no plot may show.
-    *("plan", "folder", "attachments", "history", "redo", "pool", "relayed", "lost"),
+    *("plan", "folder", "attachments", "history", "redo", "pool", "relayed", "lost", "request"),
 }
 _NOTES = {
     "memory_recall": ("recalled", "memories"),

@@ -136,13 +136,21 @@ function choose(item) {
     add(details, "button", "", "Close").onclick = () => choose(null);
     add(details, "h2", "", item.span.title);
     add(details, "p", "", [lanes[item.span.lane], figures(item.span)].filter(Boolean).join(" · "));
-    const list = add(details, "dl", "");
-    for (const [name, value] of item.span.fields) {
-      add(list, "dt", "", name);
-      add(list, "dd", "", value);
+    addFields(details, item.span.fields);
+    if (item.span.request) {
+      add(details, "h2", "", "Request");
+      addFields(details, item.span.request.flatMap(([from, to]) => data.messages.slice(from, to)));
     }
   }
   draw();
+}
+
+function addFields(parent, fields) {
+  const list = add(parent, "dl", "");
+  for (const [name, value] of fields) {
+    add(list, "dt", "", name);
+    add(list, "dd", "", value);
+  }
 }
 
 function fold(span, open) {

@@ -6,11 +6,14 @@ import base64
 import hashlib
 import html
 import json
+from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 
 from mas_ctl.plots.labels import duration, escape_invisible, short
 from mas_ctl.plots.trace import LEGEND, TimelineRow, Trace, deepest_level, lane_name, walk
+from mas_runtime.core.models import ModelRequest
+from mas_runtime.sessions.requests import message_text, settings_text
 
 _LONGEST_TEXT = 20_000
 _OPEN_ROWS = 300
@@ -35,8 +38,9 @@ _PAGE = """<!doctype html>
 """
 
 
-def page(trace: Trace, view: str, level: int | None = None) -> str:
-    """`view` is the view that the page opens on: `trajectory` or `timeline`."""
+def page(trace: Trace, view: str, level: int | None = None, requests: Mapping[str, ModelRequest] | None = None) -> str:
+    """`view` is the view that the page opens on: `trajectory` or `timeline`. `requests` are by effect id."""
+    table = _RequestTable(requests or {})
     rows, lanes = list(walk(trace.turns)), {lane: position for position, lane in enumerate(trace.lanes)}
     positions = {row: position for position, (_, row) in enumerate(rows)}
     data = {
@@ -44,7 +48,8 @@ def page(trace: Trace, view: str, level: int | None = None) -> str:
         "level": deepest_level(trace, _OPEN_ROWS) if level is None else level,
         "length": trace.length,
         "lanes": [short(lane_name(lane), 60) for lane in lanes],
-        "spans": [_row(row, depth) | {"lane": lanes.get(row.lane, -1)} for depth, row in rows],
+        "spans": [_row(row, depth) | {"lane": lanes.get(row.lane, -1)} | table.add(row) for depth, row in rows],
+        "messages": table.entries,
         "arrows": [
             [each.shape, lanes[each.source], lanes[each.target], positions[each.row], each.label(200), each.has_problem]
             for each in trace.trajectory
@@ -59,6 +64,32 @@ def page(trace: Trace, view: str, level: int | None = None) -> str:
         **_asset("css"),
         **_asset("js"),
     )
+
+
+class _RequestTable:
+    """Holds each message of the requests once. A row lists its request as ranges of `entries`."""
+
+    def __init__(self, requests: Mapping[str, ModelRequest]) -> None:
+        self._requests = requests
+        self._numbers: dict[object, int] = {}
+        self.entries: list[tuple[str, str]] = []
+
+    def add(self, row: TimelineRow) -> dict[str, object]:
+        request = self._requests.get(row.fields.get("id", "")) if row.kind == "model" else None
+        if request is None:
+            return {}
+        settings = settings_text({**request, "model": row.name})
+        ranges: list[list[int]] = []
+        for message in (None, *request["messages"]):
+            number = self._numbers.setdefault(id(message) if message else settings, len(self.entries))
+            if number == len(self.entries):
+                name, text = (message["role"], message_text(message)) if message else ("settings", settings)
+                self.entries.append((name, _field_text(text, "in the session")))
+            if ranges and ranges[-1][1] == number:
+                ranges[-1][1] += 1
+            else:
+                ranges.append([number, number + 1])
+        return {"request": ranges}
 
 
 def _row(row: TimelineRow, depth: int) -> dict[str, object]:
@@ -77,9 +108,9 @@ def _row(row: TimelineRow, depth: int) -> dict[str, object]:
     }
 
 
-def _field_text(text: str) -> str:
+def _field_text(text: str, where: str = "in the log") -> str:
     left = len(text) - _LONGEST_TEXT
-    return escape_invisible(text[:_LONGEST_TEXT]) + (f"… ({left:,} more characters are in the log)" if left > 0 else "")
+    return escape_invisible(text[:_LONGEST_TEXT]) + (f"… ({left:,} more characters are {where})" if left > 0 else "")
 
 
 @cache

@@ -140,7 +140,10 @@ class Tui(App[None]):
 
     def on_tree_node_selected(self, event: Tree.NodeSelected[StepData]) -> None:
         if (step := event.node.data) and step.events:
-            self.push_screen(ModalPage(step.title, plain("\n".join(as_json(each, 2) for each in step.events))))
+            texts = [as_json(each, 2) for each in step.events]
+            if step.events[0]["event"] == "llm_call_start":
+                texts += ["\nThe request:", self.controller.request_text(step.events[0]["id"])]
+            self.push_screen(ModalPage(step.title, plain("\n".join(texts))))
 
     def action_help(self) -> None:
         self.push_screen(help_page())

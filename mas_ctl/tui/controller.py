@@ -16,6 +16,7 @@ from mas_runtime.core.threads import in_thread
 from mas_runtime.runtime.conversation import Conversation
 from mas_runtime.runtime.host import Approver
 from mas_runtime.runtime.runtime import Runtime
+from mas_runtime.sessions.requests import request_as_sent, request_text
 
 _MAX_UNNAMED_SESSIONS = 100
 
@@ -60,6 +61,16 @@ class TuiController:
             self.turn.cancel()
             await asyncio.wait([self.turn])
         await self._exit_stack.aclose()
+
+    def request_text(self, effect_id: str) -> str:
+        """What a model call of the open session was sent, or why that is not known."""
+        try:
+            stored = self.runtime.store.read(self.conversation.name)
+            if stored is None:
+                return "It is not kept, since this session is not stored."
+            return request_text(request_as_sent(stored, effect_id))
+        except SetupError as error:
+            return str(error)
 
     def refuse_while_recording(self, what: str) -> None:
         if "recorder" in self._options:

@@ -128,6 +128,8 @@ class LlmCallStart(Envelope):
     model: str
     messages: int
     dp_state: PatternState
+    request: NotRequired[Json]
+    """Journal only: what was sent, as kernel/requests.py stores it."""
 
 
 @final
@@ -323,6 +325,8 @@ class WarningEvent(Envelope):
     event: Literal["warning"]
     message: str
     turn: NotRequired[int]
+    request: NotRequired[Json]
+    """Journal only: the shorter request that is sent after one that was too long."""
     lost: NotRequired[bool]
     """Journal only: Temporal lost the workflow run, so any write may have been among its last steps."""
 

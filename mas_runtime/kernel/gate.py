@@ -76,11 +76,13 @@ async def _ask_model(
     await wait_for_budget(scope, "llm")  # Again, since other calls may have started while a person was asked.
     admit(scope, effect_id, "llm")
     model, size = scope.agent.endpoint.shown_name(payload["model"]), len(payload["messages"])
-    scope.emit(effect_id, LlmCallStart(event="llm_call_start", model=model, messages=size, dp_state=step["dp_state"]))
+    start = LlmCallStart(event="llm_call_start", model=model, messages=size, dp_state=step["dp_state"])
+    sent = _fitted(scope, payload, turn_opening)
+    scope.emit(effect_id, start | {"request": _stored(scope, step, sent)})
     started = scope.turn.executor.now()
     try:
         with reserve_budget(scope, cast(ModelRequest, payload)) as charge:
-            reply = await _fit_and_send(scope, effect_id, payload, turn_opening)
+            reply = await _send(scope, effect_id, payload, sent, turn_opening, step)
             charge(reply)
     except MasError as error:
         failed: LlmCallEnd = {
@@ -98,22 +100,31 @@ async def _ask_model(
     return scope.emit(effect_id, end)
 
 
-async def _fit_and_send(scope: Scope, effect_id: str, payload: Json, turn_opening: Message | None) -> ModelReply:
-    """If the provider says that the request is too long, halves it and tries again."""
-    messages, retries = payload["messages"], 0
+def _fitted(scope: Scope, payload: Json, turn_opening: Message | None) -> Json:
+    limits = [limit for limit in (payload["token_limit"], scope.token_limit) if limit is not None]
+    return payload | {"messages": fit_messages(payload["messages"], min(limits), turn_opening)} if limits else payload
+
+
+def _stored(scope: Scope, step: StepFields, sent: Json) -> Json:
+    return scope.turn.session.requests.compact(scope.agent.name, step["dp_state"]["phase"], sent)
+
+
+async def _send(
+    scope: Scope, effect_id: str, payload: Json, sent: Json, turn_opening: Message | None, step: StepFields
+) -> ModelReply:
+    """If the provider says that `sent` is too long, halves it and tries again."""
+    retries = 0
     while True:
-        limits = [limit for limit in (payload["token_limit"], scope.token_limit) if limit is not None]
-        sent = fit_messages(messages, min(limits), turn_opening) if limits else messages
         try:
-            return cast(ModelReply, await scope.execute("llm", effect_id, payload | {"messages": sent}))
+            return cast(ModelReply, await scope.execute("llm", effect_id, sent))
         except ContextOverflowError:
-            size = sum(map(estimate_tokens, sent))
+            size = sum(map(estimate_tokens, sent["messages"]))
             scope.token_limit, retries = size // 2, retries + 1
-            shorter = fit_messages(messages, size // 2, turn_opening)
-            if retries > _OVERFLOW_RETRIES or sum(map(estimate_tokens, shorter)) >= size:
+            sent = _fitted(scope, payload, turn_opening)
+            if retries > _OVERFLOW_RETRIES or sum(map(estimate_tokens, sent["messages"])) >= size:
                 raise
             warning = "The request was too long for the model; sending less of it."
-            scope.emit(effect_id, WarningEvent(event="warning", message=warning))
+            scope.emit(effect_id, WarningEvent(event="warning", message=warning, request=_stored(scope, step, sent)))
 
 
 async def _review_reply(scope: Scope, effect_id: str, message: Message) -> Review:

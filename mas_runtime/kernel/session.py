@@ -23,6 +23,7 @@ from mas_runtime.core.models import ModelReply
 from mas_runtime.core.tools import source_key
 from mas_runtime.kernel import doubt
 from mas_runtime.kernel.layouts import layout_of
+from mas_runtime.kernel.requests import RequestLog
 
 INTERRUPTED = "This call was interrupted before it gave a result. If it had started, it may have taken effect."
 REFUSED = "This result is left out, since the model's provider refused a request that held it. The call was made."
@@ -224,6 +225,8 @@ class SessionState:
     caller_instructions: str = ""
     """The system messages of the history that a caller passed in. No window drops them."""
     latest: TurnLog | None = None
+    requests: RequestLog = field(default_factory=RequestLog, compare=False)
+    """Left out of recordings and snapshots. Without it, the next request is stored whole."""
     turn_count: int = 0
     always_approved: set[str] = field(default_factory=set)
     writes_in_doubt: set[str] = field(default_factory=set)
@@ -238,6 +241,7 @@ class SessionState:
     member_memories: dict[str, list[Json]] = field(default_factory=dict)
 
     def observe(self, event: Event) -> None:
+        self.requests.observe(event)
         if event["event"] == "turn_start":
             self._close_turn()
             if "history" in event:

@@ -32,14 +32,18 @@ class StoredSession:
     location: str
     """Where the session is stored, for messages."""
 
+    def redacted(self) -> list[Event]:
+        """The whole events, with `[redacted]` for each secret."""
+        return Secrets().restore(self.sealed, self.header.get("seal", ""))
+
     def events(self) -> list[Event]:
         """The events as a live watcher sees them: with content, but without secrets and journal-only fields."""
-        return [trace_view(event, with_content=True) for event in self._redacted()]
+        return [trace_view(event, with_content=True) for event in self.redacted()]
 
     def state(self) -> SessionState:
         """The session's state, rebuilt from its events, with secrets redacted."""
         state = SessionState()
-        for event in self._redacted():
+        for event in self.redacted():
             state.observe(event)
         return state
 
@@ -109,9 +113,6 @@ class StoredSession:
             remedy = "Ask a new question in the session instead, or remove it."
             raise SetupError(f"{self.location}: the agent that this journal holds is damaged. {remedy}") from None
         return variables_for(sealed).secrets.restore(value, self.header["seal"])
-
-    def _redacted(self) -> list[Event]:
-        return Secrets().restore(self.sealed, self.header.get("seal", ""))
 
 
 def removed_tool(**arguments: object) -> str:

@@ -9,6 +9,7 @@ from mas_ctl.plots import mermaid, svg, trajectory_page
 from mas_ctl.plots.trace_builder import build_trace
 from tests.plots.runs import four_agents, repeated, saying, svg_texts
 from tests.support.programs import need, npm_file
+from tests.support.provider import say
 
 AWKWARD = [
     "</script><img src=x onerror=alert(1)> <b>&amp;</b> <br> <!--",
@@ -91,6 +92,16 @@ def with_mermaid(tab):
 def show(tab, tmp_path, text, name="page.html"):
     (tmp_path / name).write_text(text, encoding="utf-8")
     tab.goto((tmp_path / name).as_uri())
+
+
+def test_a_model_call_shows_its_request(tab, p, tmp_path):
+    p.agent()
+    p.chat(say("one"), say("two"), query=AWKWARD[0], args=("-q", "second"))
+    show(tab, tmp_path, p.run("plot", "multilevel-trajectory", "-f", "html", program="mas-lab").stdout)
+    tab.locator("#rows").get_by_text("gpt-4o-mini").last.click()
+    assert tab.locator("#details dl").last.locator("dd").all_inner_texts()[1:] == [
+        *("[role] You are clerk.", AWKWARD[0], "one", "second")
+    ]
 
 
 def test_mermaid_draws_text_as_it_was_typed(with_mermaid):

@@ -37,6 +37,8 @@ async def test_a_turn_shows_markdown_calls_steps_and_totals(p):
         await user.sees("▾ ✓ note", "→ noted plums")
         await user.press("escape", "tab", "enter")
         await user.sees('"event": "llm_call_start"')
+        await user.press("end")
+        await user.sees("The request:", "[role] You are clerk.")
         await user.press("escape", "k")
         await user.until(lambda: user.app.prompt.text == "k")
         await user.press("backspace", "up")

@@ -11,7 +11,7 @@ from mas_runtime.kernel.layouts import layout_of
 from mas_runtime.kernel.session import SessionState, TurnLog
 from mas_runtime.spec.plan import Plan, Window
 
-_OMITTED_FIELDS = ("plan", "folder", "history", "v", "session", "trace_id", "seq", "relayed")
+_OMITTED_FIELDS = ("plan", "folder", "history", "v", "session", "trace_id", "seq", "relayed", "request")
 
 
 def to_snapshot(state: SessionState, plan: Plan) -> Json:
@@ -20,7 +20,7 @@ def to_snapshot(state: SessionState, plan: Plan) -> Json:
     first = min((_first_needed(state, window) for window in windows), default=len(state.turns))
     # The mock cache keys on every question of the session.
     unseen = [turn[:1] if plan.is_mocked else [] for turn in state.turns[:first]]
-    fields = {each.name: getattr(state, each.name) for each in dataclasses.fields(state)}
+    fields = {each.name: getattr(state, each.name) for each in dataclasses.fields(state) if each.compare}
     return {name: sorted(value) if isinstance(value, set) else value for name, value in fields.items()} | {
         "turns": [*unseen, *state.turns[first:]],
         "latest": [_trimmed(event) for event in (state.latest.start, *state.latest.events)],

@@ -12,7 +12,7 @@ from mas_runtime.llm.text_protocol.prompt import ProtocolPrompt
 from mas_runtime.llm.text_protocol.render import render
 from mas_runtime.llm.text_protocol.stream import AnswerStream
 
-__all__ = ["complete_in_text"]
+__all__ = ["as_text_request", "complete_in_text"]
 
 _STOP = "\nObservation:"
 _NATIVE_ONLY = ("tool_choice", "parallel_tool_calls")
@@ -21,29 +21,37 @@ _CUT_OFF = "Your reply was cut off at the length limit, so keep it shorter."
 
 async def complete_in_text(model: Model, request: ModelRequest, observer: CallObserver, prompt: str) -> ModelReply:
     """Describes the tools in the prompt, and parses calls out of the reply. `prompt` is the text of `text-tools.md`."""
-    params = {key: value for key, value in request["params"].items() if key not in _NATIVE_ONLY}
-    offered = [] if request["params"].get("tool_choice") == "none" else request["tools"]
-    tools = {entry["function"]["name"]: entry["function"] for entry in offered}
-    history = request["messages"]
-    if not tools and not any(message.get("tool_calls") for message in history):
-        reply = await model.complete({**request, "tools": [], "params": params}, observer)
-        return {**reply, "text_protocol": True}
+    sent = as_text_request(request, prompt)
+    if sent["messages"] is request["messages"]:
+        return {**await model.complete(sent, observer), "text_protocol": True}
+    stream = AnswerStream(observer)
+    reply = await model.complete(sent, stream)
+    if reply["message"].get("tool_calls"):
+        return reply
+    reply = _parse_reply(reply, _offered(request), request["messages"], ProtocolPrompt(prompt))
+    if "malformed" not in reply:
+        stream.finish(text_of(reply["message"]))
+    return reply
 
-    wording, schema = ProtocolPrompt(prompt), None
+
+def as_text_request(request: ModelRequest, prompt: str) -> ModelRequest:
+    """The request with its tools and earlier calls written as text. If it has neither, it keeps its `messages`."""
+    params = {key: value for key, value in request["params"].items() if key not in _NATIVE_ONLY}
+    tools, history, schema = _offered(request), request["messages"], None
+    if not tools and not any(message.get("tool_calls") for message in history):
+        return {**request, "tools": [], "params": params}
     if tools:
         stops = params.get("stop") or []
         params["stop"] = [_STOP, *([stops] if isinstance(stops, str) else stops)]
         # A server that enforces the format would leave the model no way to write an Action.
         schema = _schema_of(params.pop("response_format", None))
-    stream = AnswerStream(observer)
-    messages = render(history, tools, wording, schema)
-    reply = await model.complete({**request, "messages": messages, "tools": [], "params": params}, stream)
-    if reply["message"].get("tool_calls"):
-        return reply
-    reply = _parse_reply(reply, tools, history, wording)
-    if "malformed" not in reply:
-        stream.finish(text_of(reply["message"]))
-    return reply
+    messages = render(history, tools, ProtocolPrompt(prompt), schema)
+    return {**request, "messages": messages, "tools": [], "params": params}
+
+
+def _offered(request: ModelRequest) -> dict[str, Json]:
+    offered = [] if request["params"].get("tool_choice") == "none" else request["tools"]
+    return {entry["function"]["name"]: entry["function"] for entry in offered}
 
 
 def _schema_of(response_format: Json | None) -> Json | None:
