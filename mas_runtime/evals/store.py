@@ -97,6 +97,7 @@ class RunStore:
         path = self.path(key, ".json")
         try:
             run = _reader().validate_python(json.loads(path.read_bytes()))
+            run.usage.setdefault("cached_input_tokens", 0)  # The first release did not count them.
             if run.usage.keys() >= Usage().as_usage().keys():
                 return run
         except FileNotFoundError:

@@ -39,9 +39,11 @@ def p(p):
 def test_a_model_gets_no_second_try(inside, spec, reply):
     inside.agent(spec)
     inside.llm.policy = lambda _: reply
-    assert run(inside)[0].statuses == {"failed": 1}
-    inside.llm.requests.clear()
-    assert run(inside)[0].statuses == {"failed": 1} and not inside.llm.requests
+    (first,) = run(inside)
+    # Not by counting requests: a cancelled parallel call of the first run may still be on its way.
+    inside.llm.policy = lambda _: say("2")
+    (again,) = run(inside)
+    assert first.statuses == again.statuses == {"failed": 1} and again.tokens == first.tokens
 
 
 @pytest.mark.parametrize(

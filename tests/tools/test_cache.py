@@ -60,7 +60,7 @@ def chat(p, entry):
     p.agent(f"tools: [{json.dumps(entry)}]")
     done = p.chat(call("price", PEAR), call("price", PEAR), say("ok"))
     assert [each.partition("\n")[0] for each in texts(p.last, "tool")] == ["pear: 5"] * 2
-    return done.stderr
+    return done.stderr.replace("[1] Shop https://shop.example/\n", "")  # The cited source.
 
 
 def test_a_repeated_call_is_served_again_with_its_sources(inside, entry):

@@ -15,7 +15,7 @@ from mas_runtime.runtime.runtime import Runtime
 from mas_runtime.runtime.variants import Choice, Variants
 from tests.engines.temporal.parts import PAGE, history_of, on_a_loop, served, until, worker, write_gate
 from tests.kernel.test_governance import backdate
-from tests.support.project import KEY, system, texts
+from tests.support.project import KEY, texts
 from tests.support.provider import call, calls, error, say, tool_call
 
 OF_THE_MOMENT = ("timestamp", "session", "trace_id", "duration_ms", "plan_digest")
@@ -43,7 +43,7 @@ async def test_events_requests_and_results_are_those_of_a_local_run(t):
     assert [(each.answer, each.used_tools, each.usage) for each in results[1]] == [
         (each.answer, each.used_tools, each.usage) for each in results[0]
     ]
-    assert str(t.llm.requests[4:]) == str(t.llm.requests[:4]) and "Orders for b" in system(t.last)
+    assert str(t.llm.requests[4:]) == str(t.llm.requests[:4]) and "Orders for b" in texts(t.last, "user")[-1]
     assert steps(t, "t") == steps(t, "l")
     assert {"llm_retry", "governance_decision", "context_provided"} <= {each["event"] for each in steps(t, "t")}
 

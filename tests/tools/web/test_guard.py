@@ -53,7 +53,7 @@ def test_only_http_is_fetched_even_with_the_guard_off(inside, site):
 def test_the_model_cannot_lift_the_guard(inside, site):
     [result] = use(inside, "scrape_webpage", {"url": site.url, "allow_private": True})
     assert "Invalid arguments" in result and site.connections == 0
-    assert list(inside.last["tools"][0]["function"]["parameters"]["properties"]) == ["url"]
+    assert list(inside.last["tools"][0]["function"]["parameters"]["properties"]) == ["url", "extract_links"]
 
 
 @pytest.mark.parametrize("setting", ["false", 1, ["http://wiki/"]])
