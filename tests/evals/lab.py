@@ -10,7 +10,6 @@ from mas_runtime.evals.experiment import ExperimentOverrides, load_experiment
 from mas_runtime.evals.results import summarise
 from mas_runtime.evals.runner import Benchmark
 from mas_runtime.evals.store import RunStore
-from mas_runtime.runtime.runtime import Runtime
 from tests.support.project import texts
 from tests.support.provider import say
 
@@ -60,7 +59,7 @@ def run(p, warn=print, force=False, **overrides):
     """Needs the `inside` fixture. Gives a summary for each scenario."""
     loaded = load(p, **overrides)
     with contextlib.closing(RunStore(p.root / "out", warn)) as store:
-        benchmark = Benchmark(loaded, store, Runtime, force=force)
+        benchmark = Benchmark(loaded, store, print, force=force)
         asyncio.run(benchmark.run(lambda *_: None))
     assert not p.llm.objections
     return summarise(loaded, benchmark.trials, benchmark.runs)

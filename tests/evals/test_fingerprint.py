@@ -10,7 +10,6 @@ from mas_runtime.evals.fingerprint import fingerprint
 from mas_runtime.evals.judge import DIMENSIONS
 from mas_runtime.evals.runner import Benchmark
 from mas_runtime.evals.store import RunStore
-from mas_runtime.runtime.runtime import Runtime
 from tests.evals.lab import bench, doubles, experiment, load, results
 from tests.support.provider import Provider, say
 from tests.upgrades.releases import using
@@ -35,7 +34,7 @@ def notices(p, monkeypatch, spec, server, variable, values):
     for value in values:
         monkeypatch.setenv(variable, value)
         with contextlib.closing(RunStore(p.root / "out", pytest.fail)) as store:
-            names.add(Benchmark(load(p), store, Runtime).trials[0].key)
+            names.add(Benchmark(load(p), store, print).trials[0].key)
     return len(names) > 1
 
 
