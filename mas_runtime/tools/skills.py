@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import os
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,7 +16,8 @@ from mas_runtime.core.threads import in_thread
 from mas_runtime.core.tools import DEFAULT_TIMEOUT_S, Tool, ToolContext, ToolResult, ToolSpec, normalize_name
 from mas_runtime.documents.extraction import DocumentError, decode_text, is_pdf, pdf_text
 from mas_runtime.kernel.toolset import RewordedSpec
-from mas_runtime.spec.plan import Plan
+from mas_runtime.spec.file_tools import ShellTool
+from mas_runtime.spec.plan import AgentPlan, Plan
 from mas_runtime.spec.resources import Skill
 from mas_runtime.tools.calling import cut
 
@@ -36,7 +38,7 @@ def skill_tools(plan: Plan, key: str) -> list[Tool]:
     """Returns `activate_skill` and `read_skill_file`, or nothing if the agent has no on-demand skills."""
     if not (skills := plan.agents[key].skills):
         return []
-    reader = _SkillReader(plan, skills, plan.agents[key].max_tool_output_words)
+    reader = _SkillReader(plan, plan.agents[key])
     name = {"name": f"The skill's name: {', '.join(skill.name for skill in skills)}."}
     path = {"path": "The file's path inside the skill's folder, such as references/guide.md."}
     read = _spec("read_skill_file", "Read a file that comes with a skill.", name | path)
@@ -49,6 +51,17 @@ def skill_tools(plan: Plan, key: str) -> list[Tool]:
         ),
         _SkillTool(read, reader.read),
     ]
+
+
+def skill_mounts(plan: Plan, key: str) -> dict[str, str]:
+    """The real folder of each on-demand skill, by its place in the shell's sandbox."""
+    skills = (skill for skill in plan.agents[key].skills if skill.folder)
+    return {_place_in_sandbox(skill): os.path.realpath(plan.path(skill.folder)) for skill in skills}
+
+
+def _place_in_sandbox(skill: Skill) -> str:
+    """The same on every machine, so that `allowed` and recordings can name it."""
+    return "/skills/" + re.sub(r"[^\w-]+", "-", skill.name).strip("-")
 
 
 def _spec(name: str, description: str, parameters: dict[str, str]) -> RewordedSpec:
@@ -76,9 +89,10 @@ class _SkillTool:
 
 
 class _SkillReader:
-    def __init__(self, plan: Plan, skills: tuple[Skill, ...], max_words: int) -> None:
-        self._max_words = max_words
-        self._plan, self._skills = plan, {normalize_name(skill.name): skill for skill in skills}
+    def __init__(self, plan: Plan, agent: AgentPlan) -> None:
+        self._max_words = agent.max_tool_output_words
+        self._plan, self._skills = plan, {normalize_name(skill.name): skill for skill in agent.skills}
+        self._shell = next((tool for tool in agent.tools if isinstance(tool, ShellTool)), None)
 
     def activate(self, name: str) -> str:
         skill = self._skill(name)
@@ -86,7 +100,12 @@ class _SkillReader:
         if not files:
             return skill.body
         listed = [*files[:MAX_LISTED_FILES], *(["(and more)"] if len(files) > MAX_LISTED_FILES else [])]
-        return f"{skill.body}\n\nThis skill's files, for read_skill_file:\n" + "\n".join(listed)
+        text = f"{skill.body}\n\nThis skill's files, for read_skill_file:\n" + "\n".join(listed)
+        if not self._shell:
+            return text
+        nearby = os.path.relpath(self._folder(skill), os.path.realpath(self._plan.path(self._shell.root)))
+        place = _place_in_sandbox(skill) if self._shell.sandbox else nearby
+        return f"{text}\n\nFor the shell tool, these files are in {place}/. Run the skill's scripts from there."
 
     def read(self, name: str, path: str, offset: float = 0) -> str:
         skill = self._skill(name)

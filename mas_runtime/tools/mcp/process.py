@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import functools
 import json
 import os
 import re
@@ -146,9 +147,7 @@ async def running(program: StdioTarget) -> AsyncIterator[ServerProcess]:
 
     process = ServerProcess(reaper)
     try:
-        await asyncio.get_running_loop().subprocess_exec(
-            lambda: process, *program.arguments, env=program.env, cwd=program.folder, start_new_session=True
-        )
+        await _start(process, program)
     except BaseException as error:
         await end_group()
         if isinstance(error, OSError | ValueError):
@@ -160,6 +159,18 @@ async def running(program: StdioTarget) -> AsyncIterator[ServerProcess]:
         cleanup.push_async_callback(end_group)
         cleanup.push_async_callback(process.close_stdin_and_wait)
         yield process
+
+
+async def _start(process: ServerProcess, program: StdioTarget) -> None:
+    start = functools.partial(
+        asyncio.get_running_loop().subprocess_exec, lambda: process, cwd=program.folder, start_new_session=True
+    )
+    if program.sandbox is None:
+        await start(*program.arguments, env=program.env)
+        return
+    protected = await in_thread(program.sandbox.find_protected)
+    with program.sandbox.launch(program.arguments, protected) as (arguments, descriptors):
+        await start(*arguments, env={}, pass_fds=descriptors)
 
 
 def _explain_launch_error(program: StdioTarget, error: OSError | ValueError) -> str:

@@ -1,0 +1,1 @@
+"""The `shell` tool, and the bubblewrap sandbox that it shares with stdio MCP servers."""
