@@ -25,6 +25,8 @@ def question_text(question: Question) -> str:
     """Words an approval question for a person. Nothing is cut, since they must see all that they approve."""
     agent = question["agent"]
     call = f"{question.get('tool')} {json.dumps(question.get('args'), ensure_ascii=False)}"
+    if "diff" in question:  # The diff shows the other arguments.
+        call = f"{question.get('tool')} {json.dumps(question['args'].get('path'), ensure_ascii=False)}"
     opening = {
         "tool_call": f"{agent} wants to call {call}",
         "tool_result": f"{agent} called {call}, and is about to read the result:",
@@ -35,5 +37,6 @@ def question_text(question: Question) -> str:
     }[question["about"]]
     # Each quoted line is marked, so that a model's or tool's text cannot pose as part of the question.
     quoted = [f"  | {line}" for line in question.get("text", "").splitlines()]
+    quoted += [f"  | {line}" for line in question["diff"].split("\n")] if "diff" in question else []
     reason = [f"  {question['rule']}: {one_line(question['reason'])}"] if question["reason"] else []
     return "\n".join([opening, *quoted, *reason])

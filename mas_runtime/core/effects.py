@@ -41,6 +41,8 @@ class Question(TypedDict):
     args: NotRequired[Json]
     text: NotRequired[str]
     """The result or output under review."""
+    diff: NotRequired[str]
+    """For a call of `edit_file` or `write_file`: all that its arguments change, as the lines of a diff."""
 
 
 class Answer(TypedDict):

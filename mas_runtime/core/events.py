@@ -226,6 +226,7 @@ class ApprovalRequest(Envelope):
     tool: NotRequired[str]
     args: NotRequired[Json]
     text: NotRequired[str]
+    diff: NotRequired[str]
 
 
 @final

@@ -10,6 +10,7 @@ from mas_runtime.core.errors import SetupError
 from mas_runtime.core.events import ApprovalRequest, GovernanceDecision
 from mas_runtime.core.messages import digest
 from mas_runtime.kernel.budget import clock_stopped
+from mas_runtime.kernel.edit_diff import edit_diff
 from mas_runtime.kernel.turn import Scope
 from mas_runtime.spec.tool_sources import implementation_of
 
@@ -24,6 +25,8 @@ def make_question(
 ) -> Question:
     """`shown` holds the `tool`, `args` and `text` in question. The digest ties an answer to exactly those."""
     fields = {"id": question_id, "about": about, "agent": scope.agent.name, "rule": rule, "reason": reason, **shown}
+    if about != "tool_result" and (diff := edit_diff(scope.agent.tools, shown.get("tool"), shown.get("args"))):
+        fields["diff"] = diff
     return cast(Question, fields | {"digest": digest([about, rule, shown])})
 
 

@@ -34,6 +34,14 @@ async def test_yes_no_with_a_reason_and_always(p):
     assert p.lines() == ["a\u200b", "c", "d"] and texts(p.last, "tool")[1].endswith("nay")
 
 
+async def test_an_edit_is_shown_as_a_diff(p):
+    p.write("app.py", "A = 1\n")
+    p.agent("tools: [{name: files, params: {write: true}}]\ngovernance: {hitl_on_tool: true}")
+    p.llm.script += [call("edit_file", {"path": "app.py", "old": "A = 1", "new": "A = [b]2"})]
+    async with tui(queries=["go"]) as user:
+        await user.sees('clerk wants to call edit_file "app.py"', "| -A = 1", "| +A = [b]2")
+
+
 async def test_keys_that_were_meant_for_something_else_do_not_answer(p):
     p.llm.script += [call("note", {"text": "a"}), say("done")]
     typed_ahead = [events.Key("y", "y"), events.Key("enter", "\r")]
