@@ -79,7 +79,10 @@ def _default_value(compiled: Compiled, node: Node, name: str, rest: list[str]) -
     """The report entry for a field that no file sets. Raises SetupError if the format has no such field."""
     field = ".".join(filter(None, (name, *rest)))
     schema = load_schema("mas" if compiled.assembled.kind == "MAS" else "agent")
-    for step in re.sub(r"\[[^\]]*\]", "", field).split("."):
+    steps = re.sub(r"\[[^\]]*\]", "", field).split(".")
+    if params := re.search(r"\[(files|shell)\]\.params\.(\w+)$", field):  # These have schemas of their own.
+        schema, steps = load_schema(f"{params[1]}-params"), [params[2]]
+    for step in steps:
         choices = [each.get("items", each) for each in schema.get("anyOf", [schema])]
         choices = [inner for each in choices for inner in each.get("anyOf", [each])]
         fields = {key: value for each in choices for key, value in each.get("properties", {}).items()}

@@ -10,6 +10,7 @@ from typing import Any
 
 from mas_runtime.compiler.compilation import Compilation, folder_of
 from mas_runtime.compiler.files import absolute
+from mas_runtime.compiler.folders import read_server_sandbox
 from mas_runtime.compiler.nodes import Node
 from mas_runtime.compiler.overlays import Overlay, patch_document
 from mas_runtime.compiler.schemas import load_schema
@@ -209,11 +210,13 @@ class Infra:
                 self.servers.pop(name, None)
                 self.disabled[name] = entry
                 continue
-            for key, value in entry.without(*_SERVER_KEYS, *_URL_KEYS, *_ABOUT_A_SERVER).items():
+            # VS Code has a `sandbox` too, whose values are maps.
+            ours = (*_SERVER_KEYS, *([] if any(each.is_map for each in entry["sandbox"].children()) else ["sandbox"]))
+            for key, value in entry.without(*ours, *_URL_KEYS, *_ABOUT_A_SERVER).items():
                 match = closest(key, (*_SERVER_KEYS, "url"))
                 remedy = f"Did you mean '{match}'?" if match else "It is a setting of another MCP client."
                 self._findings.warn(value, f"'{key}' has no effect", remedy)
-            fields = {key: entry[key] for key in _SERVER_KEYS if entry[key]} | {
+            fields = {key: entry[key] for key in ours if entry[key]} | {
                 "id": name,
                 "url": entry.first(*_URL_KEYS),
             }
@@ -250,7 +253,9 @@ class Infra:
         if not (server["command"] if transport == "stdio" else url):
             needed = "command" if transport == "stdio" else "url"
             self._findings.error(server, f"the server '{name}' has no {needed}", "Give it a command or a url.")
-        for key in ("url", "endpoint", "headers") if transport == "stdio" else ("command", "args", "env", "cwd"):
+        for key in (
+            ("url", "endpoint", "headers") if transport == "stdio" else ("command", "args", "env", "cwd", "sandbox")
+        ):
             if server[key].value:
                 self._findings.warn(server[key], f"{key} has no effect on a {transport} server", "Remove it.")
         arguments = list(server["args"])
@@ -269,6 +274,7 @@ class Infra:
             self._compilation.stored(absolute(server.get("cwd", "."), folder_of(server))),
             server.get("timeout", 30.0),
             tuple(server.get("tools")) if declared else None,
+            sandbox=read_server_sandbox(self._compilation, server["sandbox"]) if transport == "stdio" else None,
         )
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from mas_runtime.compiler.agents import bind_listeners, plan_agent
 from mas_runtime.compiler.assembly import Assembled, assemble, check_overlay_alone
 from mas_runtime.compiler.compilation import AgentContext, Binding, Compilation
+from mas_runtime.compiler.file_tools import source_paths
 from mas_runtime.compiler.files import Files, absolute, is_file, is_folder
 from mas_runtime.compiler.findings import Findings
 from mas_runtime.compiler.flavour import Flavour, read_flavour
@@ -127,6 +128,7 @@ class _Planner:
             env_files=tuple(map(compilation.stored, compilation.named_env_files)),
             credentials=tuple(sorted(compilation.credentials)),
             origins=compilation.origins,
+            sources=source_paths(compilation, self._agents.values(), (unit.folder for unit, _ in self._units.values())),
         )
 
     def _check_rules(self) -> None:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from mas_runtime.compiler.code import check_params, code_at, code_in_file, describe_code, offered_names, registered_code
 from mas_runtime.compiler.compilation import AgentContext
+from mas_runtime.compiler.file_tools import FILE_TOOLS, with_params
 from mas_runtime.compiler.findings import Findings
 from mas_runtime.compiler.flavour import Flavour
 from mas_runtime.compiler.infra import Infra, keep_out_of_plan
@@ -20,12 +21,13 @@ from mas_runtime.core.messages import Json
 from mas_runtime.core.problems import Place, suggest
 from mas_runtime.core.tools import any_name_matches, normalize_name
 from mas_runtime.spec.code import Code
+from mas_runtime.spec.file_tools import FileTools, ShellTool
+from mas_runtime.spec.plan import StoredToolSource
 from mas_runtime.spec.tool_sources import (
     OFFERED_AS,
     MemoryTools,
     PythonTool,
     ServerTools,
-    StoredToolSource,
     ToolOptions,
     ToolSource,
     is_glob,
@@ -173,6 +175,8 @@ class _Binder:
         options = dataclasses.replace(
             options, effect=options.effect or tool.options.effect, timeout=options.timeout or tool.options.timeout
         )
+        if isinstance(tool, FileTools | ShellTool):
+            return dataclasses.replace(with_params(self._context, tool, entry), options=options)
         if not isinstance(tool, PythonTool):
             if entry["params"]:
                 self._context.findings.warn(entry["params"], "params has no effect here", "Only Python tools take it.")
@@ -203,8 +207,10 @@ class _Binder:
         off = [server for server, entry in self._disabled.items() if _declares(entry, name.text)]
         if not tools and off:
             self._refuse_disabled(name, off[-1])
+        elif not tools and name.text in FILE_TOOLS:  # Last, so that any other tool of that name keeps it.
+            tools = [FILE_TOOLS[name.text]]
         elif not tools:
-            remedy = search.remedy("tools", name.text, tuple(tool for _, tool in declared))
+            remedy = search.remedy("tools", name.text, (*FILE_TOOLS, *(tool for _, tool in declared)))
             self._context.findings.error(name, f"unknown tool '{name.text}'", remedy)
         return tools
 

@@ -107,6 +107,10 @@ def _target(snapshot: StackSnapshot, entry: InventoryEntry) -> str:
 
 def _compare_tool(recorder: ChangeRecorder, old: InventoryEntry, new: InventoryEntry) -> None:
     subject, origin, before, after = f"tool {new.name}", new.origin.removeprefix("/"), old.source, new.source
+    if after and not (after.code or after.server):  # Its tools share the entry's settings, so those are shown once.
+        if new.names != after.list_tools()[0].names:
+            return
+        subject = f"tool {after.listed_name}"
     if before and after and (settings := after.diff_settings()):
         recorder.settings(subject, before.diff_settings(), settings, origin)
     if before and after and before.code and after.code:

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from mas_runtime.review import widening
+from mas_runtime.review import confinement, widening
 from mas_runtime.review.widening import ENDPOINT, UNKNOWN, WideningRule, always, harmless, limit, unless_off
 
 
@@ -31,6 +31,7 @@ SETTINGS: dict[str, Setting] = {
     "Plan.manifest": Setting(SEPARATE, "Stack.manifest"),
     "Plan.root": Setting(SEPARATE),
     "Plan.origins": Setting(SEPARATE),
+    "Plan.sources": Setting(SEPARATE),
     "Plan.credentials": Setting(SEPARATE),
     "Plan.listeners": Setting(SEPARATE, "CommonSpec.plugins Plugin.enabled Plugin.priority"),
     "Plan.flavour": Setting(harmless, "CtlSettings.flavour TeamMetadata.default_flavour"),
@@ -188,6 +189,19 @@ SETTINGS: dict[str, Setting] = {
     "ContextProvider.params": Setting(SEPARATE),
     "ContextProvider.phases": Setting(harmless),
     "ContextProvider.timeout": Setting(harmless, "ContextProvider.timeout_seconds"),
+    "FileTools.kind": Setting(SEPARATE),
+    "FileTools.root": Setting(confinement.root),
+    "FileTools.write": Setting(unless_off(confinement.WRITE)),
+    "FileTools.options": Setting(always(UNKNOWN)),
+    "ShellTool.kind": Setting(SEPARATE),
+    "ShellTool.root": Setting(confinement.root),
+    "ShellTool.write": Setting(unless_off(confinement.WRITE)),
+    "ShellTool.network": Setting(unless_off(confinement.NETWORK)),
+    "ShellTool.read": Setting(confinement.read),
+    "ShellTool.env": Setting(confinement.env),
+    "ShellTool.allowed": Setting(confinement.allowed),
+    "ShellTool.sandbox": Setting(confinement.sandbox),
+    "ShellTool.options": Setting(always(UNKNOWN)),
     "ServerTools.server": Setting(SEPARATE, "ToolServer.protocol"),
     "ServerTools.select": Setting(SEPARATE),
     "ServerTools.options": Setting(always(UNKNOWN)),
@@ -200,6 +214,10 @@ SETTINGS: dict[str, Setting] = {
     "ToolServer.args": Setting(always(ENDPOINT)),
     "ToolServer.env": Setting(always(ENDPOINT)),
     "ToolServer.cwd": Setting(always(ENDPOINT)),
+    "ToolServer.sandbox": Setting(confinement.sandbox),
+    "ServerSandbox.read": Setting(confinement.read),
+    "ServerSandbox.write": Setting(confinement.write),
+    "ServerSandbox.network": Setting(unless_off(confinement.NETWORK)),
     "ToolServer.timeout": Setting(harmless),
     "AgentPlan.peers": Setting(SEPARATE, "WorkflowNode.delegates_to"),
     "AgentPlan.is_team": Setting(SEPARATE),

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from mas_runtime.compiler.files import Files, absolute, is_file
 from mas_runtime.compiler.findings import Findings
+from mas_runtime.compiler.folders import MISSING_FOLDER
 from mas_runtime.compiler.nodes import Node
 from mas_runtime.compiler.planning import Compiled, compile_as_far_as_possible, manifest_in
 from mas_runtime.compiler.request import Reference, Request
@@ -205,7 +206,9 @@ class _BaseRevision:
                 compiled = compile_as_far_as_possible(request, self.files)
             except ManifestError as error:
                 return None, list(error.problems)
-            return StackSnapshot(compiled, self._tree, self.files.take_used()), compiled.warnings
+            # A tool's root may be empty, ignored or outside the repository, and then no revision has it.
+            problems = [each for each in compiled.warnings if not each.cause.startswith(MISSING_FOLDER)]
+            return StackSnapshot(compiled, self._tree, self.files.take_used()), problems
 
     def _share_local_files(self, head: _Head) -> None:
         """Links ignored files and untracked `.env` files into the base.

@@ -17,13 +17,17 @@ from mas_runtime.core.problems import Place
 from mas_runtime.spec.code import Code
 from mas_runtime.spec.earlier_releases import in_first_form, upgraded
 from mas_runtime.spec.endpoint import Endpoint
+from mas_runtime.spec.file_tools import FileTools, ShellTool
 from mas_runtime.spec.resources import ContextProvider, Embedder, Listener, MemorySpec, Skill
 from mas_runtime.spec.rules import Budget, Controls, Governance
 from mas_runtime.spec.teams import MemberMemory, Peer, Remote
-from mas_runtime.spec.tool_sources import MemoryTools, StoredToolSource, ToolSource
+from mas_runtime.spec.tool_sources import MemoryTools, PythonTool, ServerTools, ToolSource
 
 DEFAULT_MAX_TURNS = 20
 _BUNDLED_MARK = "@bundled/"
+
+StoredToolSource = PythonTool | ServerTools | FileTools | ShellTool
+"""The kinds that `AgentPlan.tools` holds. Their JSON has no tag, so each needs a required field of its own."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -143,6 +147,8 @@ class Plan:
     """The variables that hold secrets. `@FILE#LINE:COLUMN` stands for a value that is written out in a file."""
     origins: dict[str, Place] = field(default_factory=dict)
     """The line that set each part, by keys such as `clerk/tool/note`. It is not part of the digest."""
+    sources: tuple[str, ...] = ()
+    """The files and search folders that it was compiled from, if a tool must not write them. Not in the digest."""
 
     @cached_property
     def as_json(self) -> Json:
@@ -161,7 +167,7 @@ class Plan:
     @cached_property
     def digest(self) -> str:
         """A hash of the Plan's meaning. A release that only adds fields with defaults, or moves code, keeps it."""
-        meaning = in_first_form(dataclasses.replace(self, origins={}))
+        meaning = in_first_form(dataclasses.replace(self, origins={}, sources=()))
         del meaning["root"], meaning["origins"]
         # The digest ignores the order of keys, but the order of a prompt's parts matters.
         return digest([meaning, [list(agent.instructions) for agent in self.agents.values()]])

@@ -32,6 +32,15 @@ class ToolOptions:
 
 
 @dataclass(frozen=True, slots=True)
+class ServerSandbox:
+    """What a sandboxed stdio server can reach, besides reading its working folder."""
+
+    read: tuple[str, ...] = ()
+    write: tuple[str, ...] = ()
+    network: bool = False
+
+
+@dataclass(frozen=True, slots=True)
 class ToolServer:
     """An MCP server, as infra declares it. Its text values may hold `env:VAR` and `${VAR}` references."""
 
@@ -46,6 +55,7 @@ class ToolServer:
     timeout: float = 30.0
     tools: tuple[str, ...] | None = None
     """The only tools that agents may use; None for all."""
+    sandbox: ServerSandbox | None = None
 
 
 class ListedTool(NamedTuple):
@@ -215,10 +225,6 @@ class MemoryTools:
 
     def diff_settings(self) -> None:
         return None
-
-
-StoredToolSource = PythonTool | ServerTools
-"""The kinds that `AgentPlan.tools` holds. Their JSON has no tag, so each needs a required field of its own."""
 
 
 def implementation_of(sources: Iterable[ToolSource], tool: str) -> list[object]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import sys
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -16,6 +15,7 @@ from mas_runtime.core.tools import Tool, ToolSpec, normalize_name
 from mas_runtime.kernel.delegation import team_tools
 from mas_runtime.kernel.toolset import Toolset
 from mas_runtime.spec.earlier_releases import in_first_form
+from mas_runtime.spec.file_tools import FileTools, ShellTool
 from mas_runtime.spec.plan import AgentPlan, Plan
 from mas_runtime.spec.tool_sources import OFFERED_AS, PythonTool, ServerTools, ToolOptions
 from mas_runtime.tools.mas_lab import MasLabProvider, is_mas_lab_class
@@ -25,6 +25,7 @@ from mas_runtime.user_code.loader import has_changed, load_code
 if TYPE_CHECKING:
     from mas_runtime.memory import AgentMemory
     from mas_runtime.tools.mcp import ToolServers
+    from mas_runtime.tools.shell.tool import Shell
 
 
 _T = TypeVar("_T")
@@ -43,12 +44,15 @@ class ToolLoader:
         self._plan, self._warn = plan, warn
         self._env, self._secrets = variables.env, variables.secrets
         self._servers: ToolServers | None = None
+        self._shells: dict[str, Shell] = {}
         self._converters: dict[str, dict[str, Callable[[Json], Json]]] = {key: {} for key in plan.agents}
         self._closing = contextlib.AsyncExitStack()
 
     async def open(self, key: str, live: dict[str, Any], memory: AgentMemory | None) -> list[Tool]:
         """Opens every tool of an agent, in the order that the model is offered them. Starts its MCP servers."""
         tools = self.own_tools(key, live)
+        if key in self._shells:
+            await self._shells[key].check(self._warn)
         # Each kind of ToolSource is opened by one line here. Servers come last, as they must avoid the names taken.
         if memory:
             from mas_runtime.memory.tools import memory_tools
@@ -68,6 +72,9 @@ class ToolLoader:
         tools = [tool for each in declared if (tool := self._python_tool(key, each, live, providers))]
         for name in sorted(name for each in providers.values() for name in each.unused):
             self._warn(f"a tool class of {agent.name} also offers '{name}'. To use it, list the class under that name.")
+        for entry in (each for each in agent.tools if isinstance(each, FileTools | ShellTool)):
+            identity = [self._plan.root, in_first_form(entry)]
+            tools += [self._cached(tool, entry.options, identity) for tool in self._file_tools(key, entry)]
         if agent.skills:
             from mas_runtime.tools.skills import skill_tools
 
@@ -90,7 +97,7 @@ class ToolLoader:
             self._servers = self._closed_later(ToolServers(self._plan, self._env, self._secrets, self._warn))
         taken = [spec["name"] for spec in (*(each.spec for each in others), *team_tools(agent))]
         taken += ["discover_tools"] if any(each.options.hidden for each in agent.tools) else []
-        servers = [dataclasses.asdict(each.server) for each in wanted]
+        servers = [in_first_form(each.server) for each in wanted]
         offered = await self._servers.tools(wanted, taken)
         return [self._cached(tool, options, [self._plan.root, servers, tool.spec]) for tool, options in offered]
 
@@ -149,6 +156,16 @@ class ToolLoader:
             )
         self._converters[key][declared.name] = tool.as_received
         return self._cached(tool, declared.options, [plan.root, in_first_form(declared)])
+
+    def _file_tools(self, key: str, entry: FileTools | ShellTool) -> list[Tool]:
+        if isinstance(entry, FileTools):
+            from mas_runtime.tools.files import file_tools
+
+            return file_tools(self._plan, key, entry)
+        from mas_runtime.tools.shell.tool import Shell
+
+        self._shells[key] = Shell(self._plan, key, entry, self._env)
+        return [self._shells[key]]
 
     def _cached(self, tool: Tool, options: ToolOptions, identity: object) -> Tool:
         if not options.cache_ttl:

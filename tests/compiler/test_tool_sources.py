@@ -5,8 +5,9 @@ import typing
 
 import pytest
 
-from mas_runtime.spec.plan import Plan
-from mas_runtime.spec.tool_sources import MemoryTools, PythonTool, ServerTools, StoredToolSource, implementation_of
+from mas_runtime.spec.file_tools import FileTools, ShellTool
+from mas_runtime.spec.plan import Plan, StoredToolSource
+from mas_runtime.spec.tool_sources import MemoryTools, PythonTool, ServerTools, implementation_of
 from tests.compiler.helpers import compiled, function, patch, refused
 from tests.review.checkout import commit, widenings
 from tests.support.in_process import ask
@@ -18,6 +19,8 @@ from tests.tools.mcp.scripted import scripted
 CASES = {
     PythonTool: ("note", ["note"], "tools/note.py:note"),
     ServerTools: ("mcp:shop", ["find", "order"], "the MCP server shop"),
+    FileTools: ("files", ["list_files", "read_file", "search_files"], "the files in ., read-only"),
+    ShellTool: ("shell", ["shell"], "any command in ., read-only, with no network"),
     MemoryTools: ("memory-search", ["memory_search", "memory_get", "memory_store"], "the agent's memory"),
 }
 
@@ -84,6 +87,8 @@ def test_require_and_the_flavour_can_refuse_it(case, inside):
 
 def test_the_effect_in_an_entry_is_the_one_that_require_judges(case, inside):
     inside.write("config.yaml", "require: {forbid_tools: ['effect:write', 'effect:idempotent']}")
+    if case.kind in (FileTools, ShellTool):  # Without `write` they only read.
+        patch(inside, f"tools: [{{name: '{case.entry}', effect: write}}]")
     assert "require.forbid_tools" in refused("a.yaml")
     patch(inside, f"tools: [{{name: '{case.entry}', effect: read}}]")
     assert source_in(compiled("a.yaml").plan).options.effect == "read"

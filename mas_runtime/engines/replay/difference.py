@@ -14,6 +14,7 @@ from mas_runtime.core.problems import Place, Problem
 from mas_runtime.core.secrets import MIN_SECRET_LENGTH, REDACTED, Secrets
 from mas_runtime.core.tools import ToolSpec
 from mas_runtime.engines.replay.recording import Step
+from mas_runtime.spec.file_tools import FileTools, ShellTool
 from mas_runtime.spec.plan import Plan
 from mas_runtime.spec.tool_sources import PythonTool
 
@@ -122,7 +123,9 @@ class Differences:
     def _is_worded_by_us(self, key: str, name: str) -> bool:
         """Whether this is a bundled tool with its own description, which a release may reword."""
         tools = [tool for tool in self._plan.agents[key].tools if isinstance(tool, PythonTool) and tool.name == name]
-        return any(tool.code.file.startswith("@") and tool.description is None for tool in tools)
+        ours = [tool for tool in self._plan.agents[key].tools if isinstance(tool, FileTools | ShellTool)]
+        is_ours = any(each.names[0] == name for tool in ours for each in tool.list_tools())
+        return is_ours or any(tool.code.file.startswith("@") and tool.description is None for tool in tools)
 
     def _definition(self, key: str, name: str) -> Place | None:
         for tool in self._plan.agents[key].tools:

@@ -12,6 +12,7 @@ from mas_runtime.core.messages import digest
 from mas_runtime.engines.temporal.codec import HISTORY_FORMAT, RELEASE
 from mas_runtime.spec.code import Code
 from mas_runtime.spec.endpoint import Endpoint
+from mas_runtime.spec.file_tools import FileTools, ShellTool
 from mas_runtime.spec.plan import Plan
 from mas_runtime.spec.resources import MemorySpec, Skill
 from mas_runtime.spec.tool_sources import ToolServer
@@ -83,6 +84,11 @@ def _portable(value: Any, plan: Plan) -> Any:
         fields.pop({Code: "file", Skill: "folder", Endpoint: "name"}[type(value)])
     elif isinstance(value, ToolServer):
         fields["cwd"] = _from_manifest(value.cwd, plan)
+    elif isinstance(value, FileTools | ShellTool):
+        folder = plan.path(plan.manifest).parent
+        for name in fields.keys() & {"root", "read"}:
+            paths = [fields[name]] if name == "root" else fields[name]
+            fields[name] = [path if path[0] == "/" else os.path.relpath(plan.path(path), folder) for path in paths]
     elif isinstance(value, MemorySpec) and value.path and value.path[0] not in "/~":
         fields["path"] = _from_manifest(value.path, plan)
     return fields

@@ -10,7 +10,7 @@ from pydantic.json_schema import GenerateJsonSchema
 
 from mas_runtime.core.bundled import BUNDLED
 from mas_runtime.core.messages import Json
-from mas_runtime.spec.format import agent, flavour, infra, lab, overlay, patterns, team, tool, workspace
+from mas_runtime.spec.format import agent, file_tools, flavour, infra, lab, overlay, patterns, team, tool, workspace
 from mas_runtime.spec.format.base import published_name
 from mas_runtime.spec.format.reference import reference_page
 
@@ -19,6 +19,8 @@ _MODELS: dict[str, type[BaseModel]] = {
     "agent": agent.AgentBlock,
     "mas": team.Team,
     "tool": tool.ToolBlock,
+    "files-params": file_tools.FileToolsBlock,
+    "shell-params": file_tools.ShellToolBlock,
     "overlay-envelope": overlay.OverlayBlock,
     "flavour": flavour.FlavourBlock,
     "deployment": flavour.Deployment,

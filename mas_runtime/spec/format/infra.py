@@ -16,6 +16,7 @@ from mas_runtime.spec.format.base import (
     VariableName,
     ignored,
 )
+from mas_runtime.spec.format.file_tools import ServerSandboxBlock
 
 
 class Proxy(Block):
@@ -162,6 +163,8 @@ class ToolServerBlock(Block):
     """Its variables. It inherits no secret."""
     cwd: Text | None = None
     """Its working folder, relative to this file."""
+    sandbox: bool | ServerSandboxBlock = False
+    """Runs the program in the `shell` tool's sandbox, where it can only read its working folder."""
     timeout: Positive = 30
     """Seconds, for starting and for each call."""
     tools: Literal["*"] | list[Text] = "*"

@@ -12,6 +12,8 @@ _KINDS = {
     "mas": "MAS",
     "overlay-envelope": "Overlay",
     "tool": "Tool",
+    "files-params": "The files tool",
+    "shell-params": "The shell tool",
     "flavour": "Flavour",
     "llm": "LLMProxy and LLMLocal",
     "tool-servers": "ToolServerRegistry",

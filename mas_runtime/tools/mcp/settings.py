@@ -6,13 +6,16 @@ import os
 import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from mas_runtime.core.errors import SetupError
 from mas_runtime.net.address import Url, parse_url
 from mas_runtime.spec.endpoint import expand, referenced_variable
 from mas_runtime.spec.plan import Plan
 from mas_runtime.spec.tool_sources import ToolServer
+
+if TYPE_CHECKING:
+    from mas_runtime.tools.shell.sandbox import Sandbox
 
 # The only variables that a server inherits: those that a launcher such as npx, uvx or docker needs.
 _INHERITED = re.compile(
@@ -30,6 +33,7 @@ class StdioTarget(NamedTuple):
     arguments: list[str]
     env: dict[str, str]
     folder: Path
+    sandbox: Sandbox | None = None
 
 
 class HttpTarget(NamedTuple):
@@ -61,9 +65,14 @@ class _TargetResolver:
             for name, value in self._env.items()
             if _INHERITED.fullmatch(name) and name not in plan.credentials and not _has_login(name, value)
         }
-        return StdioTarget(
+        target = StdioTarget(
             [command, *arguments], inherited | self._expand_optional(self._server.env, "variable"), self._cwd(plan)
         )
+        if not self._server.sandbox:
+            return target
+        from mas_runtime.tools.shell.server import server_sandbox
+
+        return target._replace(sandbox=server_sandbox(plan, self._server, command, str(target.folder), target.env))
 
     def address(self) -> HttpTarget:
         url = parse_url(self._required(self._server.url, "the url"))
