@@ -7,6 +7,10 @@ RUN python -m venv /opt/mas \
     && /opt/mas/bin/pip install --no-cache-dir --constraint constraints.txt ".[${EXTRAS}]"
 
 FROM python:3.11-slim
+# The sandbox of the `shell` tool. It also needs user namespaces: see docs/shell.md.
+RUN apt-get update \
+    && apt-get install -y --no-install-recommends bubblewrap \
+    && rm -rf /var/lib/apt/lists/*
 RUN useradd --create-home --uid 1000 mas
 COPY --from=build /opt/mas /opt/mas
 ENV PATH=/opt/mas/bin:$PATH \
