@@ -23,6 +23,9 @@ stacks:
   02-single-agent:
     manifest: tutorials/02-building-a-team/mas.yaml
     overlays: [single-agent]
+  coding:
+    manifest: library/examples/coding/agent.yaml
+    recordings: [library/examples/coding/recordings/*.jsonl]
   04-prod:
     manifest: tutorials/04-agents-in-ci/agent.yaml
     overlays: [refunds, prod]
