@@ -31,7 +31,9 @@ PAGES = sorted(
     ]
 )
 # An example may name files, servers and tools that only its reader has.
-THE_READERS_OWN = re.compile(r"there is no (file|module)|unknown (tool|skill|MCP server)|is not set|no MCP server")
+THE_READERS_OWN = re.compile(
+    r"there is no (file|folder|module)|unknown (tool|skill|MCP server)|is not set|no MCP server"
+)
 
 
 def blocks(*languages):
