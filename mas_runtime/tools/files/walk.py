@@ -8,7 +8,8 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from pathspec import GitIgnoreSpec, Pattern
+from pathspec import GitIgnoreSpec
+from pathspec.patterns.gitignore.spec import GitIgnoreSpecPattern
 
 from mas_runtime.core.text import MAX_FILE_BYTES
 from mas_runtime.documents.extraction import DocumentError, decode_text
@@ -63,10 +64,10 @@ def _ignores_in(folder: str, name: str) -> _Ignores:
         lines = decode_text(path.read_bytes()).text.split("\n")
     except (OSError, DocumentError):
         return ()
-    patterns: list[Pattern] = []
+    patterns: list[GitIgnoreSpecPattern] = []
     for line in lines:
         with contextlib.suppress(ValueError, re.error):  # Git skips a malformed line too.
-            patterns += GitIgnoreSpec.from_lines([line]).patterns
+            patterns.append(GitIgnoreSpecPattern(line))
     return ((folder.rstrip("/") + "/", GitIgnoreSpec(patterns)),)
 
 
