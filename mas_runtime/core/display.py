@@ -5,7 +5,9 @@ from __future__ import annotations
 import json
 import re
 
+from mas_runtime.core.answers import expected, numbered
 from mas_runtime.core.effects import Question
+from mas_runtime.core.messages import Json
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
@@ -32,8 +34,34 @@ def question_text(question: Question) -> str:
         "model_output": f"{agent} is about to use this reply:",
         "budget": f"{agent} wants to go on.",
         "pattern": f"{agent} asks:",
+        "question": f"{asker(question)} asks:",
     }[question["about"]]
     # Each quoted line is marked, so that a model's or tool's text cannot pose as part of the question.
     quoted = [f"  | {line}" for line in question.get("text", "").splitlines()]
     reason = [f"  {question['rule']}: {one_line(question['reason'])}"] if question["reason"] else []
-    return "\n".join([opening, *quoted, *reason])
+    return "\n".join([opening, *quoted, *(f"  {line}" for line in choices(question)), *reason])
+
+
+def asker(question: Question) -> str:
+    """Who a tool's question comes from, so that a server cannot pose as the agent."""
+    kind, _, server = question["rule"].partition(":")
+    return f"The tool server {server} (in a call of {question.get('tool')})" if kind == "mcp" else question["agent"]
+
+
+def choices(question: Question) -> list[str]:
+    """A line for each option of a tool's question, or for each field of its form."""
+    if "schema" not in question:
+        return [
+            one_line(each if each[0].isdecimal() else f"- {each}") for each in numbered(question.get("options", ()))
+        ]
+    fields, required = question["schema"]["properties"], question["schema"]["required"]
+    return [f"- {field_label(name, field, name in required)}" for name, field in fields.items()] or ["(yes or no)"]
+
+
+def field_label(name: str, field: Json, required: bool) -> str:
+    """A form's field on one line: its name, what it is for, what it takes, and what leaving it empty does."""
+    title = field.get("title", "")
+    about = field.get("description") or (title if title.lower() != name.replace("_", " ").lower() else "")
+    if_empty = f"default {json.dumps(field['default'])}" if "default" in field else "" if required else "optional"
+    notes = "; ".join(filter(None, (about.rstrip("."), expected(field), if_empty)))
+    return one_line(f"{name} ({notes})" if notes else name)

@@ -11,8 +11,10 @@ from typing import Literal, NamedTuple, NotRequired, Protocol, TypedDict
 from mas_runtime.core.messages import Json
 
 EffectKind = Literal["llm", "tool", "ask", "recall", "remember", "provide"]
-QuestionTopic = Literal["tool_call", "tool_result", "interrupted_write", "model_output", "budget", "pattern"]
-Decision = Literal["approve", "always", "deny", "retry", "skip"]
+QuestionTopic = Literal[
+    "tool_call", "tool_result", "interrupted_write", "model_output", "budget", "pattern", "question"
+]
+Decision = Literal["approve", "always", "deny", "retry", "skip", "answer"]
 
 
 class Effect(NamedTuple):
@@ -27,7 +29,7 @@ class Effect(NamedTuple):
 
 
 class Question(TypedDict):
-    """What a person is asked to decide."""
+    """What a person is asked to decide, or with `about: question`, what a tool asks the user."""
 
     id: str
     about: QuestionTopic
@@ -40,18 +42,24 @@ class Question(TypedDict):
     tool: NotRequired[str]
     args: NotRequired[Json]
     text: NotRequired[str]
-    """The result or output under review."""
+    """The result or output under review, or the tool's question."""
+    options: NotRequired[list[str]]
+    schema: NotRequired[Json]
+    """The form to fill in, as a flat JSON Schema."""
 
 
 class Answer(TypedDict):
-    """`retry` and `skip` answer an `interrupted_write`; the others answer everything else."""
+    """`decisions_for` says which decisions a question takes. `answer` comes with `text`."""
 
     decision: Decision
     reason: NotRequired[str]
+    text: NotRequired[str]
 
 
 def decisions_for(question: Question) -> tuple[Decision, ...]:
     """The decisions with which this question can be answered."""
+    if question["about"] == "question":
+        return ("answer", "deny")
     return ("retry", "skip") if question["about"] == "interrupted_write" else ("approve", "always", "deny")
 
 
@@ -64,7 +72,7 @@ class Suspension(BaseException):
 
 
 class InterruptedWriteError(Exception):
-    """The Temporal worker that ran a `write` tool died, so the write is in doubt. The turn itself goes on."""
+    """A write is in doubt: its Temporal worker died, or it paused and cannot continue. The turn itself goes on."""
 
 
 class CancelledAfterWrite(asyncio.CancelledError):

@@ -9,7 +9,7 @@ from typing import Literal, NotRequired, TypedDict, final
 from mas_runtime.core.effects import Question, QuestionTopic
 from mas_runtime.core.messages import Json, Message
 from mas_runtime.core.models import Tokens
-from mas_runtime.core.tools import ToolEffect, ToolStatus
+from mas_runtime.core.tools import Ask, ToolEffect, ToolStatus, UserReply
 
 EVENT_FORMAT = 1
 RESETS_STREAMED_TEXT = ("llm_call_start", "llm_retry", "model_fallback", "tool_call_start", "approval_request")
@@ -179,6 +179,25 @@ class ToolCallStart(Envelope):
 
 
 @final
+class ToolCallPause(Envelope):
+    """The tool waits for the user to answer. `asks` and `continuation` are journal only."""
+
+    event: Literal["tool_call_pause"]
+    tool: str
+    asks: list[Ask]
+    continuation: Json
+
+
+@final
+class ToolCallResume(Envelope):
+    """A paused call goes on. `replies` is journal only."""
+
+    event: Literal["tool_call_resume"]
+    tool: str
+    replies: list[UserReply]
+
+
+@final
 class ToolCallEnd(Envelope, StepFields):
     """`doubt`, `pool` and `redo` are journal only."""
 
@@ -226,6 +245,8 @@ class ApprovalRequest(Envelope):
     tool: NotRequired[str]
     args: NotRequired[Json]
     text: NotRequired[str]
+    options: NotRequired[list[str]]
+    schema: NotRequired[Json]
 
 
 @final
@@ -238,6 +259,8 @@ class GovernanceDecision(Envelope):
     decision: str
     by: str
     reason: NotRequired[str]
+    text: NotRequired[str]
+    """The user's answer to a tool's question."""
     tool: NotRequired[str]
     digest: NotRequired[str]
     wait_s: NotRequired[float]
@@ -351,6 +374,8 @@ Event = (
     | LlmRetry
     | ModelFallback
     | ToolCallStart
+    | ToolCallPause
+    | ToolCallResume
     | ToolCallEnd
     | Review
     | ApprovalRequest

@@ -18,6 +18,7 @@ EFFECT_PREFIX = "effect:"
 DEFAULT_TIMEOUT_S = 30.0
 MAX_OFFERED_TOOLS = 128
 """OpenAI refuses a request with more."""
+PAUSED = "The call has paused to ask the user."
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
@@ -45,11 +46,47 @@ def source_key(source: Source) -> str:
     return source["url"] or source["title"]
 
 
+class Ask(TypedDict):
+    """A tool's question for the user. The other fields are those of a `Question`."""
+
+    by: str
+    """`ask_user`, or `mcp:SERVER`."""
+    text: str
+    options: NotRequired[list[str]]
+    schema: NotRequired[Json]
+
+
+class UserReply(TypedDict):
+    to: str
+    """The digest of the `Ask`."""
+    value: NotRequired[str | bool | Json]
+    declined: NotRequired[str]
+    """The reason, if the user would not answer."""
+
+
+class ToolInput(TypedDict):
+    replies: list[UserReply]
+    """All that the user has answered during this call, oldest first."""
+    continuation: NotRequired[Json]
+    """As the tool gave it when it paused. Without it, the call starts from the beginning."""
+
+
+@dataclass(frozen=True, slots=True)
+class NeedsAnswer:
+    """A bundled Python tool returns this to pause. It is then called again, with the reply in `ToolContext.input`."""
+
+    ask: Ask
+
+
 class ToolResult(TypedDict):
     status: ToolStatus
     content: str
     sources: NotRequired[list[Source]]
     reveals: NotRequired[list[str]]
+    asks: NotRequired[list[Ask]]
+    """The call has paused for these questions. See kernel/tool_questions.py, also for the next two fields."""
+    continuation: NotRequired[Json]
+    cannot_continue: NotRequired[bool]
     timed_out: NotRequired[bool]
     no_reply: NotRequired[bool]
     """The call was sent, but its outcome never came back, as when a tool server dies."""
@@ -65,6 +102,8 @@ class ToolContext:
     user: str | None
     env: Mapping[str, str] = field(repr=False)
     """The environment, with the `.env` files behind it. It holds secrets, so a printed context leaves it out."""
+    input: ToolInput | None = field(default=None, repr=False, compare=False)
+    """For the runtime's own tools: the user's answers to a call that has paused."""
 
 
 @dataclass(frozen=True, slots=True)

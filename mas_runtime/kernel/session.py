@@ -15,12 +15,13 @@ from mas_runtime.core.events import (
     Review,
     Steer,
     ToolCallEnd,
+    ToolCallPause,
     ToolCallStart,
     TurnStart,
 )
 from mas_runtime.core.messages import Json, Message, TurnContext, assistant, text_of, tool_result, user
 from mas_runtime.core.models import ModelReply
-from mas_runtime.core.tools import source_key
+from mas_runtime.core.tools import UserReply, source_key
 from mas_runtime.kernel import doubt
 from mas_runtime.kernel.layouts import layout_of
 from mas_runtime.kernel.requests import RequestLog
@@ -110,6 +111,10 @@ class TurnLog:
     citations: dict[str, Citation] = field(default_factory=dict)
     running: dict[str, ToolCallStart] = field(default_factory=dict)
     """The tool calls that really started and have not ended, by id."""
+    paused: dict[str, ToolCallPause] = field(default_factory=dict)
+    """Those of them that wait for the user's answer. They are continued, so they are not in doubt."""
+    replies: dict[str, list[UserReply]] = field(default_factory=dict)
+    """What the user has answered during each call."""
 
     @property
     def running_writes(self) -> list[ToolCallStart]:
@@ -132,8 +137,16 @@ class TurnLog:
         match event["event"]:
             case "tool_call_start" if "effect" in event:
                 self.running[event["id"]] = event
+            case "tool_call_pause":
+                self.paused[event["id"]] = event
+            case "tool_call_resume":
+                self.paused.pop(event["id"], None)
+                self.replies.setdefault(event["id"], []).extend(event["replies"])
+            case "warning" if event.get("lost"):  # The run that Temporal lost may have continued them.
+                self.paused.clear()
             case "tool_call_end":
                 self.running.pop(event["id"], None)
+                self.paused.pop(event["id"], None)
                 if event.get("ran") and event["tool"] not in self.used_tools:
                     self.used_tools.append(event["tool"])
                 if not event.get("held"):

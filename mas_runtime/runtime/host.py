@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Awaitable, Callable
 
+from mas_runtime.core.answers import check_answer
 from mas_runtime.core.effects import Answer, Question, Suspension, decisions_for
 from mas_runtime.core.errors import SetupError
 from mas_runtime.core.events import RESETS_STREAMED_TEXT, Event
@@ -89,12 +90,13 @@ class SessionHost:
 def preset_answer(turn: TurnLog, answer: Answer | None, only: str | None) -> PresetAnswer:
     """A function that gives `answer` to the questions that are open now, or to the one whose id is `only`.
 
-    Raises SetupError if `only` is not open, or does not take that decision.
+    Raises SetupError if `only` is not open, or does not take that decision or that text.
     """
     shown = {key: asked["digest"] for key, asked in turn.pending.items()}
     # A killed process could not ask about its writes, but the ids of those questions are known ahead.
     starts = Counter(event["id"] for event in turn.events if event.get("effect") == "write")
-    in_doubt = [doubt.question_id(start["id"], starts[start["id"]]) for start in turn.running_writes]
+    interrupted = [start["id"] for start in turn.running_writes if start["id"] not in turn.paused]
+    in_doubt = [doubt.question_id(effect_id, starts[effect_id]) for effect_id in interrupted]
     if only is not None:
         if only not in shown and only not in in_doubt:
             known = ", ".join(dict.fromkeys([*shown, *in_doubt])) or "none"
@@ -102,6 +104,8 @@ def preset_answer(turn: TurnLog, answer: Answer | None, only: str | None) -> Pre
         possible = decisions_for(turn.pending[only]) if only in shown else ("retry", "skip")
         if answer is None or answer["decision"] not in possible:
             raise SetupError(f"the question '{only}' takes one of these decisions: {', '.join(possible)}.")
+    if answer:
+        check_answer([asked for key, asked in turn.pending.items() if only in (None, key)], answer)
 
     def answer_to(asked: Question) -> Answer | None:
         is_open = shown.get(asked["id"]) == asked["digest"] or asked["id"] in in_doubt
