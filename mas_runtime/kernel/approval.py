@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import cast
 
-from mas_runtime.core.effects import Answer, Decision, Question, QuestionTopic, decisions_for
+from mas_runtime.core.answers import check_answer
+from mas_runtime.core.effects import Answer, Question, QuestionTopic, decisions_for
 from mas_runtime.core.errors import SetupError
 from mas_runtime.core.events import ApprovalRequest, GovernanceDecision
 from mas_runtime.core.messages import digest
@@ -36,7 +37,7 @@ async def approve(scope: Scope, question: Question, hook: str, owner: Scope | No
     turn = scope.turn
     recorded = turn.recorded(GovernanceDecision, question["id"])
     if recorded and recorded.get("digest") == question["digest"]:
-        return {"decision": cast(Decision, recorded["decision"]), "reason": recorded["reason"]}
+        return cast(Answer, {key: value for key, value in recorded.items() if key in Answer.__annotations__})
     grants = _grant_keys(scope, question, owner)
     # Under the lock, so that an answer of "always" also covers the parallel calls that are waiting to ask.
     async with turn.question_lock:
@@ -61,6 +62,8 @@ async def approve(scope: Scope, question: Question, hook: str, owner: Scope | No
         )
         if "tool" in question:
             event["tool"] = question["tool"]
+        if "text" in answer:
+            event["text"] = answer["text"]
         if owner and settles and answer["decision"] != "deny":
             owner.settled.add(settles)
             event |= {"settles": settles, "settles_for": owner.path}
@@ -87,4 +90,5 @@ async def _ask_person(scope: Scope, question: Question) -> Answer:
         answer = await scope.execute("ask", question["id"], question)
     if answer.get("decision") not in decisions_for(question):
         raise SetupError(f"The answer {answer!r} is not one of: {', '.join(decisions_for(question))}.")
+    check_answer([question], cast(Answer, answer))
     return cast(Answer, answer)
