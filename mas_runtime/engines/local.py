@@ -135,7 +135,8 @@ class LocalExecutor:
 
     def _context(self, effect: Effect) -> ToolContext:
         name = self._plan.agents[effect.agent].name
-        return ToolContext(name, self._host.name, self._host.user, self._resources.variables.env)
+        env, given = self._resources.variables.env, effect.request.get("input")
+        return ToolContext(name, self._host.name, self._host.user, env, given)
 
     def _warner(self, effect: Effect) -> Callable[[str], None]:
         agent = self._plan.agents[effect.agent].name

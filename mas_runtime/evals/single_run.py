@@ -96,6 +96,8 @@ def _suspension_cause(result: Result) -> str:
     if not result.pending:
         return ""
     question = result.pending[0]
+    if question["about"] == "question":
+        return f"{question['agent']} waits for the user to answer {question['rule']}, and a benchmark has no user."
     about = question.get("tool") or question["about"].replace("_", " ")
     return (
         f"{question['agent']} waits for a person to decide on {about} ({question['rule']}). "

@@ -29,6 +29,7 @@ from mas_runtime.kernel.approval import approve, make_question
 from mas_runtime.kernel.budget import admit, check_budget, reserve_budget, take_step, wait_for_budget
 from mas_runtime.kernel.context_window import fit_messages
 from mas_runtime.kernel.session import reviewed_result
+from mas_runtime.kernel.tool_questions import execute_tool
 from mas_runtime.kernel.toolset import Call
 from mas_runtime.kernel.turn import Scope
 
@@ -171,11 +172,7 @@ async def _run_tool(
     while result is None:
         request = {"name": call.name, "arguments": call.arguments, "writes": call.writes}
         try:
-            result = (
-                await kernel_tool()
-                if kernel_tool
-                else cast(ToolResult, await scope.execute("tool", effect_id, request))
-            )
+            result = await (kernel_tool() if kernel_tool else execute_tool(scope, effect_id, request))
         except CancelledAfterWrite as stop:
             result, cancelled = cast(ToolResult, stop.result), True
         except InterruptedWriteError:
@@ -230,7 +227,7 @@ async def _ask_about_interrupted_write(scope: Scope, effect_id: str, call: Call)
     """
     turn, earlier = scope.turn, scope.turn.log.running.get(effect_id)
     attempts = turn.starts[effect_id] if call.writes or effect_id in turn.starts else 0
-    if attempts or (earlier and call.writes):
+    if (attempts or (earlier and call.writes)) and effect_id not in turn.log.paused:
         reason = "The run was interrupted while this call was under way, so it may have taken effect."
         shown = (
             {"tool": earlier["tool"], "args": earlier["args"]}

@@ -75,11 +75,13 @@ class CachedTool:
         return self._tool.spec
 
     async def call(self, arguments: Json, context: ToolContext) -> ToolResult:
+        if context.input:  # The result depends on the user's answers.
+            return await self._tool.call(arguments, context)
         key = digest([self._identity, self.spec["name"], context.agent, context.user, arguments])
         if hit := await self._try_store(lambda store: self._result_if_fresh(store.get(key))):
             return hit
         result = await self._tool.call(arguments, context)
-        if result["status"] == "ok" and self._secrets.redact(result) == result:
+        if result["status"] == "ok" and "asks" not in result and self._secrets.redact(result) == result:
             entry = json.dumps({"v": VERSION, "at": time.time(), "result": result}).encode()
             if len(entry) <= MAX_RESULT_BYTES:
                 await self._try_store(lambda store: store.put(key, entry, self._ttl))

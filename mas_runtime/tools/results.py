@@ -8,7 +8,7 @@ import json
 from collections.abc import Mapping
 from typing import Any, cast
 
-from mas_runtime.core.tools import Cited, Source, ToolResult
+from mas_runtime.core.tools import PAUSED, Cited, NeedsAnswer, Source, ToolResult
 
 _BYTES = bytes | bytearray | memoryview
 # The `str` of a table or an array leaves out its middle. These are the methods of pandas, Polars, Arrow and NumPy.
@@ -16,6 +16,8 @@ _TABLE_METHODS = ("to_csv", "to_dicts", "to_list", "to_pylist", "tolist")
 
 
 def as_result(value: object) -> ToolResult:
+    if isinstance(value, NeedsAnswer):
+        return {"status": "ok", "content": PAUSED, "asks": [value.ask]}
     if isinstance(value, Cited):
         return {"status": "ok", "content": as_text(value.value), "sources": list(map(_as_source, value.sources))}
     return {"status": "ok", "content": as_text(value)}

@@ -79,7 +79,8 @@ class Recorder:
 
     def _add_step(self, program: LoadedPlan, effect: Effect, ending: Json) -> None:
         request = comparable(effect, program.plan)
-        outcome = {key: value for key, value in ending.get("outcome", {}).items() if key not in ("redo", "cached")}
+        left_out = ("redo", "cached", "continuation")
+        outcome = {key: value for key, value in ending.get("outcome", {}).items() if key not in left_out}
         if effect.kind == "llm":
             request["messages"] = as_ranges([self._number(message) for message in request["messages"]])
             if outcome:

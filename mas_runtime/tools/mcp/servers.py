@@ -14,6 +14,7 @@ from mas_runtime.core.tools import MAX_OFFERED_TOOLS, Tool, ToolContext, ToolRes
 from mas_runtime.spec.plan import Plan
 from mas_runtime.spec.tool_sources import ServerTools, ToolOptions, ToolServer
 from mas_runtime.tools.mcp.connection import McpConnection, SessionLostError
+from mas_runtime.tools.mcp.elicitation import PausableCalls
 from mas_runtime.tools.mcp.listing import McpToolInfo, names_for_model
 from mas_runtime.tools.mcp.settings import resolve
 
@@ -26,6 +27,7 @@ class ToolServers:
         self._current: dict[str, McpConnection] = {}
         self._alive: set[McpConnection] = set()
         self._warned: set[str] = set()
+        self._pausable = PausableCalls()
         self._closed = False
 
     async def tools(self, wanted: Sequence[ServerTools], taken: Collection[str]) -> list[tuple[Tool, ToolOptions]]:
@@ -130,7 +132,9 @@ class _McpTool:
     name_on_server: str
 
     async def call(self, arguments: Json, context: ToolContext) -> ToolResult:
-        return await self.servers._call(self.server, self.name_on_server, arguments)
+        return await self.servers._pausable.run(
+            self.server.id, context.input, lambda: self.servers._call(self.server, self.name_on_server, arguments)
+        )
 
 
 def _is_glob(select: str) -> bool:

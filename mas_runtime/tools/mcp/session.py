@@ -17,6 +17,7 @@ from mas_runtime.core.errors import SetupError
 from mas_runtime.core.messages import Json
 from mas_runtime.core.tools import ToolResult
 from mas_runtime.core.version import __version__
+from mas_runtime.tools.mcp.elicitation import Elicitations
 from mas_runtime.tools.mcp.listing import McpToolInfo, read_tool
 from mas_runtime.tools.mcp.results import render
 from mas_runtime.tools.mcp.transports import McpChannel, Transport
@@ -40,11 +41,14 @@ class McpSession:
     def __init__(self, channel: McpChannel, transport: Transport, mode: str) -> None:
         self.channel = channel
         self.tools: dict[str, McpToolInfo] = {}
+        elicitations = Elicitations()
         self._client = Client(
             transport,
             mode=mode,
             client_info=types.Implementation(name="mas-ctl", version=__version__),
-            middleware=[self._normalize_result],
+            middleware=[elicitations.middleware, self._normalize_result],
+            elicitation_callback=elicitations.callback,
+            elicitation_capabilities=types.ElicitationCapability(form=types.FormElicitationCapability()),
             # The tool has already run, and the model can still use a result that does not fit its schema.
             validate_tool_results=False,
         )
