@@ -41,6 +41,14 @@ class Found(NamedTuple):
     entry_point: str = ""
     """For a tool that a package registers: its `module:attribute`."""
 
+    @property
+    def is_last_resort(self) -> bool:
+        """Whether globs skip this tool, and a server's tool of the same name wins.
+
+        The first release lacked it, so manifests written for that must not come to mean it.
+        """
+        return self.path == LIBRARY / "tools" / "ask_user.py"
+
 
 class Search:
     """Looks names up from one folder."""

@@ -196,7 +196,9 @@ class _Binder:
         if hidden and is_glob(name.text):
             local = [found for found in search.visible("tools") if any_name_matches([found.name], [name.text])]
             tools = [*(_from_found(self._context, found, name) for found in local if self._is_tool(found)), *served]
-        elif (found := search.find("tools", name.text)) and not (served and self._flavour.remote_tools):
+        elif (found := search.find("tools", name.text)) and not (
+            served and (self._flavour.remote_tools or found.is_last_resort)
+        ):
             tools = [_from_found(self._context, found, name)]
         else:
             tools = [*served[-1:]]
@@ -210,6 +212,8 @@ class _Binder:
 
     def _is_tool(self, found: Found) -> bool:
         """False for a helper module in a `tools/` folder, which a glob should skip."""
+        if found.is_last_resort:
+            return False
         if found.path is None or found.path.suffix != ".py":
             return True
         name = re.escape(normalize_name(found.path.stem))
