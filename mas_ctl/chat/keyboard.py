@@ -1,22 +1,28 @@
-"""Reads queries, commands and approval answers from stdin, whether a person types them or a script pipes them."""
+"""Reads queries, commands and answers from stdin, whether a person types them or a script pipes them."""
 
 from __future__ import annotations
 
 import asyncio
 import contextlib
+import json
 import os
 import re
 import sys
 import threading
 from collections import deque
 from collections.abc import Callable
+from functools import partial
 
 from mas_ctl.terminal.output import err, warn
-from mas_runtime.core.display import question_text
+from mas_runtime import SetupError
+from mas_runtime.core.answers import read_answer, read_field
+from mas_runtime.core.display import one_line, question_text
 from mas_runtime.core.effects import Answer, Decision, Question, decisions_for
+from mas_runtime.core.messages import Json
 
 COMMAND = re.compile(r"/([a-z]+)(?=\s|$)")
 TO_LEAVE = ("quit", "exit", "/quit", "/exit")
+_DECLINE = "/skip"
 _DECISION_WORDS: dict[str, Decision] = {
     "y": "approve",
     "yes": "approve",
@@ -68,8 +74,10 @@ class Keyboard:
         return line
 
     async def approve(self, question: Question) -> Answer | None:
-        """Asks an approval question until it gets a valid answer. Returns None if the person quits or input ends."""
+        """Asks a question until it gets a valid answer. Returns None if the person quits or input ends."""
         err(question_text(question), style="bold")
+        if question["about"] == "question":
+            return await self._answer(question)
         allowed = decisions_for(question)
         label = "Run it again? [r]etry, [s]kip: " if "retry" in allowed else "Allow? [y]es, [n]o [REASON], [a]lways: "
         while (line := await self.read(label, fresh=True)) is not None:
@@ -85,6 +93,47 @@ class Keyboard:
             if line.strip() and not self._is_tty:
                 warn("that line does not answer the question, so it was skipped.")
             self.forward_steering()
+        return None
+
+    async def _answer(self, question: Question) -> Answer | None:
+        """Reads the answer to a tool's question. A form with several fields is asked field by field."""
+        schema: Json = question.get("schema", {"properties": {}})
+        is_form = len(schema["properties"]) > 1
+        checks: dict[str, Callable[[str], object]] = {"Answer": partial(read_answer, question)}
+        if is_form:
+            checks = {
+                name: partial(read_field, name, field, required=name in schema["required"])
+                for name, field in schema["properties"].items()
+            }
+        err(f"{_DECLINE} gives no answer.", style="dim")
+        given: dict[str, str] = {}
+        for name, check in checks.items():
+            line = await self._read_valid(f"{one_line(name)}: ", check, question.get("options", []))
+            self.forward_steering()
+            if line is None:
+                return None
+            if line.partition(" ")[0] == _DECLINE:
+                return {"decision": "deny", "reason": line.partition(" ")[2].strip()}
+            given[name] = line
+        return {"decision": "answer", "text": json.dumps(given, ensure_ascii=False) if is_form else given["Answer"]}
+
+    async def _read_valid(self, label: str, check: Callable[[str], object], options: list[str]) -> str | None:
+        """Reads lines until one passes `check` or declines. Returns None if the person quits or input ends."""
+        while (line := await self.read(label, fresh=True)) is not None:
+            line = line.strip()
+            if line.lower() in TO_LEAVE and line.lower() not in map(str.lower, options):
+                self._lines.appendleft("quit")
+                break
+            try:
+                if line in ("/help", "/reset"):
+                    raise SetupError(f"a question is open. Answer it, or write {_DECLINE}.")
+                if line.partition(" ")[0] != _DECLINE:
+                    check(line)
+            except SetupError as error:
+                err(one_line(str(error)), style="warning")
+                self.forward_steering()
+            else:
+                return line
         return None
 
     def forward_steering(self) -> None:
