@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import dataclasses
 import inspect
+import json
 import logging
 import os
 import re
@@ -73,7 +74,8 @@ class Agent:
         """Compile a manifest, given as a path or a dict, or raise ManifestError. Nothing starts before the first run.
 
         `tools` adds names, functions and LangChain tools. `approve`, sync or async, is given each question for a
-        person. It returns True, False, a decision, a decision and a reason, or None to suspend the turn.
+        person. It returns True, False, a decision, a decision and a reason, or None to suspend the turn. To a question
+        from `ask_user` or an MCP server, it returns the answer: text, or a dict for a form.
         `context_providers` adds functions, or entries as in a manifest whose `ref` is a function.
         """
         path = absolute(DICT_NAME if isinstance(manifest, Mapping) else manifest)
@@ -183,22 +185,28 @@ class Agent:
         decision: Decision | None = None,
         reason: str = "",
         *,
+        answer: str | Mapping[str, Any] | None = None,
         only: str | None = None,
         output_type: type[BaseModel] | None = None,
     ) -> Result:
         """Finish a turn that suspended or was killed, under the manifests that it began with.
 
-        `decision` answers all that is pending, or with `only` the question with that id. The turn keeps the schema
-        that it began with, so `output_type` only sets the type of `output`.
+        `decision` answers all that is pending, or with `only` the question with that id. `answer` is the reply to a
+        question from `ask_user` or an MCP server. The turn keeps the schema that it began with, so `output_type` only
+        sets the type of `output`.
         """
-        answer = None if decision is None else _as_answer((decision, reason), None)
+        if answer is not None:
+            if decision not in (None, "answer"):
+                raise SetupError(f"give either a decision or an answer, and not both {decision!r} and answer=.")
+            decision, reason = "answer", _answer_text(answer)
+        given = None if decision is None else _as_answer((decision, reason), None)
         name, typed = str(session), _as_output_type(output_type)
         async with (
             self._runtimes.for_turn() as current,
             current.for_stored_turn(await self._stored(name, current)) as runtime,
             Conversation(runtime, name, approve=self._ask) as conversation,
         ):
-            result = await self._allow_steering(conversation, conversation.resume(answer, only))
+            result = await self._allow_steering(conversation, conversation.resume(given, only))
         return typed.parsed(result) if typed else result
 
     def steer(self, session: str, text: str) -> None:
@@ -230,10 +238,11 @@ class Agent:
         decision: Decision | None = None,
         reason: str = "",
         *,
+        answer: str | Mapping[str, Any] | None = None,
         only: str | None = None,
         output_type: type[BaseModel] | None = None,
     ) -> Result:
-        return self._blocking(self.resume(session, decision, reason, only=only, output_type=output_type))
+        return self._blocking(self.resume(session, decision, reason, answer=answer, only=only, output_type=output_type))
 
     async def aclose(self) -> None:
         """Stop tool servers and close connections."""
@@ -332,6 +341,11 @@ class Agent:
             given = await given if inspect.isawaitable(given) else given
         except Exception as error:
             raise SetupError(f"the approve callback failed: {type(error).__name__}: {error}") from error
+        if question["about"] == "question":
+            if given is True or given in ("approve", "always"):  # A callback that approves everything has no answer.
+                return None
+            if not (given is None or given is False or given == "deny" or isinstance(given, tuple)):
+                given = "answer", given
         return None if given is None else _as_answer(given, question)
 
     def _compile(self, request: Request) -> tuple[Plan, dict[str, Any]]:
@@ -460,4 +474,10 @@ def _as_answer(given: Any, question: Question | None) -> Answer:
         decision = (("deny", "approve"), ("skip", "retry"))[in_doubt][decision]
     if decision not in get_args(Decision):
         raise SetupError(f"{decision!r} is no decision. Give True, False, or one of: {', '.join(get_args(Decision))}.")
+    if decision == "answer":
+        return {"decision": "answer", "text": _answer_text(reason)}
     return {"decision": cast(Decision, decision), "reason": str(reason)}
+
+
+def _answer_text(given: object) -> str:
+    return json.dumps(dict(given), ensure_ascii=False, default=str) if isinstance(given, Mapping) else str(given)

@@ -10,6 +10,7 @@ from mas_ctl.chat import event_text
 from mas_ctl.terminal.output import err, out, stdout
 from mas_runtime import Result
 from mas_runtime.core.display import one_line, question_text
+from mas_runtime.core.effects import Question
 from mas_runtime.core.events import RESETS_STREAMED_TEXT, Event
 from mas_runtime.core.messages import Json
 
@@ -82,15 +83,18 @@ def pending_questions_text(result: Result) -> str:
     for asked in result.pending:
         text.append(question_text(asked))
         if len(result.pending) > 1:
-            text.append(
-                _commands(f"{command} --only {shlex.quote(asked['id'])}", asked["about"] == "interrupted_write")
-            )
+            text.append(_commands(f"{command} --only {shlex.quote(asked['id'])}", asked))
+    if len(result.pending) > 1 and any(asked["about"] == "question" for asked in result.pending):
+        return "\n".join(text)
     text.append("Or give them all the same answer:" if len(result.pending) > 1 else "Go on with:")
-    kinds = sorted({asked["about"] == "interrupted_write" for asked in result.pending})
-    return "\n".join([*text, *(_commands(command, in_doubt) for in_doubt in kinds)])
+    return "\n".join([*text, *sorted({_commands(command, asked) for asked in result.pending})])
 
 
-def _commands(command: str, in_doubt: bool) -> str:
-    if in_doubt:
+def _commands(command: str, asked: Question) -> str:
+    if asked["about"] == "question":
+        fields = asked.get("schema", {}).get("properties", {})
+        answer = shlex.quote(json.dumps(dict.fromkeys(fields, "..."))) if len(fields) > 1 else "TEXT"
+        return f"  {command} --answer {answer}\n  {command} --deny    to give no answer"
+    if asked["about"] == "interrupted_write":
         return f"  {command} --retry    to run it again\n  {command} --skip     to go on without"
     return f"  {command} --approve\n  {command} --deny [--reason TEXT]"

@@ -266,12 +266,14 @@ class _TraceBuilder:
         self._turn.approvals[text(event.get("id"))] = row
         call = f"{text(event['tool'])}({call_arguments(event.get('args'))})" if "tool" in event else ""
         row.status, row.input = "waiting", call or text(event.get("text")) or text(event.get("reason"))
-        verb = "retry" if event.get("about") == "interrupted_write" else "approve"
+        verb = {"interrupted_write": "retry", "question": "answer"}.get(text(event.get("about")), "approve")
+        if verb == "answer":
+            row.input = text(event.get("text"))
         arrow = self._actions[row]
         arrow.shape, arrow.target, arrow.text = "ask", USER, f"{verb}? {row.input}"
 
     def _decision(self, event: RawEvent) -> None:
-        decision, reason = text(event.get("decision")), text(event.get("reason"))
+        decision, reason = text(event.get("decision")), text(event.get("reason")) or text(event.get("text"))
         row = self._turn.approvals.pop(text(event.get("id")), None)
         if row is None:
             row = self._add_note(f"rule {text(event.get('rule'))}".strip(), event)

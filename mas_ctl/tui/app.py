@@ -22,6 +22,7 @@ from mas_ctl.tui.controller import TuiController
 from mas_ctl.tui.output_pane import OutputPane
 from mas_ctl.tui.pages import ManifestPage, ModalPage, SessionsPage, help_page
 from mas_ctl.tui.prompt import PromptInput
+from mas_ctl.tui.question import QuestionDialog
 from mas_ctl.tui.status import StatusLine
 from mas_ctl.tui.step_tree import StepData, StepTree
 from mas_ctl.tui.terminal import CapturedOutput
@@ -361,7 +362,7 @@ class Tui(App[None]):
         self._pane.add([self._output.lines.popleft() for _ in range(len(self._output.lines))])
 
     async def _approve(self, question: Question) -> Answer | None:
-        self._dialog = dialog = ApprovalDialog(question)
+        self._dialog = dialog = (QuestionDialog if question["about"] == "question" else ApprovalDialog)(question)
         self.status.asking = True
         placeholder, self.prompt.placeholder = self.prompt.placeholder, ""  # In the dialog, Esc does not cancel.
         self._defer(lambda: dialog.answer.done() or self.push_screen(dialog))

@@ -157,6 +157,9 @@ class Transcript(VerticalScroll, can_focus=False):
             if event["by"] != "rule":  # A new query or a reset, so the suspended turn will never go on.
                 self._close_open_calls("withdrawn")
             return
+        if "text" in event:
+            self.note(f"You answered: {event['text']}")
+            return
         who = "You" if event["by"] == "person" else event["rule"]
         decided = " ".join(filter(None, (f"{who}:", event["decision"], event.get("tool"))))
         self.note(f"{decided} ({event['reason']})" if event.get("reason") else decided)
