@@ -6,7 +6,7 @@ import contextlib
 import dataclasses
 import json
 from collections.abc import AsyncGenerator, AsyncIterator
-from typing import Any, NoReturn, cast, get_args
+from typing import Any, NoReturn, cast
 
 from a2a import types
 from a2a.server.context import ServerCallContext
@@ -22,14 +22,14 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import request_response
 from starlette.types import ASGIApp
 
-from mas_runtime.core.effects import Answer, Decision
+from mas_runtime.core.effects import Answer
 from mas_runtime.core.messages import Json, Message
 from mas_runtime.server.a2a_tasks import LiveTask, Update
 from mas_runtime.server.access import CALLER, Caller
 from mas_runtime.server.errors import ApiError
 from mas_runtime.server.outcomes import TurnRequest, turn_id
 from mas_runtime.server.runs import LiveRun
-from mas_runtime.server.schemas import MAX_NAME, MAX_REASON, as_parts
+from mas_runtime.server.schemas import APPROVAL_DECISIONS, MAX_NAME, MAX_REASON, as_parts
 from mas_runtime.server.service import AgentService
 from mas_runtime.server.sessions import read_session
 
@@ -196,7 +196,7 @@ class A2aHandler(RequestHandler):
     async def _answer(
         self, message: types.Message, context: ServerCallContext, caller: Caller, run: LiveRun
     ) -> LiveTask:
-        """Resumes a waiting task with the decision in the message."""
+        """Resumes a waiting task with the decision or the answer in the message."""
         known = self._tasks.get(message.task_id)
         seen = known and known.outcome
         live = await self._find(message.task_id, context)
@@ -207,8 +207,10 @@ class A2aHandler(RequestHandler):
             raise errors.InvalidParamsError("that task is in another context.")
         if not live.is_waiting or not seen or not seen.session or not seen.approval_id:
             raise errors.UnsupportedOperationError(_NOT_WAITING)
-        answering = seen.approval_id, _as_answer(message)
-        caller.cancel_on_disconnect(self._service.resume(seen.session, live.user, answering, caller, "a2a", run).task)
+        only = seen.question["id"] if seen.question else None
+        answering = seen.approval_id, _as_reply(message) if only else _as_answer(message)
+        self._service.resume(seen.session, live.user, answering, caller, "a2a", run, only)
+        caller.cancel_on_disconnect(run.task)
         await run.begun()
         return live
 
@@ -273,13 +275,17 @@ def _users_in(request: Request, body: Json) -> list[object]:
 async def _as_ask(message: types.Message, user: str | None) -> TurnRequest:
     if any(part.HasField("url") for part in message.parts):
         raise errors.ContentTypeNotSupportedError("this agent fetches no file by URL. Send its bytes as a raw part.")
-    texts = [
+    files = [(part.filename or "file", part.raw) for part in message.parts if part.HasField("raw")]
+    return TurnRequest(_text_of(message), user=user, attachments=await as_parts(files))
+
+
+def _text_of(message: types.Message) -> str:
+    """The message's text parts, and its data parts as JSON."""
+    return "\n".join(
         part.text if part.HasField("text") else json.dumps(MessageToDict(part.data), ensure_ascii=False, sort_keys=True)
         for part in message.parts
         if part.HasField("text") or part.HasField("data")
-    ]
-    files = [(part.filename or "file", part.raw) for part in message.parts if part.HasField("raw")]
-    return TurnRequest("\n".join(texts), user=user, attachments=await as_parts(files))
+    )
 
 
 def _as_history(tasks: list[LiveTask]) -> list[Message]:
@@ -290,16 +296,25 @@ def _as_history(tasks: list[LiveTask]) -> list[Message]:
     return history
 
 
+def _as_reply(message: types.Message) -> Answer:
+    """The answer to a tool's question. Any text may be one, even "deny", so declining takes a data part."""
+    if any(part.HasField("raw") or part.HasField("url") for part in message.parts):
+        raise errors.ContentTypeNotSupportedError("the task waits for an answer, which can only be text or data.")
+    if [MessageToDict(part.data) for part in message.parts] == [{"decision": "deny"}]:
+        return {"decision": "deny"}
+    return {"decision": "answer", "text": _text_of(message)}
+
+
 def _as_answer(message: types.Message) -> Answer:
     """Parses `DECISION` or `DECISION: REASON`. Anything else, such as "Yes, but only half", is refused."""
     word, _, reason = " ".join(part.text for part in message.parts).partition(":")
     word = word.strip().rstrip(".!").lower()
     decision = _DECISION_SYNONYMS.get(word, word)
-    if decision not in get_args(Decision):
-        raise errors.InvalidParamsError(f"the task waits for a decision. Send one of: {', '.join(get_args(Decision))}.")
+    if decision not in APPROVAL_DECISIONS:
+        raise errors.InvalidParamsError(f"the task waits for a decision. Send one of: {', '.join(APPROVAL_DECISIONS)}.")
     if len(reason.strip()) > MAX_REASON:
         raise errors.InvalidParamsError(f"the reason is over the limit of {MAX_REASON} characters. Shorten it.")
-    return {"decision": cast(Decision, decision), "reason": reason.strip()}
+    return {"decision": decision, "reason": reason.strip()}
 
 
 class _WithCaller(DefaultServerCallContextBuilder):

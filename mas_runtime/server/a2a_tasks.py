@@ -103,7 +103,7 @@ class LiveTask:
         if outcome.status == "suspended":
             pending = outcome.as_json(to_approver=self._shows_pending)["pending"]
             ways = " or ".join(dict.fromkeys(each for asked in pending for each in asked["decisions"]))
-            text = f"{note}{outcome.text} Reply to this task with {ways}."
+            text = note + outcome.text + ("" if outcome.question else f" Reply to this task with {ways}.")
             self._set(TaskState.TASK_STATE_INPUT_REQUIRED, text, {"session": outcome.session, "pending": pending})
         elif outcome.status == "ok":
             details = {"sources": outcome.sources, "tools_called": outcome.tools_called, "cached": outcome.cached}

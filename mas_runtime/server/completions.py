@@ -14,6 +14,7 @@ from mas_runtime.core.nesting import nests_too_deep
 from mas_runtime.runtime.variants import ANY_OBJECT, Choice
 from mas_runtime.server import schemas
 from mas_runtime.server.access import Caller
+from mas_runtime.server.chat_questions import continue_turn, with_reference, without_reference
 from mas_runtime.server.errors import ApiError, invalid
 from mas_runtime.server.outcomes import TurnOutcome, TurnRequest
 from mas_runtime.server.responses import HEARTBEAT, TEXT_SLOT, AsciiJsonResponse, EventStream, frame, text_frames
@@ -99,7 +100,9 @@ async def chat_completions(body: CompletionBody, request: Request) -> Response:
     ask = _as_ask(body, model)
     # JSON is sent in one piece once it is checked, since no other text may come before it.
     streaming = bool(body.stream) and not ask.choice.output_schema
-    run = service.start(ask, caller, "openai", LiveRun(streaming=streaming, delay_preamble=uses_tools))
+    run = LiveRun(streaming=streaming, delay_preamble=uses_tools)
+    if not await continue_turn(service, body.messages, ask, caller, run):
+        service.start(ask, caller, "openai", run)
     caller.cancel_on_disconnect(run.task)
     # A client that parses the content would fail on a notice that the turn is waiting.
     notice_field = "refusal" if ask.choice.output_schema else "content"
@@ -114,14 +117,14 @@ async def chat_completions(body: CompletionBody, request: Request) -> Response:
         return EventStream(_chunks(run, head, caller, with_usage, notice_field), headers=headers)
     outcome = await run.outcome()
     text_field = notice_field if outcome.status == "suspended" else "content"
-    message = {"role": "assistant", "content": None, "refusal": None, text_field: outcome.text}
+    message = {"role": "assistant", "content": None, "refusal": None, text_field: with_reference(outcome)}
     choice = {"index": 0, "message": message, "finish_reason": outcome.finish_reason, "logprobs": None}
     whole = {"object": "chat.completion", "choices": [choice], "usage": _usage(outcome), "mas": _details(outcome)}
     return AsciiJsonResponse(head | whole, headers=headers)
 
 
 def _as_ask(body: CompletionBody, model: str | None) -> TurnRequest:
-    *earlier, last = schemas.as_history(body.messages)
+    *earlier, last = map(without_reference, schemas.as_history(body.messages))
     if last["role"] != "user":
         raise invalid("messages: the last one must be the user's.")
     parts = [part for part in last["content"] if part["type"] != "text"] if isinstance(last["content"], list) else []
@@ -164,7 +167,7 @@ async def _chunks(run: LiveRun, head: Json, caller: Caller, with_usage: bool, no
     except ApiError as api_error:
         yield frame(api_error.body(caller.request_id))
         return
-    waiting = frame(chunk({notice_field: outcome.text})) if outcome.status == "suspended" else ""
+    waiting = frame(chunk({notice_field: with_reference(outcome)})) if outcome.status == "suspended" else ""
     usage = frame(head | {"choices": [], "usage": _usage(outcome)}) if with_usage else ""
     yield waiting + frame(chunk({}, outcome.finish_reason, mas=_details(outcome))) + usage + "data: [DONE]\n\n"
 

@@ -1,10 +1,12 @@
 """The agent as an MCP server with one tool, `ask_NAME`, and its stdio transport.
 
-Approvals go to the person at the host as elicitation forms, which the host's model never sees.
+Approvals and questions go to the person at the host as elicitation forms, which the host's model never sees.
 """
 
 from __future__ import annotations
 
+import contextlib
+import json
 import re
 from collections.abc import AsyncIterator
 from typing import Annotated, Any, BinaryIO, TextIO, cast
@@ -16,19 +18,18 @@ from mcp.server.stdio import stdio_server
 from mcp.shared.message import SessionMessage
 from pydantic import Field, ValidationError
 
-from mas_runtime.core.display import question_text
-from mas_runtime.core.effects import Answer, Decision, decisions_for
+from mas_runtime.core.display import asker, question_text
+from mas_runtime.core.effects import Answer, Question, decisions_for
 from mas_runtime.core.threads import in_thread
 from mas_runtime.server.access import CALLER, Caller
 from mas_runtime.server.cards import identity
 from mas_runtime.server.errors import ApiError
 from mas_runtime.server.outcomes import TurnOutcome, TurnRequest
 from mas_runtime.server.runs import LiveRun
-from mas_runtime.server.schemas import Name, StrictModel, describe_errors, encodable
+from mas_runtime.server.schemas import APPROVAL_DECISIONS, Name, StrictModel, describe_errors, encodable
 from mas_runtime.server.service import AgentService
 from mas_runtime.server.sessions import read_session
 
-_DECISIONS: tuple[Decision, ...] = ("approve", "always", "deny", "retry", "skip")
 _Reply = types.CallToolResult | types.InputRequiredResult
 _FORMS_END_CALLS_FROM = "2026-07-28"
 
@@ -77,37 +78,48 @@ class _AskCall:
 
     async def reply(self, params: types.CallToolRequestParams) -> _Reply:
         """Runs or resumes the turn. From protocol 2026-07-28 a form ends the call, and the host then calls again."""
-        given, session = self._given, self._context.session
+        session = self._context.session
         if params.request_state:
             approval, _, name = params.request_state.partition(":")
-            answer = _answer_from((params.input_responses or {}).get("approval"))
-            outcome = await self._resume(name, approval, answer)
+            outcome = await self._outcome_in(name)
+            answer = _answer_from((params.input_responses or {}).get("approval"), outcome.question)
             if answer is None:
                 return _as_tool_result(outcome)
+            outcome = await self._resume(outcome, approval, answer)
         else:
-            ask = TurnRequest(given.query, given.session, given.user)
-            outcome = await self._report_progress(self._service.start(ask, self._caller, "mcp", LiveRun()))
-        while outcome.session and outcome.approval_id and self._caller.may_approve and _supports_forms(self._context):
-            form = _approval_form(outcome)
+            outcome = await self._start()
+        while outcome.approval_id and (outcome.question or self._caller.may_approve) and _supports_forms(self._context):
+            form = _question_form(outcome.question) if outcome.question else _approval_form(outcome)
             if self._context.protocol_version >= _FORMS_END_CALLS_FROM:
                 requests: types.InputRequests = {"approval": types.ElicitRequest(params=form)}
                 state = f"{outcome.approval_id}:{outcome.session}"
                 return types.InputRequiredResult(input_requests=requests, request_state=state)
             try:
-                answer = _answer_from(
-                    await session.elicit_form(form.message, form.requested_schema, self._context.request_id)
-                )
+                filled = await session.elicit_form(form.message, form.requested_schema, self._context.request_id)
+                answer = _answer_from(filled, outcome.question)
             except MCPError:
                 answer = None
             if answer is None:
                 break
-            outcome = await self._resume(outcome.session, outcome.approval_id, answer)
+            outcome = await self._resume(outcome, outcome.approval_id, answer)
         return _as_tool_result(outcome)
 
-    async def _resume(self, name: str, approval: str, answer: Answer | None) -> TurnOutcome:
-        if answer is None:
-            return (await read_session(self._service.runtime, name, self._given.user, self._caller)).outcome()
-        run = self._service.resume(name, self._given.user, (approval, answer), self._caller, "mcp", LiveRun())
+    async def _start(self) -> TurnOutcome:
+        """Runs a new turn, unless the session waits for the answer to `ask_user`, which the query then is."""
+        given, waiting = self._given, None
+        with contextlib.suppress(ApiError):
+            waiting = await self._outcome_in(given.session) if given.session else None
+        if waiting and waiting.approval_id and _model_may_answer(waiting):
+            return await self._resume(waiting, waiting.approval_id, {"decision": "answer", "text": given.query})
+        ask = TurnRequest(given.query, given.session, given.user)
+        return await self._report_progress(self._service.start(ask, self._caller, "mcp", LiveRun()))
+
+    async def _outcome_in(self, name: str) -> TurnOutcome:
+        return (await read_session(self._service.runtime, name, self._given.user, self._caller)).outcome()
+
+    async def _resume(self, waiting: TurnOutcome, approval: str, answer: Answer) -> TurnOutcome:
+        name, only = waiting.session or "", waiting.question["id"] if waiting.question else None
+        run = self._service.resume(name, self._given.user, (approval, answer), self._caller, "mcp", LiveRun(), only)
         return await self._report_progress(run)
 
     async def _report_progress(self, run: LiveRun) -> TurnOutcome:
@@ -144,18 +156,46 @@ def _approval_form(outcome: TurnOutcome) -> types.ElicitRequestFormParams:
     )
 
 
-def _answer_from(reply: object) -> Answer | None:
-    """The decision in a filled form, or None if there is none and the turn keeps waiting."""
+def _question_form(asked: Question) -> types.ElicitRequestFormParams:
+    """A tool server's own form, or one text field for `ask_user`. That has no `enum`: options are only suggestions."""
+    if "schema" in asked:
+        message, schema = f"{asker(asked)} asks: {asked['text']}", asked["schema"]
+    else:
+        fields = {"answer": {"type": "string", "title": "Answer"}}
+        message, schema = question_text(asked), {"type": "object", "properties": fields, "required": ["answer"]}
+    return types.ElicitRequestFormParams(message=encodable(message), requested_schema=schema)
+
+
+def _model_may_answer(outcome: TurnOutcome) -> bool:
+    """The host's model may relay the answer to `ask_user`. A server's form may be a safeguard against that model."""
+    return outcome.question is not None and "schema" not in outcome.question
+
+
+def _answer_from(reply: object, asked: Question | None) -> Answer | None:
+    """The answer in a filled form, or None if there is none and the turn keeps waiting.
+
+    `asked` is the tool's question, or None for an approval form.
+    """
     if not isinstance(reply, types.ElicitResult) or reply.action == "cancel":
         return None
     if reply.action == "decline":
         return {"decision": "deny"}
     filled = reply.content or {}
-    decision = next((each for each in _DECISIONS if each == filled.get("decision")), None)
+    if asked and "schema" in asked:
+        return {"decision": "answer", "text": json.dumps(filled) if asked["schema"]["properties"] else "yes"}
+    if asked:
+        text = str(filled.get("answer") or "").strip()
+        return {"decision": "answer", "text": text} if text else None
+    decision = next((each for each in APPROVAL_DECISIONS if each == filled.get("decision")), None)
     return {"decision": decision, "reason": str(filled.get("reason") or "")} if decision else None
 
 
 def _as_tool_result(outcome: TurnOutcome) -> types.CallToolResult:
+    if _model_may_answer(outcome):
+        how = f"To answer, call this tool again with the session {outcome.session!r}, and the answer as the query."
+        return _result(f"{outcome.text}\n\n{how}", is_error=False)
+    if outcome.question:
+        return _result(f"{outcome.text}\n\nA person must answer this. The session is {outcome.session}.", is_error=True)
     sources = "".join(f"\n[{each['n']}] {each['title']} {each['url']}" for each in outcome.sources)
     return _result(outcome.text + f"\n\nSources:{sources}" * bool(sources), is_error=outcome.status != "ok")
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from mas_runtime.core.display import choices, question_text
 from mas_runtime.core.effects import Question, decisions_for
 from mas_runtime.core.events import TurnStart
 from mas_runtime.core.messages import Json, Message, digest, text_of
@@ -16,6 +17,7 @@ from mas_runtime.runtime.variants import Choice, main_model
 from mas_runtime.spec.plan import Plan
 
 _PUBLIC_QUESTION_FIELDS = ("about", "agent", "tool")
+_FIELDS_FOR_THE_USER = (*_PUBLIC_QUESTION_FIELDS, "id", "rule", "text", "options", "schema")
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,23 +55,33 @@ class TurnOutcome:
     finish_reason: str = "stop"
     """`length` or `content_filter` if the provider cut the answer short."""
 
+    @property
+    def question(self) -> Question | None:
+        """The first open question that a tool has for the user. Protocols without `only` ask these one at a time."""
+        return next((asked for asked in self.pending if asked["about"] == "question"), None)
+
     def as_json(self, *, to_approver: bool) -> Json:
-        """The REST body. Only approvers see a pending question's details, which governance may be holding back."""
-        pending = [
-            {key: value for key, value in asked.items() if to_approver or key in _PUBLIC_QUESTION_FIELDS}
-            | {"decisions": decisions_for(asked)}
-            for asked in self.pending
-        ]
+        """The REST body. Only approvers see a pending approval's details, which governance may be holding back."""
+        pending = []
+        for asked in self.pending:
+            public = _FIELDS_FOR_THE_USER if asked["about"] == "question" else _PUBLIC_QUESTION_FIELDS
+            shown = {key: value for key, value in asked.items() if to_approver or key in public}
+            pending.append(shown | {"decisions": decisions_for(asked)})
         plain = ("status", "session", "answer", "output", "sources", "agent_type", "iterations", "tools_called")
-        waiting = {"pending": pending, "approval_id": self.approval_id if to_approver else None}
+        waiting = {"pending": pending, "approval_id": self.approval_id if to_approver or self.question else None}
         fields = {name: getattr(self, name) for name in ("query", *plain, "model", "cached")}
         return fields | waiting | {"metadata": {"usage": self.usage}}
 
     @property
     def text(self) -> str:
-        """The answer, or a notice that the turn is waiting, for protocols that return only text."""
+        """The answer, a question for the user, or a notice that the turn waits, for protocols with only text."""
         if self.status != "suspended":
             return self.answer
+        if (asked := self.question) and "schema" in asked:
+            is_form = len(asked["schema"]["properties"]) > 1
+            return question_text(asked) + "\nAnswer with a JSON object of these fields." * is_form
+        if asked:
+            return "\n".join([asked["text"], *choices(asked)])
         what = ", ".join(dict.fromkeys(asked.get("tool") or asked["about"].replace("_", " ") for asked in self.pending))
         return f"Waiting for a person's decision on: {what}. The session is {self.session}."
 

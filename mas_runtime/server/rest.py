@@ -53,6 +53,10 @@ async def ask_stream(body: schemas.AskBody, request: Request) -> Response:
 async def answer_approval(session: str, body: schemas.ApprovalBody, request: Request) -> Response:
     """Answer all that the session's turn waits for, or `only` one question, and go on with it."""
     answer: Answer = {"decision": body.decision, "reason": body.reason}
+    if body.text is not None:
+        if len(body.text) > (limit := service_and_caller(request)[0].options.max_query_chars):
+            raise invalid(f"text: it is over the limit of {limit} characters. Shorten it, or raise --max-query-chars.")
+        answer["text"] = schemas.encodable(body.text)
     return await _resume(session, body, (body.approval_id, answer), request, body.only)
 
 

@@ -16,6 +16,7 @@ from mas_runtime.core.threads import in_thread
 from mas_runtime.server.errors import invalid
 
 MAX_NAME, MAX_REASON, MAX_FILES = 200, 2000, 20
+APPROVAL_DECISIONS: tuple[Decision, ...] = ("approve", "always", "deny", "retry", "skip")
 _T = TypeVar("_T")
 Name = Annotated[str, Field(min_length=1, max_length=MAX_NAME)]
 # Bounded, since the text metrics run on the event loop.
@@ -88,6 +89,7 @@ class ChatMessage(BaseModel):
     content: str | Many[Annotated[TextPart | ImagePart | FilePart, Field(discriminator="type")]] | None = None
     tool_calls: Many[ChatToolCall] | None = None
     tool_call_id: str | None = None
+    refusal: str | None = Field(None, exclude=True)
 
 
 class Attachment(StrictModel):
@@ -126,8 +128,16 @@ class ApprovalBody(ResumeBody):
     decision: Decision
     reason: Annotated[str, Field(max_length=MAX_REASON)] = ""
     """With `deny`, the model is told."""
+    text: str | None = None
+    """With `answer`, the user's answer to a tool's question. It has the same limit as a query."""
     only: Annotated[str, Field(max_length=MAX_REASON)] | None = None
     """The `id` of one question in `pending`. The others go on waiting."""
+
+    @model_validator(mode="after")
+    def _text_goes_with_answer(self) -> ApprovalBody:
+        if (self.decision == "answer") != (self.text is not None):
+            raise ValueError("the decision 'answer' needs `text`, and no other decision takes it")
+        return self
 
 
 class CitedSource(BaseModel):

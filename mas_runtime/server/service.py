@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable, Coroutine
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from mas_runtime import SetupError
+from mas_runtime.core.answers import check_answer
 from mas_runtime.core.effects import Answer, decisions_for
 from mas_runtime.core.events import Event
 from mas_runtime.kernel.session import TurnLog
@@ -80,10 +81,8 @@ class AgentService:
 
         `answering` is an approval's id and the answer to it. `only` limits that answer to one question.
         """
-        if answering and not caller.may_approve:
-            raise ApiError(
-                403, "not_an_approver", "only MAS_APPROVER_KEY answers approvals. Send it as the bearer token."
-            )
+        if answering and not caller.may_approve and answering[1]["decision"] not in ("answer", "deny"):
+            raise _not_an_approver()
         return self._track(run, lambda: self._resume(name, user, answering, only, caller, run), caller, protocol)
 
     def launch(self, work: Callable[[], Coroutine[Any, Any, _T]]) -> asyncio.Task[_T]:
@@ -163,7 +162,7 @@ class AgentService:
             if turn is None or not belongs_to(turn, self.runtime, user, caller):
                 raise no_such_session(name)
             if answering:
-                _check_answer(turn, *answering, only)
+                _check_answer(turn, *answering, only, caller)
             elif turn.status == "stopped":
                 raise ApiError(409, "not_resumable", "that turn was stopped by a limit or a policy, which is final.")
             resumed = conversation.resume(answering[1], only) if answering else conversation.resume()
@@ -212,15 +211,28 @@ def _provider(agent: AgentPlan) -> str:
     return shown_provider(agent.endpoint.for_model(model), agent.endpoint.wire_name(model))
 
 
-def _check_answer(turn: TurnLog, answered: str, answer: Answer, only: str | None) -> None:
-    """Raises ApiError unless the approval `answered` is still open and the decision fits one of its questions."""
+def _not_an_approver() -> ApiError:
+    return ApiError(403, "not_an_approver", "only MAS_APPROVER_KEY answers approvals. Send it as the bearer token.")
+
+
+def _check_answer(turn: TurnLog, answered: str, answer: Answer, only: str | None, caller: Caller) -> None:
+    """Raises ApiError unless the approval `answered` is still open and the decision fits one of its questions.
+
+    A tool's questions are for the user, so answering or declining those needs no approver.
+    """
+    meant = [asked for key, asked in turn.pending.items() if only in (None, key)]
+    if answer["decision"] == "deny" and not caller.may_approve and {asked["about"] for asked in meant} != {"question"}:
+        raise _not_an_approver()
     if approval_id(turn) != answered:
         raise ApiError(409, "not_pending", "that approval is not open. Read the session to see what is.")
     if only is not None and only not in turn.pending:
         raise invalid(f"no open question has the id {only!r}. The open ones are: {', '.join(turn.pending)}.")
-    meant = [asked for key, asked in turn.pending.items() if only in (None, key)]
     possible = [decision for asked in meant for decision in decisions_for(asked)]
     if answer["decision"] not in possible:
         raise invalid(
             f"'{answer['decision']}' answers nothing here. Choose from: {', '.join(dict.fromkeys(possible))}."
         )
+    try:
+        check_answer(meant, answer)
+    except SetupError as error:
+        raise invalid(error) from None
