@@ -6,6 +6,7 @@ Beside that file it logs each start and each message, and it and its children ho
 import fcntl
 import json
 import os
+import queue
 import signal
 import subprocess
 import sys
@@ -18,6 +19,7 @@ script = json.loads(path.read_text())
 lock = os.open(path, os.O_RDONLY)
 fcntl.flock(lock, fcntl.LOCK_SH)
 writing = threading.Lock()
+responses = queue.Queue()
 
 
 def log(entry):
@@ -54,6 +56,12 @@ def call(request):
     elif name == "meet":
         meeting.wait(20)
         reply(request, result=text(arguments["who"]))
+    elif name == "confirm":
+        form = {"message": "Sure?", "requestedSchema": {"type": "object", "properties": {}}}
+        for number in range(arguments.get("times", 1)):
+            reply({"id": f"form{number}"}, method="elicitation/create", params=form)
+            action = responses.get()["result"]["action"]
+        reply(request, result=text(action))
     elif name == "task":
         reply(request, result={"task": {"taskId": "t1", "status": "working"}})
     elif name == "env":
@@ -99,5 +107,7 @@ for line in sys.stdin:
     log(message)
     if "method" in message and "id" in message:
         answer(message)
+    elif "id" in message:
+        responses.put(message)
 log({"method": "end"})
 time.sleep(120 if script.get("stubborn") else 0)

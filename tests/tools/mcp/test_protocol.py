@@ -135,7 +135,7 @@ async def test_a_servers_own_requests_are_answered(inside):
         "ping": {},
         "roots/list": {},
         "sampling/createMessage": {"messages": [], "maxTokens": 5},
-        "elicitation/create": {"message": "Name?", "requestedSchema": {"type": "object", "properties": {}}},
+        "elicitation/create": {"mode": "url", "message": "Log in.", "url": "http://127.0.0.1/", "elicitationId": "e"},
         "no/such": {},
     }
     lines = [json.dumps({"jsonrpc": "2.0", "id": name, "method": name, "params": asked[name]}) for name in asked]
