@@ -1,11 +1,13 @@
 """Puts a question to the user, and gives the model the answer."""
 
+from collections.abc import Sequence
+
 from mas_runtime import ToolContext, tool
 from mas_runtime.core.tools import Ask, NeedsAnswer
 
 
 @tool(effect="read")
-async def ask_user(question: str, context: ToolContext, options: list[str] | None = None) -> str | NeedsAnswer:
+async def ask_user(question: str, context: ToolContext, options: Sequence[str] = ()) -> str | NeedsAnswer:
     """Ask the user for something that you need and cannot find out yourself, and wait for the answer.
 
     Args:
@@ -20,6 +22,6 @@ async def ask_user(question: str, context: ToolContext, options: list[str] | Non
             return "The user declined to answer" + (f": {reply['declined']}" if reply["declined"] else ".")
         return f"The user answered: {reply['value']}"
     ask: Ask = {"by": "ask_user", "text": question}
-    if offered := list(dict.fromkeys(filter(None, map(str.strip, options or ())))):
+    if offered := list(dict.fromkeys(filter(None, map(str.strip, options)))):
         ask["options"] = offered
     return NeedsAnswer(ask)

@@ -51,9 +51,8 @@ def asker(question: Question) -> str:
 def choices(question: Question) -> list[str]:
     """A line for each option of a tool's question, or for each field of its form."""
     if "schema" not in question:
-        return [
-            one_line(each if each[0].isdecimal() else f"- {each}") for each in numbered(question.get("options", ()))
-        ]
+        options = question.get("options", [])
+        return [one_line(f"- {each}" if each in options else each) for each in numbered(options)]
     fields, required = question["schema"]["properties"], question["schema"]["required"]
     return [f"- {field_label(name, field, name in required)}" for name, field in fields.items()] or ["(yes or no)"]
 

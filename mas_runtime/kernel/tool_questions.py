@@ -11,7 +11,7 @@ from typing import cast
 
 from mas_runtime.core.answers import read_answer
 from mas_runtime.core.effects import CancelledAfterWrite, InterruptedWriteError
-from mas_runtime.core.events import ToolCallPause, ToolCallResume
+from mas_runtime.core.events import ToolCallPause, ToolCallResume, WarningEvent
 from mas_runtime.core.messages import Json, digest
 from mas_runtime.core.tools import Ask, ToolResult, UserReply
 from mas_runtime.kernel.approval import approve, make_question
@@ -39,6 +39,8 @@ async def execute_tool(scope: Scope, effect_id: str, request: Json) -> ToolResul
             given["replies"] = list(log.replies[effect_id])
         result = await _execute(scope, effect_id, request | {"input": given} if given else request)
         if result.get("cannot_continue") and request["writes"]:
+            cause = f"{request['name']} can no longer be continued: its server has restarted or stopped waiting."
+            scope.emit(effect_id, WarningEvent(event="warning", message=f"{cause} A retry will use your answer."))
             raise InterruptedWriteError
         if _is_final(result):
             return result

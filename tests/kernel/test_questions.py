@@ -42,12 +42,13 @@ def test_the_printed_commands_answer_parallel_questions_one_at_a_time(p):
         (["Small", "Large"], "neither", "neither"),
         (["2 days", "1 week"], "1", "1"),
         ([], "approve", "approve"),
+        (None, "x", "x"),
     ],
 )
 def test_options_are_suggestions(inside, options, given, heard):
     inside.agent("tools: [ask_user]")
     waiting = ask(inside, call("ask_user", {"question": "Which?", "options": options}), say("ok"), session="s")
-    assert (waiting.pending[0]["text"], waiting.pending[0].get("options", [])) == ("Which?", options)
+    assert (waiting.pending[0]["text"], waiting.pending[0].get("options", [])) == ("Which?", options or [])
     assert answer(given).answer == "ok" and texts(inside.last, "tool") == [f"The user answered: {heard}"]
 
 

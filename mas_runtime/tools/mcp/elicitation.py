@@ -38,13 +38,14 @@ class _Call:
         """Answers that the user has already given for this call. Each is used once."""
         self.outcome: ToolResult | None = None
         """Takes the place of the call's result, if it has to pause or cannot go on."""
+        self.was_cancelled = False
         self.asked = asyncio.Event()
         self.form: tuple[Ask, asyncio.Future[Json]] | None = None
         """The question that the server holds the call open for, and where its answer goes."""
 
     def take_response(self, form: str) -> Json | None:
         """The MCP response to the form with this digest, if the user has answered it."""
-        reply = next((each for each in reversed(self.replies) if each["to"] == form), None)
+        reply = next((each for each in self.replies if each["to"] == form), None)
         if reply is None:
             return None
         self.replies.remove(reply)
@@ -131,6 +132,9 @@ class Elicitations:
         self._running.append(call)
         try:
             result = await call_next(message)
+        except asyncio.CancelledError:
+            call.was_cancelled = True
+            raise
         except MCPError as error:
             # This is how a server refuses a state that has expired, or that it gave out before a restart.
             if not continuation or error.code != _INVALID_PARAMS:
@@ -165,14 +169,19 @@ class Elicitations:
         Over stdio and SSE, a question does not name its call, and a wrong guess could show it to another user. The call
         that asks cannot end without its answer, so this waits until it is the only one left.
         """
+        possible = [each for each in self._running if not each.form]
         self._unclaimed += 1
         try:
-            while len(calls := [each for each in self._running if not each.form]) > self._unclaimed:
+            while not any(each.was_cancelled for each in possible):  # The question may have been that call's.
+                left = [each for each in possible if each in self._running and not each.form]
+                if len(left) <= self._unclaimed:  # With as many questions as calls, none of them will end.
+                    return left[0] if len(left) == 1 else None
                 self._changed.clear()
                 await self._changed.wait()
-            return calls[0] if len(calls) == self._unclaimed == 1 else None
+            return None
         finally:
             self._unclaimed -= 1
+            self._changed.set()
 
 
 def _pause_for(call: _Call, result: Json) -> ToolResult | None:

@@ -1,6 +1,7 @@
 """A server's questions reach the user, and no write is repeated to deliver an answer."""
 
 import asyncio
+import json
 import sys
 import time
 
@@ -146,6 +147,18 @@ def test_a_form_without_fields_is_a_confirmation(inside, given, action):
     with agent(approve=lambda _: given) as clerk:
         clerk.run_sync("go")
     assert texts(inside.last, "tool") == [action] and len(heard(inside, "east", "tools/call")) == 1
+
+
+def test_the_question_of_a_call_that_timed_out_goes_to_no_other_call(inside):
+    tools = [
+        {"name": f"mcp:east/{name}", "timeout_seconds": limit, "effect": "read"}
+        for name, limit in (("confirm", 0.5), ("hang", 1))
+    ]
+    with_registry(inside, f"tools: {json.dumps(tools)}", east=scripted(inside, "east", "confirm", "hang"))
+    inside.llm.script += [calls(tool_call("hang", {}), tool_call("confirm", {})), say("ok")]
+    with agent() as clerk:
+        assert clerk.run_sync("go").status == "ok"
+    assert [each["result"] for each in heard(inside, "east") if "result" in each] == [{"action": "cancel"}]
 
 
 def test_a_call_cannot_ask_without_end(inside):
