@@ -51,6 +51,14 @@ def mcp_time(p):
 
 
 @case
+def mcp_questions(p):
+    with_servers(p, nosy=scripted(p, "nosy", "confirm"))
+    p.llm.script += [call("confirm", {"times": 21}), say("ok")]
+    p.run("chat", "agent.yaml", *INFRA, "-i", stdin="go\n" + "yes\n" * 20)
+    assert "limit of 20 questions" in texts(p.last, "tool")[0]
+
+
+@case
 def mcp_tool_count(p):
     with_servers(p, many=scripted(p, "many", *(f"t{number}" for number in range(128))))
     assert "warning" not in chat(p, [say("ok")], arguments=INFRA)
