@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from mas_runtime import ToolContext, tool
-from mas_runtime.core.tools import Ask, NeedsAnswer
+from mas_runtime.core.tools import Ask, NeedsAnswer, user_input
 
 
 @tool(effect="read")
@@ -16,8 +16,8 @@ async def ask_user(question: str, context: ToolContext, options: Sequence[str] =
     """
     if not question.strip():
         raise ValueError("the question is empty")
-    if context.input:
-        reply = context.input["replies"][-1]
+    if given := user_input(context):
+        reply = given["replies"][-1]
         if "declined" in reply:
             return "The user declined to answer" + (f": {reply['declined']}" if reply["declined"] else ".")
         return f"The user answered: {reply['value']}"

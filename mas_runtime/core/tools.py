@@ -73,7 +73,7 @@ class ToolInput(TypedDict):
 
 @dataclass(frozen=True, slots=True)
 class NeedsAnswer:
-    """A bundled Python tool returns this to pause. It is then called again, with the reply in `ToolContext.input`."""
+    """A bundled Python tool returns this to pause. It is then called again, and finds the reply with `user_input`."""
 
     ask: Ask
 
@@ -102,8 +102,18 @@ class ToolContext:
     user: str | None
     env: Mapping[str, str] = field(repr=False)
     """The environment, with the `.env` files behind it. It holds secrets, so a printed context leaves it out."""
-    input: ToolInput | None = field(default=None, repr=False, compare=False)
-    """For the runtime's own tools: the user's answers to a call that has paused."""
+
+
+@dataclass(frozen=True, slots=True)
+class AnsweredContext(ToolContext):
+    """The context of a call that has paused for the user. Only the runtime's own tools can pause."""
+
+    input: ToolInput = field(repr=False, kw_only=True)
+
+
+def user_input(context: ToolContext) -> ToolInput | None:
+    """What the user has answered during this call, if anything."""
+    return context.input if isinstance(context, AnsweredContext) else None
 
 
 @dataclass(frozen=True, slots=True)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, cast
 
 from mas_runtime.core.effects import CancelledAfterWrite, Effect, Executor, Question
 from mas_runtime.core.messages import Json
-from mas_runtime.core.tools import ToolContext
+from mas_runtime.core.tools import AnsweredContext, ToolContext
 from mas_runtime.engines.controls import CallControls
 from mas_runtime.engines.engine import EffectHost, TurnHost
 from mas_runtime.engines.model_calls import call_model
@@ -135,8 +135,9 @@ class LocalExecutor:
 
     def _context(self, effect: Effect) -> ToolContext:
         name = self._plan.agents[effect.agent].name
-        env, given = self._resources.variables.env, effect.request.get("input")
-        return ToolContext(name, self._host.name, self._host.user, env, given)
+        if given := effect.request.get("input"):
+            return AnsweredContext(name, self._host.name, self._host.user, self._resources.variables.env, input=given)
+        return ToolContext(name, self._host.name, self._host.user, self._resources.variables.env)
 
     def _warner(self, effect: Effect) -> Callable[[str], None]:
         agent = self._plan.agents[effect.agent].name

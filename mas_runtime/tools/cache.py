@@ -13,7 +13,7 @@ from typing import TypeVar
 from mas_runtime.core.messages import Json, digest
 from mas_runtime.core.secrets import Secrets
 from mas_runtime.core.threads import in_thread
-from mas_runtime.core.tools import Tool, ToolContext, ToolResult, ToolSpec
+from mas_runtime.core.tools import Tool, ToolContext, ToolResult, ToolSpec, user_input
 from mas_runtime.spec.endpoint import expand
 from mas_runtime.spec.tool_sources import ToolOptions
 from mas_runtime.tools.cache_stores import VERSION, CacheStore, DiskCacheStore, RedisCacheStore
@@ -75,7 +75,7 @@ class CachedTool:
         return self._tool.spec
 
     async def call(self, arguments: Json, context: ToolContext) -> ToolResult:
-        if context.input:  # The result depends on the user's answers.
+        if user_input(context):  # The result depends on the user's answers.
             return await self._tool.call(arguments, context)
         key = digest([self._identity, self.spec["name"], context.agent, context.user, arguments])
         if hit := await self._try_store(lambda store: self._result_if_fresh(store.get(key))):

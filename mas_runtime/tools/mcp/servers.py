@@ -10,7 +10,15 @@ from mas_runtime.core.errors import RunError, SetupError
 from mas_runtime.core.messages import Json, digest
 from mas_runtime.core.problems import suggest
 from mas_runtime.core.secrets import Secrets
-from mas_runtime.core.tools import MAX_OFFERED_TOOLS, Tool, ToolContext, ToolResult, ToolSpec, any_name_matches
+from mas_runtime.core.tools import (
+    MAX_OFFERED_TOOLS,
+    Tool,
+    ToolContext,
+    ToolResult,
+    ToolSpec,
+    any_name_matches,
+    user_input,
+)
 from mas_runtime.spec.plan import Plan
 from mas_runtime.spec.tool_sources import ServerTools, ToolOptions, ToolServer
 from mas_runtime.tools.mcp.connection import McpConnection, SessionLostError
@@ -133,7 +141,7 @@ class _McpTool:
 
     async def call(self, arguments: Json, context: ToolContext) -> ToolResult:
         return await self.servers._pausable.run(
-            self.server.id, context.input, lambda: self.servers._call(self.server, self.name_on_server, arguments)
+            self.server.id, user_input(context), lambda: self.servers._call(self.server, self.name_on_server, arguments)
         )
 
 

@@ -16,14 +16,12 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response, StreamingResponse
 
 from mas_runtime.core.errors import RunError
-from mas_runtime.core.tools import ToolContext
 from tests.support.asgi import serving
 from tests.support.programs import need
 from tests.tools.mcp.scripted import bound, until, with_registry, with_servers
 
 pytestmark = pytest.mark.anyio
 TOKEN = "shelf-token-0192837465"
-CONTEXT = ToolContext("clerk", "s", None, {})
 
 
 async def test_the_reference_servers_on_stdio(inside):
@@ -73,14 +71,14 @@ async def test_the_reference_server_by_its_url_alone_until_it_dies(inside, trans
         async with bound() as agent:
             assert await agent.call("echo", message="é" * 600_000) == ("ok", "Echo: " + "é" * 600_000)
             waiting = asyncio.create_task(agent.call("trigger-long-running-operation", duration=60, steps=600))
-            slow = agent.tools["trigger-long-running-operation"].call({"duration": 60, "steps": 600}, CONTEXT)
+            slow = agent.tools["trigger-long-running-operation"].call({"duration": 60, "steps": 600}, None)
             whole_result = asyncio.create_task(slow)
             await agent.call("get-sum", a=1, b=2)
             child.kill()
             for status, said in (await waiting, await agent.call("echo", message="anyone?")):
                 assert status == "error" and "'far'" in said
             assert (await whole_result)["no_reply"]
-            assert "no_reply" not in await agent.tools["echo"].call({"message": "never sent"}, CONTEXT)
+            assert "no_reply" not in await agent.tools["echo"].call({"message": "never sent"}, None)
 
 
 class Shop:
