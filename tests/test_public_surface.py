@@ -97,7 +97,7 @@ LEAD = """
     memory: {type: semantic, embedder: {type: none}}
 """
 CLERK = """
-    tools: [note, look]
+    tools: [note, look, ask_user]
     governance:
       hitl_on_tool: [note]
       policies:
@@ -130,10 +130,10 @@ def events_of_every_kind(p):
     delegate = call("delegate_to_clerk", {"task": "file it"})
     p.llm.script += [error(429, "busy", headers={"Retry-After": "0"}), error(404, "gone"), delegate, call("look", {})]
     p.llm.script += [call("note", {"text": "a"}), say("filed"), say("done"), say("ok")]
-    p.llm.script += [say("The gist."), delegate, say("rude")]
+    p.llm.script += [say("The gist."), delegate, call("ask_user", {"question": "Where?"}), say("rude")]
     p.run("chat", "mas.yaml", "--session", "s", "--user", "ana", "-q", "first", code=5)
     p.run("resume", "s", "--approve", "--steer", "Be brief.")
-    p.run("chat", "mas.yaml", "--session", "s", "--user", "ana", "-i", stdin="second\nthird\n/reset\n", code=4)
+    p.run("chat", "mas.yaml", "--session", "s", "--user", "ana", "-i", stdin="second\nthird\nHere.\n/reset\n", code=4)
     return p.events()
 
 
@@ -165,6 +165,7 @@ def test_events_are_as_documented_and_have_all_that_those_of_version_1_had(p):
     assert [(each["hook"], each["rule"], each["decision"]) for each in p.events("governance_decision")] == [
         ("tool_output", "seen", "log"),
         ("tool_input", "hitl_on_tool", "approve"),
+        ("question", "ask_user", "answer"),
         ("llm_output", "rude", "stop"),
     ]
 
