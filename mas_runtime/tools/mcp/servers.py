@@ -10,11 +10,12 @@ from mas_runtime.core.errors import RunError, SetupError
 from mas_runtime.core.messages import Json, digest
 from mas_runtime.core.problems import suggest
 from mas_runtime.core.secrets import Secrets
+from mas_runtime.core.tool_names import names_for_model
 from mas_runtime.core.tools import MAX_OFFERED_TOOLS, Tool, ToolContext, ToolResult, ToolSpec, any_name_matches
 from mas_runtime.spec.plan import Plan
 from mas_runtime.spec.tool_sources import ServerTools, ToolOptions, ToolServer
 from mas_runtime.tools.mcp.connection import McpConnection, SessionLostError
-from mas_runtime.tools.mcp.listing import McpToolInfo, names_for_model
+from mas_runtime.tools.mcp.listing import McpToolInfo
 from mas_runtime.tools.mcp.settings import resolve
 
 

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mas_runtime.core.errors import RunError, SetupError
-from mas_runtime.tools.mcp.listing import names_for_model
+from mas_runtime.core.tool_names import names_for_model
 from tests.tools.mcp.scripted import bound, heard, listed, scripted, until, with_registry, with_servers
 
 pytestmark = pytest.mark.anyio
