@@ -50,6 +50,15 @@ class Files:
             self._contents[path] = read_bytes(path)
         return self._contents[path]
 
+    def read_large(self, path: Path, limit: int) -> bytes:
+        """Like `read`, for a kind of file that has a higher limit."""
+        self._contents[path] = read_bytes(path, limit)
+        return self._contents[path]
+
+    def has_data_file(self, path: Path) -> bool:
+        """Whether a file exists that only a run opens, such as a database."""
+        return is_file(path)
+
     def digests(self) -> dict[Path, str]:
         """The SHA-256 of every file read so far, by path, with CRLF counted as LF. `.env` files are among them."""
         return {path: fingerprint(data) for path, data in sorted(self._contents.items())}

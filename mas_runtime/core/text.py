@@ -24,16 +24,17 @@ def read_text(path: Path) -> str:
     return decode(read_bytes(path), str(path))
 
 
-def read_bytes(path: Path) -> bytes:
-    """Reads a file of at most 10 MB. Raises ManifestError."""
+def read_bytes(path: Path, limit: int = MAX_FILE_BYTES) -> bytes:
+    """Reads a file of at most `limit` bytes. Raises ManifestError."""
     try:
         with path.open("rb") as file:
-            data = file.read(MAX_FILE_BYTES + 1)
+            data = file.read(limit + 1)
     except OSError as error:
         cause = f"cannot read this file ({error.strerror})"
         raise ManifestError([Problem(Place(str(path)), cause, "Check its path and permissions.")]) from None
-    if len(data) > MAX_FILE_BYTES:
-        raise ManifestError([Problem(Place(str(path), 1, 1), "the file is over the limit of 10 MB", "Split it.")])
+    if len(data) > limit:
+        cause = f"the file is over the limit of {limit // 10**6} MB"
+        raise ManifestError([Problem(Place(str(path), 1, 1), cause, "Split it.")])
     return data
 
 

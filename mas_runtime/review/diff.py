@@ -18,6 +18,7 @@ from mas_runtime.compiler.request import Reference, Request
 from mas_runtime.compiler.requirements import is_require_violation
 from mas_runtime.core.errors import ManifestError
 from mas_runtime.core.problems import Problem, display_path
+from mas_runtime.core.text import MAX_FILE_BYTES
 from mas_runtime.review.changes import Change
 from mas_runtime.review.comparison import compare
 from mas_runtime.review.git import Tree, export, read_index, repository_of
@@ -110,6 +111,14 @@ class _FilesAtBase(Files):
 
     def yaml(self, path: Path, findings: Findings) -> Node | None:
         return super().yaml(self._at_base(path), findings)
+
+    def read_large(self, path: Path, limit: int) -> bytes:
+        data = super().read_large(at_base := self._at_base(path), limit)
+        return self._tree.content(at_base) if len(data) > MAX_FILE_BYTES and self._tree.is_exported(at_base) else data
+
+    def has_data_file(self, path: Path) -> bool:
+        """A database is seldom in git, and its absence says nothing about what the base allowed."""
+        return True
 
     def _at_base(self, path: Path) -> Path:
         """The base's copy of a file.

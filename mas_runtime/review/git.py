@@ -57,9 +57,16 @@ class Tree(NamedTuple):
         path = self.here(path if self.here(path).is_relative_to(self.top) else Path(os.path.realpath(path)))
         return (path.relative_to(self.top) if path.is_relative_to(self.top) else path).as_posix()
 
+    def is_exported(self, path: Path) -> bool:
+        return self.top != self.checkout and Path(os.path.realpath(path)).is_relative_to(self.top)
+
+    def content(self, path: Path) -> bytes:
+        """The content of a file so large that the export holds only its id."""
+        return _git(self.checkout, "cat-file", "blob", self.object_id(path)).stdout
+
     def object_id(self, path: Path) -> str:
         """The git object id of a file that is too large to read."""
-        if self.top != self.checkout and Path(os.path.realpath(path)).is_relative_to(self.top):
+        if self.is_exported(path):
             with path.open("rb") as stand_in:
                 return stand_in.readline().decode().strip()
         return _git(self.checkout, "hash-object", "--no-filters", "--", str(path)).stdout.decode().strip()
