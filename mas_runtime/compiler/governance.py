@@ -175,7 +175,7 @@ def _with_typos_corrected(glob: str, tools: list[str]) -> str | None:
 def _sharing_words(name: str, tools: list[str]) -> str | None:
     """A tool whose name has all the words of `name`, or only words of it: `note` for `write_note`, and the reverse."""
     words = set(_WORD.findall(name.lower()))
-    for tool in tools if words and not name.startswith("mcp:") else ():
+    for tool in tools if words and not name.startswith(("mcp:", "openapi:")) else ():
         own = set(_WORD.findall(tool.lower()))
         if own and (own <= words or words <= own):
             return tool

@@ -11,6 +11,7 @@ from typing import Any
 from mas_runtime.compiler.compilation import Compilation, folder_of
 from mas_runtime.compiler.files import absolute
 from mas_runtime.compiler.nodes import Node
+from mas_runtime.compiler.openapi.binding import DeclaredApi
 from mas_runtime.compiler.overlays import Overlay, patch_document
 from mas_runtime.compiler.schemas import load_schema
 from mas_runtime.compiler.validation import check
@@ -19,6 +20,7 @@ from mas_runtime.core.problems import Place, closest, display_path, suggest
 from mas_runtime.core.secrets import MIN_SECRET_LENGTH, credentials_in_url, names_a_secret
 from mas_runtime.spec.endpoint import Embedded, Endpoint, Price, expand, referenced_variable, variables_in
 from mas_runtime.spec.model_checks import default_model
+from mas_runtime.spec.openapi_tools import ApiServer
 from mas_runtime.spec.teams import Remote
 from mas_runtime.spec.tool_sources import ToolServer
 
@@ -52,6 +54,7 @@ class Infra:
         self.endpoint_place = Place("standard:production")
         self._names_a_default = False
         self.servers: dict[str, ToolServer] = {}
+        self.apis: dict[str, DeclaredApi] = {}
         self.disabled: dict[str, Node] = {}
         self.remotes: dict[str, Remote] = {}
 
@@ -246,6 +249,12 @@ class Infra:
         if server.get("protocol") == "local":
             return
         name, url = server["id"].text, server.first("url", "endpoint")
+        if server.get("protocol") == "openapi":
+            self._add_api(server, name, url)
+            return
+        if server["spec"]:
+            self._findings.error(server["spec"], "an MCP server has no spec", "Add `protocol: openapi`, or remove it.")
+        self.apis.pop(name, None)
         transport = server.get("transport", "stdio" if server["command"] else "http")
         if not (server["command"] if transport == "stdio" else url):
             needed = "command" if transport == "stdio" else "url"
@@ -270,6 +279,26 @@ class Infra:
             server.get("timeout", 30.0),
             tuple(server.get("tools")) if declared else None,
         )
+
+    def _add_api(self, server: Node, name: str, url: Node) -> None:
+        shared = ("id", "protocol", "spec", "name", "description", "url", "endpoint", "headers", "timeout", "tools")
+        for key, value in server.without(*shared).items():
+            if not key.startswith("x-"):
+                self._findings.warn(value, f"{key} has no effect on an OpenAPI server", "Remove it.")
+        if url and not (_URL.match(url.text) or variables_in(url.text)):
+            self._findings.error(url, f"the url of '{name}' must start with https:// or http://", "Correct it.")
+        document, spec = None, server["spec"]
+        if not spec:
+            self._findings.error(server, f"the server '{name}' has no spec", "Add `spec: ./openapi.yaml`.")
+        elif _URL.match(spec.text):
+            self._findings.error(spec, "spec must be a file", "Download the document, so that it can be reviewed.")
+        else:
+            document = self._compilation.existing_file(spec, folder_of(spec))
+        self._compilation.origins[f"/server/{name}"] = server.place
+        self.servers.pop(name, None)
+        address = keep_out_of_plan(self._compilation, url, "url")
+        api = ApiServer(name, address, self._texts(server["headers"]), server.get("timeout", 30.0))
+        self.apis[name] = DeclaredApi(api, document, server)
 
 
 def _overlay_applies(overlay: Overlay, schema: str) -> bool:

@@ -213,7 +213,7 @@ class _CheckedTool(NamedTuple):
             if glob.text.startswith(EFFECT_PREFIX):
                 continue
             server = glob.text.partition("/")[0]
-            if not server.startswith("mcp:") or is_glob(server) or any_name_matches(self.names, [server]):
+            if not server.startswith(("mcp:", "openapi:")) or is_glob(server) or any_name_matches(self.names, [server]):
                 return glob
         return None
 

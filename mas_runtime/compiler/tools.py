@@ -14,18 +14,22 @@ from mas_runtime.compiler.findings import Findings
 from mas_runtime.compiler.flavour import Flavour
 from mas_runtime.compiler.infra import Infra, keep_out_of_plan
 from mas_runtime.compiler.nodes import Node
+from mas_runtime.compiler.openapi.binding import bind_operations, bind_plain_name, chosen_twice, name_operations
 from mas_runtime.compiler.proximity import BUNDLED_TOOL_ALIASES, Found
+from mas_runtime.compiler.sql import bind_sql
 from mas_runtime.core.bundled import LIBRARY
 from mas_runtime.core.messages import Json
 from mas_runtime.core.problems import Place, suggest
 from mas_runtime.core.tools import any_name_matches, normalize_name
 from mas_runtime.spec.code import Code
+from mas_runtime.spec.openapi_tools import ApiOperation
+from mas_runtime.spec.plan import StoredToolSource
+from mas_runtime.spec.sql_tools import SqlTools
 from mas_runtime.spec.tool_sources import (
     OFFERED_AS,
     MemoryTools,
     PythonTool,
     ServerTools,
-    StoredToolSource,
     ToolOptions,
     ToolSource,
     is_glob,
@@ -62,10 +66,12 @@ def bind_tools(context: AgentContext, spec: Node, flavour: Flavour, infra: Infra
         elif first.describe(name_code) != tool.describe(name_code):
             remedy = f"The other is listed at {listed_at.place.short}. Rename or remove one."
             context.findings.error(entry, f"two different tools are named '{name}'", remedy)
+        elif isinstance(first, ApiOperation) and isinstance(tool, ApiOperation):
+            taken[normalize_name(name)] = chosen_twice(first, listed_at, tool, entry)
         elif entry.without("name", "ref").items() and not hidden:
             taken[normalize_name(name)] = tool, entry
     context.record_origin(spec["tool_registry"], "tool_registry")
-    return [tool for tool, _ in taken.values()]
+    return name_operations(context, spec, [tool for tool, _ in taken.values()])
 
 
 def _implied_tools(context: AgentContext, listed: list[tuple[Bound, Node, bool]]) -> Iterator[tuple[Bound, Node, bool]]:
@@ -147,6 +153,7 @@ class _Binder:
 
     def __init__(self, context: AgentContext, flavour: Flavour, infra: Infra) -> None:
         self._context, self._flavour, self._servers, self._disabled = context, flavour, infra.servers, infra.disabled
+        self._apis = infra.apis
 
     def bind(self, entry: Node, hidden: bool) -> list[Bound]:
         options = ToolOptions(
@@ -162,7 +169,7 @@ class _Binder:
             self._context.findings.error(entry, "a tool needs 'name', 'ref' or 'module_path'", "Add one of them.")
             return []
         else:
-            tools = self._from_name(entry["name"] or entry, hidden)
+            tools = self._from_name(entry["name"] or entry, hidden, entry)
         for key in ("class_name", "function"):
             if entry[key] and not entry["module_path"]:
                 self._context.findings.warn(entry[key], f"{key} has no effect here", "It goes with module_path.")
@@ -174,7 +181,7 @@ class _Binder:
             options, effect=options.effect or tool.options.effect, timeout=options.timeout or tool.options.timeout
         )
         if not isinstance(tool, PythonTool):
-            if entry["params"]:
+            if entry["params"] and not isinstance(tool, SqlTools):
                 self._context.findings.warn(entry["params"], "params has no effect here", "Only Python tools take it.")
             return dataclasses.replace(tool, options=options)
         if entry["ref"] and entry["name"]:
@@ -182,13 +189,15 @@ class _Binder:
         check_params(self._context, tool.code, entry["params"])
         return dataclasses.replace(tool, options=options, params=tool.params | entry.get("params", {}))
 
-    def _from_name(self, name: Node, hidden: bool) -> list[Bound | None]:
+    def _from_name(self, name: Node, hidden: bool, entry: Node) -> list[Bound | None]:
         search = self._context.search
         live = {normalize_name(each): each for each in self._context.compilation.live_tools}
         if normalize_name(name.text) in live:
             return [PythonTool(live[normalize_name(name.text)], Code())]
         if name.text.startswith("mcp:"):
             return [self._from_server(name)]
+        if name.text.startswith("openapi:"):
+            return [*bind_operations(self._context, self._apis, name)]
         if name.text.endswith((".py", ".yaml", ".yml")):
             return [self._from_reference(name)]
         declared = [(server, tool) for server in self._servers.values() for tool in server.tools or ()]
@@ -199,12 +208,14 @@ class _Binder:
         elif (found := search.find("tools", name.text)) and not (served and self._flavour.remote_tools):
             tools = [_from_found(self._context, found, name)]
         else:
-            tools = [*served[-1:]]
+            tools = [*(served[-1:] or bind_plain_name(self._context, self._apis, name))]
         off = [server for server, entry in self._disabled.items() if _declares(entry, name.text)]
         if not tools and off:
             self._refuse_disabled(name, off[-1])
+        elif not tools and name.text == "sql":  # Last, so that any other tool of that name keeps it.
+            tools = [bind_sql(self._context, entry)]
         elif not tools:
-            remedy = search.remedy("tools", name.text, tuple(tool for _, tool in declared))
+            remedy = search.remedy("tools", name.text, ("sql", *(tool for _, tool in declared)))
             self._context.findings.error(name, f"unknown tool '{name.text}'", remedy)
         return tools
 
@@ -225,6 +236,8 @@ class _Binder:
         server = self._servers.get(server_id)
         if server_id in self._disabled:
             self._refuse_disabled(name, server_id)
+        elif server_id in self._apis:
+            self._context.findings.error(name, f"'{server_id}' is not an MCP server", f"Write openapi:{written}.")
         elif server is None:
             remedy = suggest(server_id, self._servers, label="Infra has")
             remedy = remedy or "Give a ToolServerRegistry or an mcpServers file with --infra-ref or spec.infra_refs."

@@ -12,6 +12,7 @@ from mas_runtime.review.changes import ChangeRecorder, paired
 from mas_runtime.review.snapshot import StackSnapshot
 from mas_runtime.review.subsumption import covers
 from mas_runtime.spec.code import Code
+from mas_runtime.spec.openapi_tools import ApiOperation, ApiServer
 from mas_runtime.spec.plan import AgentPlan
 from mas_runtime.spec.tool_sources import ToolServer
 
@@ -78,6 +79,12 @@ def compare_tools(recorder: ChangeRecorder, old: AgentPlan, new: AgentPlan) -> N
             recorder.value(f"tool {entry.name}", *shown, entry.origin.removeprefix("/"), widens)
     for name, server, now_server in paired(*(_servers(agent) for agent in (old, new))):
         _compare_server(recorder, name, server, now_server)
+    for name, api, now_api in paired(*(_apis(agent) for agent in (old, new))):
+        source = (recorder.head if now_api else recorder.base).where("", "server", name)
+        if api and now_api:
+            recorder.settings(f"API {name}", api, now_api, source=source)
+        else:
+            recorder.value(f"API {name}", api, now_api, "", "a new server" if now_api else "", source)
 
 
 def _by_name(agent: AgentPlan) -> dict[str, InventoryEntry]:
@@ -90,6 +97,8 @@ def _by_name(agent: AgentPlan) -> dict[str, InventoryEntry]:
 
 
 def _server_of(entry: InventoryEntry) -> str:
+    if isinstance(entry.source, ApiOperation):
+        return entry.source.api.id
     return entry.source.server.id if entry.source and entry.source.server else ""
 
 
@@ -107,6 +116,10 @@ def _target(snapshot: StackSnapshot, entry: InventoryEntry) -> str:
 
 def _compare_tool(recorder: ChangeRecorder, old: InventoryEntry, new: InventoryEntry) -> None:
     subject, origin, before, after = f"tool {new.name}", new.origin.removeprefix("/"), old.source, new.source
+    if after and not (after.code or after.server):  # Its tools share the entry's settings, so those are shown once.
+        if new.names != after.list_tools()[0].names:
+            return
+        subject = f"tool {after.listed_name}"
     if before and after and (settings := after.diff_settings()):
         recorder.settings(subject, before.diff_settings(), settings, origin)
     if before and after and before.code and after.code:
@@ -116,6 +129,10 @@ def _compare_tool(recorder: ChangeRecorder, old: InventoryEntry, new: InventoryE
 
 def _servers(agent: AgentPlan) -> dict[str, ToolServer]:
     return {tool.server.id: tool.server for tool in agent.tools if tool.server}
+
+
+def _apis(agent: AgentPlan) -> dict[str, ApiServer]:
+    return {tool.api.id: tool.api for tool in agent.tools if isinstance(tool, ApiOperation)}
 
 
 def _compare_server(recorder: ChangeRecorder, name: str, old: ToolServer | None, new: ToolServer | None) -> None:

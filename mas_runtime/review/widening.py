@@ -64,6 +64,16 @@ def arguments(edit: Edit) -> str:
     return "" if edit.old and edit.new and accepts_no_more(edit.new, edit.old) else "other arguments for a tool"
 
 
+def sent_fields(edit: Edit) -> str:
+    """An OpenAPI parameter that is added or removed is judged by `arguments`."""
+    same = all(edit.old[name] == edit.new[name] for name in edit.old.keys() & edit.new.keys())
+    return "" if same else "arguments are sent in another way"
+
+
+def other_routes(edit: Edit) -> str:
+    return "" if set(edit.old) <= set(edit.new) else "arguments can spell a route that was refused"
+
+
 def endpoint(edit: Edit) -> str:
     return "" if edit.after.client == "mock" else ENDPOINT
 

@@ -17,13 +17,18 @@ from mas_runtime.core.problems import Place
 from mas_runtime.spec.code import Code
 from mas_runtime.spec.earlier_releases import in_first_form, upgraded
 from mas_runtime.spec.endpoint import Endpoint
+from mas_runtime.spec.openapi_tools import ApiOperation
 from mas_runtime.spec.resources import ContextProvider, Embedder, Listener, MemorySpec, Skill
 from mas_runtime.spec.rules import Budget, Controls, Governance
+from mas_runtime.spec.sql_tools import SqlTools
 from mas_runtime.spec.teams import MemberMemory, Peer, Remote
-from mas_runtime.spec.tool_sources import MemoryTools, StoredToolSource, ToolSource
+from mas_runtime.spec.tool_sources import MemoryTools, PythonTool, ServerTools, ToolSource
 
 DEFAULT_MAX_TURNS = 20
 _BUNDLED_MARK = "@bundled/"
+
+StoredToolSource = PythonTool | ServerTools | SqlTools | ApiOperation
+"""The kinds that `AgentPlan.tools` holds. Their JSON has no tag, so each needs a required field of its own."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -217,10 +217,6 @@ class MemoryTools:
         return None
 
 
-StoredToolSource = PythonTool | ServerTools
-"""The kinds that `AgentPlan.tools` holds. Their JSON has no tag, so each needs a required field of its own."""
-
-
 def implementation_of(sources: Iterable[ToolSource], tool: str) -> list[object]:
     """The identity of what a call of `tool` runs. If no Python tool has that name, any other source may serve it."""
     others: list[object] = []

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import itertools
 import sys
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -16,7 +17,10 @@ from mas_runtime.core.tools import Tool, ToolSpec, normalize_name
 from mas_runtime.kernel.delegation import team_tools
 from mas_runtime.kernel.toolset import Toolset
 from mas_runtime.spec.earlier_releases import in_first_form
+from mas_runtime.spec.endpoint import expand
+from mas_runtime.spec.openapi_tools import ApiOperation
 from mas_runtime.spec.plan import AgentPlan, Plan
+from mas_runtime.spec.sql_tools import SqlTools
 from mas_runtime.spec.tool_sources import OFFERED_AS, PythonTool, ServerTools, ToolOptions
 from mas_runtime.tools.mas_lab import MasLabProvider, is_mas_lab_class
 from mas_runtime.tools.python import FunctionTool
@@ -45,10 +49,14 @@ class ToolLoader:
         self._servers: ToolServers | None = None
         self._converters: dict[str, dict[str, Callable[[Json], Json]]] = {key: {} for key in plan.agents}
         self._closing = contextlib.AsyncExitStack()
+        self._checks: list[Callable[[], object]] = []
+        """They raise SetupError for a missing variable, file or extra. A replay needs none of those, and skips them."""
 
     async def open(self, key: str, live: dict[str, Any], memory: AgentMemory | None) -> list[Tool]:
         """Opens every tool of an agent, in the order that the model is offered them. Starts its MCP servers."""
         tools = self.own_tools(key, live)
+        while self._checks:
+            self._checks.pop()()
         # Each kind of ToolSource is opened by one line here. Servers come last, as they must avoid the names taken.
         if memory:
             from mas_runtime.memory.tools import memory_tools
@@ -68,6 +76,7 @@ class ToolLoader:
         tools = [tool for each in declared if (tool := self._python_tool(key, each, live, providers))]
         for name in sorted(name for each in providers.values() for name in each.unused):
             self._warn(f"a tool class of {agent.name} also offers '{name}'. To use it, list the class under that name.")
+        tools += self._sql_tools(key) + self._api_tools(key)
         if agent.skills:
             from mas_runtime.tools.skills import skill_tools
 
@@ -149,6 +158,32 @@ class ToolLoader:
             )
         self._converters[key][declared.name] = tool.as_received
         return self._cached(tool, declared.options, [plan.root, in_first_form(declared)])
+
+    def _sql_tools(self, key: str) -> list[Tool]:
+        source = next((each for each in self._plan.agents[key].tools if isinstance(each, SqlTools)), None)
+        if source is None:
+            return []
+        from mas_runtime.tools.sql import SqlClient
+
+        client = SqlClient(source, self._plan, key, self._env, self._secrets)
+        self._checks.append(client.prepare)
+        identity = [self._plan.root, expand(source.database, self._env), source.max_rows]
+        return [self._cached(tool, source.options, identity) for tool in client.tools()]
+
+    def _api_tools(self, key: str) -> list[Tool]:
+        operations = [each for each in self._plan.agents[key].tools if isinstance(each, ApiOperation)]
+        if not operations:
+            return []
+        from mas_runtime.tools.openapi import ApiClient
+
+        tools = []
+        for api, group in itertools.groupby(operations, lambda each: each.api):
+            client = self._closed_later(ApiClient(api, self._plan, self._env, self._secrets, self._warn))
+            self._checks.append(client.prepare)
+            # Another key may be another account, which must not be served this one's cached results.
+            account = [expand(each, self._env) for each in (api.url, *api.headers.values())]
+            tools += [self._cached(client.tool(each), each.options, [account, each.identity()]) for each in group]
+        return tools
 
     def _cached(self, tool: Tool, options: ToolOptions, identity: object) -> Tool:
         if not options.cache_ttl:

@@ -38,7 +38,7 @@ def as_json(value: Any) -> object:
     if isinstance(value, enum.Enum):
         return value.value
     if isinstance(value, _BYTES):
-        return _bytes_as_text(bytes(value))
+        return bytes_as_text(bytes(value))
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return dataclasses.asdict(value)
     if hasattr(value, "model_dump"):
@@ -50,12 +50,12 @@ def as_json(value: Any) -> object:
     return sorted(value, key=str) if isinstance(value, set | frozenset) else str(value)
 
 
-def _bytes_as_text(data: bytes) -> str:
+def bytes_as_text(data: bytes, charset: str = "") -> str:
     from mas_runtime.documents.extraction import DocumentError, decode_text, is_pdf
 
     note = f"({len(data):,} bytes of binary data, which cannot be shown as text)"
     try:
-        return note if is_pdf(data) else decode_text(data).text
+        return note if is_pdf(data) else decode_text(data, charset).text
     except DocumentError:
         return note
 

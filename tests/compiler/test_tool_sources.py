@@ -5,20 +5,26 @@ import typing
 
 import pytest
 
-from mas_runtime.spec.plan import Plan
-from mas_runtime.spec.tool_sources import MemoryTools, PythonTool, ServerTools, StoredToolSource, implementation_of
+from mas_runtime.spec.openapi_tools import ApiOperation
+from mas_runtime.spec.plan import Plan, StoredToolSource
+from mas_runtime.spec.sql_tools import SqlTools
+from mas_runtime.spec.tool_sources import MemoryTools, PythonTool, ServerTools, implementation_of
 from tests.compiler.helpers import compiled, function, patch, refused
 from tests.review.checkout import commit, widenings
 from tests.support.in_process import ask
 from tests.support.project import offered
 from tests.support.provider import say
 from tests.tools.mcp.scripted import scripted
+from tests.tools.openapi.parts import document, with_api
+from tests.tools.sql.parts import sqlite
 
 # The entry under `tools`, the tools that it gives, and what `explain` says that it is bound to.
 CASES = {
     PythonTool: ("note", ["note"], "tools/note.py:note"),
     ServerTools: ("mcp:shop", ["find", "order"], "the MCP server shop"),
     MemoryTools: ("memory-search", ["memory_search", "memory_get", "memory_store"], "the agent's memory"),
+    SqlTools: ("sql", ["sql_schema", "sql"], "the SQLite database ops.db, writable", {"path": "ops.db", "write": True}),
+    ApiOperation: ("openapi:ops/delete_service", ["delete_service"], "DELETE /services/{service} of the API ops"),
 }
 
 
@@ -27,6 +33,13 @@ class Case(typing.NamedTuple):
     entry: str
     names: list[str]
     target: str
+    params: dict | None = None
+
+    def written(self, **options):
+        """The value of `tools`."""
+        return json.dumps(
+            [{"name": self.entry, "params": self.params, **options} if self.params or options else self.entry]
+        )
 
 
 @pytest.fixture(params=CASES, ids=lambda kind: kind.__name__)
@@ -35,8 +48,11 @@ def case(request, inside):
     function(inside, "note")
     shop = scripted(inside, "shop", "find", "order") | {"tools": ["find", "order"]}
     inside.write("servers.json", json.dumps({"mcpServers": {"shop": shop}}))
-    inside.agent("infra_refs: [servers.json]\nmemory: {embedder: {type: none}}")
-    patch(inside, f"tools: ['{case.entry}']")
+    sqlite(inside.root / "ops.db")
+    document(inside)
+    with_api(inside, "https://ops.example")
+    inside.agent("infra_refs: [servers.json, infra.yaml]\nmemory: {embedder: {type: none}}")
+    patch(inside, f"tools: {case.written()}")
     return case
 
 
@@ -85,14 +101,14 @@ def test_require_and_the_flavour_can_refuse_it(case, inside):
 def test_the_effect_in_an_entry_is_the_one_that_require_judges(case, inside):
     inside.write("config.yaml", "require: {forbid_tools: ['effect:write', 'effect:idempotent']}")
     assert "require.forbid_tools" in refused("a.yaml")
-    patch(inside, f"tools: [{{name: '{case.entry}', effect: read}}]")
+    patch(inside, f"tools: {case.written(effect='read')}")
     assert source_in(compiled("a.yaml").plan).options.effect == "read"
 
 
 def test_diff_marks_gaining_it_and_not_losing_it(case, inside):
     patch(inside, "tools: []")
     commit(inside)
-    patch(inside, f"tools: ['{case.entry}']")
+    patch(inside, f"tools: {case.written()}")
     assert "a new tool" in widenings()
     commit(inside)
     patch(inside, "tools: []")

@@ -108,6 +108,9 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         self.do_GET()
 
+    def do_DELETE(self):
+        self.do_GET()
+
     def do_CONNECT(self):
         self.note()
         host, _, port = self.path.rpartition(":")

@@ -15,6 +15,7 @@ from mas_runtime.core.secrets import MIN_SECRET_LENGTH, REDACTED, Secrets
 from mas_runtime.core.tools import ToolSpec
 from mas_runtime.engines.replay.recording import Step
 from mas_runtime.spec.plan import Plan
+from mas_runtime.spec.sql_tools import SqlTools
 from mas_runtime.spec.tool_sources import PythonTool
 
 _SHOWN = 200
@@ -121,6 +122,8 @@ class Differences:
 
     def _is_worded_by_us(self, key: str, name: str) -> bool:
         """Whether this is a bundled tool with its own description, which a release may reword."""
+        if name in ("sql", "sql_schema") and any(isinstance(each, SqlTools) for each in self._plan.agents[key].tools):
+            return True
         tools = [tool for tool in self._plan.agents[key].tools if isinstance(tool, PythonTool) and tool.name == name]
         return any(tool.code.file.startswith("@") and tool.description is None for tool in tools)
 

@@ -14,6 +14,7 @@ from mas_runtime.spec.code import Code
 from mas_runtime.spec.endpoint import Endpoint
 from mas_runtime.spec.plan import Plan
 from mas_runtime.spec.resources import MemorySpec, Skill
+from mas_runtime.spec.sql_tools import SqlTools
 from mas_runtime.spec.tool_sources import ToolServer
 
 _WRITTEN_CREDENTIAL = re.compile(r"(env:)?@.*#\d+:\d+")
@@ -81,6 +82,8 @@ def _portable(value: Any, plan: Plan) -> Any:
         del fields["sha256"]
     elif isinstance(value, Code | Skill | Endpoint):  # Their content is there too.
         fields.pop({Code: "file", Skill: "folder", Endpoint: "name"}[type(value)])
+    elif isinstance(value, SqlTools) and value.is_relative_file:
+        fields["database"] = os.path.relpath(plan.path(value.database), plan.path(plan.manifest).parent)
     elif isinstance(value, ToolServer):
         fields["cwd"] = _from_manifest(value.cwd, plan)
     elif isinstance(value, MemorySpec) and value.path and value.path[0] not in "/~":

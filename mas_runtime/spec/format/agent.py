@@ -127,7 +127,7 @@ class ToolCache(Block):
 
 class ToolEntryBlock(Block):
     name: Text | None = None
-    """A tool to find by proximity, or `mcp:SERVER`, or `mcp:SERVER/TOOL`."""
+    """A tool to find by proximity, or `mcp:SERVER[/TOOL]`, or `openapi:SERVER[/GLOB]`."""
     ref: Text | None = None
     """A `NAME.tool.yaml` or `NAME.py` file, relative to the agent."""
     module_path: Text | None = None
@@ -231,7 +231,7 @@ class AgentSpec(CommonSpec):
     context_providers: list[Text | ContextProviderBlock] | None = None
     """Python functions whose text joins the prompt for each query."""
     tools: list[Text | ToolEntryBlock] | None = None
-    """The tools on offer: names found by proximity, `mcp:SERVER`, `mcp:SERVER/TOOL`, or `{ref: FILE}`."""
+    """The tools on offer: names found by proximity, `mcp:SERVER[/TOOL]`, `openapi:SERVER[/GLOB]`, or `{ref: FILE}`."""
     tools_remove: list[Text] | None = None
     """An older spelling of `tools: {$op: {remove: [...]}}`."""
     tool_registry: list[Text | ToolEntryBlock] | None = None

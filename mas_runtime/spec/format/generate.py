@@ -10,7 +10,7 @@ from pydantic.json_schema import GenerateJsonSchema
 
 from mas_runtime.core.bundled import BUNDLED
 from mas_runtime.core.messages import Json
-from mas_runtime.spec.format import agent, flavour, infra, lab, overlay, patterns, team, tool, workspace
+from mas_runtime.spec.format import agent, flavour, infra, lab, overlay, patterns, sql, team, tool, workspace
 from mas_runtime.spec.format.base import published_name
 from mas_runtime.spec.format.reference import reference_page
 
@@ -20,6 +20,7 @@ _MODELS: dict[str, type[BaseModel]] = {
     "mas": team.Team,
     "tool": tool.ToolBlock,
     "overlay-envelope": overlay.OverlayBlock,
+    "sql-params": sql.SqlParams,
     "flavour": flavour.FlavourBlock,
     "deployment": flavour.Deployment,
     "llm": infra.ModelEndpoint,

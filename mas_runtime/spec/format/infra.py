@@ -139,9 +139,11 @@ class InfraBundle(InfraFile):
 
 class ToolServerBlock(Block):
     id: Text
-    """The SERVER of `mcp:SERVER`."""
-    protocol: Literal["mcp", "local"] = "mcp"
+    """The SERVER of `mcp:SERVER` or `openapi:SERVER`."""
+    protocol: Literal["mcp", "openapi", "local"] = "mcp"
     """`local` stands for the tools that are found by proximity, and adds nothing."""
+    spec: Text | None = None
+    """With `protocol: openapi`: the OpenAPI document, as JSON or YAML, relative to this file."""
     name: str | None = None
     """A label."""
     description: str | None = None
@@ -176,7 +178,7 @@ class RegistrySpec(Block):
 
 
 class ToolServerRegistry(InfraFile):
-    """MCP servers."""
+    """MCP servers, and APIs that OpenAPI documents describe."""
 
     kind: Literal["ToolServerRegistry"]
     """The kind of file."""

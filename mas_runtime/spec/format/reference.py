@@ -12,6 +12,7 @@ _KINDS = {
     "mas": "MAS",
     "overlay-envelope": "Overlay",
     "tool": "Tool",
+    "sql-params": "The sql tool",
     "flavour": "Flavour",
     "llm": "LLMProxy and LLMLocal",
     "tool-servers": "ToolServerRegistry",

@@ -69,7 +69,7 @@ class _TargetResolver:
         url = parse_url(self._required(self._server.url, "the url"))
         if url is None:
             # The value stays out of the message: a key pasted into the wrong variable is a common cause.
-            raise SetupError(f"the url of {self._owner} is not one such as https://example.com/mcp. Correct it.")
+            raise SetupError(f"the url of {self._owner} is not one such as https://example.com/path. Correct it.")
         headers = {"authorization": url.basic_auth} if url.basic_auth else {}
         for name, written in self._expand_optional(self._server.headers, "header").items():
             value = written.strip()
