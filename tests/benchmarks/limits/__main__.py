@@ -20,6 +20,7 @@ from tests.benchmarks.limits import caps
 from tests.support.project import Project
 
 AREAS = "manifests turns models tools web tool_servers knowledge server temporal telemetry reviews displays".split()  # noqa: SIM905
+AREAS += ["data"]
 
 
 def attempt(case):
