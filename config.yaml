@@ -28,3 +28,6 @@ stacks:
     overlays: [refunds, prod]
     flavour: prod
     recordings: [tutorials/04-agents-in-ci/recordings/*.jsonl]
+  operations:
+    manifest: library/examples/operations/agent.yaml
+    recordings: [library/examples/operations/recordings/*.jsonl]
