@@ -14,6 +14,7 @@ _KINDS = {
     "tool": "Tool",
     "files-params": "The files tool",
     "shell-params": "The shell tool",
+    "sql-params": "The sql tool",
     "flavour": "Flavour",
     "llm": "LLMProxy and LLMLocal",
     "tool-servers": "ToolServerRegistry",
