@@ -1,11 +1,10 @@
 """Add to, search, list, export, import and forget an agent's long-term memories."""
 
-import asyncio
-import os
 import sys
 import time
 from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import aclosing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
@@ -13,16 +12,14 @@ from typing import Annotated
 import typer
 
 from mas_ctl.options import Manifest, Many, StackOptions
-from mas_ctl.terminal.output import err, out, reserve_stdout, stdout, warn
-from mas_runtime import MasError
-from mas_runtime.compiler.variables import variables_for
+from mas_ctl.terminal.agent_data import agent_with, run_redacted
+from mas_ctl.terminal.output import err, out, warn
+from mas_runtime.compiler.variables import Variables
 from mas_runtime.core.display import one_line
 from mas_runtime.core.errors import SetupError
-from mas_runtime.core.problems import suggest
 from mas_runtime.core.progress_bar import ProgressBar
 from mas_runtime.memory import AgentMemory, MemoryRecord, open_memory
 from mas_runtime.memory.import_export import decode_import, export_line, read_memories
-from mas_runtime.spec.plan import Plan
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object a memory.")]
 Shared = Annotated[bool, typer.Option("--shared", help="Let every user recall it.")]
@@ -204,46 +201,16 @@ def _with_memory(
 ) -> None:
     """Opens the selected agent's memory, runs `work` on it, and closes it. `changes` says that `work` writes."""
     plan = stack.compile(manifest).plan
-    key, variables = _agent_key(plan, owner_options.agent), variables_for(plan)
-    for warning in variables.warnings:
-        err(str(warning), style="warning")
+    key = agent_with("a memory", plan, [key for key, agent in plan.agents.items() if agent.memory], owner_options.agent)
     settings = plan.agents[key].memory
     if settings and settings.type == "semantic" and changes:
         raise SetupError("`semantic` memory ends with the process, so this would be lost. Use semantic-persistent.")
-    reserve_stdout()
 
-    async def run() -> None:
-        memory = await open_memory(
-            plan, key, variables.env, variables.secrets, lambda text: warn(variables.secrets.redact(text))
-        )
-        try:
+    async def run(variables: Variables, warn: Callable[[str], None]) -> None:
+        async with aclosing(await open_memory(plan, key, variables.env, variables.secrets, warn)) as memory:
             await work(memory)
-        finally:
-            await memory.aclose()
 
-    try:
-        asyncio.run(run())
-    except MasError as error:
-        # Secrets from .env files are known only here.
-        error.args = tuple(variables.secrets.redact(error.args))
-        raise
-    except BrokenPipeError:
-        # The reader, such as `head`, has what it wanted.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), stdout().fileno())
-
-
-def _agent_key(plan: Plan, wanted: str | None) -> str:
-    keys = [key for key, agent in plan.agents.items() if agent.memory]
-    if wanted is not None:
-        matches = [key for key in keys if wanted == key] or [
-            key for key in keys if wanted in (key.rpartition("/")[2], plan.agents[key].name)
-        ]
-        if len(matches) != 1:
-            raise SetupError(f"'{wanted}' does not name one agent that has a memory. {suggest(wanted, keys)}")
-        return matches[0]
-    if len(keys) > 1 and plan.entry not in keys:
-        raise SetupError(f"several agents have a memory. Choose with --agent: {', '.join(keys)}.")
-    return keys[0] if len(keys) == 1 else plan.entry
+    run_redacted(plan, run)
 
 
 def _show(memory: AgentMemory, records: Sequence[MemoryRecord], as_json: bool) -> None:

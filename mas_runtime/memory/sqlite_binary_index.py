@@ -27,8 +27,9 @@ _BITS = "vec_quantize_binary(vec_sub(:vector, :centre))"
 
 
 class BinaryIndex:
-    def __init__(self, database: apsw.Connection) -> None:
-        self._db = database
+    def __init__(self, database: apsw.Connection, table: str) -> None:
+        """`table` has the columns `id`, `owner`, `category` and `embedded`, and its ids are those of `vectors`."""
+        self._db, self._table = database, table
 
     def _setting(self, name: str) -> Any:
         # Read each time, since another process may have rebuilt the index.
@@ -51,7 +52,7 @@ class BinaryIndex:
 
     def rebuild_if_grown(self) -> None:
         """Builds the index once the store is large, and again whenever it has grown fourfold, since the mean drifts."""
-        counted = "select (select count(*) from memories) - (select count(*) from memories where not embedded)"
+        counted = f"select (select count(*) from {self._table}) - count(*) from {self._table} where not embedded"
         count = self._db.execute(counted).get
         if count <= max(MAX_EXACT_SCAN, 4 * (self._setting("sketch_rows") or 0)):
             return
@@ -64,7 +65,7 @@ class BinaryIndex:
         self.drop()
         self._db.execute(f"create virtual table sketch using vec0 (bits bit[{size}], owner integer, category integer)")
         self._db.execute("insert into settings values ('sketch_centre', ?), ('sketch_rows', ?)", (centre, count))
-        for row in self._db.execute("select id, owner, category, data from vectors join memories using (id)"):
+        for row in self._db.execute(f"select id, owner, category, data from vectors join {self._table} using (id)"):
             self.add(*row)
 
     def shortlist(self, data: bytes, scope: SearchScope, wanted: int) -> list[int] | None:

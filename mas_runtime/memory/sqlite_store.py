@@ -2,30 +2,21 @@
 
 from __future__ import annotations
 
-import contextlib
 import json
-import os
-import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import apsw
-import sqlite_vec  # type: ignore[import-untyped]
-
-from mas_runtime.core.errors import RunError, SetupError
 from mas_runtime.core.problems import display_path
 from mas_runtime.memory.embedding.keywords import terms_of
 from mas_runtime.memory.embedding.vectors import Vector
 from mas_runtime.memory.records import MemoryRecord, fingerprint, owner_of
-from mas_runtime.memory.sqlite_binary_index import MAX_EXACT_SCAN, BinaryIndex
+from mas_runtime.memory.sqlite_binary_index import MAX_EXACT_SCAN
+from mas_runtime.memory.sqlite_database import VectorDatabase
 from mas_runtime.memory.store import FORMAT, Hit, SearchScope, check_format, from_json, to_json
 
-_APPLICATION_ID = int.from_bytes(b"masM")
-_BUSY_S = 60
 _MAX_POSTINGS = 1500
 _SCHEMA = f"""
-    create table settings (name text primary key, value not null) without rowid;
     create table memories (
         id integer primary key, owner text not null, doc_id text not null, category text not null,
         fingerprint text not null, embedded integer not null, record text not null, unique (owner, doc_id)
@@ -33,10 +24,8 @@ _SCHEMA = f"""
     create index by_category on memories (owner, category);
     create index by_fingerprint on memories (owner, fingerprint);
     create index unembedded on memories (id) where not embedded;
-    create table vectors (id integer primary key, data blob not null);
     create virtual table words using fts5 (terms, tokenize = ascii, detail = none);
     insert into words (words, rank) values ('secure-delete', 1);
-    pragma application_id = {_APPLICATION_ID};
     pragma user_version = {FORMAT};
 """
 _IN_SCOPE = """owner in (select value from json_each(:owners))
@@ -50,93 +39,15 @@ _SIMILARITY = {
 }
 
 
-class SqliteStore:
+class SqliteStore(VectorDatabase):
+    schema, application_id, embedded_table = _SCHEMA, int.from_bytes(b"masM"), "memories"
+    kind, remedy = "a memory store", "set memory.path to a new file"
+
     def __init__(self, path: Path | None) -> None:
-        self.name = display_path(path) if path else "the in-process memory"
-        self._deleted = False
-        try:
-            if path:
-                path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
-                # Only for a new file: closing a descriptor drops the locks that this process holds on its file.
-                with contextlib.suppress(FileExistsError):
-                    os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o600))
-            self._db = apsw.Connection(str(path or ":memory:"))
-            try:
-                self._prepare()
-            except BaseException:
-                self._db.close()
-                raise
-        except (OSError, apsw.Error) as error:
-            cause = getattr(error, "strerror", None) or error
-            remedy = "Check the file and its folder, or set memory.path to another."
-            raise SetupError(f"{self.name} cannot be opened as a memory store ({cause}). {remedy}") from error
-        self._binary_index = BinaryIndex(self._db)
+        super().__init__(path, display_path(path) if path else "the in-process memory")
 
-    def _prepare(self) -> None:
-        self._db.set_busy_timeout(_BUSY_S * 1000)
-        self._db.enable_load_extension(True)
-        self._db.load_extension(sqlite_vec.loadable_path())
-        self._db.enable_load_extension(False)
-        # Five default vectors fill a page of this size; a page of half the size wastes a quarter.
-        self._db.execute("pragma page_size = 8192; pragma cache_size = -32000; pragma secure_delete = on").fetchall()
-        if not self._has_schema():
-            with self._begin("immediate"):
-                if not self._has_schema():
-                    self._db.execute(_SCHEMA)
-        # Changing the journal mode does not wait for other processes by itself.
-        deadline = time.monotonic() + _BUSY_S
-        while True:
-            try:
-                self._db.pragma("journal_mode", "wal")
-                return
-            except apsw.ReadOnlyError:
-                return
-            except apsw.BusyError:
-                if time.monotonic() > deadline:
-                    raise
-                time.sleep(0.02)
-
-    def _has_schema(self) -> bool:
-        application, version, tables = self._query_one(
-            "select *, (select count(*) from sqlite_schema) from pragma_application_id, pragma_user_version"
-        )
-        if tables and application != _APPLICATION_ID:
-            raise SetupError(f"{self.name} is another program's database. Set memory.path to a new file.")
-        check_format(version, self.name)
-        return bool(tables)
-
-    @contextlib.contextmanager
-    def _begin(self, mode: str) -> Iterator[None]:
-        self._db.execute(f"begin {mode}")
-        try:
-            yield
-            self._db.execute("commit")
-        finally:
-            if self._db.in_transaction:
-                self._db.execute("rollback")
-
-    @contextlib.contextmanager
-    def transaction(self, *, write: bool) -> Iterator[None]:
-        try:
-            with self._begin("immediate" if write else "deferred"):
-                yield
-                if write:
-                    self._binary_index.rebuild_if_grown()
-            if self._deleted:
-                # The write-ahead log still holds the deleted text.
-                self._deleted = False
-                self._db.execute("pragma wal_checkpoint(truncate)").fetchall()
-        except apsw.Error as error:
-            raise RunError(f"{self.name} failed ({error}). Check its disk, and what else is using it.") from error
-
-    def _query_one(self, sql: str, values: Any = ()) -> Any:
-        return self._db.execute(sql, values).get
-
-    def setting(self, name: str) -> str:
-        return str(self._query_one("select value from settings where name = ?", (name,)) or "")
-
-    def set_setting(self, name: str, value: str) -> None:
-        self._db.execute("replace into settings values (?, ?)", (name, value))
+    def _check_format(self, found: int) -> None:
+        check_format(found, self.name)
 
     def count(self) -> int:
         return int(self._query_one("select count(*) from memories"))
@@ -158,25 +69,25 @@ class SqliteStore:
         where, values = ("", ()) if owner is None else ("where owner = ?", (owner,))
         return (from_json(text) for (text,) in self._db.execute(f"select record from memories {where}", values))
 
+    def vectors_of(self, owner: str) -> Iterator[tuple[str, bytes]]:
+        """Yields the `doc_id` and the vector of each of an owner's memories that has one."""
+        sql = "select doc_id, data from memories cross join vectors using (id) where owner = ?"
+        return self._db.execute(sql, (owner,))
+
     def add(self, record: MemoryRecord, vector: Vector | None) -> None:
         values = (owner_of(record), record.doc_id, record.category, fingerprint(record.content), vector is not None)
         self._db.execute("insert into memories values (null, ?, ?, ?, ?, ?, ?)", (*values, to_json(record)))
         row = self._db.last_insert_rowid()
         self._db.execute("insert into words (rowid, terms) values (?, ?)", (row, " ".join(terms_of(record.content))))
         if vector:
-            self._add_vector(row, record, vector)
-
-    def _add_vector(self, row: int, record: MemoryRecord, vector: Vector) -> None:
-        self._db.execute("insert into vectors values (?, ?)", (row, vector.data))
-        self._binary_index.add(row, owner_of(record), record.category, vector.data)
+            self._add_vector(row, owner_of(record), record.category, vector.data)
 
     def delete(self, records: Sequence[MemoryRecord]) -> None:
         for record in records:
             key = (owner_of(record), record.doc_id)
             if row := self._query_one("delete from memories where owner = ? and doc_id = ? returning id", key):
-                self._db.execute("delete from words where rowid = ?; delete from vectors where id = ?", (row, row))
-                self._binary_index.remove(row)
-                self._deleted = True
+                self._db.execute("delete from words where rowid = ?", (row,))
+                self._remove_vector(row)
 
     def nearest(self, vector: Vector, scope: SearchScope, limit: int) -> list[Hit]:
         values = _scope_parameters(scope) | {"vector": vector.data, "limit": limit}
@@ -225,14 +136,7 @@ class SqliteStore:
     def set_vector(self, record: MemoryRecord, vector: Vector) -> None:
         sql = "update memories set embedded = 1 where owner = ? and doc_id = ? and not embedded returning id"
         if row := self._query_one(sql, (owner_of(record), record.doc_id)):
-            self._add_vector(row, record, vector)
-
-    def reset_vectors(self, example: Vector) -> None:
-        self._binary_index.drop()
-        self._db.execute("delete from vectors; update memories set embedded = 0 where embedded")
-
-    def close(self) -> None:
-        self._db.close()
+            self._add_vector(row, owner_of(record), record.category, vector.data)
 
 
 def _scope_parameters(scope: SearchScope) -> dict[str, Any]:

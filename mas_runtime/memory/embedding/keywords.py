@@ -30,6 +30,11 @@ _stemmer_lock = threading.Lock()
 
 def terms_of(text: str) -> list[str]:
     """Returns a text's distinct stems in order, without case, accents or English stop words. Each is alphanumeric."""
+    return list(dict.fromkeys(terms_with_repeats(text)))
+
+
+def terms_with_repeats(text: str) -> list[str]:
+    """Like `terms_of`, with a term for every occurrence, which BM25 counts."""
     plain = text.lower() if text.isascii() else _strip_case_and_accents(text)
     terms: list[str] = []
     for run, word in _WORD.findall(_CONTRACTION.sub("", plain)):
@@ -37,7 +42,7 @@ def terms_of(text: str) -> list[str]:
             terms += [*run, *(run[at : at + 2] for at in range(len(run) - 1))]
         elif word not in _STOP_WORDS:
             terms.append(_stem(word[:64]))
-    return list(dict.fromkeys(terms))
+    return terms
 
 
 def query_terms(text: str) -> list[str]:
