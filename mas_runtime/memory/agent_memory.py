@@ -10,11 +10,10 @@ from typing import NamedTuple
 from mas_runtime.core.errors import SetupError
 from mas_runtime.core.messages import Json
 from mas_runtime.core.secrets import Secrets, shorten
-from mas_runtime.memory.embedding.vectors import Vector
 from mas_runtime.memory.index import BATCH, MemoryIndex, Progress
 from mas_runtime.memory.ranking import ranked
 from mas_runtime.memory.records import MemoryRecord, SavedMemory, owner_named, owner_of, visible_to
-from mas_runtime.memory.saving import check_category, encodable, id_for, is_stored, put, validated_record
+from mas_runtime.memory.saving import check_category, encodable, id_for, is_stored, put_all, validated_record
 from mas_runtime.memory.store import MemoryStore, SearchScope
 from mas_runtime.spec.resources import MemorySpec
 
@@ -89,11 +88,12 @@ class AgentMemory:
 
     async def save_all(self, records: Sequence[MemoryRecord], progress: Progress = lambda _: None) -> list[SavedMemory]:
         """Embeds and stores, in batches, records that have been through `validate`."""
-        saved = []
-        for start in range(0, len(records), BATCH):
-            batch = records[start : start + BATCH]
+        # Looking for similar memories reads every stored vector once for each batch, so fewer batches are faster.
+        saved, size = [], 4 * BATCH if self.settings.dedup == "similarity" else BATCH
+        for start in range(0, len(records), size):
+            batch = records[start : start + size]
             vectors = await self._index.vectors([record.content for record in batch])
-            work = functools.partial(self._put_all, records=batch, vectors=vectors)
+            work = functools.partial(put_all, records=batch, vectors=vectors, settings=self.settings)
             saved += await self._index.run(work, write=True, vector=vectors[0] if vectors else None)
             progress(len(batch))
         return saved
@@ -102,7 +102,7 @@ class AgentMemory:
         """Stores the manifest's seeds. The first search embeds them, so a run that never searches loads no model."""
         seeds = {(owner_of(seed), seed.doc_id): seed for seed in self.seeds()}.values()
         if new := await self._index.run(lambda store: [seed for seed in seeds if not is_stored(store, seed)]):
-            await self._index.run(lambda store: self._put_all(store, new, None), write=True)
+            await self._index.run(lambda store: put_all(store, new, None, self.settings), write=True)
 
     def seeds(self) -> list[MemoryRecord]:
         records = [
@@ -132,13 +132,6 @@ class AgentMemory:
 
     async def reembed(self, progress: Progress) -> None:
         await self._index.reembed(progress)
-
-    def _put_all(
-        self, store: MemoryStore, records: Sequence[MemoryRecord], vectors: Sequence[Vector] | None
-    ) -> list[SavedMemory]:
-        return [
-            put(store, record, vectors[at] if vectors else None, self.settings) for at, record in enumerate(records)
-        ]
 
     async def _find(
         self, query: str, user: str | None, top_k: int, category: str | Sequence[str] | None, cutoff: _Cutoff

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import dataclasses
+import importlib.util
 import itertools
 import json
 import re
+from collections.abc import Sequence
 from datetime import UTC, datetime
 
 from mas_runtime.core.errors import SetupError
@@ -20,9 +22,13 @@ from mas_runtime.memory.records import (
     owner_of,
     short_hash,
 )
+from mas_runtime.memory.sqlite_store import SqliteStore
 from mas_runtime.memory.store import MemoryStore, SearchScope
 from mas_runtime.spec.resources import MemorySpec
 
+MAX_NEIGHBOURS = 5
+"""How many of the closest memories are considered as duplicates."""
+_MIN_BATCH = 32
 _NUMBER_OR_NEGATION = re.compile(r"\d+|\b(?:no|not|never|cannot|without)\b|n['’]t\b", re.IGNORECASE)
 
 
@@ -68,15 +74,38 @@ def is_stored(store: MemoryStore, record: MemoryRecord) -> bool:
     return old is not None and dataclasses.replace(old, created=record.created) == record
 
 
-def put(store: MemoryStore, record: MemoryRecord, vector: Vector | None, settings: MemorySpec) -> SavedMemory:
-    """Stores a record. One with a `doc_id` replaces the memory of that id; one without is checked for duplicates."""
+def put_all(
+    store: MemoryStore, records: Sequence[MemoryRecord], vectors: Sequence[Vector] | None, settings: MemorySpec
+) -> list[SavedMemory]:
+    """Stores records in order. One with a `doc_id` replaces that memory; others are checked for duplicates."""
+    batch, saved = None, []
+    to_check = sum(not record.doc_id for record in records) if settings.dedup == "similarity" else 0
+    # Redis and Qdrant have indexes of their own. numpy comes with the `memory` extra.
+    if vectors and to_check >= _MIN_BATCH and isinstance(store, SqliteStore) and importlib.util.find_spec("numpy"):
+        from mas_runtime.memory.batch_neighbours import BatchNeighbours
+
+        batch = BatchNeighbours(store, records, vectors, settings.dedup_threshold)
+    for at, record in enumerate(records):
+        saved.append(_put(store, record, vectors[at] if vectors else None, settings, batch and batch.closest(at)))
+        if batch:
+            batch.note(at, saved[-1])
+    return saved
+
+
+def _put(
+    store: MemoryStore,
+    record: MemoryRecord,
+    vector: Vector | None,
+    settings: MemorySpec,
+    neighbours: list[MemoryRecord] | None,
+) -> SavedMemory:
     owner, old = owner_of(record), None
     if record.doc_id:
         if is_stored(store, record):
             return SavedMemory("duplicate", record.doc_id, record.content)
         if old := store.get(owner, record.doc_id):
             store.delete([old])
-    elif duplicate := _find_duplicate(store, record, vector, settings):
+    elif duplicate := _find_duplicate(store, record, vector, settings, neighbours):
         return SavedMemory("duplicate", duplicate.doc_id, duplicate.content)
     else:
         stem = id_for(record)
@@ -88,22 +117,27 @@ def put(store: MemoryStore, record: MemoryRecord, vector: Vector | None, setting
 
 
 def _find_duplicate(
-    store: MemoryStore, record: MemoryRecord, vector: Vector | None, settings: MemorySpec
+    store: MemoryStore,
+    record: MemoryRecord,
+    vector: Vector | None,
+    settings: MemorySpec,
+    neighbours: list[MemoryRecord] | None,
 ) -> MemoryRecord | None:
+    """`neighbours` are the memories within the threshold, if they are known already."""
     if settings.dedup == "none":
         return None
     owners = tuple(dict.fromkeys((owner_of(record), SHARED)))
     for owner in owners:
         if duplicate := store.with_fingerprint(owner, fingerprint(record.content)):
             return duplicate
-    if settings.dedup == "similarity" and vector and any(vector.data):
+    if settings.dedup != "similarity" or not vector or not any(vector.data):
+        return None
+    if neighbours is None:
         # Always by cosine: under another metric, a long vector would pass for a duplicate of almost anything.
-        for hit in store.nearest(vector._replace(distance="cosine"), SearchScope(owners), 5):
-            if hit.score >= settings.dedup_threshold and _numbers_and_negations(
-                hit.record.content
-            ) == _numbers_and_negations(record.content):
-                return hit.record
-    return None
+        hits = store.nearest(vector._replace(distance="cosine"), SearchScope(owners), MAX_NEIGHBOURS)
+        neighbours = [hit.record for hit in hits if hit.score >= settings.dedup_threshold]
+    details = _numbers_and_negations(record.content)
+    return next((each for each in neighbours if _numbers_and_negations(each.content) == details), None)
 
 
 def _numbers_and_negations(text: str) -> list[str]:

@@ -28,7 +28,7 @@ from mas_runtime.memory.embedding.local import DEFAULT_MODEL, model_from_hub
 from mas_runtime.memory.embedding.vectors import Vector
 from mas_runtime.memory.ranking import ranked
 from mas_runtime.memory.records import visible_to
-from mas_runtime.memory.saving import put
+from mas_runtime.memory.saving import put_all
 from mas_runtime.memory.sqlite_store import SqliteStore
 from mas_runtime.memory.store import SearchScope
 from mas_runtime.spec.resources import MemorySpec
@@ -78,7 +78,7 @@ def prepare(folder, count, given):
                 for text, data in zip(
                     stored[start : start + 256], vectors_from(folder, start, start + 256), strict=False
                 ):
-                    put(store, MemoryRecord(text), Vector(space, data), MemorySpec())
+                    put_all(store, [MemoryRecord(text)], [Vector(space, data)], MemorySpec())
         store.close()
         print(f"storing, without embedding: {time.process_time() - started:.0f} s")
     if not (folder / "plain.sqlite").exists():
