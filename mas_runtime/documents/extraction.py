@@ -77,6 +77,13 @@ def is_pdf(data: bytes) -> bool:
 
 def pdf_text(data: bytes) -> str:
     """Returns a PDF's text with a marker for each page, or "" if no page has text. Raises DocumentError."""
+    pages = pdf_pages(data)
+    marked = (f"[page {n}]\n{text or '(no text: blank, or a picture)'}" for n, text in enumerate(pages, 1))
+    return "\n\n".join(marked) if any(pages) else ""
+
+
+def pdf_pages(data: bytes) -> list[str]:
+    """Returns the text of each page of a PDF. Raises DocumentError."""
     pypdf = import_extra("pypdf", "pdf", "Reading a PDF")
     # pypdf logs every flaw that it recovers from, and with no handler those messages would go to stderr.
     if not (log := logging.getLogger("pypdf")).handlers:
@@ -104,8 +111,7 @@ def pdf_text(data: bytes) -> str:
         raise DocumentError(f"is a PDF that cannot be read ({error})") from error
     if size > MAX_TEXT_CHARACTERS:
         raise DocumentError(f"holds more than the limit of {MAX_TEXT_CHARACTERS:,} characters")
-    marked = (f"[page {n}]\n{text or '(no text: blank, or a picture)'}" for n, text in enumerate(pages, 1))
-    return "\n\n".join(marked).encode("utf-8", "replace").decode() if size else ""
+    return [text.encode("utf-8", "replace").decode() for text in pages]
 
 
 def _is_too_large(page: Any) -> bool:
