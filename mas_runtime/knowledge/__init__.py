@@ -1,0 +1,1 @@
+"""Indexes an agent's documents, and searches them by keyword and by meaning."""
