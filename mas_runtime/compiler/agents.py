@@ -12,6 +12,7 @@ from mas_runtime.compiler.files import is_file
 from mas_runtime.compiler.flavour import Flavour
 from mas_runtime.compiler.governance import read_budget, read_controls, read_governance
 from mas_runtime.compiler.infra import Infra
+from mas_runtime.compiler.knowledge import read_knowledge
 from mas_runtime.compiler.memory import read_memory
 from mas_runtime.compiler.nodes import Node
 from mas_runtime.compiler.pattern_params import warn_of_unused_settings
@@ -60,6 +61,7 @@ def plan_agent(
         context_providers=tuple(filter(None, (_provider(context, entry) for entry in spec["context_providers"]))),
         memory=memory,
         embedder=embedder,
+        knowledge=read_knowledge(context, spec["knowledge"], flavour, tools),
         output_schema=_output_schema(context, spec["output_schema"]),
         prompts=prompts,
         window=_window(context, spec["context_manager"]),

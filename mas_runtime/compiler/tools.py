@@ -64,7 +64,7 @@ def bind_tools(context: AgentContext, spec: Node, flavour: Flavour, infra: Infra
             chosen_at = entry.first("ref", "function", "class_name", "module_path") or entry
             context.record_origin(chosen_at, tool.origin)
             context.record_binding("tool", name, tool.describe(name_code), entry)
-            _check_allowed(context, flavour, tool, entry)
+            check_allowed(context, flavour, tool, entry)
         elif first.describe(name_code) != tool.describe(name_code):
             remedy = f"The other is listed at {listed_at.place.short}. Rename or remove one."
             context.findings.error(entry, f"two different tools are named '{name}'", remedy)
@@ -139,7 +139,7 @@ def _snake_case(name: str) -> str:
     return re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", name).lower()
 
 
-def _check_allowed(context: AgentContext, flavour: Flavour, tool: ToolSource, entry: Node) -> None:
+def check_allowed(context: AgentContext, flavour: Flavour, tool: ToolSource, entry: Node) -> None:
     if not flavour.allowed:
         return
     allowed = [each.text for each in flavour.allowed]

@@ -78,6 +78,11 @@ class NeedsAnswer:
     ask: Ask
 
 
+def source_label(source: Source, number: int | None = None) -> str:
+    """The line ahead of a source's text in a result. A tool leaves out the number, and the gate fills it in."""
+    return f"[{number or '#'}] {source['title']}\n"
+
+
 class ToolResult(TypedDict):
     status: ToolStatus
     content: str

@@ -23,7 +23,7 @@ from mas_runtime.core.events import (
 )
 from mas_runtime.core.messages import Json, Message, assistant, digest, estimate_tokens, text_of
 from mas_runtime.core.models import ModelReply, ModelRequest
-from mas_runtime.core.tools import Source, ToolResult, source_key
+from mas_runtime.core.tools import Source, ToolResult, source_key, source_label
 from mas_runtime.kernel import doubt, policy
 from mas_runtime.kernel.approval import approve, make_question
 from mas_runtime.kernel.budget import admit, check_budget, reserve_budget, take_step, wait_for_budget
@@ -195,6 +195,8 @@ def _end_event(
     end = cast(ToolCallEnd, {**head, "duration_ms": scope.milliseconds_since(started), **rest, **step})
     if "sources" in result:
         end["sources"] = [_numbered(scope, source) for source in result["sources"]]
+        for source in end["sources"]:
+            end["result"] = end["result"].replace(source_label(source), source_label(source, source["n"]))
     if call.writes and (result.get("timed_out") or result.get("no_reply")):
         end["doubt"] = digest([call.name, call.arguments])
     if ran:

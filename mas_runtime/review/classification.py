@@ -285,6 +285,15 @@ SETTINGS: dict[str, Setting] = {
     "MemberMemory.working_max_entries": Setting(harmless),
     "MemberMemory.long_term_max_entries": Setting(harmless),
     "MemberMemory.context_limit": Setting(harmless),
+    # Documents: knowledge.py
+    "AgentPlan.knowledge": Setting(SEPARATE, "AgentSpec.knowledge"),
+    "KnowledgeBase.name": Setting(SEPARATE, "Knowledge.name"),
+    "KnowledgeBase.paths": Setting(SEPARATE, "Knowledge.paths"),
+    "KnowledgeBase.exclude": Setting(SEPARATE, "Knowledge.exclude"),
+    "KnowledgeBase.description": Setting(harmless, "Knowledge.description"),
+    "KnowledgeBase.top_k": Setting(harmless, "Knowledge.top_k"),
+    "DocumentPath.path": Setting(SEPARATE),
+    "DocumentPath.glob": Setting(SEPARATE),
     # Rules and limits: guardrails.py
     "AgentPlan.governance": Setting(always(UNKNOWN), "CommonSpec.governance"),
     "Governance.hitl_on_tool": Setting(SEPARATE),

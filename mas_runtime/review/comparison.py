@@ -10,6 +10,7 @@ from mas_runtime.core.bundled import LIBRARY
 from mas_runtime.review import agent_settings, capabilities, guardrails
 from mas_runtime.review.capabilities import ConfiguredCode
 from mas_runtime.review.changes import Change, ChangeRecorder, paired
+from mas_runtime.review.knowledge import compare_knowledge
 from mas_runtime.review.snapshot import StackSnapshot
 from mas_runtime.review.subsumption import covers
 from mas_runtime.spec.code import Code
@@ -89,6 +90,7 @@ def _compare_agent(recorder: ChangeRecorder, key: str, old: AgentPlan | None, ne
         agent_settings.compare_models(recorder, key, old, new)
     agent_settings.compare_seeds(recorder, old, new)
     agent_settings.compare_embedder(recorder, old, new)
+    compare_knowledge(recorder, old, new)
     guardrails.compare_governance(recorder, key, old, new)
     guardrails.compare_budget(recorder, key, old, new)
     recorder.settings("", old, new)

@@ -226,6 +226,8 @@ class _BaseRevision:
         """
         local = [path for path in head.compiled.compilation.env_paths() if path not in self._tree.git.tracked]
         local += [Path(os.path.realpath(path)) for path in head.files if self._working_tree.is_local(path)]
+        plan = head.compiled.plan  # Folders of documents are often ignored, and filled from elsewhere.
+        local += [plan.path(p.path) for agent in plan.agents.values() for base in agent.knowledge for p in base.paths]
         for path in (path for path in local if path.is_relative_to(self._checkout)):
             at_base = self.path(path)
             if not os.path.lexists(at_base) and os.path.realpath(at_base.parent) == str(at_base.parent):

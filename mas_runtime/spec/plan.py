@@ -18,6 +18,7 @@ from mas_runtime.spec.code import Code
 from mas_runtime.spec.earlier_releases import in_first_form, upgraded
 from mas_runtime.spec.endpoint import Endpoint
 from mas_runtime.spec.file_tools import FileTools, ShellTool
+from mas_runtime.spec.knowledge import KnowledgeBase, KnowledgeTool
 from mas_runtime.spec.openapi_tools import ApiOperation
 from mas_runtime.spec.resources import ContextProvider, Embedder, Listener, MemorySpec, Skill
 from mas_runtime.spec.rules import Budget, Controls, Governance
@@ -90,6 +91,7 @@ class AgentPlan:
     context_providers: tuple[ContextProvider, ...] = ()
     memory: MemorySpec | None = None
     embedder: Embedder = field(default_factory=Embedder)
+    knowledge: tuple[KnowledgeBase, ...] = ()
     output_schema: Json | None = None
     prompts: dict[str, str] = field(default_factory=dict)
     window: Window = Window()
@@ -112,10 +114,11 @@ class AgentPlan:
 
     @property
     def tool_sources(self) -> list[ToolSource]:
-        """Every entry under `tools` and `tool_registry`, including the memory tools, which `memory` stores."""
+        """Every entry under `tools` and `tool_registry`, and the tools that `memory` and `knowledge` store."""
+        sources: list[ToolSource] = [*self.tools, *([KnowledgeTool(self.knowledge)] if self.knowledge else [])]
         if not self.memory or not self.memory.tools:
-            return list(self.tools)
-        return [*self.tools, MemoryTools(options=self.memory.tools, deduplicates=self.memory.dedup != "none")]
+            return sources
+        return [*sources, MemoryTools(options=self.memory.tools, deduplicates=self.memory.dedup != "none")]
 
 
 @dataclass(frozen=True, slots=True)

@@ -27,6 +27,7 @@ from mas_runtime.tools.python import FunctionTool
 from mas_runtime.user_code.loader import has_changed, load_code
 
 if TYPE_CHECKING:
+    from mas_runtime.knowledge.search import Knowledge
     from mas_runtime.memory import AgentMemory
     from mas_runtime.tools.mcp import ToolServers
     from mas_runtime.tools.shell.tool import Shell
@@ -49,6 +50,7 @@ class ToolLoader:
         self._env, self._secrets = variables.env, variables.secrets
         self._servers: ToolServers | None = None
         self._shells: dict[str, Shell] = {}
+        self._knowledge: dict[str, Knowledge] = {}
         self._converters: dict[str, dict[str, Callable[[Json], Json]]] = {key: {} for key in plan.agents}
         self._closing = contextlib.AsyncExitStack()
         self._checks: list[Callable[[], object]] = []
@@ -62,6 +64,8 @@ class ToolLoader:
         while self._checks:
             self._checks.pop()()
         # Each kind of ToolSource is opened by one line here. Servers come last, as they must avoid the names taken.
+        if key in self._knowledge:
+            await self._knowledge[key].update_at_start()
         if memory:
             from mas_runtime.memory.tools import memory_tools
 
@@ -88,6 +92,12 @@ class ToolLoader:
             from mas_runtime.tools.skills import skill_tools
 
             tools += skill_tools(self._plan, key)
+        if agent.knowledge:
+            from mas_runtime.knowledge.search import Knowledge
+            from mas_runtime.knowledge.tool import SearchKnowledge
+
+            self._knowledge[key] = self._closed_later(Knowledge(self._plan, key, self._env, self._secrets, self._warn))
+            tools.append(SearchKnowledge(self._knowledge[key]))
         if agent.remote:
             from mas_runtime.tools.a2a import remote_tool
 

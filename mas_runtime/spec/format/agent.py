@@ -22,6 +22,7 @@ from mas_runtime.spec.format.base import (
     ignored,
 )
 from mas_runtime.spec.format.governance import BudgetBlock, ControlBlock, GovernanceBlock
+from mas_runtime.spec.format.knowledge import KnowledgeBlock
 from mas_runtime.spec.format.memory import MemoryBlock, MemorySeedBlock, MemoryType
 
 
@@ -244,6 +245,8 @@ class AgentSpec(CommonSpec):
     """Long-term memory, searched for every query."""
     memory_seed: list[Text | MemorySeedBlock] | None = None
     """Memories to load at the start."""
+    knowledge: list[KnowledgeBlock] | None = None
+    """Documents that the model searches with `search_knowledge`, and cites."""
     output_schema: Anything | None = None
     """A JSON Schema that the answer must fit, or `{ref: FILE}` for one in a JSON or YAML file."""
     collaboration: Any = ignored("Teams are written as kind: MAS.")

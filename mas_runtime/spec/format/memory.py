@@ -44,7 +44,7 @@ class MemoryBlock(Block):
     categories: list[Text] | None = None
     """The categories that memories may be filed under."""
     embedder: EmbedderBlock | None = None
-    """What turns text into vectors, also for `discover_tools`."""
+    """What turns text into vectors, also for `discover_tools` and `knowledge`."""
     types: Any = ignored("Set type instead.")
     persistence: Any = ignored("Set type: semantic-persistent instead.")
     search: Any = ignored("Set top_k and min_score instead.")
