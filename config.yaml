@@ -26,6 +26,9 @@ stacks:
   coding:
     manifest: library/examples/coding/agent.yaml
     recordings: [library/examples/coding/recordings/*.jsonl]
+  support:
+    manifest: library/examples/support/agent.yaml
+    recordings: [library/examples/support/recordings/*.jsonl]
   04-prod:
     manifest: tutorials/04-agents-in-ci/agent.yaml
     overlays: [refunds, prod]

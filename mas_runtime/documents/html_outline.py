@@ -81,5 +81,6 @@ class _Reader(HTMLParser):
         text = data if self._in_pre else " ".join(data.split())
         self._owe(" " if data[:1].isspace() and not self._in_pre else "")
         if text:
-            self.parts[-1][1 if self._in_heading else 2].append(self._gap + text)
+            _, title, body = self.parts[-1]
+            (title if self._in_heading else body).append(self._gap + text)
             self._gap = " " if data[-1].isspace() and not self._in_pre else ""

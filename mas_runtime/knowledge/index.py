@@ -92,7 +92,7 @@ class KnowledgeIndex(VectorDatabase):
         self._remove_files("owner in (select owner from folders) and path = ?", (path,))
 
     def _remove_files(self, condition: str, values: tuple[str, ...]) -> None:
-        for (file,) in self._db.execute(f"delete from files where {condition} returning id", values).fetchall():
+        for (file,) in list(self._db.execute(f"delete from files where {condition} returning id", values)):
             self._remove_passages(self._passages_in(file))
 
     def _passages_in(self, file: int) -> list[int]:
@@ -101,7 +101,7 @@ class KnowledgeIndex(VectorDatabase):
     def _remove_passages(self, rows: Iterable[int]) -> None:
         for row in rows:
             self._db.execute("delete from passages where id = ?; delete from words where rowid = ?", (row, row))
-            for (chunk,) in self._db.execute("delete from chunks where passage = ? returning id", (row,)).fetchall():
+            for (chunk,) in list(self._db.execute("delete from chunks where passage = ? returning id", (row,))):
                 self._remove_vector(chunk)
 
     def put(self, document: Document) -> None:
@@ -152,7 +152,7 @@ class KnowledgeIndex(VectorDatabase):
     def set_vector(self, digest: str, data: bytes) -> int:
         """Gives a vector to every chunk that has this text and lacks one. Returns how many of them are ours."""
         sql = "update chunks set embedded = 1 where digest = ? and embedded = 0 returning id, owner"
-        rows = self._db.execute(sql, (digest,)).fetchall()
+        rows = list(self._db.execute(sql, (digest,)))
         for row, owner in rows:
             self._add_vector(row, owner, "", data)
         return sum(owner in self._owners for _, owner in rows)

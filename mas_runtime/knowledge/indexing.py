@@ -107,13 +107,14 @@ class Indexer:
                 indexed = await self._read_all(changes)
                 # Removing comes last, so that a renamed file takes over its old vectors.
                 await self.run(functools.partial(self._remove, gone=changes.gone), write=True)
-        if self._has_embedder and await self.run(KnowledgeIndex.count_unembedded):
+        if self._has_embedder and await self.run(lambda index: index.count_unembedded() > 0):
             await self.embed_missing()
         same_content = sum(each.path not in changes.unread for each in changes.to_read) - indexed
         return Update(indexed, changes.unchanged + same_content, len(changes.gone), changes.unread)
 
     def _find_changes(self, index: KnowledgeIndex) -> _Changes:
-        known, to_read, unchanged, unread = index.documents(), [], 0, {}
+        known, to_read, unchanged = index.documents(), [], 0
+        unread: dict[str, str] = {}
         for folder in self._folders:
             owner, listing = folder.owner, list_files(folder, self._plan.path(folder.path), self._plan.root)
             unread |= listing.skipped

@@ -86,7 +86,8 @@ def put_all(
 
         batch = BatchNeighbours(store, records, vectors, settings.dedup_threshold)
     for at, record in enumerate(records):
-        saved.append(_put(store, record, vectors[at] if vectors else None, settings, batch and batch.closest(at)))
+        neighbours = batch.closest(at) if batch else None
+        saved.append(_put(store, record, vectors[at] if vectors else None, settings, neighbours))
         if batch:
             batch.note(at, saved[-1])
     return saved

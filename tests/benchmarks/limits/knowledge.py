@@ -1,4 +1,4 @@
-"""Attachments and memory."""
+"""Attachments, knowledge and memory."""
 
 import contextlib
 import json
@@ -134,6 +134,30 @@ def memories_recalled(p):
     expect(p, ("chat", "agent.yaml", "-q", "tide"))
     recalled = [line for line in texts(p.last, "user")[0].splitlines() if line.startswith("- fact")]
     assert [line.index(" [cut here") - len("- ") for line in recalled] == [4000] * 5
+
+
+@case
+def knowledge_file(p):
+    sparse(p, "docs/a.pdf"), sparse(p, "docs/b.txt")
+    remembering(p, "none", "knowledge: [{name: docs, paths: [docs]}]")
+    for words in ("a.pdf is over the limit of 100 MB", "b.txt is over the limit of 10 MB"):
+        expect(p, ("knowledge", "index", "agent.yaml"), 0, words)
+
+
+@case
+def knowledge_passages(p):
+    p.write("docs/a.txt", "".join(f"Fact {number}. " for number in range(10_000)))
+    remembering(p, "none", "knowledge: [{name: docs, paths: [docs]}]")
+    passages = told(p, "search_knowledge", {"query": "fact"}, "Fact").partition("\n\nSources")[0].split("\n\n")
+    assert len(passages) == 5 and all(len(each.partition("\n")[2]) <= 2000 for each in passages)
+
+
+@case(waits=120)
+def knowledge_time(p):
+    p.write("docs/empty.txt", "")
+    remembering(p, "stuck", "knowledge: [{name: docs, paths: [docs]}]")
+    with lasting(120):
+        told(p, "search_knowledge", {"query": "a"}, "timed out")
 
 
 @case(waits=120)
