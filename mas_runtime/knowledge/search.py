@@ -38,7 +38,7 @@ class Passage(NamedTuple):
 
     @property
     def title(self) -> str:
-        """Where it is, as in `docs/kettle.md: Kettle > Warranty` or `docs/terms.pdf, page 3`."""
+        """Where it is, as in `manuals/kettle.md: Kettle > Warranty` or `terms.pdf, page 3`."""
         return one_line(self.source + (f", page {self.page}" if self.page else self.heading and f": {self.heading}"))
 
 
