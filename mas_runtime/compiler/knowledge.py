@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -78,6 +79,6 @@ def _read_pattern(context: AgentContext, written: Node, pattern: str) -> str:
 
     try:
         GitIgnoreSpec.from_lines([pattern])
-    except ValueError:
+    except (ValueError, re.error):
         context.findings.error(written, f"'{pattern}' is not a valid pattern", "Write it as in a .gitignore.")
     return pattern

@@ -79,6 +79,7 @@ def test_a_member_has_its_own_documents(inside):
     (["{name: a, paths: ['https://example.com/faq']}"], "no URLs"),
     (["{name: a, paths: [.env]}"], "never indexed"),
     (["{name: a, paths: [docs], exclude: ['!']}"], "not a valid pattern"),
+    (["{name: a, paths: ['docs/[z-a].md']}"], "not a valid pattern"),
     (["{name: a, paths: [docs], top_k: 0}"], "top_k"),
     ([MANUALS, MANUALS], "two knowledge entries"),
 ])  # fmt: skip
