@@ -6,12 +6,13 @@ import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple, NotRequired, cast
 
-from mas_runtime.core.messages import Json
+from mas_runtime.core.messages import Json, digest
 from mas_runtime.core.nesting import MAX_JSON_DEPTH, nests_too_deep
 from mas_runtime.core.problems import suggest
 from mas_runtime.core.schema_precheck import surely_valid
-from mas_runtime.core.tools import EFFECT_PREFIX, MAX_OFFERED_TOOLS, ToolSpec, normalize_name
+from mas_runtime.core.tools import EFFECT_PREFIX, MAX_OFFERED_TOOLS, ToolSpec, is_from_mcp, normalize_name
 from mas_runtime.kernel.argument_repair import repaired
+from mas_runtime.kernel.long_results import READ_RESULT
 from mas_runtime.kernel.schemas import STRICT_NUMBERS, schema_faults, validator_for
 
 if TYPE_CHECKING:
@@ -31,11 +32,18 @@ class Call(NamedTuple):
     spec: ToolSpec | None
     error: str = ""
     """Why the call cannot run, in words for the model."""
+    source: Call | None = None
+    """For `read_result`, the call whose result it reads. The rules on that call's result apply to this one's too."""
 
     @property
     def names(self) -> list[str]:
         """Every name by which a rule may refer to the tool."""
         return names_in_rules(self.spec) if self.spec else [self.name]
+
+    @property
+    def names_of_result(self) -> list[str]:
+        """Every name by which a rule on results may refer to the tool."""
+        return [*self.names, *self.source.names] if self.source else self.names
 
     @property
     def writes(self) -> bool:
@@ -67,6 +75,23 @@ class Toolset:
         """These tools as the first release described them. It did not repair arguments."""
         specs = [cast(ToolSpec, {**spec, **cast(RewordedSpec, spec).get("first_release", {})}) for spec in self.specs]
         return Toolset(specs, self._converters, repairs=False)
+
+    @functools.cached_property
+    def with_read_result(self) -> Toolset:
+        """These tools and `read_result`, unless the agent has its own of that name, or providers would take no more."""
+        if READ_RESULT["name"] in self._exact or len(self._listed) == MAX_OFFERED_TOOLS:
+            return self
+        return Toolset([*self.specs, READ_RESULT], self._converters)
+
+    @functools.cached_property
+    def mcp_digest(self) -> str:
+        return digest([spec for spec in self.specs if is_from_mcp(spec)])
+
+    def with_mcp_tools(self, specs: Sequence[ToolSpec]) -> Toolset:
+        """These tools, with `specs` in place of the MCP tools. `specs` may also hold a new `discover_tools`."""
+        names = {spec["name"] for spec in specs}
+        others = [spec for spec in self.specs if not is_from_mcp(spec) and spec["name"] not in names]
+        return Toolset([*others, *specs], self._converters)
 
     def offers(self, revealed: Sequence[str]) -> list[Json]:
         """The `tools` of a request: the listed ones, and as many `revealed` ones as fit, in the manifest's order."""
