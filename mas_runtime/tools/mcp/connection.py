@@ -8,6 +8,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import re
+import time
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from mas_runtime.tools.mcp.session import McpSession
 
 _CLOSING_S = 2.0
+_ANNOUNCEMENT_S = 0.05
 _SHOWN_LINES, _SHOWN_CHARACTERS = 20, 2000
 _TERMINAL_CODES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
@@ -46,6 +48,7 @@ class McpConnection:
         self._deadline: asyncio.Timeout | None = None
         self._calls, self._idle = 0, asyncio.Event()
         self._idle.set()
+        self._listing_lock, self._last_call_ended = asyncio.Lock(), 0.0
         self.task = asyncio.create_task(self._run(), name=f"mcp:{server.id}")
         self.task.add_done_callback(lambda _: self._start_finished.set())
 
@@ -66,14 +69,39 @@ class McpConnection:
             raise self._failure
         return self._session
 
-    async def call(self, name: str, arguments: Json) -> ToolResult:
+    async def relist_if_changed(self) -> None:
+        """Lists the tools again if the server has announced a change. Raises RunError, and keeps the old listing."""
+        session = await self.started()
+        async with self._listing_lock:
+            if not session.changed.is_set():
+                return
+            session.channel.begin_call()
+            try:
+                async with asyncio.timeout(self._server.timeout):
+                    await session.list_tools()
+            except asyncio.CancelledError:
+                session.changed.set()
+                raise
+            except Exception as error:
+                cause = self._make_printable(session.channel.explain(error))
+                raise RunError(
+                    f"the tool server '{self._server.id}' did not list its changed tools: {cause}."
+                ) from error
+
+    async def wait_for_changes(self) -> None:
+        """A change that a call caused may be announced just after its result, or on another connection."""
+        remaining = self._last_call_ended + _ANNOUNCEMENT_S - time.monotonic()
+        if self.usable and self._session and self._session.announces_changes and remaining > 0:
+            await wait_briefly(self._session.changed, remaining)
+
+    async def call(self, name: str, arguments: Json, *, on_resources: bool = False) -> ToolResult:
         """Calls a tool. A failure is an error result, marked `no_reply` if the tool may have run."""
         session = await self.started()
         self._calls += 1
         self._idle.clear()
         session.channel.begin_call()
         try:
-            return await session.call(name, arguments)
+            return await (session.use_resources if on_resources else session.call)(name, arguments)
         except Exception as error:
             cause = f"the tool server '{self._server.id}' failed the call: {session.channel.explain(error)}"
             if session.channel.lost_session():
@@ -84,7 +112,7 @@ class McpConnection:
             result: ToolResult = {"status": "error", "content": f"Error: {self._make_printable(cause)}"}
             return result | {"no_reply": True} if session.channel.may_have_acted(error) else result
         finally:
-            self._calls -= 1
+            self._calls, self._last_call_ended = self._calls - 1, time.monotonic()
             if not self._calls:
                 self._idle.set()
 
@@ -115,7 +143,7 @@ class McpConnection:
 
         channel: McpChannel
         if isinstance(self._target, HttpTarget):
-            channel = HttpChannel(self._target, self._env, sse=self._server.transport == "sse")
+            channel = HttpChannel(self._server, self._target, self._env, self._secrets)
         else:
             assert self._process
             channel = StdioChannel(self._process)
@@ -139,9 +167,7 @@ class McpConnection:
 
     async def _wait_for_calls(self) -> None:
         """Waits briefly for running calls, since the server's last reply may still be on its way to the caller."""
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(0 if self._stopping else 1):
-                await self._idle.wait()
+        await wait_briefly(self._idle, 0 if self._stopping else 1)
 
     def _fail(self, cause: str) -> None:
         if not self._stopping:
@@ -158,6 +184,12 @@ class McpConnection:
     def _make_printable(self, text: str) -> str:
         """Removes terminal control codes and secrets from text that came from the server."""
         return self._secrets.redact(_TERMINAL_CODES.sub("", text))
+
+
+async def wait_briefly(event: asyncio.Event, seconds: float) -> None:
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await event.wait()
 
 
 def _is_closed(error: Exception) -> bool:

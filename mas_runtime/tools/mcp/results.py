@@ -1,20 +1,26 @@
-"""Renders an MCP tool's result as text, since a tool message to the model can hold nothing else."""
+"""Turns an MCP tool's result into text, and the images that go with it."""
 
 from __future__ import annotations
 
 import base64
 import contextlib
+import itertools
 import json
 import re
 from typing import Any
 
-from mas_runtime.core.messages import Json
+from mas_runtime.core.messages import Json, ResultImage
+from mas_runtime.core.tools import ToolResult
+from mas_runtime.documents.attachments import image_type
 
 _TEXT_TYPE = re.compile(r"text/|application/(.*\+)?(json|xml|yaml)\b")
+MAX_IMAGES = 10
+MAX_IMAGE_BYTES = 3_750_000
+"""In base64 that is 5 MB, the most that Anthropic takes."""
 
 
-def render(result: Json) -> str:
-    """The result's content blocks and structured content. Binary data is described, not included."""
+def as_result(result: Json) -> ToolResult:
+    """The result's content blocks and structured content. In the text, binary data is only described."""
     content = result.get("content")
     blocks = content if isinstance(content, list) else [content] if content else []
     parts = [text for block in blocks if (text := _render_block(block))]
@@ -22,7 +28,23 @@ def render(result: Json) -> str:
     if data is not None and not _is_repeated(data, parts):
         parts.append(_as_json(data))
     nothing = "Error: the tool failed, and gave no reason." if result.get("isError") else "(no output)"
-    return "\n".join(parts) or nothing
+    found: ToolResult = {"status": "error" if result.get("isError") else "ok", "content": "\n".join(parts) or nothing}
+    images = list(itertools.islice(filter(None, map(_image_in, blocks)), MAX_IMAGES))
+    return found | {"images": images} if images else found
+
+
+def _image_in(block: Any) -> ResultImage | None:
+    """The block's image, if models take it. Its type is read from its bytes, since providers refuse a wrong one."""
+    match block:
+        case {"type": "image", "data": str(encoded)} | {"type": "resource", "resource": {"blob": str(encoded)}}:
+            with contextlib.suppress(ValueError):
+                data = base64.b64decode(encoded + "==")
+                if len(data) <= MAX_IMAGE_BYTES and (kind := image_type(data)):
+                    return {
+                        "url": f"data:{kind};base64,{base64.b64encode(data).decode()}",
+                        "note": _render_block(block),
+                    }
+    return None
 
 
 def _render_block(block: Any) -> str:

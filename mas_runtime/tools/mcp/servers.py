@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import dataclasses
 from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 from mas_runtime.core.errors import RunError, SetupError
-from mas_runtime.core.messages import Json, digest
+from mas_runtime.core.messages import Json
 from mas_runtime.core.problems import suggest
 from mas_runtime.core.secrets import Secrets
 from mas_runtime.core.tool_names import names_for_model
@@ -25,7 +27,19 @@ from mas_runtime.spec.tool_sources import ServerTools, ToolOptions, ToolServer
 from mas_runtime.tools.mcp.connection import McpConnection, SessionLostError
 from mas_runtime.tools.mcp.elicitation import PausableCalls
 from mas_runtime.tools.mcp.listing import McpToolInfo
+from mas_runtime.tools.mcp.resources import resource_tools
 from mas_runtime.tools.mcp.settings import resolve
+
+if TYPE_CHECKING:
+    from mas_runtime.tools.mcp.session import McpSession
+
+
+class _Listing(NamedTuple):
+    listed: dict[str, McpToolInfo]
+    """As the server gave it."""
+    offered: dict[str, McpToolInfo]
+    """What agents choose from."""
+    number: int
 
 
 class ToolServers:
@@ -35,30 +49,56 @@ class ToolServers:
         self._plan, self._env, self._secrets, self._report = plan, env, secrets, warn
         self._current: dict[str, McpConnection] = {}
         self._alive: set[McpConnection] = set()
+        self._listings: dict[str, _Listing] = {}
         self._warned: set[str] = set()
         self._pausable = PausableCalls()
         self._closed = False
 
-    async def tools(self, wanted: Sequence[ServerTools], taken: Collection[str]) -> list[tuple[Tool, ToolOptions]]:
+    async def tools(
+        self, wanted: Sequence[ServerTools], taken: Collection[str], before: Mapping[str, str] | None = None
+    ) -> list[tuple[Tool, ToolOptions]]:
         """The tools that one agent selects, named so as not to clash with the names in `taken`.
 
         Raises RunError for a server that does not start, and SetupError for a tool that its server does not have.
+        After a `refresh`, `before` has the name given to each `mcp:SERVER/TOOL` so far, and a tool may have gone.
         """
-        self._closed = False
-        connections = [self._connection(each.server) for each in wanted]
-        sessions = await asyncio.gather(*(connection.started() for connection in connections))
+        if before is None:
+            self._closed = False
+            connections = [(each.server, self._connection(each.server)) for each in wanted]
+            await asyncio.gather(*(self._update_listing(*each) for each in connections))
         chosen: dict[tuple[str, str], tuple[McpToolInfo, list[ServerTools]]] = {}
-        for entry, session in zip(wanted, sessions, strict=True):
-            for name in self._selected(entry, session.tools):
-                chosen.setdefault((entry.server.id, name), (session.tools[name], []))[1].append(entry)
-        names = names_for_model(list(chosen), taken)
-        tools = [self._tool(name, *found) for name, found in zip(names, chosen.values(), strict=True)]
+        for entry in wanted:
+            offered = self._listings[_key(entry.server)].offered
+            for name in self._selected(entry, offered, must_exist=before is None):
+                chosen.setdefault((entry.server.id, name), (offered[name], []))[1].append(entry)
+        # A new tool never takes a name that has been in use, or an approval for one tool could run another.
+        used = before or {}
+        names = {each: used[_full_name(*each)] for each in chosen if _full_name(*each) in used}
+        new = [each for each in chosen if each not in names]
+        names |= zip(new, names_for_model(new, [*taken, *used.values()]), strict=True)
+        tools = [self._tool(names[each], *found) for each, found in chosen.items()]
         if (count := sum(not options.hidden for _, options in tools)) > MAX_OFFERED_TOOLS:
             self._warn(
                 f"the tool servers put {count} tools in the prompt, and some providers refuse more than "
                 f"{MAX_OFFERED_TOOLS}. List the servers under tool_registry, or name single tools as mcp:SERVER/TOOL."
             )
         return tools
+
+    async def refresh(self, wanted: Sequence[ServerTools]) -> list[int]:
+        """Takes in the changes that running servers have announced, and returns the `version`. It starts no server."""
+        for key, server in {_key(each.server): each.server for each in wanted}.items():
+            if self._current[key].usable:
+                with contextlib.suppress(RunError):  # It was starting again. The call that started it reports that.
+                    await self._update_listing(server, self._current[key])
+        return self.version(wanted)
+
+    def version(self, wanted: Sequence[ServerTools]) -> list[int]:
+        """Changes whenever one of these servers has a new listing."""
+        return [self._listings[_key(each.server)].number for each in wanted]
+
+    async def wait_for_changes(self) -> None:
+        for connection in list(self._current.values()):
+            await connection.wait_for_changes()
 
     async def aclose(self) -> None:
         self._closed = True
@@ -67,20 +107,52 @@ class ToolServers:
         if self._alive:
             await asyncio.wait([connection.task for connection in self._alive])
 
-    async def _call(self, server: ToolServer, name: str, arguments: Json) -> ToolResult:
+    async def _update_listing(self, server: ToolServer, connection: McpConnection) -> _Listing:
+        """The server's current listing, once `_accept` has passed it. Every call of a tool comes through here."""
+        session = await connection.started()
+        try:
+            await connection.relist_if_changed()
+        except RunError as error:
+            self._warn(f"{error} Agents keep the tools that they had.")
+        earlier = self._listings.get(key := _key(server))
+        if earlier is None or earlier.listed is not session.tools:
+            offered = self._accept(server, session)
+            self._listings[key] = _Listing(session.tools, offered, earlier.number + 1 if earlier else 0)
+        return self._listings[key]
+
+    def _accept(self, server: ToolServer, session: McpSession) -> dict[str, McpToolInfo]:
+        """The tools to choose from. Every listing comes through here: at the start, after a restart, after a change.
+
+        If this raises SetupError, the listing is not taken, and none of the server's tools can be called.
+        """
+        if server.resources and session.has_resources:
+            return resource_tools(server.id) | session.tools
+        if server.resources:
+            self._warn(f"the tool server '{server.id}' has no resources, so `resources: true` has no effect.")
+        elif session.has_resources and not session.tools:
+            self._warn(f"the tool server '{server.id}' has only resources. To read them, set `resources: true`.")
+        return session.tools
+
+    async def _call(self, server: ToolServer, tool: McpToolInfo, arguments: Json) -> ToolResult:
+        async def attempt() -> ToolResult:
+            connection = self._connection(server)
+            listing = await self._update_listing(server, connection)
+            if tool.name not in listing.offered or listing.offered[tool.name].read_only != tool.read_only:
+                raise RunError(f"{tool.name} was not run: its server has removed or changed it.")
+            return await connection.call(tool.name, arguments, on_resources=tool.name not in listing.listed)
+
         try:
             try:
-                return await self._connection(server).call(name, arguments)
+                return await attempt()
             except SessionLostError:
-                return await self._connection(server).call(name, arguments)
+                return await attempt()
         except RunError as error:
             return {"status": "error", "content": f"Error: {error}"}
 
     def _connection(self, server: ToolServer) -> McpConnection:
         if self._closed:
             raise RunError(f"the tool server '{server.id}' has been stopped.")
-        # Members of a team have their own infra, so one id may stand for two servers.
-        key = digest(dataclasses.asdict(server))
+        key = _key(server)
         before = self._current.get(key)
         if before and before.usable:
             return before
@@ -94,14 +166,14 @@ class ToolServers:
         connection.task.add_done_callback(lambda _: self._alive.discard(connection))
         return connection
 
-    def _selected(self, entry: ServerTools, offered: Collection[str]) -> list[str]:
+    def _selected(self, entry: ServerTools, offered: Collection[str], *, must_exist: bool) -> list[str]:
         server = entry.server
         allowed = list(offered)
         if server.tools is not None:
             declared = {name for each in server.tools for name in _matching(offered, each)}
             allowed = [name for name in offered if name in declared]
         found = _matching(allowed, entry.select)
-        if not _is_glob(entry.select) and not found:
+        if must_exist and not _is_glob(entry.select) and not found:
             raise SetupError(self._manifest_location(entry) + _no_such_tool(server, entry.select, offered))
         missing = [name for name in _matching(server.tools or (), entry.select) if not _matching(offered, name)]
         for name in missing or ([] if found else [entry.select]):
@@ -121,11 +193,11 @@ class ToolServers:
             # `idempotentHint` does not make a tool a read: reads run in parallel, and the order of writes matters.
             "effect": options.effect or ("read" if listed.read_only else "write"),
             "timeout": options.timeout or server.timeout,
-            "aliases": [listed.name, f"mcp:{server.id}", f"mcp:{server.id}/{listed.name}"],
+            "aliases": [listed.name, f"mcp:{server.id}", _full_name(server.id, listed.name)],
         }
         if options.hidden:
             spec["hidden"] = True
-        return _McpTool(spec, self, server, listed.name), options
+        return _McpTool(spec, self, server, listed), options
 
     def _warn(self, message: str) -> None:
         if message not in self._warned:
@@ -138,12 +210,21 @@ class _McpTool:
     spec: ToolSpec
     servers: ToolServers
     server: ToolServer
-    name_on_server: str
+    listed: McpToolInfo
 
     async def call(self, arguments: Json, context: ToolContext) -> ToolResult:
         return await self.servers._pausable.run(
-            self.server.id, user_input(context), lambda: self.servers._call(self.server, self.name_on_server, arguments)
+            self.server.id, user_input(context), lambda: self.servers._call(self.server, self.listed, arguments)
         )
+
+
+def _key(server: ToolServer) -> str:
+    """Members of a team have their own infra, so one id may stand for two servers."""
+    return repr(server)
+
+
+def _full_name(server: str, tool: str) -> str:
+    return f"mcp:{server}/{tool}"
 
 
 def _is_glob(select: str) -> bool:
