@@ -9,10 +9,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from mas_runtime.core.errors import SetupError
+from mas_runtime.core.messages import Json, digest
+from mas_runtime.core.xdg import user_folder
 from mas_runtime.net.address import Url, parse_url
 from mas_runtime.spec.endpoint import expand, referenced_variable
 from mas_runtime.spec.plan import Plan
-from mas_runtime.spec.tool_sources import ToolServer
+from mas_runtime.spec.tool_sources import OAuthClient, ToolServer
 
 if TYPE_CHECKING:
     from mas_runtime.tools.shell.sandbox import Sandbox
@@ -41,6 +43,21 @@ class HttpTarget(NamedTuple):
 
     url: Url
     headers: dict[str, str]
+    oauth: OAuthClient | None = None
+
+    @property
+    def address(self) -> str:
+        """The URL without its login."""
+        return f"{self.url.scheme}://{self.url.authority}{self.url.target}"
+
+    @property
+    def login_folder(self) -> Path:
+        """Where the user's login is stored. It goes by the URL, so no other server is sent it, whatever its name."""
+        return user_folder("state") / "mcp-logins" / digest(self.address)[:32]
+
+    @property
+    def uses_oauth(self) -> bool:
+        return bool(self.oauth) or ("authorization" not in self.headers and self.login_folder.exists())
 
 
 def resolve(
@@ -88,7 +105,15 @@ class _TargetResolver:
                     "one line of ASCII."
                 )
             headers[name.lower()] = value
-        return HttpTarget(url, headers)
+        if self._server.oauth and "authorization" in headers:
+            raise SetupError(f"{self._owner} has both oauth and an Authorization header or login. Remove one of them.")
+        return HttpTarget(url, headers, self._server.oauth and self._oauth(self._server.oauth))
+
+    def _oauth(self, client: OAuthClient) -> OAuthClient:
+        texts = ("issuer", "client_id", "client_secret", "redirect_uri")
+        values: Json = {name: self._required(getattr(client, name), f"oauth.{name}").strip() for name in texts}
+        scopes = tuple(word for each in client.scopes for word in self._required(each, "a scope").split())
+        return OAuthClient(client.grant, scopes=scopes, **values)
 
     def _cwd(self, plan: Plan) -> Path:
         """The working folder. The compiler prefixed the manifest's folder, which an absolute path overrides."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import shlex
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextvars import ContextVar
 from typing import Any, Protocol
@@ -12,13 +13,17 @@ import anyio
 import httpx2
 from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStream
 from mcp import types
+from mcp.client.oauth import OAuthError
 from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError, MCPError
 from mcp.shared.message import SessionMessage
 
 from mas_runtime.core.messages import Json
+from mas_runtime.core.secrets import Secrets
 from mas_runtime.net.for_httpx import httpx_transport
+from mas_runtime.spec.tool_sources import ToolServer
+from mas_runtime.tools.mcp import oauth
 from mas_runtime.tools.mcp.process import MAX_MESSAGE_BYTES, MESSAGE_TOO_LARGE, ServerProcess, sanitize_json
 from mas_runtime.tools.mcp.settings import HttpTarget
 
@@ -109,9 +114,10 @@ def _parse_message(message: Json) -> _Incoming:
 class HttpChannel:
     """Reaches a server by streamable HTTP, falling back to the older SSE transport."""
 
-    def __init__(self, address: HttpTarget, env: Mapping[str, str], sse: bool) -> None:
-        self._address, self._env, self._sse = address, env, sse
-        self._url = f"{address.url.scheme}://{address.url.authority}{address.url.target}"
+    def __init__(self, server: ToolServer, address: HttpTarget, env: Mapping[str, str], secrets: Secrets) -> None:
+        self._name, self._address, self._env, self._sse = server.id, address, env, server.transport == "sse"
+        self._url = address.address
+        self._auth = oauth.auth_for(server.id, address, env, secrets) if address.uses_oauth else None
         self.ended = asyncio.Event()
 
     def attempts(self, failures: list[BaseException]) -> Iterator[tuple[Transport, str]]:
@@ -136,6 +142,8 @@ class HttpChannel:
         return next((response.status_code for response in reversed(_RESPONSES.get())), 200)
 
     def explain(self, error: BaseException) -> str:
+        if isinstance(error, OAuthError):
+            return oauth.explain(error, self._name)
         status = error.response.status_code if isinstance(error, httpx2.HTTPStatusError) else self._status
         network = error if isinstance(error, httpx2.RequestError) else error.__cause__
         if isinstance(network, httpx2.RequestError):
@@ -146,11 +154,15 @@ class HttpChannel:
         message = f"{self._address.url} answered HTTP {status} {httpx2.codes.get_reason_phrase(status)}".strip()
         if type(error) is MCPError and error.message not in ("Not Found", "Server returned an error response"):
             message += f": {error.message}"
+        if status == 401 and "authorization" not in self._address.headers:
+            return f"{message}. Check its headers, or log in with: mas-ctl mcp login {shlex.quote(self._name)}"
         return message + {401: ". Check its headers", 403: ". Check its headers", 404: ". Check its url"}.get(
             status, ""
         )
 
     def may_have_acted(self, error: BaseException) -> bool:
+        if isinstance(error, OAuthError):  # After a first response, it was the attempt to resume a broken stream.
+            return any(response.is_success for response in _RESPONSES.get())
         network = error if isinstance(error, httpx2.RequestError) else error.__cause__
         if isinstance(network, httpx2.RequestError):
             # After a first response, a refused connection is only the SDK's attempt to resume a broken stream.
@@ -160,6 +172,7 @@ class HttpChannel:
     def _client(self, *_: object, **__: object) -> httpx2.AsyncClient:
         return httpx2.AsyncClient(
             headers={"accept-encoding": "identity", **self._address.headers},
+            auth=self._auth,
             timeout=None,  # Start-up and each call have their own time-outs.
             event_hooks={"response": [self._record_response, _sanitize_response]},
             transport=httpx_transport(
@@ -170,6 +183,8 @@ class HttpChannel:
 
     async def _record_response(self, response: httpx2.Response) -> None:
         if response.request.method != "POST" or response.has_redirect_location:
+            return
+        if self._auth and response.status_code == 401:  # The request is sent again with a new token, or raises.
             return
         _RESPONSES.get()[1:] = [response]
         if self._sse and response.is_error:
