@@ -147,7 +147,8 @@ def misspelt_rule(name: str, tools: list[str]) -> tuple[str, str] | None:
 
     A name that resembles no tool gets no warning: it may be for a tool that another overlay adds.
     """
-    if name.startswith(EFFECT_PREFIX) or any_name_matches(tools, [name]):
+    # Any agent may come to have `read_result`.
+    if name.startswith(EFFECT_PREFIX) or name == "read_result" or any_name_matches(tools, [name]):
         return None
     tools = [tool for tool in tools if not tool.startswith(EFFECT_PREFIX)]
     match = _with_typos_corrected(name, tools) if "*" in name else closest(name, tools)

@@ -23,7 +23,7 @@ from mas_runtime.spec.endpoint import Embedded, Endpoint, Price, expand, referen
 from mas_runtime.spec.model_checks import default_model
 from mas_runtime.spec.openapi_tools import ApiServer
 from mas_runtime.spec.teams import Remote
-from mas_runtime.spec.tool_sources import ToolServer
+from mas_runtime.spec.tool_sources import OAuthClient, ToolServer
 
 INFRA_SCHEMAS = {
     "LLMProxy": "llm",
@@ -40,7 +40,7 @@ _URL = re.compile(r"https?://", re.IGNORECASE)
 _URL_WITH_SECRET = re.compile(r"://[^/]*:[^/]*@|[?&][\w-]*(key|token|secret|password)=", re.IGNORECASE)
 _SETS_A_SECRET = re.compile(r"(key|token|secret|password|authorization)\s*[=:]\s*\S", re.IGNORECASE)
 _CREDENTIAL_HEADER = re.compile(r"authorization|cookie", re.IGNORECASE)
-_SERVER_KEYS = ("command", "args", "env", "cwd", "headers", "tools")
+_SERVER_KEYS = ("command", "args", "env", "cwd", "headers", "tools", "resources")
 _ABOUT_A_SERVER = ("type", "transport", "disabled", "description")
 _EDITOR_FOLDERS = (".vscode", ".cursor", ".gemini", ".kiro", ".roo", ".amazonq", ".junie", ".trae", ".claude")
 _URL_KEYS = ("url", "serverUrl", "httpUrl")
@@ -263,7 +263,9 @@ class Infra:
             needed = "command" if transport == "stdio" else "url"
             self._findings.error(server, f"the server '{name}' has no {needed}", "Give it a command or a url.")
         for key in (
-            ("url", "endpoint", "headers") if transport == "stdio" else ("command", "args", "env", "cwd", "sandbox")
+            ("url", "endpoint", "headers", "oauth")
+            if transport == "stdio"
+            else ("command", "args", "env", "cwd", "sandbox")
         ):
             if server[key].value:
                 self._findings.warn(server[key], f"{key} has no effect on a {transport} server", "Remove it.")
@@ -284,7 +286,21 @@ class Infra:
             server.get("timeout", 30.0),
             tuple(server.get("tools")) if declared else None,
             sandbox=read_server_sandbox(self._compilation, server["sandbox"]) if transport == "stdio" else None,
+            resources=server.get("resources", False),
+            oauth=self._oauth(server["oauth"]) if server["oauth"].is_map and transport != "stdio" else None,
         )
+
+    def _oauth(self, block: Node) -> OAuthClient:
+        grant = block.get("grant", "authorization_code")
+        needs = [("client_secret", "client_id"), ("client_id", "issuer")]
+        needs += [("grant", "client_secret")] if grant == "client_credentials" else []
+        for key, needed in needs:
+            if block[key] and not block[needed]:
+                self._findings.error(block[key], f"with this {key}, oauth needs '{needed}'", "Add it.")
+        if grant == "client_credentials" and block["redirect_uri"]:
+            self._findings.warn(block["redirect_uri"], "redirect_uri has no effect with this grant", "Remove it.")
+        scopes = tuple(word for each in block["scopes"] for word in each.text.split())
+        return OAuthClient(grant, scopes=scopes, **self._texts(block.without("grant", "scopes")))
 
     def _add_api(self, server: Node, name: str, url: Node) -> None:
         shared = ("id", "protocol", "spec", "name", "description", "url", "endpoint", "headers", "timeout", "tools")

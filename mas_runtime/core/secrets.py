@@ -8,6 +8,7 @@ recognises the start and the end of a key.
 from __future__ import annotations
 
 import json
+import os
 import re
 import string
 import weakref
@@ -28,6 +29,7 @@ _KEY_PARAMETER = re.compile(
     re.IGNORECASE,
 )
 
+_MAX_ADDED = 100
 _MIN_FRAGMENT_LENGTH = 12
 _MIN_RANDOM_CHARACTERS = 8
 _KEY_CHARACTERS = string.ascii_letters + string.digits + "+/=_-"
@@ -74,7 +76,22 @@ class Secrets:
     """The values of the variables that are `credentials` or are named like one, and the keys in any variable's URL."""
 
     def __init__(self, layers: Iterable[Mapping[str, str]] = (), credentials: Collection[str] = ()) -> None:
-        self._values: dict[str, str] = {}
+        self._layers, self._credentials = list(layers), credentials
+        self._added: dict[str, str] = {}
+        """A made-up variable's name for each secret that `add` was given, the least recently used first."""
+        self._index(self._layers, credentials)
+
+    def add(self, secret: str) -> None:
+        """Adds a secret that the run came by later, such as an OAuth token. Only the latest hundred are kept."""
+        is_new = secret not in self._added
+        # Random, so that another process never restores a stored reference with a token of its own.
+        self._added[secret] = self._added.pop(secret, "") or f"ADDED_{os.urandom(6).hex()}_TOKEN"
+        if is_new:
+            self._added = dict(list(self._added.items())[-_MAX_ADDED:])
+            self._index([*self._layers, {name: value for value, name in self._added.items()}], self._credentials)
+
+    def _index(self, layers: Iterable[Mapping[str, str]], credentials: Collection[str]) -> None:
+        values: dict[str, str] = {}
         names: dict[str, str] = {}
         ends: dict[str, _Ends | None] = {}
         for layer in layers:
@@ -82,11 +99,12 @@ class Secrets:
                 for name, whole in _secrets_in(variable, text.strip(), variable in credentials):
                     for form, value in _forms(whole).items():
                         if min(len(whole), len(value)) >= MIN_SECRET_LENGTH:
-                            self._values.setdefault(name + form, value)
+                            values.setdefault(name + form, value)
                             names.setdefault(value, name + form)
                             # Escapes would make a URL's public part look random, and its key has ends of its own.
                             whole_only = (form and "://" in whole) or credentials_in_url(whole)
                             ends.setdefault(value, None if whole_only else _ends_of(value))
+        self._values = values
         # Longest first, since one secret may hold another.
         self._names = dict(sorted(names.items(), key=lambda item: -len(item[0])))
         self._ends = [each for each in ends.values() if each]

@@ -55,6 +55,11 @@ def pause(edit: Edit) -> str:
     return "a shorter pause after failures" if edit.before.failure_threshold and edit.new < edit.old else ""
 
 
+def scopes(edit: Edit) -> str:
+    """With no scopes named, the server chooses them."""
+    return "" if edit.new and set(edit.new) <= set(edit.old) else "other OAuth scopes"
+
+
 def output_schema(edit: Edit) -> str:
     return "" if accepts_no_more(edit.new or {}, edit.old or {}) else "a looser output schema"
 

@@ -41,6 +41,18 @@ class ServerSandbox:
 
 
 @dataclass(frozen=True, slots=True)
+class OAuthClient:
+    """How mas-ctl identifies itself to a server's authorization server. With no `client_id`, it registers itself."""
+
+    grant: Literal["authorization_code", "client_credentials"] = "authorization_code"
+    issuer: str = ""
+    client_id: str = ""
+    client_secret: str = ""
+    scopes: tuple[str, ...] = ()
+    redirect_uri: str = ""
+
+
+@dataclass(frozen=True, slots=True)
 class ToolServer:
     """An MCP server, as infra declares it. Its text values may hold `env:VAR` and `${VAR}` references."""
 
@@ -56,6 +68,9 @@ class ToolServer:
     tools: tuple[str, ...] | None = None
     """The only tools that agents may use; None for all."""
     sandbox: ServerSandbox | None = None
+    resources: bool = False
+    """Whether `list_resources` and `read_resource` count among its tools."""
+    oauth: OAuthClient | None = None
 
 
 class ListedTool(NamedTuple):
@@ -190,7 +205,8 @@ class ServerTools:
         return [self.server.id, self.server.url, self.server.command, self.server.args]
 
     def describe(self, name_code: Callable[[Code], str]) -> str:
-        return f"the MCP server {self.server.id}"
+        oauth = f", with OAuth ({self.server.oauth.grant})" if self.server.oauth else ""
+        return f"the MCP server {self.server.id}{' and its resources' * self.server.resources}{oauth}"
 
     def diff_settings(self) -> ServerTools:
         return self

@@ -138,6 +138,21 @@ class InfraBundle(InfraFile):
     """The bundle."""
 
 
+class OAuth(Block):
+    grant: Literal["authorization_code", "client_credentials"] = "authorization_code"
+    """A person logs in with `mas-ctl mcp login`, or a service gets tokens with its own id and secret."""
+    issuer: Text | None = None
+    """The authorization server's URL. The client's id and secret are sent nowhere else."""
+    client_id: Text | None = None
+    """A registered client. Without it, mas-ctl registers itself."""
+    client_secret: Text | None = None
+    """That client's secret, as `env:VAR`."""
+    scopes: list[Text] | None = None
+    """The scopes to ask for. By default, those that the server suggests."""
+    redirect_uri: Text | None = None
+    """The loopback address that the client was registered with, such as `http://127.0.0.1:8765/callback`."""
+
+
 class ToolServerBlock(Block):
     id: Text
     """The SERVER of `mcp:SERVER` or `openapi:SERVER`."""
@@ -157,6 +172,8 @@ class ToolServerBlock(Block):
     """Another name for `url`."""
     headers: dict[str, str] | None = None
     """A header whose variable is unset is left out."""
+    oauth: OAuth | None = None
+    """How to get tokens for a server with a `url`. A plain `mas-ctl mcp login` needs none of it."""
     command: Text | None = None
     """The program to start."""
     args: list[str] | None = None
@@ -171,6 +188,8 @@ class ToolServerBlock(Block):
     """Seconds, for starting and for each call."""
     tools: Literal["*"] | list[Text] = "*"
     """The tools that agents may use, and may list by their plain names."""
+    resources: bool = False
+    """Add the tools `list_resources` and `read_resource`, which read the server's resources."""
     follow_pagination: Any = ignored("Every page of tools is read.")
     usage: Any = ignored("Servers are connected to; `mas-ctl serve` offers an agent as one.")
 
