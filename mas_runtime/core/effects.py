@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple, NotRequired, Protocol, TypedDict
 
 from mas_runtime.core.messages import Json
 
-EffectKind = Literal["llm", "tool", "ask", "recall", "remember", "provide"]
+EffectKind = Literal["llm", "tool", "list_tools", "ask", "recall", "remember", "provide"]
 QuestionTopic = Literal[
     "tool_call", "tool_result", "interrupted_write", "model_output", "budget", "pattern", "question"
 ]
@@ -90,6 +90,7 @@ class Executor(Protocol):
         """`llm` gives a ModelReply, `tool` a ToolResult, and `ask` an Answer or a Suspension.
 
         `recall` gives `memories`, `remember` a `count`, and `provide` a `text`.
+        `list_tools` gives `tools` if the agent's MCP tools differ from the digest `known`, and otherwise nothing.
         """
 
     def now(self) -> float:

@@ -18,6 +18,7 @@ _JOURNAL_ONLY = frozenset(
         "request",
         *("plan", "folder", "attachments", "history", "redo", "pool", "relayed", "lost", "pools", "member_memories"),
         *("asks", "continuation", "replies"),
+        *("images", "uncut"),
         *("doubt", "grant", "settles", "settles_for", "limits", "require", "layout", "refused", "partial_answer"),
     }
 )

@@ -7,7 +7,7 @@ in a variable. Fields marked "journal only" are needed to resume, and are left o
 from typing import Literal, NotRequired, TypedDict, final
 
 from mas_runtime.core.effects import Question, QuestionTopic
-from mas_runtime.core.messages import Json, Message
+from mas_runtime.core.messages import Json, Message, ResultImage
 from mas_runtime.core.models import Tokens
 from mas_runtime.core.tools import Ask, ToolEffect, ToolStatus, UserReply
 
@@ -199,7 +199,7 @@ class ToolCallResume(Envelope):
 
 @final
 class ToolCallEnd(Envelope, StepFields):
-    """`doubt`, `pool` and `redo` are journal only."""
+    """`images`, `uncut`, `doubt`, `pool` and `redo` are journal only."""
 
     event: Literal["tool_call_end"]
     tool: str
@@ -209,6 +209,8 @@ class ToolCallEnd(Envelope, StepFields):
     ran: NotRequired[bool]
     sources: NotRequired[list[Citation]]
     reveals: NotRequired[list[str]]
+    images: NotRequired[list[ResultImage]]
+    uncut: NotRequired[Json]
     cached: NotRequired[bool]
     timed_out: NotRequired[bool]
     no_reply: NotRequired[bool]
@@ -218,6 +220,16 @@ class ToolCallEnd(Envelope, StepFields):
     """What `shared_write` stored: the `team`, `key` and `value`."""
     redo: NotRequired[Json]
     """How to repeat this write to an in-process memory in another process."""
+
+
+@final
+class ToolsChanged(Envelope):
+    """An agent's MCP tools differ from those that the process started with, or that the task last had."""
+
+    event: Literal["tools_changed"]
+    added: list[str]
+    removed: list[str]
+    changed: list[str]
 
 
 @final
@@ -378,6 +390,7 @@ Event = (
     | ToolCallPause
     | ToolCallResume
     | ToolCallEnd
+    | ToolsChanged
     | Review
     | ApprovalRequest
     | GovernanceDecision

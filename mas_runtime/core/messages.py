@@ -34,6 +34,15 @@ class TurnContext(TypedDict):
     """The text of each context provider, by its name."""
 
 
+class ResultImage(TypedDict):
+    """An image in a tool's result."""
+
+    url: str
+    """A `data:` URL."""
+    note: str
+    """The words that stand for it in the result's text."""
+
+
 class Message(TypedDict):
     """An assistant message also keeps the provider's fields that must be sent back, such as `reasoning_content`."""
 
@@ -41,6 +50,8 @@ class Message(TypedDict):
     content: str | list[Json] | None
     tool_calls: NotRequired[list[ToolCall]]
     tool_call_id: NotRequired[str]
+    images: NotRequired[list[ResultImage]]
+    """On a tool's result. They become content parts in llm/tool_images.py, if the model can see."""
     context: NotRequired[dict[str, TurnContext]]
     """On the user message of an earlier turn, by agent. The kernel renders it into the text before anything is sent."""
 
@@ -57,8 +68,9 @@ def assistant(text: str) -> Message:
     return {"role": "assistant", "content": text}
 
 
-def tool_result(call_id: str, text: str) -> Message:
-    return {"role": "tool", "tool_call_id": call_id, "content": text}
+def tool_result(call_id: str, text: str, images: Sequence[ResultImage] = ()) -> Message:
+    message: Message = {"role": "tool", "tool_call_id": call_id, "content": text}
+    return message | {"images": list(images)} if images else message
 
 
 def text_of(message: Message) -> str:
@@ -72,7 +84,7 @@ def estimate_tokens(message: Message) -> int:
     size += sum(len(call["function"]["name"] + call["function"]["arguments"]) for call in message.get("tool_calls", ()))
     content = message["content"]
     media = sum("text" not in part for part in content) if isinstance(content, list) else 0
-    return 4 + size // 3 + 1000 * media
+    return 4 + size // 3 + 1000 * (media + len(message.get("images", ())))
 
 
 def digest(value: object) -> str:

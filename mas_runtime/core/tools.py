@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NotRequired, Protocol, TypedDict, TypeVar, get_args, overload
 
-from mas_runtime.core.messages import Json
+from mas_runtime.core.messages import Json, ResultImage
 
 ToolEffect = Literal["read", "idempotent", "write"]
 ToolStatus = Literal["ok", "error", "denied"]
@@ -34,6 +34,10 @@ class ToolSpec(TypedDict):
     """Its other names, such as the one in the manifest. Rules that use them bind the tool too."""
     hidden: NotRequired[bool]
     """Kept out of the prompt until another tool's result reveals it."""
+
+
+def is_from_mcp(spec: ToolSpec) -> bool:
+    return any(alias.startswith("mcp:") for alias in spec["aliases"])
 
 
 class Source(TypedDict):
@@ -88,6 +92,9 @@ class ToolResult(TypedDict):
     content: str
     sources: NotRequired[list[Source]]
     reveals: NotRequired[list[str]]
+    images: NotRequired[list[ResultImage]]
+    uncut: NotRequired[Json]
+    """If `content` was cut: the `id` and the `text` for `read_result`."""
     asks: NotRequired[list[Ask]]
     """The call has paused for these questions. See kernel/tool_questions.py, also for the next two fields."""
     continuation: NotRequired[Json]

@@ -11,14 +11,16 @@ from typing import Any, TypeVar, cast
 from mas_runtime.core.effects import Suspension
 from mas_runtime.core.errors import SetupError, StoppedError
 from mas_runtime.core.events import LlmCallEnd, PatternNote, PatternState, Steer, StepFields, ToolCallEnd
-from mas_runtime.core.messages import Json, Message, ToolCall, system, text_of, tool_result, user
+from mas_runtime.core.messages import Json, Message, ToolCall, system, text_of, user
 from mas_runtime.core.models import ModelRequest
 from mas_runtime.core.problems import suggest
+from mas_runtime.core.tools import is_from_mcp
 from mas_runtime.kernel import delegation, gate
 from mas_runtime.kernel.approval import approve, make_question
 from mas_runtime.kernel.policy import Denial
 from mas_runtime.kernel.prompt_context import with_context
-from mas_runtime.kernel.session import result_text
+from mas_runtime.kernel.server_tools import follow_changes
+from mas_runtime.kernel.session import result_message, result_text
 from mas_runtime.kernel.task import Task, render_prompt
 from mas_runtime.kernel.toolset import Call
 from mas_runtime.kernel.turn import Scope
@@ -165,7 +167,7 @@ class Context:
         writes = [at for at, call in enumerate(calls) if call.writes]
         lanes = [[at] for at, call in enumerate(calls) if not call.writes] + ([writes] if writes else [])
         await _run_branches([run_in_order(lane) for lane in sorted(lanes)], MAX_CALLS_AT_ONCE)
-        results = [tool_result(each["id"], result_text(ends[at])) for at, each in enumerate(reply.calls)]
+        results = [result_message(each["id"], ends[at]) for at, each in enumerate(reply.calls)]
         for at, call in enumerate(calls):
             self._hand_off_if_asked(call, ends[at], [reply.message, *results])
         return results
@@ -207,12 +209,14 @@ class Context:
         self._scope.emit_once(self._next_id(), note)
 
     async def _call_tool(self, effect_id: str, call: Call, step: StepFields) -> ToolCallEnd:
-        scope = self._scope
+        scope, call = self._scope, self._scope.with_source(call)
         end = await gate.call_tool(
             scope, effect_id, call, step, delegation.kernel_tool(scope, self._task, effect_id, call)
         )
         if scope.draft and (call.writes or delegation.peer_called_by(scope, call)):
             scope.draft = ""
+        if call.spec and is_from_mcp(call.spec) and not scope.turn.recorded(ToolCallEnd, effect_id):
+            await follow_changes(scope, f"{effect_id}.tools")
         return end
 
     def _hand_off_if_asked(self, call: Call, end: ToolCallEnd, last_exchange: list[Message]) -> None:

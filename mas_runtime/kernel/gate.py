@@ -171,6 +171,7 @@ async def _run_tool(
     started, cancelled = scope.turn.executor.now(), False
     while result is None:
         request = {"name": call.name, "arguments": call.arguments, "writes": call.writes}
+        request |= scope.result_options(call)
         try:
             result = await (kernel_tool() if kernel_tool else execute_tool(scope, effect_id, request))
         except CancelledAfterWrite as stop:

@@ -30,6 +30,10 @@ class Layout(NamedTuple):
     informs_members: bool
     """A hand-off passes on the turn so far, a delegation passes on the attachments that it names, and a reply's second
     hand-off is reported as not done."""
+    keeps_whole_results: bool
+    """A long result keeps both ends and can be read with `read_result`, and a result's images are sent."""
+    follows_servers: bool
+    """Changes to an MCP server's list of tools reach the model."""
     checks_formats: bool
     """An answer must also fit the `format` keywords of `output_schema`, and is found among brackets in prose."""
     recalls_sources: bool

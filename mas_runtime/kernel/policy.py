@@ -74,8 +74,8 @@ def has_policy(scope: Scope, hook: Hook, names: Sequence[str] = ()) -> bool:
 
 def reviews_result(scope: Scope, call: Call) -> bool:
     """Whether the call's result must be held back until a policy or a person has seen it."""
-    return has_policy(scope, "tool_output", call.names) or any(
-        any_name_matches(call.names, owner.agent.governance.hitl_on_tool_result) for owner in scope.chain
+    return has_policy(scope, "tool_output", call.names_of_result) or any(
+        any_name_matches(call.names_of_result, owner.agent.governance.hitl_on_tool_result) for owner in scope.chain
     )
 
 
@@ -100,7 +100,8 @@ async def before_call(scope: Scope, effect_id: str, call: Call) -> Denial | None
 async def after_call(scope: Scope, effect_id: str, call: Call, end: ToolCallEnd) -> Denial | None:
     """Applies every rule that can keep the model from reading a tool's result."""
     with_sources = result_text(end) if end.get("sources") else None
-    subject = Subject.of(call)._replace(text=end["result"], text_with_sources=with_sources)
+    subject = Subject.of(call.source or call)._replace(text=end["result"], text_with_sources=with_sources)
+    subject = subject._replace(names=call.names_of_result)
     denial = await enforce(scope, effect_id, ("tool_output",), subject)
     return denial or await _ask_for_setting(scope, effect_id, "hitl_on_tool_result", subject)
 

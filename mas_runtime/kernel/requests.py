@@ -19,7 +19,7 @@ _SETTINGS = ("model", "tools", "params", "tool_calling")
 _TEXT_FIELDS = {
     "turn_start": ("query", "attachments", "history"),
     "llm_call_end": ("message",),
-    "tool_call_end": ("result",),
+    "tool_call_end": ("result", "images"),
 }
 _SHORTEST_SHARED_TEXT = 100
 

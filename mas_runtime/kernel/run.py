@@ -14,6 +14,7 @@ from mas_runtime.kernel.context import Context
 from mas_runtime.kernel.delegation import HandOff, delegate
 from mas_runtime.kernel.prompt_context import prepare_task, remember_task
 from mas_runtime.kernel.schemas import parse_output
+from mas_runtime.kernel.server_tools import follow_changes
 from mas_runtime.kernel.task import Task
 from mas_runtime.kernel.turn import Scope, Turn
 
@@ -80,6 +81,7 @@ async def run_agent(scope: Scope, task: Task, *, streams_answer: bool) -> str:
     async with time_limit(scope):
         if not scope.agent.is_team:
             await prepare_task(scope, task, summarise)
+            await follow_changes(scope, f"{scope.path}/tools")
         try:
             answer = await _run_pattern(scope, task, streams_answer)
         except HandOff as hand_off:

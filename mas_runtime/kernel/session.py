@@ -22,8 +22,9 @@ from mas_runtime.core.events import (
 from mas_runtime.core.messages import Json, Message, TurnContext, assistant, text_of, tool_result, user
 from mas_runtime.core.models import ModelReply
 from mas_runtime.core.tools import UserReply, source_key
-from mas_runtime.kernel import doubt
+from mas_runtime.kernel import doubt, long_results
 from mas_runtime.kernel.layouts import layout_of
+from mas_runtime.kernel.long_results import LongResult
 from mas_runtime.kernel.requests import RequestLog
 
 INTERRUPTED = "This call was interrupted before it gave a result. If it had started, it may have taken effect."
@@ -84,6 +85,10 @@ def result_text(end: ToolCallEnd) -> str:
     """A tool's result as the model reads it, with the numbers under which to cite its sources."""
     sources = "".join(f"\n[{each['n']}] {each['title']} {each['url']}" for each in end.get("sources", ()))
     return f"{end['result']}\n\nSources:{sources}" if sources else str(end["result"])
+
+
+def result_message(call_id: str, end: ToolCallEnd) -> Message:
+    return tool_result(call_id, result_text(end), end.get("images", ()) if end["status"] != "denied" else ())
 
 
 def reviewed_result(end: ToolCallEnd, review: Review) -> ToolCallEnd:
@@ -178,7 +183,7 @@ class TurnLog:
                 messages.append(user(event["text"]))
             elif event["event"] == "tool_call_end":
                 if event["call_id"] in result_slots:
-                    messages[result_slots[event["call_id"]]] = tool_result(event["call_id"], result_text(event))
+                    messages[result_slots[event["call_id"]]] = result_message(event["call_id"], event)
             else:
                 last_reply = event["message"]
                 if calls := last_reply.get("tool_calls"):
@@ -246,6 +251,8 @@ class SessionState:
     """The `doubt.Fingerprint` of each call that is in doubt, for any cause. `/reset` keeps them."""
     revealed_tools: list[str] = field(default_factory=list)
     """The hidden tools that `discover_tools` found, most recently found or called first."""
+    long_results: list[LongResult] = field(default_factory=list)
+    """The results that were cut, oldest first."""
     summary: str = ""
     folded: int = 0
     """How many of `turns` the summary stands for."""
@@ -266,7 +273,7 @@ class SessionState:
         elif event["event"] == "session_reset":
             self._close_turn()
             self.turns, self.latest, self.summary, self.folded = [], None, "", 0
-            self.caller_instructions = ""
+            self.caller_instructions, self.long_results = "", []
             for collection in (self.always_approved, self.revealed_tools, self.pools, self.member_memories):
                 collection.clear()
         elif self.latest and not event["event"].startswith("session_"):
@@ -289,13 +296,25 @@ class SessionState:
             case "tool_call_end":
                 if start := turn.running.get(event["id"]):
                     self._track_doubt(start, event)
+                    if "uncut" in event and not event.get("held"):
+                        long_results.keep(self.long_results, start, event)
                 if "reveals" in event:
                     self._put_first(event["reveals"])
                 if written := event.get("pool"):
                     self.pools.setdefault(written["team"], {})[written["key"]] = written["value"]
+            case "review" if "result" in event and event.get("status") != "denied":
+                self._keep_reviewed(event["id"], turn)
             case "member_memory":
                 entries = self.member_memories.get(event["member"], []) + event["entries"]
                 self.member_memories[event["member"]] = entries[-sum(event["limits"].values()) :]
+
+    def _keep_reviewed(self, effect_id: str, turn: TurnLog) -> None:
+        """A result that governance held back can be read only once its review has let it through."""
+        earlier = (each for each in reversed(turn.events) if each.get("id") == effect_id)
+        end = next((each for each in earlier if each["event"] == "tool_call_end"), None)
+        if end and "uncut" in end:
+            start = next(each for each in earlier if each["event"] == "tool_call_start")
+            long_results.keep(self.long_results, start, end)
 
     def _track_doubt(self, start: ToolCallStart, end: ToolCallEnd) -> None:
         """A call that started and ends without `ran` was interrupted, and then skipped or refused on resume."""

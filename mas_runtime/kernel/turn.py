@@ -14,9 +14,10 @@ from mas_runtime.core.errors import StoppedError
 from mas_runtime.core.events import Event, GovernanceDecision
 from mas_runtime.core.messages import Json, Message, user
 from mas_runtime.core.tools import source_key
+from mas_runtime.kernel import long_results
 from mas_runtime.kernel.layouts import FIRST_LAYOUT, layout_of
 from mas_runtime.kernel.session import SessionState, TurnLog, Usage
-from mas_runtime.kernel.toolset import Toolset
+from mas_runtime.kernel.toolset import Call, Toolset
 from mas_runtime.spec.plan import AgentPlan, Plan
 from mas_runtime.spec.rules import Required
 
@@ -139,6 +140,8 @@ class Scope:
     provider_lock: asyncio.Lock = field(default_factory=asyncio.Lock)
     token_limit: int | None = None
     """Learnt from a provider that refused a longer request."""
+    changed_toolset: Toolset | None = None
+    """The agent's tools, if its MCP servers have changed them."""
     failure_streaks: Counter[str] = field(default_factory=Counter)
     settled: set[str] = field(default_factory=set)
     """What this scope's rules have decided for the rest of the turn, such as `blacklist/deploy`."""
@@ -162,8 +165,28 @@ class Scope:
 
     @property
     def toolset(self) -> Toolset:
-        toolset = self.turn.toolsets[self.key]
-        return toolset.in_first_release if self.turn.layout is FIRST_LAYOUT else toolset
+        toolset = self.changed_toolset or self.turn.toolsets[self.key]
+        if self.turn.layout is FIRST_LAYOUT:
+            return toolset.in_first_release
+        has_long_result = any(each["agent"] == self.agent.name for each in self.turn.session.long_results)
+        return toolset.with_read_result if has_long_result else toolset
+
+    def with_source(self, call: Call) -> Call:
+        """A call of `read_result`, with the call whose result it reads. Any other call is unchanged."""
+        if not (result := self._result_read_by(call)):
+            return call
+        return call._replace(source=self.toolset.parse_call(result["tool"], {})._replace(arguments=result["args"]))
+
+    def result_options(self, call: Call) -> Json:
+        """What an executor has to know, besides the call itself, to give the result that this turn expects."""
+        if call.spec is long_results.READ_RESULT:
+            return {"uncut": result["text"] if (result := self._result_read_by(call)) else None}
+        return {} if self.turn.layout.keeps_whole_results else {"start_only": True}
+
+    def _result_read_by(self, call: Call) -> long_results.LongResult | None:
+        if call.spec is not long_results.READ_RESULT:
+            return None
+        return long_results.find(self.turn.session.long_results, self.agent.name, call.arguments.get("id"))
 
     def emit(self, effect_id: str, event: _E) -> _E:
         """Publishes the event under this agent's name and this id, and returns what was published."""
