@@ -11,16 +11,18 @@ from typing import TYPE_CHECKING, cast
 
 from mas_runtime.core.effects import CancelledAfterWrite, Effect, Executor, Question
 from mas_runtime.core.messages import Json
-from mas_runtime.core.tools import AnsweredContext, ToolContext
+from mas_runtime.core.tools import AnsweredContext, ToolContext, ToolResult, is_from_mcp
 from mas_runtime.engines.controls import CallControls
 from mas_runtime.engines.engine import EffectHost, TurnHost
 from mas_runtime.engines.model_calls import call_model
 from mas_runtime.engines.resources import Resources
+from mas_runtime.kernel.long_results import READ_RESULT
 from mas_runtime.kernel.run import run_turn
 from mas_runtime.kernel.turn import Turn
 from mas_runtime.spec.plan import Plan
 from mas_runtime.tools.calling import run_tool
 from mas_runtime.tools.loader import output_limit
+from mas_runtime.tools.long_results import read_result
 
 if TYPE_CHECKING:
     from mas_runtime.engines.replay.recorder import Recorder
@@ -72,6 +74,8 @@ class LocalExecutor:
                 self._finishes_writes and effect.request["writes"] and not self._plan.agents[effect.agent].remote
             )
             return await (self._finish_write(effect) if protected else self._call_tool(effect))
+        if effect.kind == "list_tools":
+            return await self._resources.changed_mcp_tools(effect.agent, effect.request["known"])
         if effect.kind == "ask":
             return dict(await self._host.ask(cast(Question, effect.request)))
         if effect.kind == "provide":
@@ -122,11 +126,30 @@ class LocalExecutor:
             return {"status": "error", "content": f"Error: {refusal}"}
         if effect.request["writes"]:
             await self._host.flush(durable=True)  # After a crash we must know that this call may have happened.
-        tool = self._resources.tools[effect.agent][name]
-        result = await run_tool(tool, effect.request["arguments"], self._context(effect), output_limit(agent, name))
+        result = await self._run_tool(effect)
         controls.report(name, failed=result["status"] == "error")
         stores = name == "memory_store" and agent.memory and agent.memory.tools and result["status"] == "ok"
         return {**result, **self._redo_field(effect)} if stores else cast(Json, result)
+
+    async def _run_tool(self, effect: Effect) -> ToolResult:
+        request, agent = effect.request, self._plan.agents[effect.agent]
+        name, max_words = request["name"], output_limit(agent, request["name"])
+        if "uncut" in request:
+            return await read_result(request["uncut"], request["arguments"], max_words)
+        tools = await self._resources.current_tools(effect.agent)
+        # The gate judged the tool as it was listed then. Its server may have changed its effect since.
+        if name not in tools or (
+            is_from_mcp(spec := tools[name].spec) and request["writes"] != (spec["effect"] == "write")
+        ):
+            return {"status": "error", "content": f"Error: {name} was not run: its server has removed or changed it."}
+        return await run_tool(
+            tools[name],
+            request["arguments"],
+            self._context(effect),
+            max_words,
+            start_only="start_only" in request,
+            readable=not agent.remote and READ_RESULT["name"] not in tools,
+        )
 
     def _redo_field(self, effect: Effect) -> Json:
         memory = self._plan.agents[effect.agent].memory

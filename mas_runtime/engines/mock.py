@@ -84,7 +84,8 @@ class CachingExecutor:
         tools = [spec["name"] for spec in self._program.toolsets[effect.agent].specs]
         seeds = [dataclasses.asdict(seed) for seed in agent.memory.seeds] if agent.memory else None
         setting = [agent.instructions, agent.pattern.name, agent.models["main"].name, tools, seeds, self._questions]
-        return digest(self._secrets.redact([setting, effect.id.partition("/")[2], effect.request]))
+        request = {key: value for key, value in effect.request.items() if key != "start_only"}
+        return digest(self._secrets.redact([setting, effect.id.partition("/")[2], request]))
 
     def _miss_message(self) -> str:
         held = list(dict.fromkeys(entry["question"] for entry in self._cache["replies"].values()))

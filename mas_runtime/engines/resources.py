@@ -11,8 +11,9 @@ from mas_runtime.compiler.governance import misspelt_rule, tools_named_in
 from mas_runtime.compiler.tool_inventory import tools_of
 from mas_runtime.compiler.variables import Variables
 from mas_runtime.core.errors import SetupError
+from mas_runtime.core.messages import Json, digest
 from mas_runtime.core.models import Model
-from mas_runtime.core.tools import Tool
+from mas_runtime.core.tools import Tool, is_from_mcp
 from mas_runtime.engines.controls import Control
 from mas_runtime.kernel.toolset import Toolset, names_in_rules
 from mas_runtime.kernel.turn import LoadedPlan, PatternFunction
@@ -67,6 +68,22 @@ class Resources:
         """Loads a variant of the Plan (see `Runtime.with_plan`): its own patterns, with the same tools."""
         base = await self.program()
         return base if plan is self.plan else LoadedPlan(plan, load_patterns(plan), base.toolsets)
+
+    async def current_tools(self, key: str) -> dict[str, Tool]:
+        """The agent's tools by name, with those that its MCP servers list now."""
+        if (tools := await self._tool_loader.reopen(key, list(self.tools[key].values()))) is not None:
+            self.tools[key] = {tool.spec["name"]: tool for tool in tools}
+        return self.tools[key]
+
+    async def changed_mcp_tools(self, key: str, known: str) -> Json:
+        """The outcome of a `list_tools` effect."""
+        await self._tool_loader.wait_for_changes()
+        specs = [tool.spec for tool in (await self.current_tools(key)).values()]
+        listed = [spec for spec in specs if is_from_mcp(spec)]
+        if digest(listed) == known:
+            return {}
+        searchable = any(spec.get("hidden") for spec in listed)
+        return {"tools": listed + [spec for spec in specs if searchable and spec["name"] == "discover_tools"]}
 
     def model(self, key: str) -> Model:
         """The agent's model client. Agents with the same endpoint share one."""

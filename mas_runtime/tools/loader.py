@@ -12,7 +12,7 @@ from mas_runtime.compiler.variables import Variables
 from mas_runtime.core.errors import SetupError
 from mas_runtime.core.messages import Json, digest
 from mas_runtime.core.problems import display_path
-from mas_runtime.core.tools import Tool, ToolSpec, normalize_name
+from mas_runtime.core.tools import Tool, ToolSpec, is_from_mcp, normalize_name
 from mas_runtime.kernel.delegation import team_tools
 from mas_runtime.kernel.toolset import Toolset
 from mas_runtime.spec.earlier_releases import in_first_form
@@ -51,6 +51,10 @@ class ToolLoader:
         self._servers: ToolServers | None = None
         self._shells: dict[str, Shell] = {}
         self._knowledge: dict[str, Knowledge] = {}
+        self._listings: dict[str, object] = {}
+        """By agent, the version of the servers' listings from which its tools were chosen."""
+        self._mcp_names: dict[str, dict[str, str]] = {}
+        """By agent, the name that each `mcp:SERVER/TOOL` has been given, even if it has been removed since."""
         self._converters: dict[str, dict[str, Callable[[Json], Json]]] = {key: {} for key in plan.agents}
         self._closing = contextlib.AsyncExitStack()
         self._checks: list[Callable[[], object]] = []
@@ -72,6 +76,23 @@ class ToolLoader:
             tools += memory_tools(memory)
         tools += await self.server_tools(key, tools)
         return tools + self.discovery(key, [tool.spec for tool in tools])
+
+    async def reopen(self, key: str, tools: list[Tool]) -> list[Tool] | None:
+        """The agent's `tools` with those that its MCP servers list now, or None if no listing has changed."""
+        if key not in self._listings or self._servers is None:
+            return None
+        wanted = [each for each in self._plan.agents[key].tools if isinstance(each, ServerTools)]
+        if await self._servers.refresh(wanted) == self._listings[key]:
+            return None
+        if any(tool.spec.get("hidden") for tool in tools):
+            tools = [tool for tool in tools if tool.spec["name"] != "discover_tools"]
+        others = [tool for tool in tools if not is_from_mcp(tool.spec)]
+        tools = others + await self.server_tools(key, others, self._mcp_names[key])
+        return tools + self.discovery(key, [tool.spec for tool in tools])
+
+    async def wait_for_changes(self) -> None:
+        if self._servers:
+            await self._servers.wait_for_changes()
 
     def own_tools(self, key: str, live: dict[str, Any]) -> list[Tool]:
         """Opens the tools that need no MCP server and no memory store.
@@ -104,8 +125,11 @@ class ToolLoader:
             tools.append(self._closed_later(remote_tool(agent, self._env)))
         return tools
 
-    async def server_tools(self, key: str, others: Sequence[Tool]) -> list[Tool]:
-        """Connects to the agent's MCP servers, and returns their tools under names that `others` do not use."""
+    async def server_tools(self, key: str, others: Sequence[Tool], before: dict[str, str] | None = None) -> list[Tool]:
+        """Connects to the agent's MCP servers, and returns their tools under names that `others` do not use.
+
+        After a change to a listing, `before` has the names that the agent's MCP tools have had.
+        """
         agent = self._plan.agents[key]
         wanted = [each for each in agent.tools if isinstance(each, ServerTools)]
         if not wanted:
@@ -117,7 +141,9 @@ class ToolLoader:
         taken = [spec["name"] for spec in (*(each.spec for each in others), *team_tools(agent))]
         taken += ["discover_tools"] if any(each.options.hidden for each in agent.tools) else []
         servers = [in_first_form(each.server) for each in wanted]
-        offered = await self._servers.tools(wanted, taken)
+        offered = await self._servers.tools(wanted, taken, before)
+        self._listings[key] = self._servers.version(wanted)
+        self._mcp_names[key] = (before or {}) | {tool.spec["aliases"][-1]: tool.spec["name"] for tool, _ in offered}
         return [self._cached(tool, options, [self._plan.root, servers, tool.spec]) for tool, options in offered]
 
     def discovery(self, key: str, specs: Sequence[ToolSpec]) -> list[Tool]:

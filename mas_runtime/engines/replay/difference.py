@@ -14,6 +14,7 @@ from mas_runtime.core.problems import Place, Problem
 from mas_runtime.core.secrets import MIN_SECRET_LENGTH, REDACTED, Secrets
 from mas_runtime.core.tools import ToolSpec
 from mas_runtime.engines.replay.recording import Step
+from mas_runtime.kernel.long_results import READ_RESULT
 from mas_runtime.spec.file_tools import FileTools, ShellTool
 from mas_runtime.spec.plan import Plan
 from mas_runtime.spec.sql_tools import SqlTools
@@ -102,7 +103,7 @@ class Differences:
         return self._of_tools(effect, step) or self._of_messages(key, today["messages"], step)
 
     def _of_tools(self, effect: Effect, step: Step) -> Problem | None:
-        known = {spec["name"]: spec for spec in self._recorded_tools[step.agent]}
+        known = {spec["name"]: spec for spec in (READ_RESULT, *self._recorded_tools[step.agent])}
         offered = {offer["function"]["name"]: offer["function"] for offer in effect.request["tools"]}
         for name, function in offered.items():
             place = self._plan.origin(effect.agent, "tool", name)
@@ -206,6 +207,7 @@ def _describe(key: str, kind: str, request: Json) -> str:
         "llm": "calls the model",
         "tool": f"calls the tool '{request.get('name')}'",
         "ask": f"asks a person about {request.get('tool') or request.get('about')} ({request.get('rule')})",
+        "list_tools": "gets other tools from its MCP servers",
         "recall": "searches its memory",
         "remember": "writes to its memory",
         "provide": f"calls the context provider '{request.get('provider')}'",

@@ -60,6 +60,7 @@ class Recorder:
         }
         if len(state.turns) != self._turns_so_far or log.start.keys() & {"history", "pools", "member_memories"}:
             known = {name: getattr(state, state_field(name)) for name in SESSION_FIELDS}
+            known["long_results"] = [each | {"text": ""} for each in state.long_results]
             start["earlier"] = json.loads(json.dumps(known, default=sorted))
         try:
             yield recorded
@@ -78,6 +79,8 @@ class Recorder:
             replace_file(self._path, b"".join(map(as_line, lines)))
 
     def _add_step(self, program: LoadedPlan, effect: Effect, ending: Json) -> None:
+        if effect.kind == "list_tools" and ending == {"outcome": {}}:  # Nothing changed, as is usual.
+            return
         request = comparable(effect, program.plan)
         left_out = ("redo", "cached", "continuation")
         outcome = {key: value for key, value in ending.get("outcome", {}).items() if key not in left_out}
@@ -87,6 +90,8 @@ class Recorder:
                 outcome["message"] = self._number(outcome["message"])
         elif effect.kind == "tool" and outcome:
             self._results[outcome["content"]] = effect.id
+            if "uncut" in outcome:  # Whatever the model read of it is in the steps of `read_result`.
+                outcome["uncut"] = outcome["uncut"] | {"text": ""}
         ending = ending | {"outcome": outcome} if outcome else ending
         self._lines.append({"step": effect.id, "agent": effect.agent, effect.kind: request, **ending})
 
@@ -137,7 +142,8 @@ class _RecordingExecutor:
 
 def _affects_other_branches(event: Event) -> bool:
     """Whether the event makes the order of parallel branches matter, so that replay must keep that order."""
-    return event["event"] in ("steer", "member_memory", "governance_decision") or "pool" in event or "reveals" in event
+    kinds = ("steer", "member_memory", "governance_decision", "tools_changed")
+    return event["event"] in kinds or any(key in event for key in ("pool", "reveals", "uncut"))
 
 
 def _path_order(effect_id: str) -> list[tuple[int, int, str]]:

@@ -27,11 +27,13 @@ RECORDING_FORMAT = 2
 SESSION_FIELDS = (
     *("turns", "summary", "folded", "pools", "member_memories"),
     *("always_approved", "writes_in_doubt", "revealed_tools", "caller_instructions"),
+    "long_results",
 )
 _RECORD_AGAIN = "Record it again with chat --record."
 _OUTCOME_FIELDS = {
     "llm": ("message", "tokens", "cost_usd"),
     "tool": ("status", "content"),
+    "list_tools": ("tools",),
     "ask": ("decision",),
     "recall": ("memories",),
     "provide": ("text",),

@@ -21,7 +21,7 @@ from mas_runtime.core.errors import ManifestError, MasError, RunError
 from mas_runtime.core.events import Event, TurnStart
 from mas_runtime.core.messages import Json
 from mas_runtime.core.problems import Problem
-from mas_runtime.core.tools import Tool, ToolContext, ToolSpec, any_name_matches
+from mas_runtime.core.tools import Tool, ToolContext, ToolSpec, any_name_matches, is_from_mcp
 from mas_runtime.engines.engine import state_field
 from mas_runtime.engines.replay.difference import Differences
 from mas_runtime.engines.replay.recording import (
@@ -131,6 +131,8 @@ class _Replay:
         today = json.loads(json.dumps(today)) if effect.kind != "llm" else today
         steps = self._turn.steps.get(effect.id)
         step = steps.pop(0) if steps else None
+        if step is None and effect.kind == "list_tools":
+            return {}
         if step is None and self._turn.status != "interrupted" and not self._was_cut_short:
             self._found = self._found or self._differences.of_new_step(effect, today, self._turn.place)
         elif step:
@@ -152,7 +154,12 @@ class _Replay:
         if "outcome" not in step.ending:
             raise Suspension([cast(Question, effect.request)])
         outcome = dict(step.ending["outcome"])
-        if effect.kind == "tool" and outcome["status"] == "ok":
+        if effect.kind == "list_tools":
+            self._recording.tools[effect.agent] += outcome["tools"]
+            entries = [each for each in agent.tools if isinstance(each, ServerTools)]
+            chosen = [spec for wanted in entries for spec in _selected(wanted, outcome["tools"])]
+            return {"tools": [spec for spec in outcome["tools"] if spec in chosen or not is_from_mcp(spec)]}
+        if effect.kind == "tool" and outcome["status"] == "ok" and "uncut" not in effect.request:
             outcome["content"] = cut_again(outcome["content"], output_limit(agent, today["name"]))
         return outcome
 
@@ -226,14 +233,26 @@ class _Replay:
             specs += stored or [_unknown("memory-search")]
         for wanted in (each for each in agent.tools if isinstance(each, ServerTools)):
             name = f"mcp:{wanted.server.id}/{wanted.select}"
-            served = [spec for spec in recorded if any_name_matches(spec["aliases"], [name])]
-            if wanted.server.tools is not None:
-                served = [spec for spec in served if any_name_matches(spec["aliases"], wanted.server.tools)]
+            served = _selected(wanted, recorded)
+            if not served and _selected(wanted, self._listed_later(key)):
+                continue
             taken = {spec["name"] for spec in specs}
             found = [spec for spec in served or [_unknown(name.removesuffix("/*"))] if spec["name"] not in taken]
             specs += [cast(ToolSpec, {**spec, "hidden": wanted.options.hidden}) for spec in found]
         specs += [tool.spec for tool in loader.discovery(key, specs)]
         return loader.toolset(key, specs)
+
+    def _listed_later(self, key: str) -> list[ToolSpec]:
+        """The tools that the agent's servers listed after a change."""
+        steps = (step for turn in self._recording.turns for each in turn.steps.values() for step in each)
+        listings = (step.ending.get("outcome") for step in steps if (step.agent, step.kind) == (key, "list_tools"))
+        return [spec for listing in listings if listing for spec in listing["tools"]]
+
+
+def _selected(wanted: ServerTools, specs: list[ToolSpec]) -> list[ToolSpec]:
+    found = [spec for spec in specs if any_name_matches(spec["aliases"], [f"mcp:{wanted.server.id}/{wanted.select}"])]
+    declared = wanted.server.tools
+    return [spec for spec in found if declared is None or any_name_matches(spec["aliases"], declared)]
 
 
 def _unknown(name: str) -> ToolSpec:

@@ -13,6 +13,7 @@ from temporalio.client import WorkflowQueryFailedError
 from temporalio.common import RawValue
 from temporalio.service import RPCError, RPCStatusCode
 
+from mas_runtime.core.cutting import without_middle
 from mas_runtime.core.effects import Answer, Effect, EffectKind, Executor, Question, Suspension
 from mas_runtime.core.errors import MasError, RunError
 from mas_runtime.core.events import Event
@@ -24,6 +25,7 @@ from mas_runtime.engines.temporal.claim_check import RequestCache
 from mas_runtime.engines.temporal.codec import MAX_PAYLOAD, SEND_EVENTS, Codec, as_raw, error_as_json, too_large
 
 HEARTBEAT_EVERY = timedelta(seconds=2)
+_MIN_UNCUT = 20_000
 
 
 @dataclass(slots=True)
@@ -121,9 +123,21 @@ async def _send_heartbeats() -> None:
         activity.heartbeat()
 
 
+def _lighter(result: Json) -> Json | None:
+    """A tool's result without its last image, or else with half of its uncut text. None if it has neither."""
+    if result.get("images"):
+        return result | {"images": result["images"][:-1]}
+    if len(text := result.get("uncut", {}).get("text", "")) > _MIN_UNCUT:
+        return result | {"uncut": result["uncut"] | {"text": without_middle(text, len(text) // 2)}}
+    return None
+
+
 def _within_limit(reply: Json, kind: str, codec: Codec) -> bytes:
     """Encodes the reply. If it is too large, a tool's output is truncated, and any other result becomes an error."""
     data = codec.pack(reply)
+    while len(data) > MAX_PAYLOAD and kind == "tool" and (lighter := _lighter(reply.get("outcome", {}))):
+        reply = reply | {"outcome": lighter}
+        data = codec.pack(reply)
     if len(data) <= MAX_PAYLOAD:
         return data
     if kind == "tool" and "outcome" in reply:  # It has run, so the turn must not fail and run it again.

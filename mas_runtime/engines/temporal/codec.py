@@ -17,7 +17,7 @@ from mas_runtime.core.secrets import Secrets
 from mas_runtime.core.version import __version__
 
 HISTORY_FORMAT = 1
-RELEASE = f"{__version__}/2"
+RELEASE = f"{__version__}/3"
 """Only the release that began a run can replay it. Raise the number if the kernel changes within a version."""
 MAX_PAYLOAD = 1_800_000
 """Bytes. A server refuses 2 MiB, and a workflow that tries to send as much is retried for ever."""

@@ -16,6 +16,7 @@ from mas_runtime.core.messages import Json
 from mas_runtime.engines.temporal.codec import MAX_PAYLOAD, Codec, single_payload, too_large
 
 _FROM_OUTCOME = {"result": "content", "message": "message", "reasoning": "reasoning"}
+_FROM_OUTCOME |= {"images": "images", "uncut": "uncut"}
 
 
 class _Item(NamedTuple):
