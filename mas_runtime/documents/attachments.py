@@ -29,6 +29,11 @@ _REMEDIES = {
 _ARCHIVE = re.compile(rb"PK\x03\x04|\x1f\x8b\x08|\xd0\xcf\x11\xe0")
 
 
+def image_type(data: bytes) -> str | None:
+    """The media type of an image in a format that models take, going by its content."""
+    return next((kind for kind, start in _IMAGE_SIGNATURES.items() if start.match(data)), None)
+
+
 def read_attachment(source: str | os.PathLike[str] | tuple[str, bytes]) -> list[Json]:
     """Returns Chat Completions content parts for a path, or for a `(name, bytes)` pair. Raises SetupError."""
     source_name, data = source if isinstance(source, tuple) else (os.fspath(source), _read(os.fspath(source)))
@@ -39,7 +44,7 @@ def read_attachment(source: str | os.PathLike[str] | tuple[str, bytes]) -> list[
         )
     if not data:
         raise _attachment_error(source_name, "is empty", "Check that it was saved.")
-    if media_type := next((kind for kind, start in _IMAGE_SIGNATURES.items() if start.match(data)), None):
+    if media_type := image_type(data):
         image = {"type": "image_url", "image_url": {"url": _data_url(media_type, data)}}
         return [{"type": "text", "text": f"Attached image {name}:"}, image]
     if is_pdf(data):

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Mapping, Sequence
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from mas_runtime.core.messages import Json
 from mas_runtime.core.model_catalog import ListedModel
 from mas_runtime.core.models import CallObserver, ModelReply, ModelRequest
+from mas_runtime.llm import tool_images
 from mas_runtime.llm.direct_channel import DirectChannel
 from mas_runtime.llm.failures import AttemptError, with_full_stop
 from mas_runtime.llm.message_repair import with_origin
@@ -64,7 +65,8 @@ class RemoteModel:
         for param in reserved_params(request):
             observer.warn(f"the model's params cannot set '{param}', which the runtime decides. Remove it.")
         call_info = self._channel(name, self._api(name, request), request["params"]).call_info
-        attempt = partial(self._attempt, name, request, observer)
+        send = self._attempt_with_images if tool_images.has_images(request["messages"]) else self._attempt
+        attempt = partial(send, name, request, observer)
         reply = await with_retries(attempt, call_info, self._endpoint.max_retries, observer.retrying)
         if reply["cost_usd"] is None and (pricing := self._pricing_of(request["model"])):
             reply["cost_usd"] = cost_of(pricing, reply["tokens"])
@@ -77,6 +79,26 @@ class RemoteModel:
         if model not in self._pricing:
             self._pricing[model] = pricing_of(self._endpoint, model, self._env)
         return self._pricing[model]
+
+    async def _attempt_with_images(self, name: str, request: ModelRequest, observer: CallObserver) -> ModelReply:
+        """One attempt with the images of tool results. If the server refuses them, it is sent again without."""
+
+        def attempt(placement: tool_images.Placement) -> Awaitable[ModelReply]:
+            messages = tool_images.with_images(request["messages"], placement)
+            return self._attempt(name, request | {"messages": messages}, observer)
+
+        if Quirk.NO_IMAGES in self._quirks[name]:
+            return await attempt("left_out")
+        try:
+            return await attempt("after_results" if self._api(name, request) == "chat" else "in_result")
+        except AttemptError as failure:
+            if not tool_images.may_be_about_images(failure):
+                raise
+            if tool_images.cannot_see(failure):
+                self._quirks[name].add(Quirk.NO_IMAGES)
+            reply = await attempt("left_out")
+            observer.warn(f"'{name}' refused the images in tool results, so it got a note for each: {failure}")
+            return reply
 
     async def _attempt(self, name: str, request: ModelRequest, observer: CallObserver) -> ModelReply:
         """One attempt. If a refusal reveals a new quirk of the server, the request is adapted and resent at once."""

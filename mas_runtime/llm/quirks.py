@@ -25,6 +25,7 @@ class Quirk(Enum):
     RESPONSES_API = auto()
     NO_RESPONSES_API = auto()
     NO_TOOLS = auto()
+    NO_IMAGES = auto()
     STARTS_IN_THOUGHT = auto()
     DROP_STALE_THINKING = auto()
     SIGNATURE_ON_EVERY_CALL = auto()

@@ -15,6 +15,7 @@ from mas_runtime.core.models import CallObserver, ModelReply, ModelRequest
 from mas_runtime.llm.api_model import RemoteModel
 from mas_runtime.llm.embedded.child import ChildProcess
 from mas_runtime.llm.embedded.source import model_file, names_a_model, require_modules
+from mas_runtime.llm.tool_images import with_images
 from mas_runtime.spec.endpoint import Embedded, Endpoint, expand
 
 __all__ = ["EmbeddedModel"]
@@ -48,7 +49,7 @@ class EmbeddedModel:
         params = {"temperature": 0, **request["params"]}
         if "max_completion_tokens" not in params:
             params.setdefault("max_tokens", _MAX_TOKENS)
-        messages = [_without_control_tokens(message) for message in request["messages"]]
+        messages = [_without_control_tokens(message) for message in with_images(request["messages"], "left_out")]
         try:
             reply = await server.client.complete(
                 {**request, "model": "embedded", "messages": messages, "params": params}, observer

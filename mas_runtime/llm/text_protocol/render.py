@@ -105,7 +105,8 @@ def _turns(history: Sequence[Message], tools: Mapping[str, Json], prompt: Protoc
         if message["role"] == "tool":
             if step := waiting.pop(message.get("tool_call_id", ""), None):
                 yield step
-            yield _observation(text, question, prompt)
+            observation = _observation(text, question, prompt)
+            yield observation | {"images": message["images"]} if "images" in message else observation
         elif message["role"] != "assistant":
             question = text if message["role"] == "user" else question
             yield message
