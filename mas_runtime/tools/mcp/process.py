@@ -29,6 +29,11 @@ MESSAGE_TOO_LARGE = f"it sent a message over the limit of {MAX_MESSAGE_BYTES // 
 _STDERR_BYTES = 32_000
 _GRACE_S = 1.0
 _LAST_OUTPUT_S = 0.25
+_NOTIFICATIONS = (
+    "notifications/progress",
+    "notifications/tools/list_changed",
+    "notifications/subscriptions/acknowledged",
+)
 _MESSAGE_START = re.compile(r'\{\s*"(?:jsonrpc|id|result|error)"')
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 _ESCAPES = re.compile(r"\\\\|\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|(\\ud[89a-f][0-9a-f]{2})", re.IGNORECASE)
@@ -201,14 +206,15 @@ def sanitize_json(lines: bytes | bytearray) -> str:
 
 
 def _messages_in(line: str) -> list[Json]:
-    """The requests and responses in a line. Notifications are dropped: we use none, and a flood would delay replies."""
+    """The messages in a line. Notifications that we do not use are dropped, since a flood would delay replies."""
     batch = _json_at(line, 0)
     if batch is None and (start := _MESSAGE_START.search(line)):
         # The message follows stray output on the same line. Ignore a request here: it is ours, echoed in a log.
         found = _json_at(line, start.start())
         batch = found if isinstance(found, dict) and "method" not in found else None
     candidates = batch if isinstance(batch, list) else [batch]
-    return [each for each in candidates if isinstance(each, dict) and "jsonrpc" in each and "id" in each]
+    messages = (each for each in candidates if isinstance(each, dict) and "jsonrpc" in each)
+    return [each for each in messages if "id" in each or each.get("method") in _NOTIFICATIONS]
 
 
 def _json_at(line: str, start: int) -> object:
