@@ -19,6 +19,7 @@ from mas_runtime.memory import MemoryRecord, SavedMemory
 from tests.support.in_process import ask
 from tests.support.project import NOTE, REPOSITORY, offered, system
 from tests.support.provider import call, error, say
+from tests.tools.mcp.scripted import scripted
 
 SAMPLES = REPOSITORY / "tests/samples"
 REACHED_THROUGH_OTHERS = (Memory, MemoryRecord, SavedMemory, Question, Problem, Place)
@@ -129,10 +130,12 @@ def events_of_every_kind(p):
     p.write("mas.yaml", TEAM)
     delegate = call("delegate_to_clerk", {"task": "file it"})
     p.llm.script += [error(429, "busy", headers={"Retry-After": "0"}), error(404, "gone"), delegate, call("look", {})]
-    p.llm.script += [call("note", {"text": "a"}), say("filed"), say("done"), say("ok")]
+    p.llm.script += [call("note", {"text": "a"}), say("filed"), say("done"), call("grow", {}), say("ok")]
     p.llm.script += [say("The gist."), delegate, call("ask_user", {"question": "Where?"}), say("rude")]
     p.run("chat", "mas.yaml", "--session", "s", "--user", "ana", "-q", "first", code=5)
     p.run("resume", "s", "--approve", "--steer", "Be brief.")
+    p.write("mcp.json", json.dumps({"mcpServers": {"east": scripted(p, "east", "grow")}}))
+    p.agent(LEAD + "    infra_refs: [mcp.json]\n    tools: ['mcp:east']\n", "lead", "lead.yaml")
     p.run("chat", "mas.yaml", "--session", "s", "--user", "ana", "-i", stdin="second\nthird\nHere.\n/reset\n", code=4)
     return p.events()
 

@@ -25,9 +25,9 @@ def with_tool(p, result, spec=""):
 
 @pytest.mark.parametrize("inside_the_limit", [10, 46])
 def test_a_long_result_is_cut_before_a_key(p, inside_the_limit):
-    with_tool(p, f'"A" * {30_000 - inside_the_limit} + token + "B" * 99')
+    with_tool(p, f'"A" * {15_000 - inside_the_limit} + token + "B" * 30_000')
     done = p.chat(call("settings", {}), say("ok"), args=("--record", "recordings/r.jsonl"))
-    assert texts(p.last, "tool")[0].startswith("A" * (30_000 - inside_the_limit) + "\n[Output cut")
+    assert texts(p.last, "tool")[0].startswith("A" * (15_000 - inside_the_limit) + "\n[Output cut")
     assert not leaked(p, done.both)
     p.run("replay", "recordings/r.jsonl")
 

@@ -89,10 +89,13 @@ def test_whatever_a_tool_does_the_model_gets_text(inside, kind, body, said):
     assert said in result_of(inside, {})
 
 
-@pytest.mark.parametrize("value, kept", [("'word ' * 50", "word " * 4 + "word"), ("'x' * 500", "x" * 50)])
-def test_long_output_is_cut_and_says_so(inside, value, kept):
+@pytest.mark.parametrize(
+    "value, start, end", [("'word ' * 50", "word word word", "word word "), ("'x' * 500", "x" * 30, "x" * 20)]
+)
+def test_long_output_is_cut_and_says_so(inside, value, start, end):
     with_tool(inside, f"def t():\n    return {value}\n", spec="max_tool_output_words: 5")
-    assert result_of(inside, {}).startswith(kept + "\n[Output cut")
+    first, note, last = result_of(inside, {}).split("\n")
+    assert (first, last) == (start, end) and note.startswith("[Output cut")
 
 
 def test_a_price_is_a_multiple_of_a_cent(inside):

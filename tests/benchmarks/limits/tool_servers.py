@@ -10,6 +10,7 @@ from tests.llm.loopback import Server, http
 from tests.support.project import offered, texts
 from tests.support.provider import call, say
 from tests.tools.mcp.scripted import INFRA, listed, scripted, with_servers
+from tests.tools.mcp.workshop import PNG_URL, workshop
 
 
 def oversized():
@@ -56,6 +57,22 @@ def mcp_questions(p):
     p.llm.script += [call("confirm", {"times": 21}), say("ok")]
     p.run("chat", "agent.yaml", *INFRA, "-i", stdin="go\n" + "yes\n" * 20)
     assert "limit of 20 questions" in texts(p.last, "tool")[0]
+
+
+@case
+def mcp_progress(p):
+    with workshop(p, "tools: [{name: 'mcp:shop', timeout_seconds: 1}]"), lasting(10):
+        told(p, "work", {"steps": 100_000}, "after 10 seconds")
+
+
+@case
+def mcp_images(p):
+    with workshop(p):
+        told(p, "look", {"padding": 3_750_000}, "not shown")
+    with_servers(p, east=scripted(p, "east", "give"))
+    many = {"result": {"content": [{"type": "image", "data": PNG_URL.partition(",")[2]}] * 11}}
+    chat(p, [*(call("give", many) for _ in range(3)), say("ok")], arguments=INFRA)
+    assert [json.dumps(each["messages"]).count('"url"') for each in p.llm.requests[-3:]] == [10, 20, 20]
 
 
 @case

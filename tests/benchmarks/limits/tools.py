@@ -10,6 +10,7 @@ from tests.benchmarks.limits.parts import FOR_EVER, chat, nested, sparse, told, 
 from tests.support.project import offered, texts
 from tests.support.provider import call, calls, say, tool_call
 from tests.support.redis import redis_server
+from tests.tools.test_long_results import will_read, with_report
 
 
 def with_registry(p, names, embedding="return [[1.0] for _ in texts]"):
@@ -73,6 +74,18 @@ def tool_output(p):
     p.agent("tools: [flood]")
     assert told(p, "flood", {"word": "zq "}, "cut").count("zq") == 3000
     assert told(p, "flood", {"word": "zq"}, "cut").count("zq") == 15_000
+
+
+@case
+def kept_results(p):
+    with_report(p)
+    will_read(p, {"offset": 0})
+    chat(p, [call("report", {"lines": 1_000_000, "word": word}) for word in "abcde"])
+    assert "no longer kept" in texts(p.last, "tool")[-1] and len(p.stored()) < 6_000_000
+    will_read(p, {"pattern": r"(\w+\s?)+!"})
+    with lasting(2):
+        chat(p, [call("report", {})])
+    assert "in 2 seconds" in texts(p.last, "tool")[-1]
 
 
 @case

@@ -50,6 +50,10 @@ def call(request):
         write(arguments["bytes"].replace("@ID", str(request["id"])).encode("latin-1") * arguments.get("times", 1))
     elif name == "give":
         reply(request, **arguments)
+    elif name == "grow":
+        script["pages"]["first"]["tools"].append({"name": "grown", "inputSchema": {"type": "object"}})
+        write(b'{"jsonrpc":"2.0","method":"notifications/tools/list_changed"}\n')
+        reply(request, result=text("grew"))
     elif name == "big":
         os.write(2, b"chatter\n" * 500_000)
         reply(request, result=text("é" * arguments["size"]))
