@@ -57,6 +57,15 @@ class RequestLog:
             self._latest.pop(key, None)
         return self._latest.get(key)
 
+    def labels_in(self, value: object) -> list[str]:
+        """The label of each text in a JSON value, or "" if it has none. With these, `learn` starts another log."""
+        return [self._label_of(text) for text in _strings(value)]
+
+    def learn(self, value: object, labels: list[str]) -> None:
+        for text, label in zip(_strings(value), labels, strict=False):
+            if label:
+                self._labels[text], self._texts[label] = label, text
+
     def compact(self, agent: str, phase: str, request: Mapping[str, Any]) -> Json:
         """The form in which an event stores this request."""
         earlier = self._latest.get((agent, phase))
@@ -84,9 +93,12 @@ class RequestLog:
         return parts
 
     def _shared(self, text: str) -> object:
-        label = self._labels.get(text)
+        return {"$text": label} if (label := self._label_of(text)) else text
+
+    def _label_of(self, text: str) -> str:
+        label = self._labels.get(text, "")
         # A call that is made again on resume has the same id, and its text replaces the first one's.
-        return {"$text": label} if label and self._texts[label] == text else text
+        return label if label and self._texts[label] == text else ""
 
     def _expanded(self, stored: Json, earlier: SentRequest | None) -> ModelRequest:
         if "after" in stored and not (earlier and earlier.id == stored["after"]):

@@ -21,14 +21,17 @@ def to_snapshot(state: SessionState, plan: Plan) -> Json:
     # The mock cache keys on every question of the session.
     unseen = [turn[:1] if plan.is_mocked else [] for turn in state.turns[:first]]
     fields = {each.name: getattr(state, each.name) for each in dataclasses.fields(state) if each.compare}
-    return {name: sorted(value) if isinstance(value, set) else value for name, value in fields.items()} | {
+    texts = {
         "turns": [*unseen, *state.turns[first:]],
         "latest": [_trimmed(event) for event in (state.latest.start, *state.latest.events)],
     }
+    fields |= texts | {"labels": state.requests.labels_in(list(texts.values()))}
+    return {name: sorted(value) if isinstance(value, set) else value for name, value in fields.items()}
 
 
 def from_snapshot(data: Json) -> SessionState:
-    state = SessionState()
+    state, data = SessionState(), dict(data)
+    state.requests.learn([data["turns"], data["latest"]], data.pop("labels", []))
     for key, value in data.items():
         name = state_field(key)
         setattr(state, name, set(value) if isinstance(getattr(state, name), set) else value)

@@ -7,7 +7,7 @@ import contextlib
 from collections import Counter
 from collections.abc import Callable
 from datetime import timedelta
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from temporalio import workflow
 from temporalio.common import RawValue, RetryPolicy
@@ -22,6 +22,7 @@ from mas_runtime.engines.mock import questions_in
 from mas_runtime.engines.temporal import claim_check
 from mas_runtime.engines.temporal.codec import (
     MAX_HISTORY,
+    MAX_PAYLOAD,
     SEND_EVENTS,
     TURN,
     Codec,
@@ -155,6 +156,8 @@ class TurnWorkflow:
         return None
 
     def _publish(self, event: Event) -> None:
+        if "request" in event and len(self._codec.pack(event)) > MAX_PAYLOAD // 2:  # It is kept only for debugging.
+            event = cast(Event, {key: value for key, value in event.items() if key != "request"})
         stamp = workflow.now().isoformat(timespec="milliseconds")[:-6] + "Z"
         self._outbox.put_event({**event, "timestamp": stamp})
         self._state.observe(event)

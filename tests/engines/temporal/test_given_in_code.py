@@ -1,5 +1,7 @@
 """What a program gives a turn reaches the workflow."""
 
+from mas_runtime.sessions.file_store import find_session
+from mas_runtime.sessions.requests import request_as_sent
 from tests.engines.temporal.parts import on_a_loop, served
 from tests.support.project import texts
 from tests.support.provider import call, error, say
@@ -32,3 +34,14 @@ async def test_a_worker_falls_back_on_another_model(t):
     async with served() as agent:
         assert (await agent.run("hi")).answer == "ok"
     assert t.last["model"] == "small" and [each["to"] for each in t.events("model_fallback")] == ["small"]
+
+
+@on_a_loop
+async def test_requests_can_be_seen_and_earlier_turns_are_not_stored_again(t):
+    t.agent()
+    t.llm.policy = lambda request: say(f"answer-{len(t.llm.requests)} " + "and so on " * 20)
+    async with served() as agent:
+        for turn in range(3):
+            await agent.run(f"query-{turn} " + "and so on " * 20, "s")
+    assert request_as_sent(find_session("s"), "turn3/1")["messages"] == t.last["messages"]
+    assert next(t.home.rglob("s.jsonl")).read_text().count("query-0") == 1
