@@ -40,6 +40,8 @@ class Request:
     """The workspace root, instead of MAS_WORKSPACE_ROOT."""
     listed_in: Path | None = None
     """The folder of the config.yaml that lists this stack. Its `require` rules apply wherever the manifest is."""
+    stack: str = ""
+    """The stack's name in that config.yaml. The stack's own `require` rules apply too."""
     document: Node | None = None
     """The manifest's content, if it was given as a dict. `manifest` then only says where it would lie."""
 
