@@ -17,6 +17,7 @@ from mas_runtime.compiler.nodes import Node
 from mas_runtime.compiler.planning import Compiled, compile_as_far_as_possible, manifest_in
 from mas_runtime.compiler.request import Reference, Request
 from mas_runtime.compiler.requirements import is_require_violation
+from mas_runtime.compiler.stacks import find_config, read_stacks
 from mas_runtime.core.errors import ManifestError
 from mas_runtime.core.problems import Problem, display_path
 from mas_runtime.core.text import MAX_FILE_BYTES
@@ -25,7 +26,6 @@ from mas_runtime.review.comparison import compare
 from mas_runtime.review.git import Tree, export, read_index, repository_of
 from mas_runtime.review.snapshot import StackSnapshot
 from mas_runtime.review.stack_coverage import ListedStack, compare_coverage
-from mas_runtime.review.stacks import find_config, read_stacks
 
 
 class Difference(NamedTuple):

@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from mas_runtime.compiler.files import absolute, is_file
+from mas_runtime.compiler.stacks import Stack
 from mas_runtime.review.changes import Change, Verb
 from mas_runtime.review.snapshot import StackSnapshot
-from mas_runtime.review.stacks import Stack, recordings_matching
+from mas_runtime.review.stacks import recordings_matching
 
 
 class ListedStack(NamedTuple):

@@ -7,62 +7,20 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 from mas_runtime.compiler.compilation import Compilation, without_secrets
 from mas_runtime.compiler.files import Files, absolute, is_file, is_folder
 from mas_runtime.compiler.findings import Findings, Verdict
 from mas_runtime.compiler.nodes import Node
-from mas_runtime.compiler.planning import compile_manifest, manifest_in
+from mas_runtime.compiler.planning import compile_manifest
 from mas_runtime.compiler.request import Request
+from mas_runtime.compiler.stacks import Stack, find_config, read_stacks
 from mas_runtime.compiler.workspace import CONFIG, find_workspace
 from mas_runtime.core.errors import ManifestError, MasError, SetupError
 from mas_runtime.core.problems import Place, Problem, display_path, suggest
 from mas_runtime.review.check_formats import REPLAY, STACK
 
-_HOW_TO_LIST = "Write, for example, `stacks: {prod: {manifest: agent.yaml, overlays: [overlays/prod.yaml]}}`."
 _RUNNABLE_KIND = re.compile(r"kind\W+(Agent|MAS)\b")
-
-
-class Stack(NamedTuple):
-    """An entry under `stacks`, and the Request that compiles it."""
-
-    entry: Node
-    request: Request
-
-
-def find_config(path: Path | None, files: Files) -> Path:
-    """The config.yaml for `path`, which is the file itself or a folder in its workspace."""
-    start = absolute(path or ".")
-    if not is_folder(start):
-        return start
-    return (
-        start / CONFIG if path and is_file(start / CONFIG) else find_workspace(start, files, Findings()).root / CONFIG
-    )
-
-
-def read_stacks(config: Path, files: Files, findings: Findings) -> dict[str, Stack]:
-    """The valid stacks in a config.yaml, by name. Problems go to `findings`."""
-    if not is_file(config):
-        findings.error(Place(str(config)), "there is no such file, so there are no stacks", _HOW_TO_LIST)
-        return {}
-    written = files.yaml(config, Findings())
-    if written and written["spec"]:
-        remedy = "Run `mas-ctl validate` on it, or list it under `stacks` in config.yaml."
-        findings.error(Place(str(config)), "this is a manifest, and not a config.yaml", remedy)
-        return {}
-    document = files.checked(config, "config", findings)
-    if document is None:
-        return {}
-    if not document["stacks"].items() and not findings.failed:
-        findings.error(document["stacks"], "no stacks are listed", _HOW_TO_LIST)
-    return {name: Stack(entry, _request(entry, config)) for name, entry in document["stacks"].items()}
-
-
-def _request(entry: Node, config: Path) -> Request:
-    manifest = manifest_in(absolute(entry["manifest"].text.replace("\\", "/"), config.parent))
-    overlays, infra_refs = list(entry["overlays"]), list(entry["infra_refs"])
-    return Request(manifest, overlays, entry["flavour"] or None, infra_refs, listed_in=config.parent)
 
 
 def check_stacks(path: Path | None = None, only: Sequence[str] = ()) -> list[Verdict]:
