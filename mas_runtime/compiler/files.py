@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -18,6 +20,7 @@ from mas_runtime.core.text import decode, fingerprint, read_bytes
 
 _T = TypeVar("_T")
 _LOOSE_TEXT_BYTES = 1_000_000
+_tracked: ContextVar[set[Path] | None] = ContextVar("tracked", default=None)
 
 
 def absolute(path: str | os.PathLike[str], base: Path | None = None) -> Path:
@@ -35,6 +38,22 @@ def is_folder(path: Path) -> bool:
     return os.path.isdir(path)
 
 
+@contextlib.contextmanager
+def tracking() -> Iterator[set[Path]]:
+    """Collects the files that any Files is asked for in the block, cached or not. An inner block keeps its own."""
+    paths: set[Path] = set()
+    token = _tracked.set(paths)
+    try:
+        yield paths
+    finally:
+        _tracked.reset(token)
+
+
+def _track(path: Path) -> None:
+    if (paths := _tracked.get()) is not None:
+        paths.add(path)
+
+
 class Files:
     """Reads, parses and caches files, and lists those that it read. Make a new one to see changes on disk."""
 
@@ -46,6 +65,7 @@ class Files:
 
     def read(self, path: Path) -> bytes:
         """Raises ManifestError if the file cannot be read or is over the size limit."""
+        _track(path)
         if path not in self._contents:
             self._contents[path] = read_bytes(path)
         return self._contents[path]
@@ -86,6 +106,8 @@ class Files:
             self._results[what, path] = result, own.problems
         result, problems = self._results[what, path]
         self._used.setdefault(path, {})[what] = result
+        if what != "index":  # Searching a folder is no use of it.
+            _track(path)
         findings.extend(problems)
         return cast(_T | None, result)
 
@@ -113,7 +135,8 @@ class Files:
             own.extend(warnings)
             return values
 
-        return self.once("env", path, findings, work) or {}
+        with tracking():  # Variables belong to the machine, and are no part of an agent's sources.
+            return self.once("env", path, findings, work) or {}
 
     def yaml(self, path: Path, findings: Findings) -> Node | None:
         return self.once(

@@ -11,11 +11,14 @@ from mas_runtime.compiler.agents import bind_listeners, plan_agent
 from mas_runtime.compiler.assembly import Assembled, assemble, check_overlay_alone
 from mas_runtime.compiler.compilation import AgentContext, Binding, Compilation
 from mas_runtime.compiler.file_tools import source_paths
-from mas_runtime.compiler.files import Files, absolute, is_file, is_folder
+from mas_runtime.compiler.files import Files, absolute, is_file, is_folder, tracking
 from mas_runtime.compiler.findings import Findings
 from mas_runtime.compiler.flavour import Flavour, read_flavour
 from mas_runtime.compiler.governance import read_budget, read_controls, read_governance, warn_of_rules_without_a_tool
 from mas_runtime.compiler.infra import Infra, read_remote
+from mas_runtime.compiler.libraries import git_library_around, libraries_in_use
+from mas_runtime.compiler.lock import find_lock
+from mas_runtime.compiler.lock_check import lock_problems
 from mas_runtime.compiler.nodes import Node
 from mas_runtime.compiler.origins import record_origins
 from mas_runtime.compiler.overlays import Overlay, find_file, read_overlay
@@ -46,6 +49,8 @@ class Compiled:
     warnings: list[Problem]
     compilation: Compilation
     flavour: Flavour
+    sources: set[Path]
+    """The files that the agents are made from. This machine's settings, such as `.env` files, are not among them."""
 
     @property
     def servers(self) -> dict[str, ToolServer]:
@@ -55,12 +60,19 @@ class Compiled:
     def secrets(self) -> Secrets:
         return self.compilation.secrets()
 
+    def lock_problems(self) -> list[Problem]:
+        """Where the result differs from mas.lock, if there is one."""
+        lock = self.workspace.lock
+        return lock_problems(lock, self.plan, self.sources, self.compilation.files) if lock else []
+
 
 def compile_manifest(request: Request, files: Files | None = None) -> Compiled:
     """Compiles a manifest. If there is any error, raises ManifestError with all errors and warnings."""
     compiled = compile_as_far_as_possible(request, files)
     if compiled.compilation.findings.failed:
         raise ManifestError(compiled.warnings)
+    if problems := compiled.lock_problems():
+        raise ManifestError([*compiled.warnings, *problems])
     return compiled
 
 
@@ -72,11 +84,18 @@ def manifest_in(path: Path) -> Path:
 def compile_as_far_as_possible(request: Request, files: Files | None = None) -> Compiled:
     """Compiles despite errors, for tools that only inspect the result.
 
-    The Plan lacks what was invalid and must not be run, and `warnings` holds the errors too.
+    The Plan lacks what was invalid and must not be run, and `warnings` holds the errors too. mas.lock is not enforced.
     """
     files, findings, manifest = files or Files(), Findings(), manifest_in(absolute(request.manifest))
     workspace = find_workspace(manifest.parent, files, findings, request.root)
-    compilation = Compilation(manifest, files, findings, workspace, request.live_tools)
+    lock = request.lock or find_lock(manifest, workspace.root, request.listed_in, files)
+    compilation = Compilation(manifest, files, findings, dataclasses.replace(workspace, lock=lock), request.live_tools)
+    with tracking() as sources:
+        return _compile(request, compilation, sources)
+
+
+def _compile(request: Request, compilation: Compilation, sources: set[Path]) -> Compiled:
+    files, findings, manifest = compilation.files, compilation.findings, compilation.manifest
     if request.document is not None:
         files.supply(manifest, request.document)
     elif not is_file(manifest):
@@ -89,7 +108,7 @@ def compile_as_far_as_possible(request: Request, files: Files | None = None) -> 
             check_overlay_alone(compilation, overlay)
         raise ManifestError(compilation.problems())
     planner = _Planner(compilation, request, overlays, assembled)
-    plan = planner.plan()
+    plan = planner.plan(sources)
     for reference in compilation.written_credentials if request.document is not None else ():
         # A Plan stores a secret as its position in a file, from which it is read again. A dict cannot be.
         if reference.startswith(f"@{plan.manifest}"):
@@ -97,9 +116,8 @@ def compile_as_far_as_possible(request: Request, files: Files | None = None) -> 
             findings.error(Node(None, place), "a dict cannot hold a secret", "Put it in a variable, and write ${NAME}.")
     for overlay in overlays:
         overlay.report_if_missed(findings)
-    return Compiled(
-        plan, assembled, workspace, paths, compilation.bindings, compilation.problems(), compilation, planner.flavour
-    )
+    workspace, bindings, problems = compilation.workspace, compilation.bindings, compilation.problems()
+    return Compiled(plan, assembled, workspace, paths, bindings, problems, compilation, planner.flavour, sources)
 
 
 class _Planner:
@@ -112,10 +130,14 @@ class _Planner:
         self._plugins: list[Node] = []
         self.flavour = self._choose_flavour()
 
-    def plan(self) -> Plan:
-        compilation, top = self._compilation, self._top
+    def plan(self, sources: set[Path]) -> Plan:
+        """`sources` is where the files that are read get tracked."""
+        compilation, top, request = self._compilation, self._top, self._request
         self._add(top, top.id, [])
-        self._check_rules()
+        listeners = bind_listeners(AgentContext(compilation, top.id, top.folder), self._plugins)
+        with tracking():  # Checking rules reads config.yaml files and tools that no agent uses.
+            libraries = self._use_libraries(sources)
+            self._check_rules()
         return Plan(
             entry=top.id,
             agents=self._agents,
@@ -124,12 +146,30 @@ class _Planner:
             flavour=self.flavour.name,
             engine=self.flavour.engine,
             telemetry=self.flavour.telemetry,
-            listeners=bind_listeners(AgentContext(compilation, top.id, top.folder), self._plugins),
+            listeners=listeners,
             env_files=tuple(map(compilation.stored, compilation.named_env_files)),
             credentials=tuple(sorted(compilation.credentials)),
+            stack=request.stack,
+            listed_in=compilation.stored(request.listed_in) if request.listed_in else "",
+            libraries=libraries,
             origins=compilation.origins,
             sources=source_paths(compilation, self._agents.values(), (unit.folder for unit, _ in self._units.values())),
         )
+
+    def _use_libraries(self, sources: set[Path]) -> dict[str, str]:
+        """Takes on the rules of the stack and of each library in use. Returns the git libraries' commits."""
+        compilation, top = self._compilation, self._top
+        folders = libraries_in_use(compilation.workspace, compilation.files, sources)
+        configs = [folder / CONFIG for folder in folders.values()]
+        blocks = require_blocks_for(compilation, configs) if configs else []
+        compilation.stack_rules = [*filter(None, [self._request.require]), *blocks]
+        sources.update(config for config in configs if any(each.place.file == str(config) for each in blocks))
+        commits = {name: folder.name for name, folder in folders.items() if git_library_around(folder)}
+        for name, folder in folders.items():
+            entry = compilation.workspace.setting("manifest_libraries", name)
+            target = f"{entry['rev'].text} at {commits[name]}" if name in commits else display_path(folder)
+            AgentContext(compilation, top.id, top.folder).record_binding("library", name, target, entry)
+        return commits
 
     def _check_rules(self) -> None:
         """Enforces `require` on every agent, and warns of governance rules that match no tool."""
@@ -172,10 +212,11 @@ class _Planner:
         workspace, named = self._compilation.workspace, os.environ.get("MAS_INFRA_REFS", "")
         infra = Infra(self._compilation, self._overlays)
         infra.add([Node("standard:production", Place("the default"))])
-        for config in (workspace.user_config, workspace.config):
-            infra.add(config["default_infra"])
-            infra.add([] if named and config is workspace.config else config["infra_refs"])
-        infra.add(Node(each.strip(), Place("MAS_INFRA_REFS")) for each in named.split(",") if each.strip())
+        with tracking():  # The user's config and the environment belong to this machine, and are not locked.
+            infra.add([*workspace.user_config["default_infra"], *workspace.user_config["infra_refs"]])
+        infra.add([*workspace.config["default_infra"], *([] if named else workspace.config["infra_refs"])])
+        with tracking():
+            infra.add(Node(each.strip(), Place("MAS_INFRA_REFS")) for each in named.split(",") if each.strip())
         infra.add(reference for spec in specs for reference in spec["infra_refs"])
         infra.add(as_node(each, "--infra-ref") for each in self._request.infra_refs)
         switches = [spec["execution"]["mocking"] for spec in specs]

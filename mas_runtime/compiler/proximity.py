@@ -1,7 +1,7 @@
 """Finds tools, skills, prompts, overlays and flavours by name.
 
 The nearest wins: beside the manifest, in its parents up to the workspace root, in the user's config folder, in
-installed packages, and last in the bundled library.
+installed packages, and last in the bundled library. A name written in a library's file is looked up in that library too.
 """
 
 from __future__ import annotations
@@ -14,7 +14,9 @@ from typing import Literal, NamedTuple
 
 from mas_runtime.compiler.files import Files, absolute, is_file, is_folder
 from mas_runtime.compiler.findings import Findings
-from mas_runtime.compiler.workspace import Workspace
+from mas_runtime.compiler.libraries import folder_libraries, git_library_around, library_folder
+from mas_runtime.compiler.nodes import Node
+from mas_runtime.compiler.workspace import Workspace, folders_between
 from mas_runtime.core.bundled import BUNDLED, LIBRARY
 from mas_runtime.core.entry_points import entry_points
 from mas_runtime.core.problems import closest, display_path
@@ -55,6 +57,21 @@ class Search:
 
     def __init__(self, folder: Path, workspace: Workspace, files: Files) -> None:
         self.folder, self._workspace, self._files = folder, workspace, files
+        self._first: list[Path] = []
+        self._last: list[Path] = []
+
+    def for_name(self, name: Node) -> Search:
+        """The search for a name, which takes in the library whose file holds that name.
+
+        A git library comes first. A plain folder comes last, so that names keep what they meant before it was searched.
+        """
+        search, written_in = Search(self.folder, self._workspace, self._files), Path(name.place.file).parent
+        if library := git_library_around(written_in):
+            search._first = folders_between(written_in, library)
+        for library in folder_libraries(self._workspace, self._files).values():
+            if written_in.is_relative_to(library):
+                search._last += folders_between(written_in, library)
+        return search
 
     def find(self, kind: ResourceKind, name: str) -> Found | None:
         wanted = normalize_name(name)
@@ -80,7 +97,8 @@ class Search:
     def remedy(self, kind: ResourceKind, name: str, more_names: tuple[str, ...] = ()) -> str:
         """The remedy for a name that was not found: the closest match, and the places searched."""
         match = closest(name, [*(found.name for found in self.visible(kind)), *more_names])
-        places = ", ".join(display_path(folder) + "/" for folder in self._own_folders(kind))
+        searched = dict.fromkeys([*self._own_folders(kind), *(folder / kind for folder in self._last)])
+        places = ", ".join(display_path(folder) + "/" for folder in searched)
         opening = f"Did you mean '{match}'?" if match else f"Write {kind}/{name}{_example_ending(kind)}."
         remedy = f"{opening} Searched {places}, installed plugins and the bundled library."
         own = self._workspace.folders_from(self.folder)
@@ -93,12 +111,12 @@ class Search:
     def file(self, reference: str, *bases: Path) -> Path:
         """Resolves a path, `LIBRARY:path` or `pkg://` reference.
 
-        Returns the first candidate that exists, or else the first candidate.
+        Returns the first candidate that exists, or else the first candidate. Raises ManifestError if a git library
+        cannot be had.
         """
         scheme, _, rest = reference.partition(":")
-        library = self._workspace.setting("manifest_libraries", scheme)
-        if rest and library:
-            return absolute(rest, absolute(library.text, Path(library.place.file).parent))
+        if rest and self._workspace.setting("manifest_libraries", scheme):
+            return absolute(rest, library_folder(scheme, self._workspace, self._files))
         if rest and scheme in ("samples", "standard"):
             return absolute(rest, LIBRARY)
         if scheme == "pkg" and rest.startswith("//"):
@@ -117,7 +135,8 @@ class Search:
         return f"there is no file {display_path(path)}", f"Did you mean '{match}'?" if match else "Check the path."
 
     def _own_folders(self, kind: ResourceKind) -> list[Path]:
-        return [folder / kind for folder in (*self._workspace.folders_from(self.folder), user_folder("config"))]
+        folders = (*self._first, *self._workspace.folders_from(self.folder), user_folder("config"))
+        return [folder / kind for folder in folders]
 
     def sources(self, kind: ResourceKind) -> Iterator[dict[str, Found]]:
         """Each place to search, nearest first, as an index by normalised name."""
@@ -129,6 +148,8 @@ class Search:
             if library := _package_folder(package.partition(":")[0]):
                 yield self._in(library / kind, kind)
         yield self._bundled(kind)
+        for folder in self._last:
+            yield self._in(folder / kind, kind)
 
     def _bundled(self, kind: ResourceKind) -> dict[str, Found]:
         hits = self._in((BUNDLED if kind in ("overlays", "flavours") else LIBRARY) / kind, kind)

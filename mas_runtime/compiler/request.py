@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 
+from mas_runtime.compiler.lock import Lock
 from mas_runtime.compiler.nodes import Node
 from mas_runtime.compiler.overlays import Overlay
 from mas_runtime.core.problems import Place
@@ -41,7 +42,11 @@ class Request:
     listed_in: Path | None = None
     """The folder of the config.yaml that lists this stack. Its `require` rules apply wherever the manifest is."""
     stack: str = ""
-    """The stack's name in that config.yaml. The stack's own `require` rules apply too."""
+    """The stack's name in that config.yaml."""
+    require: Node | None = None
+    """The stack's own rules."""
+    lock: Lock | None = None
+    """Stands in for the mas.lock on disk, while `mas-ctl lock` writes a new one."""
     document: Node | None = None
     """The manifest's content, if it was given as a dict. `manifest` then only says where it would lie."""
 

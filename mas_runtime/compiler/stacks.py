@@ -39,6 +39,12 @@ def stack_request(name: str, folder: Path | None = None, files: Files | None = N
     return stacks[name].request
 
 
+def lists_stacks() -> bool:
+    """Whether the workspace's config.yaml has a `stacks` key, even one that is empty or cannot be parsed."""
+    files = Files()
+    return is_file(config := find_config(None, files)) and "stacks" in files.loose_text(config)
+
+
 def find_config(path: Path | None, files: Files) -> Path:
     """The config.yaml for `path`, which is the file itself or a folder in its workspace."""
     start = absolute(path or ".")
@@ -70,4 +76,5 @@ def read_stacks(config: Path, files: Files, findings: Findings) -> dict[str, Sta
 def _request(name: str, entry: Node, config: Path) -> Request:
     manifest = manifest_in(absolute(entry["manifest"].text.replace("\\", "/"), config.parent))
     overlays, infra_refs = list(entry["overlays"]), list(entry["infra_refs"])
-    return Request(manifest, overlays, entry["flavour"] or None, infra_refs, listed_in=config.parent, stack=name)
+    flavour, require = entry["flavour"] or None, entry["require"] or None
+    return Request(manifest, overlays, flavour, infra_refs, listed_in=config.parent, stack=name, require=require)

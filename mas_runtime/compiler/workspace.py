@@ -10,6 +10,7 @@ from pathlib import Path
 
 from mas_runtime.compiler.files import Files, absolute, is_file, is_folder
 from mas_runtime.compiler.findings import Findings
+from mas_runtime.compiler.lock import Lock
 from mas_runtime.compiler.nodes import Node
 from mas_runtime.core.problems import Place
 from mas_runtime.core.xdg import user_folder
@@ -27,6 +28,8 @@ class Workspace:
     root: Path
     config: Node
     user_config: Node
+    lock: Lock | None = None
+    """The mas.lock that binds the manifest. It is set only while one is compiled."""
 
     def setting(self, *keys: str) -> Node:
         """The value at this key path in the workspace's config, or else in the user's."""

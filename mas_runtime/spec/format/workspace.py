@@ -45,6 +45,8 @@ class StackBlock(Block):
     """As `--infra-ref`."""
     recordings: list[Text] | None = None
     """Files or globs to replay."""
+    require: Require | None = None
+    """Rules for this stack alone, in addition to the workspace's."""
 
 
 class Require(Block):
@@ -54,6 +56,13 @@ class Require(Block):
     """Tools, as names, globs or `effect:write`, that no agent may have."""
     max_cost_usd: NotNegative | None = None
     """The highest cost budget that a turn may have."""
+
+
+class GitLibrary(Block):
+    git: Text
+    """The repository's URL, or its path from this file."""
+    rev: Text
+    """A tag, branch or commit. `mas-ctl lock` pins it to a commit."""
 
 
 class Config(Block):
@@ -75,10 +84,10 @@ class Config(Block):
     """Settings of `mas-lab`."""
     defaults: Defaults | None = None
     """What agents get when they do not say."""
-    manifest_libraries: dict[str, Text] | None = None
-    """Folders by name, so that `NAME:path` refers into one."""
+    manifest_libraries: dict[str, Text | GitLibrary] | None = None
+    """Folders or git repositories by name, so that `NAME:path` refers into one."""
     stacks: dict[str, StackBlock] | None = None
-    """The combinations that `mas-ctl check` checks."""
+    """The combinations that `mas-ctl check` checks, and that `--stack` runs."""
     require: Require | None = None
     """Rules that no overlay or flag can weaken."""
     infra_interceptors: Any = ignored(REMOVE_IT)
