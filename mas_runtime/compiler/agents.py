@@ -96,10 +96,11 @@ def _instructions(context: AgentContext, block: Node) -> dict[str, str]:
 def _prompt_file(context: AgentContext, reference: Node) -> Path | None:
     """Resolves a prompt's `ref`, which is a path or the name of a file in a `prompts/` folder."""
     if re.fullmatch(r"[\w-]+", reference.text) and not is_file(context.folder / reference.text):
-        if found := context.search.find("prompts", reference.text):
+        search = context.search.for_name(reference)
+        if found := search.find("prompts", reference.text):
             return found.path
         context.findings.error(
-            reference, f"unknown prompt '{reference.text}'", context.search.remedy("prompts", reference.text)
+            reference, f"unknown prompt '{reference.text}'", search.remedy("prompts", reference.text)
         )
         return None
     return context.file(reference)

@@ -117,7 +117,7 @@ def describe_code(context: AgentContext, code: Code) -> str:
         return f"the built-in {code.attribute}"
     if code == Code():
         return "an object that the caller gives"
-    where = code.module or display_path(context.compilation.workspace.root / code.file)
+    where = code.module or display_path(path_of(code.file, context.compilation.workspace.root))
     return f"{where}:{code.attribute}" if code.attribute else where
 
 

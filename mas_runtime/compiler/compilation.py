@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from mas_runtime.compiler.files import Files, absolute, is_file
 from mas_runtime.compiler.findings import Findings
+from mas_runtime.compiler.libraries import git_library_around
 from mas_runtime.compiler.nodes import Node
 from mas_runtime.compiler.proximity import Search
 from mas_runtime.compiler.workspace import Workspace
@@ -48,6 +49,8 @@ class Compilation:
     servers: dict[str, ToolServer] = field(default_factory=dict)
     rules: dict[Place, Node] = field(default_factory=dict)
     """The `require` blocks that apply to any of the agents, by their place."""
+    stack_rules: list[Node] = field(default_factory=list)
+    """The `require` blocks that bind every agent wherever its manifest is: the stack's, and its libraries'."""
     members: int = 0
     """The number of members loaded so far, including those of nested teams."""
 
@@ -117,8 +120,12 @@ class AgentContext:
 
     def file(self, reference: Node, *, agent_first: bool = False) -> Path | None:
         """Resolves a path relative to the file that holds it, such as an overlay, or to the agent's folder."""
+        return self.compilation.existing_file(reference, *self.bases(reference, agent_first=agent_first))
+
+    def bases(self, reference: Node, *, agent_first: bool) -> list[Path]:
+        """The folders that a path may be relative to, in order. A git library's paths mean its own files first."""
         bases = [folder_of(reference), self.folder]
-        return self.compilation.existing_file(reference, *(bases[::-1] if agent_first else bases))
+        return bases[::-1] if agent_first and not git_library_around(bases[0]) else bases
 
     def record_origin(self, node: Node, *part: str) -> None:
         """Records in `Plan.origins` that `node` set this part of the agent."""

@@ -61,7 +61,7 @@ def bind_pattern(context: AgentContext, block: Node) -> tuple[Pattern, dict[str,
         "pattern", name, describe_code(context, code), chosen if written else chosen.at(Place("the default"))
     )
     pattern = Pattern(name, code, own, max_steps)
-    return pattern, _prompts(context, pattern)
+    return pattern, _prompts(context, pattern, chosen)
 
 
 def with_new_prompts(pattern: Pattern, stored: dict[str, str]) -> dict[str, str]:
@@ -113,9 +113,9 @@ def _may_use(pattern: Pattern, prompt: str) -> bool:
     return any(fnmatch.fnmatchcase(prompt, normalize_name(glob)) for glob in globs)
 
 
-def _prompts(context: AgentContext, pattern: Pattern) -> dict[str, str]:
+def _prompts(context: AgentContext, pattern: Pattern, chosen: Node) -> dict[str, str]:
     prompts = {}
-    for found in context.search.visible("prompts"):
+    for found in context.search.for_name(chosen).visible("prompts"):
         name = normalize_name(found.name)
         if found.path and _may_use(pattern, name):
             prompts[name] = (context.compilation.files.text(found.path, context.findings) or "").strip()

@@ -15,6 +15,8 @@ from mas_runtime.compiler.compilation import AgentContext, Compilation
 from mas_runtime.compiler.files import Files, is_file, is_folder
 from mas_runtime.compiler.findings import Findings
 from mas_runtime.compiler.governance import check_effect_names, read_governance, tools_named_in
+from mas_runtime.compiler.libraries import declared, libraries_in_use, library_folder
+from mas_runtime.compiler.lock import lock_of
 from mas_runtime.compiler.nodes import Node
 from mas_runtime.compiler.origins import first_changed_place
 from mas_runtime.compiler.tool_effects import possible_effects
@@ -52,7 +54,7 @@ def require_blocks_for(compilation: Compilation, paths: Sequence[Path]) -> list[
     All parents count, so that no nested workspace, symbolic link or variable can hide a rule.
     """
     workspace, files = compilation.workspace, compilation.files
-    blocks = [workspace.user_config["require"], workspace.config["require"]]
+    blocks = [workspace.user_config["require"], workspace.config["require"], *compilation.stack_rules]
     for path in dict.fromkeys([*paths, *(Path(os.path.realpath(each)) for each in paths)]):
         blocks += _rules_from(path.parent, files, compilation.findings)
     return list({block.place: block for block in blocks if block}.values())
@@ -120,6 +122,7 @@ def required_today(plan: Plan) -> dict[str, Required]:
         manifest.parent, files, findings, Path(plan.root) if is_folder(Path(plan.root)) else None
     )
     compilation, required = Compilation(manifest, files, findings, workspace, origins=plan.origins), {}
+    compilation.stack_rules = _stack_rules_today(compilation, plan)
     for key, agent in plan.agents.items():
         chain = [each for each in plan.agents if key == each or key.startswith(each + "/")]
         manifests = [manifest, *(_manifest_of(plan, each) for each in chain)]
@@ -147,6 +150,19 @@ def required_today(plan: Plan) -> dict[str, Required]:
     if findings.failed:
         raise ManifestError(compilation.problems())
     return required
+
+
+def _stack_rules_today(compilation: Compilation, plan: Plan) -> list[Node]:
+    """The rules of a stored Plan's stack and libraries, as config.yaml and mas.lock now give them."""
+    files, findings = compilation.files, compilation.findings
+    workspace = dataclasses.replace(compilation.workspace, lock=lock_of(plan) if plan.libraries else None)
+    folders = list(libraries_in_use(workspace, files, (Path(each.file) for each in plan.origins.values())).values())
+    folders += [library_folder(name, workspace, files) for name in plan.libraries if name in declared(workspace)]
+    own = []
+    if plan.stack and is_file(config := plan.path(plan.listed_in) / CONFIG):
+        folders.append(config.parent)
+        own = [each["stacks"][plan.stack]["require"] for each in [files.checked(config, "config", findings)] if each]
+    return [*own, *require_blocks_for(compilation, [folder / CONFIG for folder in folders])]
 
 
 def _manifest_of(plan: Plan, key: str) -> Path:

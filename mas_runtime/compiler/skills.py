@@ -55,12 +55,13 @@ def bind_skills(context: AgentContext, spec: Node) -> tuple[dict[str, str], list
 
 
 def _locate(context: AgentContext, name: Node) -> Path | None:
-    if found := context.search.find("skills", name.text):
+    search = context.search.for_name(name)
+    if found := search.find("skills", name.text):
         return found.path
     for candidate in (f"{name.text}/SKILL.md", name.text):
-        if is_file(path := context.search.file(candidate, context.folder)) and path.suffix == ".md":
+        if is_file(path := search.file(candidate, *context.bases(name, agent_first=True))) and path.suffix == ".md":
             return path
-    context.findings.error(name, f"unknown skill '{name.text}'", context.search.remedy("skills", name.text))
+    context.findings.error(name, f"unknown skill '{name.text}'", search.remedy("skills", name.text))
     return None
 
 

@@ -194,7 +194,7 @@ class _Binder:
         return dataclasses.replace(tool, options=options, params=tool.params | entry.get("params", {}))
 
     def _from_name(self, name: Node, hidden: bool, entry: Node) -> list[Bound | None]:
-        search = self._context.search
+        search = self._context.search.for_name(name)
         live = {normalize_name(each): each for each in self._context.compilation.live_tools}
         if normalize_name(name.text) in live:
             return [PythonTool(live[normalize_name(name.text)], Code())]

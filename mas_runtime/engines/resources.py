@@ -8,6 +8,8 @@ from collections.abc import Callable, Hashable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from mas_runtime.compiler.governance import misspelt_rule, tools_named_in
+from mas_runtime.compiler.lock import lock_of
+from mas_runtime.compiler.lock_check import check_code
 from mas_runtime.compiler.tool_inventory import tools_of
 from mas_runtime.compiler.variables import Variables
 from mas_runtime.core.errors import SetupError
@@ -52,6 +54,8 @@ class Resources:
         async with self._opening:
             if self._program is None:
                 check_prices(self.plan, self.variables.env)
+                if lock := lock_of(self.plan):
+                    check_code(lock, self.plan)
                 patterns = load_patterns(self.plan)
                 # Servers start in parallel. All are awaited even if one fails, so that none starts after `aclose`.
                 loaded = await asyncio.gather(*map(self._load_tools, self.plan.agents), return_exceptions=True)

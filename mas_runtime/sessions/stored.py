@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
+from mas_runtime.compiler.libraries import restore_libraries
 from mas_runtime.compiler.patterns import with_new_prompts
 from mas_runtime.compiler.variables import variables_for
 from mas_runtime.core.errors import RunError, SetupError
@@ -92,6 +93,7 @@ class StoredSession:
     def plan_to_resume(self) -> Plan:
         """The stored Plan, made to run under this release and today's files. It keeps its stored digest."""
         plan = self.plan()
+        restore_libraries(plan)
         agents = {key: _made_runnable(agent, plan) for key, agent in plan.agents.items()}
         return replace(plan, agents=agents).with_digest(self.plan_digest)
 

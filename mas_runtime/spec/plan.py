@@ -14,6 +14,7 @@ from mas_runtime.core.event_json import as_text
 from mas_runtime.core.messages import Json, digest
 from mas_runtime.core.models import ToolCalling
 from mas_runtime.core.problems import Place
+from mas_runtime.core.xdg import library_cache
 from mas_runtime.spec.code import Code
 from mas_runtime.spec.earlier_releases import in_first_form, upgraded
 from mas_runtime.spec.endpoint import Endpoint
@@ -28,6 +29,7 @@ from mas_runtime.spec.tool_sources import MemoryTools, PythonTool, ServerTools, 
 
 DEFAULT_MAX_TURNS = 20
 _BUNDLED_MARK = "@bundled/"
+_LIBRARY_MARK = "git:"
 
 StoredToolSource = PythonTool | ServerTools | FileTools | ShellTool | SqlTools | ApiOperation
 """The kinds that `AgentPlan.tools` holds. Their JSON has no tag, so each needs a required field of its own."""
@@ -150,6 +152,12 @@ class Plan:
     """Further `.env` files that the workspace names."""
     credentials: tuple[str, ...] = ()
     """The variables that hold secrets. `@FILE#LINE:COLUMN` stands for a value that is written out in a file."""
+    stack: str = ""
+    """The stack's name, if this was compiled as one."""
+    listed_in: str = ""
+    """The folder of the config.yaml that lists the stack."""
+    libraries: dict[str, str] = field(default_factory=dict)
+    """The commit of each git library in use, by name."""
     origins: dict[str, Place] = field(default_factory=dict)
     """The line that set each part, by keys such as `clerk/tool/note`. It is not part of the digest."""
     sources: tuple[str, ...] = ()
@@ -205,11 +213,15 @@ def path_of(stored: str, root: str | Path) -> Path:
     """The absolute path for a path stored in a Plan."""
     if stored.startswith(_BUNDLED_MARK):
         return BUNDLED / stored.removeprefix(_BUNDLED_MARK)
+    if stored.startswith(_LIBRARY_MARK):
+        return library_cache() / stored.removeprefix(_LIBRARY_MARK)
     return Path(os.path.normpath(Path(root, stored)))
 
 
 def stored_path(path: Path, root: Path) -> str:
-    """A path as a Plan stores it: relative to `root`, or starting with `@bundled/`."""
+    """A path as a Plan stores it: relative to `root`, or starting with `@bundled/` or `git:COMMIT/`."""
     if any(path.is_relative_to(BUNDLED / folder) for folder in ("library", "flavours", "overlays")):
         return _BUNDLED_MARK + path.relative_to(BUNDLED).as_posix()
+    if str(path).startswith(cache := f"{library_cache()}/"):
+        return _LIBRARY_MARK + str(path).removeprefix(cache)
     return Path(os.path.relpath(path, root)).as_posix()

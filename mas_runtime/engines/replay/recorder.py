@@ -10,8 +10,11 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from mas_runtime.compiler.compilation import folder_of
+from mas_runtime.compiler.files import absolute
+from mas_runtime.compiler.libraries import git_library_around
 from mas_runtime.compiler.planning import Compiled
-from mas_runtime.compiler.request import Request
+from mas_runtime.compiler.request import Reference, Request, as_node
 from mas_runtime.core.bundled import BUNDLED
 from mas_runtime.core.effects import CancelledAfterWrite, Effect, Executor, Suspension
 from mas_runtime.core.errors import MasError, SetupError
@@ -168,16 +171,22 @@ def _header(folder: Path, request: Request, compiled: Compiled) -> Json:
     def relative(path: str | os.PathLike[str]) -> str:
         return Path(os.path.relpath(path, folder)).as_posix()
 
-    def file_or_name(reference: object) -> str:
-        return relative(str(reference)) if os.path.isfile(str(reference)) else str(reference)
+    def file_or_name(reference: Reference) -> str:
+        node = as_node(reference, "")  # In a stack, it is relative to config.yaml.
+        return relative(path) if os.path.isfile(path := absolute(node.text, folder_of(node))) else node.text
+
+    def overlay(reference: Reference, path: Path) -> str:
+        if git_library_around(path):  # Its path is in this machine's cache.
+            return file_or_name(reference)
+        return path.stem if path.parent in found_by_name else relative(path)
 
     found_by_name = (BUNDLED / "overlays", user_folder("config") / "overlays")
     plan = compiled.plan
     options: Json = {
-        "overlays": [path.stem if path.parent in found_by_name else relative(path) for path in compiled.overlays],
+        "overlays": list(map(overlay, request.overlays, compiled.overlays)),
         "flavour": request.flavour and file_or_name(request.flavour),
         # URLs are left out: replay calls no model, and an address may be private.
-        "infra_refs": [file_or_name(each) for each in request.infra_refs if "://" not in str(each)],
+        "infra_refs": [file_or_name(each) for each in request.infra_refs if "://" not in as_node(each, "").text],
         **{name: getattr(request, name) for name in ("tools", "skills", "memory", "pattern", "model", "context")},
     }
     given = {name: value for name, value in options.items() if value}

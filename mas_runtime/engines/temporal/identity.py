@@ -99,5 +99,5 @@ def _portable(value: Any, plan: Plan) -> Any:
 
 def _from_manifest(stored: str, plan: Plan) -> str:
     """A path relative to the manifest, since a worker's copy may have another root. Empty if outside the project."""
-    outside = stored.startswith(("..", "@"))
+    outside = stored.startswith(("..", "@", "git:"))
     return "" if outside else os.path.relpath(plan.path(stored), plan.path(plan.manifest).parent)
