@@ -13,18 +13,19 @@ from typing import NamedTuple
 from mas_runtime.compiler.files import Files, absolute, is_file
 from mas_runtime.compiler.findings import Findings
 from mas_runtime.compiler.folders import MISSING_FOLDER
+from mas_runtime.compiler.lock import Lock, find_lock
 from mas_runtime.compiler.nodes import Node
 from mas_runtime.compiler.planning import Compiled, compile_as_far_as_possible, manifest_in
 from mas_runtime.compiler.request import Reference, Request
 from mas_runtime.compiler.requirements import is_require_violation
-from mas_runtime.compiler.stacks import find_config, read_stacks
+from mas_runtime.compiler.stacks import find_config, read_stacks, stack_request
 from mas_runtime.core.errors import ManifestError
 from mas_runtime.core.problems import Problem, display_path
 from mas_runtime.core.text import MAX_FILE_BYTES
 from mas_runtime.review.changes import Change
 from mas_runtime.review.comparison import compare
 from mas_runtime.review.git import Tree, export, read_index, repository_of
-from mas_runtime.review.snapshot import StackSnapshot
+from mas_runtime.review.snapshot import StackSnapshot, name_in
 from mas_runtime.review.stack_coverage import ListedStack, compare_coverage
 
 
@@ -49,9 +50,11 @@ def diff_manifest(request: Request, revision: str) -> list[Difference]:
         return [base.compare(display_path(manifest), base.moved(request), head)[0]]
 
 
-def diff_stacks(revision: str) -> list[Difference]:
-    """Compares every stack in config.yaml. Each revision uses its own config.yaml, so a dropped overlay shows too."""
+def diff_stacks(revision: str, only: str | None = None) -> list[Difference]:
+    """Compares every stack, or only one. Each revision uses its own config.yaml, so a dropped overlay shows too."""
     files, findings = Files(), Findings()
+    if only is not None:
+        stack_request(only, files=files)  # Raises if there is no such stack.
     config = Path(os.path.realpath(find_config(None, files)))
     stacks = read_stacks(config, files, findings)
     if findings.failed:
@@ -59,7 +62,7 @@ def diff_stacks(revision: str) -> list[Difference]:
     with _BaseRevision.of(config, revision) as base:
         earlier = read_stacks(base.path(config), base.files, Findings())
         gone, differences = [name for name in earlier if name not in stacks], []
-        for name, stack in stacks.items():
+        for name, stack in stacks.items() if only is None else [(only, stacks[only])]:
             manifest = base.path(Path(stack.request.manifest))
             same_manifest = (each for each in gone if earlier[each].request.manifest == manifest)
             known_as = name if name in earlier else next(same_manifest, name)
@@ -73,7 +76,7 @@ def diff_stacks(revision: str) -> list[Difference]:
                 difference.changes.sort(key=lambda change: not change.widens)
             differences.append(difference)
         removal = Change("", "the stack", "removed", "check no longer covers it", base.label(config), [])
-    return differences + [Difference(name, [removal], []) for name in gone]
+    return differences + [Difference(name, [removal], []) for name in gone if only is None]
 
 
 class _Head(NamedTuple):
@@ -106,6 +109,19 @@ class _FilesAtBase(Files):
     def __init__(self, tree: Tree) -> None:
         super().__init__()
         self._tree = tree
+        self.lock: Lock | None = None
+        self.from_lock: set[Path] = set()
+
+    def read(self, path: Path) -> bytes:
+        """Gives a manifest or prompt from outside the repository the text that it had in the base's mas.lock."""
+        data, lock = super().read(path), self.lock
+        # The compiler only outlines code, so changes to that are compared as the lock's text.
+        if lock is None or path.suffix == ".py" or not lock.is_outside(path):
+            return data
+        if (lines := lock.files.get(name_in(lock, self._tree, path), {}).get("text")) is None:
+            return data
+        self.from_lock.add(path)
+        return "\n".join(lines).encode(errors="replace")
 
     def text(self, path: Path, findings: Findings) -> str | None:
         return super().text(self._at_base(path), findings)
@@ -171,7 +187,7 @@ class _BaseRevision:
     def compile_head(self, request: Request, files: Files) -> _Head:
         """Compiles the working tree.
 
-        A broken `require` rule does not stop it, since a reviewer needs to see that diff.
+        Neither a broken `require` rule nor a stale lock stops it, since a reviewer needs to see that diff.
         """
         files.take_used()
         try:
@@ -186,7 +202,8 @@ class _BaseRevision:
     def compare(self, name: str, request: Request | None, now: _Head) -> tuple[Difference, StackSnapshot | None]:
         """Returns the Difference, and the base's snapshot if the stack exists there."""
         compiled, head = now.compiled, now.snapshot
-        warnings = [each._replace(severity="warning") for each in _without_untracked_text(compiled.warnings, head.tree)]
+        found = [*_without_untracked_text(compiled.warnings, head.tree), *compiled.lock_problems()]
+        warnings = [each._replace(severity="warning") for each in found]
         base, problems = None, list[Problem]()
         if request and is_file(Path(request.manifest)):
             base, problems = self._compile(request, now)
@@ -212,12 +229,14 @@ class _BaseRevision:
         request = dataclasses.replace(request, root=self.path(absolute(named_root)) if named_root else None)
         with contextlib.chdir(here if os.path.isdir(here) else self._top):
             try:
+                manifest = Path(request.manifest)
+                self.files.lock = find_lock(manifest, request.root or manifest.parent, request.listed_in, self.files)
                 compiled = compile_as_far_as_possible(request, self.files)
             except ManifestError as error:
                 return None, list(error.problems)
             # A tool's root may be empty, ignored or outside the repository, and then no revision has it.
             problems = [each for each in compiled.warnings if not each.cause.startswith(MISSING_FOLDER)]
-            return StackSnapshot(compiled, self._tree, self.files.take_used()), problems
+            return StackSnapshot(compiled, self._tree, self.files.take_used(), self.files.from_lock), problems
 
     def _share_local_files(self, head: _Head) -> None:
         """Links ignored files and untracked `.env` files into the base.
@@ -225,7 +244,8 @@ class _BaseRevision:
         They belong to this machine, not to a revision.
         """
         local = [path for path in head.compiled.compilation.env_paths() if path not in self._tree.git.tracked]
-        local += [Path(os.path.realpath(path)) for path in head.files if self._working_tree.is_local(path)]
+        lock = [head.snapshot.lock.path] if head.snapshot.lock else []
+        local += [Path(os.path.realpath(path)) for path in (*head.files, *lock) if self._working_tree.is_local(path)]
         plan = head.compiled.plan  # Folders of documents are often ignored, and filled from elsewhere.
         local += [plan.path(p.path) for agent in plan.agents.values() for base in agent.knowledge for p in base.paths]
         for path in (path for path in local if path.is_relative_to(self._checkout)):

@@ -12,6 +12,8 @@ from typing import Any
 
 from mas_runtime.compiler.files import is_file
 from mas_runtime.compiler.findings import Findings
+from mas_runtime.compiler.lock import Lock
+from mas_runtime.compiler.lock_check import digest_of, outside_files
 from mas_runtime.compiler.nodes import Node
 from mas_runtime.compiler.planning import Compiled
 from mas_runtime.core.problems import Place
@@ -29,10 +31,18 @@ _ADDRESS = re.compile(r"(\w+://)(?:[^/?#]*@)?([\w.-]+)(?::\d+)?([/?][^@]*)?")
 class StackSnapshot:
     """One side of a diff: a Plan, with its variables, rules and source files."""
 
-    def __init__(self, compiled: Compiled, tree: Tree, read: dict[Path, dict[str, object]]) -> None:
-        """`read` is the result of `Files.take_used` after compiling the stack."""
-        self.plan, self.tree, self.label = compiled.plan, tree, tree.label
+    def __init__(
+        self, compiled: Compiled, tree: Tree, read: dict[Path, dict[str, object]], from_lock: Collection[Path] = ()
+    ) -> None:
+        """`read` is the result of `Files.take_used` after compiling the stack.
+
+        `from_lock` has the files that were compiled from their text in mas.lock, and not from the disk.
+        """
+        self.plan, self.lock = compiled.plan, compiled.workspace.lock
         self._compilation = compilation = compiled.compilation
+        self._read_lock(compiled, tree, from_lock)
+        tree = self.tree
+        self.label = tree.label
         self._env, self._sources = compilation.env, SourceReader(tree, compilation.files)
         self.secrets = compiled.secrets()
         self.overlays, self.flavour = compiled.overlays, compiled.flavour
@@ -58,6 +68,22 @@ class StackSnapshot:
         """The agents by key, without the top agent's name, which may differ between revisions."""
         self._reached: dict[str, dict[str, None]] = {}
 
+    def _read_lock(self, compiled: Compiled, tree: Tree, from_lock: Collection[Path]) -> None:
+        # With no lock, an empty one still names the outside files, for a base that had them locked.
+        lock = self.lock or Lock(compiled.plan.path(compiled.plan.listed_in), str(tree.top))
+        names = {path: name_in(lock, tree, path) for path in outside_files(lock, self.plan, compiled.sources)}
+        self.outside_files = set(names.values())
+        self.locked_files = {name: lock.files[name] for name in sorted(self.outside_files & lock.files.keys())}
+        self.compiled_from_lock = {name for path, name in names.items() if path in from_lock}
+        """The locked files whose changes show in the compiled agent."""
+        quoted = {path for path, name in names.items() if "text" in lock.files.get(name, ()) and is_file(path)}
+        files = compiled.compilation.files
+        locked = {
+            path for path in quoted if path in from_lock or digest_of(path, files) == lock.files[names[path]]["sha256"]
+        }
+        libraries = {commit: name for name, commit in self.plan.libraries.items()}
+        self.tree = tree._replace(libraries=libraries, locked=frozenset(locked if tree.tracks(lock.path) else ()))
+
     def without_agents(self) -> StackSnapshot:
         """An empty snapshot, to stand for a revision that does not have the stack."""
         snapshot = copy.copy(self)
@@ -67,7 +93,7 @@ class StackSnapshot:
     def may_quote(self, source: str) -> bool:
         """Whether a report may show text from `source`, a file's label with or without a line."""
         path = self.tree.top / re.sub(r":\d+$", "", source)
-        return not is_file(path) or self.tree.tracks(path)
+        return not is_file(path) or self.tree.tracks(path) or path in map(_real, self.tree.locked)
 
     def is_from_untracked_file(self, value: object) -> bool:
         """Whether a value shares a line of text with an untracked file. A merged value has no single place to go by."""
@@ -166,6 +192,8 @@ class StackSnapshot:
             return [self._plain(each, change) for each in value]
         if not isinstance(value, str):
             return value
+        for commit, name in self.tree.libraries.items():
+            value = value.replace(f"git:{commit}/", f"{name}:") if value.startswith("git:") else value
         return change(value).replace(f"{self.tree.top}/", "").replace(f"{self.tree.checkout}/", "")
 
     def _rules_by_folder(self) -> dict[str, list[Node]]:
@@ -174,9 +202,20 @@ class StackSnapshot:
         manifest, users = self._compilation.manifest, self._compilation.workspace.user_config.place.file
         for place, block in self._compilation.rules.items():
             folder = Path(place.file).parent
-            for_all = place.file == users or manifest.is_relative_to(folder)
+            for_all = place.file == users or manifest.is_relative_to(folder) or block in self._compilation.stack_rules
             found.setdefault("" if for_all else self.label(folder), []).append(block)
         return found
+
+
+def name_in(lock: Lock, tree: Tree, path: Path) -> str:
+    """A file's name in a revision's lock. An absolute reference leads out of the folders that mirror the base's."""
+    if (name := lock.name_of(path)) in lock.files or not lock.folder.is_relative_to(tree.top):
+        return name
+    return dataclasses.replace(lock, folder=tree.checkout / lock.folder.relative_to(tree.top)).name_of(_real(path))
+
+
+def _real(path: Path) -> Path:
+    return Path(os.path.realpath(path))
 
 
 def _lines_in(value: object) -> Iterator[str]:

@@ -69,13 +69,13 @@ class SourceReader:
         runs_its_folder = is_runner or "compose" in words or not manifest.is_relative_to(folder)
         if runs_its_folder and not scripts and not folders:
             folders = {folder}
-        for each in (each for each in folders if each.is_relative_to(self._tree.top)):
+        for each in (each for each in folders if self._tree.holds(each)):
             paths += _project_in(each, holds_agents=manifest.is_relative_to(each))
         # A server with a folder of its own keeps its dependencies beside its script.
         own = {script.parent for script in scripts if not manifest.is_relative_to(script.parent)}
         paths += [each / name for each in own for name in self._files.listing(each) if _PROJECT_FILES.fullmatch(name)]
         self.local.update(path for path in scripts if self._tree.is_local(path))
-        inside = [path for path in (program, *paths) if path.is_relative_to(self._tree.top) and _is_project_file(path)]
+        inside = [path for path in (program, *paths) if self._tree.holds(path) and _is_project_file(path)]
         return self._with_imports(inside)
 
     def of_skill(self, folder: Path) -> Sources:
@@ -113,7 +113,7 @@ class SourceReader:
                 return None
             text = self._text(path)
             if path.suffix in _JAVASCRIPT:
-                return text, [each for each in _javascript_imports(path, text) if each.is_relative_to(self._tree.top)]
+                return text, [each for each in _javascript_imports(path, text) if self._tree.holds(each)]
             if path.suffix == ".sh" or re.match(r"#!.*sh\b", text):
                 return text, self._started_by(path, text)
             return text, list(self._python_imports(path, text)) if path.suffix in (".py", "") else []
@@ -125,15 +125,15 @@ class SourceReader:
         words = (re.split(r"[$)}][^/]*/", word)[-1] for word in _BETWEEN_WORDS.split(text) if word.endswith(_CODE))
         names = {word.lstrip("/") for word in words}
         paths = (absolute(name, folder) for name in names for folder in script.parents)
-        return [path for path in paths if path.is_relative_to(self._tree.top)]
+        return [path for path in paths if self._tree.holds(path)]
 
     def _python_imports(self, path: Path, text: str) -> Iterator[Path]:
-        top, nodes = self._tree.top, _nodes(text)
-        above = [folder for folder in path.parents if folder == path.parent or folder.is_relative_to(top)]
+        nodes = _nodes(text)
+        above = [folder for folder in path.parents if folder == path.parent or self._tree.holds(folder)]
         # Where a module adds to the search path, any of its texts may be the name of the folder.
         names = {"src", *(name for node in nodes if "sys.path" in text and (name := _constant(node)))}
         named = {self._tree.here(absolute(name, folder)) for name in names for folder in above}
-        near = above + sorted(folder for folder in named if folder.is_relative_to(top) and is_folder(folder))
+        near = above + sorted(folder for folder in named if self._tree.holds(folder) and is_folder(folder))
         for level, name in set(_imports(nodes)):
             if level:
                 yield from _module_files(name, above[level - 1 : level])
