@@ -15,6 +15,7 @@ from typer.models import ArgumentInfo, OptionInfo
 
 _FLAGS = (bool, bool | None)
 _TEXTS = (str, str | None)
+_PATHS = (Path, Path | None)
 _LISTS = (list[str] | None,)
 
 
@@ -36,7 +37,7 @@ def parse_simple_args(parameters: list[inspect.Parameter], arguments: list[str])
         elif (
             argument.startswith("-")
             or not positional
-            or positional[0][1] is not Path
+            or positional[0][1] not in _PATHS
             or not os.access(argument, os.R_OK)
         ):
             return None

@@ -1,5 +1,6 @@
 """The options of every command that takes a manifest."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
@@ -7,10 +8,15 @@ from typing import Annotated
 import typer
 
 from mas_ctl.terminal.output import err
-from mas_runtime.compiler.planning import Compiled, compile_manifest
+from mas_runtime.compiler.files import Files, is_file, is_folder
+from mas_runtime.compiler.planning import Compiled, compile_manifest, manifest_in
 from mas_runtime.compiler.request import Request
+from mas_runtime.compiler.stacks import stack_request
 
-Manifest = Annotated[Path, typer.Argument(help="An Agent or a MAS, or a folder with agent.yaml or mas.yaml.")]
+_MANIFEST_HELP = "An Agent or a MAS, or a folder with agent.yaml or mas.yaml. By default, the working folder."
+Manifest = Annotated[Path | None, typer.Argument(metavar="[MANIFEST]", help=_MANIFEST_HELP)]
+LeadingManifest = Annotated[str | None, typer.Argument(metavar="[MANIFEST]", help=_MANIFEST_HELP)]
+"""An optional manifest before other arguments, which `StackOptions.split` tells apart."""
 SessionName = Annotated[str, typer.Argument(help="The session.")]
 Workspace = Annotated[Path | None, typer.Option(metavar="DIR", help="The session's workspace, if it is not this one.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object a line.")]
@@ -20,8 +26,11 @@ Many = list[str] | None
 
 @dataclass(frozen=True)
 class StackOptions:
-    """The options that choose a manifest's overlays, flavour and infra, or override its settings."""
+    """The options that name a stack, or choose a manifest's overlays, flavour and infra, or override its settings."""
 
+    stack_name: Annotated[
+        str | None, typer.Option("--stack", metavar="NAME", help="A stack of config.yaml, for the manifest and flags.")
+    ] = None
     overlays: Annotated[
         Many, typer.Option("--overlay", "-o", metavar="FILE|NAME", help="Merge an overlay, left to right.")
     ] = None
@@ -39,8 +48,25 @@ class StackOptions:
         Many, typer.Option("--infra-ref", metavar="FILE|URL|standard:NAME", help="Where models and tool servers are.")
     ] = None
 
-    def request(self, manifest: Path) -> Request:
-        """The compiler's input for `manifest` with these options."""
+    def request(self, manifest: Path | None) -> Request:
+        """The compiler's input: the stack, or else `manifest` or the working folder's, with these options."""
+        if self.stack_name is None:
+            return self._with_flags(manifest or _default_manifest())
+        if manifest is not None or self._with_flags(Path()).adds_anything:
+            cause = (
+                "it takes the place of the manifest and its flags. Drop those, or list another stack in config.yaml."
+            )
+            raise typer.BadParameter(cause, param_hint="--stack")
+        return stack_request(self.stack_name)
+
+    def split(self, *arguments: str | None) -> tuple[Path | None, list[str]]:
+        """Separates a LeadingManifest, if one was given, from the arguments after it."""
+        given = [each for each in arguments if each is not None]
+        if given and (len(given) == len(arguments) or (self.stack_name is None and _names_a_manifest(given[0]))):
+            return Path(given[0]), given[1:]
+        return None, given
+
+    def _with_flags(self, manifest: Path) -> Request:
         context = []
         for setting in self.settings or ():
             key, equals, value = setting.partition("=")
@@ -61,9 +87,31 @@ class StackOptions:
             context=context,
         )
 
-    def compile(self, manifest: Path) -> Compiled:
+    def compile(self, manifest: Path | None) -> Compiled:
         """Compiles the manifest with these options, and prints the warnings."""
         compiled = compile_manifest(self.request(manifest))
         for warning in compiled.warnings:
             err(str(warning), style="warning")
         return compiled
+
+
+def manifest_here() -> Path | None:
+    """The working folder's agent.yaml or mas.yaml."""
+    return path if is_file(path := manifest_in(Path())) else None
+
+
+def _default_manifest() -> Path:
+    if manifest := manifest_here():
+        return manifest
+    cause = "this folder has no agent.yaml or mas.yaml. Name a manifest, or give --stack NAME."
+    raise typer.BadParameter(cause, param_hint="MANIFEST")
+
+
+def _names_a_manifest(argument: str) -> bool:
+    path = Path(argument)
+    if is_folder(path):
+        return is_file(manifest_in(path))
+    if is_file(path) and re.search(r"\bspec\W*:", text := Files().loose_text(path)) and "apiVersion" in text:
+        return True
+    # A mistyped path must not be taken for a memory or a field, but a sentence may well end in a file's name.
+    return path.suffix in (".yaml", ".yml") and (is_file(path) or " " not in argument)

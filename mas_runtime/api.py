@@ -20,6 +20,7 @@ from mas_runtime.compiler.dict_manifest import DICT_NAME, dict_as_node
 from mas_runtime.compiler.files import Files, absolute
 from mas_runtime.compiler.planning import compile_manifest
 from mas_runtime.compiler.request import Request
+from mas_runtime.compiler.stacks import stack_request
 from mas_runtime.core.effects import Answer, Decision, Question
 from mas_runtime.core.errors import SetupError
 from mas_runtime.core.events import Event
@@ -62,9 +63,10 @@ class Agent:
     @classmethod
     def load(
         cls,
-        manifest: FilePath | Mapping[str, Any],
+        manifest: FilePath | Mapping[str, Any] | None = None,
         overlays: Sequence[FilePath] = (),
         *,
+        stack: str | None = None,
         flavour: FilePath | None = None,
         infra_refs: Sequence[FilePath] = (),
         tools: Sequence[Any] = (),
@@ -73,14 +75,22 @@ class Agent:
     ) -> Self:
         """Compile a manifest, given as a path or a dict, or raise ManifestError. Nothing starts before the first run.
 
+        `stack` names a stack of config.yaml, in place of the manifest, overlays, flavour and infra. With neither, the
+        working folder's agent.yaml or mas.yaml is loaded.
         `tools` adds names, functions and LangChain tools. `approve`, sync or async, is given each question for a
         person. It returns True, False, a decision, a decision and a reason, or None to suspend the turn. To a question
         from `ask_user` or an MCP server, it returns the answer: text, or a dict for a form.
         `context_providers` adds functions, or entries as in a manifest whose `ref` is a function.
         """
-        path = absolute(DICT_NAME if isinstance(manifest, Mapping) else manifest)
+        path = absolute(DICT_NAME if isinstance(manifest, Mapping) else manifest or ".")
         document = dict_as_node(manifest, path) if isinstance(manifest, Mapping) else None
         request = Request(path, _as_list(overlays), flavour, _as_list(infra_refs), document=document)
+        if stack is not None:
+            if manifest is not None or request.adds_anything:
+                raise SetupError(
+                    "stack= takes the place of the manifest, overlays, flavour and infra_refs. Drop those."
+                )
+            request = stack_request(stack)
         return cls(_with_context_providers(_with_tools(request, tools), context_providers), approve)
 
     def add_tools(self, tools: Sequence[Any]) -> None:

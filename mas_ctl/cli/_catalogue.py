@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from mas_ctl.options import StackOptions
+from mas_ctl.options import StackOptions, manifest_here
 from mas_ctl.terminal.output import err, out, stdout
 from mas_runtime.compiler.catalogue import Entry, Kind, catalogue
 from mas_runtime.core.display import one_line
@@ -20,16 +20,15 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print a JSON list instead 
 
 
 def show(kind: Kind, manifest: Path | None, stack: StackOptions, as_json: bool) -> None:
-    if manifest is None and stack != StackOptions():
-        raise typer.BadParameter("these options change a manifest, so name one.", param_hint="MANIFEST")
-    entries, problems = catalogue(kind, stack.request(manifest) if manifest else None)
+    is_asked_for = manifest is not None or stack != StackOptions()
+    entries, problems = catalogue(kind, stack.request(manifest) if is_asked_for or manifest_here() else None)
     for problem in problems:
         err(str(problem), style=problem.severity)
     if as_json:
         out(json.dumps([dataclasses.asdict(entry) for entry in entries], indent=2, ensure_ascii=False))
     else:
         _table(entries)
-    if any(problem.severity == "error" for problem in problems):
+    if is_asked_for and any(problem.severity == "error" for problem in problems):
         raise typer.Exit(1)
 
 

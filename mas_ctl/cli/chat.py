@@ -29,7 +29,8 @@ _MAX_PIPED_BYTES = 20_000_000
 
 
 def command(
-    manifest: Manifest,
+    manifest: Manifest = None,
+    *,
     stack: StackOptions,
     chat_options: ChatOptions,
     interactive: Annotated[bool, typer.Option("--interactive", "-i", help="Keep asking for queries.")] = False,

@@ -11,7 +11,8 @@ from mas_runtime.compiler.yaml_writer import to_yaml
 
 
 def command(
-    manifest: Manifest,
+    manifest: Manifest = None,
+    *,
     stack: StackOptions,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON instead of YAML.")] = False,
 ) -> None:

@@ -5,20 +5,25 @@ from typing import Annotated, Any
 
 import typer
 
-from mas_ctl.options import Manifest, StackOptions
+from mas_ctl.options import LeadingManifest, StackOptions
 from mas_ctl.terminal.output import out
 from mas_runtime.compiler.explanation import explain
 from mas_runtime.core.display import one_line, strip_control
 
 
 def command(
-    manifest: Manifest,
+    manifest: LeadingManifest = None,
+    *,
     stack: StackOptions,
-    field: Annotated[str, typer.Argument(metavar="[FIELD]", help="A dotted path, such as spec.context.role.")] = "",
+    field: Annotated[
+        str | None, typer.Argument(metavar="[FIELD]", help="A dotted path, such as spec.context.role.")
+    ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON instead of text.")] = False,
 ) -> None:
     """Show which line set each value and what it overrode, and what each name was bound to."""
-    report = explain(stack.compile(manifest), field)
+    path, rest = stack.split(manifest, field)
+    field = "".join(rest)
+    report = explain(stack.compile(path), field)
     if as_json:
         out(json.dumps(report, indent=2, ensure_ascii=False))
         return

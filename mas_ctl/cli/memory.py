@@ -11,7 +11,7 @@ from typing import Annotated
 
 import typer
 
-from mas_ctl.options import Manifest, Many, StackOptions
+from mas_ctl.options import LeadingManifest, Manifest, Many, StackOptions
 from mas_ctl.terminal.agent_data import agent_with, run_redacted
 from mas_ctl.terminal.output import err, out, warn
 from mas_runtime.compiler.variables import Variables
@@ -41,8 +41,9 @@ class OwnerOptions:
 
 
 def add(
-    manifest: Manifest,
-    content: Annotated[str, typer.Argument(help="The text to remember.")],
+    first: LeadingManifest = None,
+    content: Annotated[str | None, typer.Argument(metavar="CONTENT", help="The text to remember.")] = None,
+    *,
     owner_options: OwnerOptions,
     stack: StackOptions,
     shared: Shared = False,
@@ -51,6 +52,7 @@ def add(
     metadata: Annotated[Many, typer.Option("--meta", metavar="KEY=VALUE", help="A field to keep with it.")] = None,
 ) -> None:
     """Store one memory, and print its doc_id."""
+    manifest, content = _manifest_and_text(stack, first, content, "CONTENT")
     if malformed := [pair for pair in metadata or () if "=" not in pair[1:]]:
         raise typer.BadParameter(f"{malformed[0]!r} is not KEY=VALUE.", param_hint="--meta")
     fields = dict(pair.split("=", 1) for pair in metadata or ())
@@ -68,8 +70,9 @@ def add(
 
 
 def search(
-    manifest: Manifest,
-    query: Annotated[str, typer.Argument(help="What to look for, in plain words.")],
+    first: LeadingManifest = None,
+    query: Annotated[str | None, typer.Argument(metavar="QUERY", help="What to look for, in plain words.")] = None,
+    *,
     owner_options: OwnerOptions,
     stack: StackOptions,
     top_k: Annotated[int | None, typer.Option("--top-k", "-k", min=1, help="The most to show.")] = None,
@@ -77,15 +80,17 @@ def search(
     as_json: AsJson = False,
 ) -> None:
     """Show what memory_search would find for this user, best first."""
+    manifest, text = _manifest_and_text(stack, first, query, "QUERY")
 
     async def work(memory: AgentMemory) -> None:
-        _show(memory, await memory.search(query, user=owner_options.user, top_k=top_k, category=category), as_json)
+        _show(memory, await memory.search(text, user=owner_options.user, top_k=top_k, category=category), as_json)
 
     _with_memory(manifest, stack, owner_options, work)
 
 
 def list_(
-    manifest: Manifest,
+    manifest: Manifest = None,
+    *,
     owner_options: OwnerOptions,
     stack: StackOptions,
     category: Category = None,
@@ -99,23 +104,29 @@ def list_(
     _with_memory(manifest, stack, owner_options, work)
 
 
-def export(manifest: Manifest, owner_options: OwnerOptions, stack: StackOptions, category: Category = None) -> None:
+def export(
+    manifest: Manifest = None, *, owner_options: OwnerOptions, stack: StackOptions, category: Category = None
+) -> None:
     """Write every memory, or one user's own, to stdout as JSON Lines."""
-    list_(manifest, owner_options, stack, category, as_json=True)
+    list_(manifest, owner_options=owner_options, stack=stack, category=category, as_json=True)
 
 
 def import_(
-    manifest: Manifest,
+    first: LeadingManifest = None,
+    *,
     owner_options: OwnerOptions,
     stack: StackOptions,
     file: Annotated[
-        str, typer.Argument(help="An export, a JSON list, a CSV, or text with a memory a line. By default, stdin.")
-    ] = "-",
+        str | None,
+        typer.Argument(help="An export, a JSON list, a CSV, or text with a memory a line. By default, stdin."),
+    ] = None,
     shared: Shared = False,
     source: Source = "",
     category: Category = None,
 ) -> None:
     """Store the memories in a file. If any of them is invalid, none is stored."""
+    manifest, rest = stack.split(first, file)
+    file = rest[0] if rest else "-"
     defaults = MemoryRecord("", "", owner_options.user, _shared(shared, owner_options), source, category or "")
     if file == "-" and sys.stdin.isatty():
         raise typer.BadParameter("name a file, or pipe one in.", param_hint="FILE")
@@ -131,7 +142,8 @@ def import_(
 
 
 def forget(
-    manifest: Manifest,
+    first: LeadingManifest = None,
+    *,
     owner_options: OwnerOptions,
     stack: StackOptions,
     doc_ids: Annotated[Many, typer.Argument(metavar="[DOC_ID]...", help="As `memory list` shows them.")] = None,
@@ -140,6 +152,7 @@ def forget(
     yes: Annotated[bool, typer.Option("--yes", help="Confirm --all for every user.")] = False,
 ) -> None:
     """Delete memories for good."""
+    manifest, doc_ids = stack.split(first, *doc_ids or (), None)
     if bool(doc_ids) == everything:
         raise typer.BadParameter("give either the doc_ids to forget, or --all.")
     if everything and owner_options.user is None and not yes:
@@ -157,7 +170,8 @@ def forget(
 
 
 def reembed(
-    manifest: Manifest,
+    manifest: Manifest = None,
+    *,
     stack: StackOptions,
     agent: Annotated[str | None, typer.Option(metavar="ID", help="In a team, this member's memory.")] = None,
 ) -> None:
@@ -169,6 +183,15 @@ def reembed(
         out(f"{count} embedded")
 
     _with_memory(manifest, stack, OwnerOptions(agent=agent), work, changes=True)
+
+
+def _manifest_and_text(
+    stack: StackOptions, first: str | None, second: str | None, name: str
+) -> tuple[Path | None, str]:
+    manifest, rest = stack.split(first, second)
+    if not rest:
+        raise typer.BadParameter("it is missing.", param_hint=name)
+    return manifest, rest[0]
 
 
 def _shared(shared: bool, owner_options: OwnerOptions) -> bool:
@@ -192,7 +215,7 @@ def _with_ids(records: list[MemoryRecord], doc_ids: list[str], owner_options: Ow
 
 
 def _with_memory(
-    manifest: Path,
+    manifest: Path | None,
     stack: StackOptions,
     owner_options: OwnerOptions,
     work: Callable[[AgentMemory], Awaitable[None]],

@@ -13,9 +13,9 @@ def command(
 ) -> None:
     """Check that the agent still does what a recording shows, with no model, key or tool call."""
     reserve_stdout()
-    failed = False
+    failed, request = False, stack.request(Path() if stack.stack_name is None else None)
     for path in recordings:
-        problems = replay_recording(path, more=stack.request(Path()))
+        problems = replay_recording(path, request) if request.stack else replay_recording(path, more=request)
         for problem in problems:
             err(str(problem), style=problem.severity)
         if problems:

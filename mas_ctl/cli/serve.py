@@ -78,7 +78,7 @@ class ServeOptions:
         return ServerSettings(**given)
 
 
-def command(manifest: Manifest, stack: StackOptions, options: ServeOptions) -> None:
+def command(manifest: Manifest = None, *, stack: StackOptions, options: ServeOptions) -> None:
     """Serve an agent: REST, SSE, Chat Completions, A2A and MCP."""
     settings = options.settings()
     raise typer.Exit(asyncio.run(_serve(stack.request(manifest), stack.compile(manifest), settings)))

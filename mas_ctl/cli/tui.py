@@ -25,7 +25,8 @@ if TYPE_CHECKING:
 
 
 def command(
-    manifest: Manifest,
+    manifest: Manifest = None,
+    *,
     stack: StackOptions,
     chat_options: ChatOptions,
     interactive: Annotated[bool, typer.Option("--interactive", "-i", help="It always is.")] = False,

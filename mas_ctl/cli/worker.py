@@ -13,7 +13,8 @@ from mas_runtime.spec.plan import Plan
 
 
 def command(
-    manifest: Manifest,
+    manifest: Manifest = None,
+    *,
     stack: StackOptions,
     concurrency: Annotated[int, typer.Option(min=1, help="How many model and tool calls to run at once.")] = 100,
 ) -> None:

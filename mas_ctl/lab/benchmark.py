@@ -18,6 +18,9 @@ def run(
     scenarios: Annotated[Many, typer.Option("--scenario", metavar="ID", help="Run only this. Repeatable.")] = None,
 ) -> None:
     """Run every scenario on every item, and write report.html and results.csv. Run it again to resume."""
+    if stack.stack_name is not None:
+        cause = "an experiment names its own manifests. To score a stack, run `mas-lab evaluate --stack NAME`."
+        raise typer.BadParameter(cause, param_hint="--stack")
     run_experiment(load_experiment(experiment, stack.request(experiment), options.overrides(scenarios)), options, stack)
 
 

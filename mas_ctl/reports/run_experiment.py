@@ -63,6 +63,7 @@ def _worker_commands(experiment: LoadedExperiment, stack: LabStackOptions) -> li
         plan = scenario.plan
         overlays = [part for path in scenario.overlays for part in ("-o", display_path(path))]
         words = ["mas-ctl", "worker", display_path(plan.path(plan.manifest)), *overlays, "--flavour", scenario.flavour]
+        words = ["mas-ctl", "worker", "--stack", plan.stack] if plan.stack else words
         lines.append("  " + scenario.secrets.redact(strip_control(shlex.join([*words, *shared]))))
     return ["These workers must be running:", *dict.fromkeys(lines)] if lines else []
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import TypeVar
 
 from mas_runtime.core.bundled import LIBRARY
-from mas_runtime.review import agent_settings, capabilities, guardrails
+from mas_runtime.review import agent_settings, capabilities, guardrails, lock_changes
 from mas_runtime.review.capabilities import ConfiguredCode
 from mas_runtime.review.changes import Change, ChangeRecorder, paired
 from mas_runtime.review.knowledge import compare_knowledge
@@ -36,6 +36,7 @@ def compare(base: StackSnapshot, head: StackSnapshot) -> list[Change]:
     capabilities.compare_user_code(recorder, "plugin", old_plugins, new_plugins, "plugin", if_removed=lost)
     recorder.settings("", base.plan, head.plan, source=head.label(head.flavour.path) if head.flavour.path else "")
     _compare_allowed_tools(recorder)
+    lock_changes.compare_locked(recorder)
     for name, was, now in paired(base.variables, head.variables):
         # The runtime, its libraries and the programs that it starts read variables that no manifest names.
         tracked = [each[1] for side, each in ((head, now), (base, was)) if each and side.may_quote(each[1])]
@@ -78,6 +79,7 @@ def _compare_agent(recorder: ChangeRecorder, key: str, old: AgentPlan | None, ne
     _compare_wording(recorder, old, new)
     agent_settings.compare_pattern(recorder, old, new)
     capabilities.compare_tools(recorder, old, new)
+    lock_changes.compare_locked_tools(recorder, old, new)
     capabilities.compare_delegates(recorder, old, new)
     before, after = (_with_unique_names((each.name, each) for each in agent.context_providers) for agent in (old, new))
     programs = [
