@@ -1,7 +1,7 @@
 """Finds tools, skills, prompts, overlays and flavours by name.
 
 The nearest wins: beside the manifest, in its parents up to the workspace root, in the user's config folder, in
-installed packages, and last in the bundled library. A name written in a library's file is looked up in that library too.
+installed packages, and last in the bundled library. A name written in a library's file is looked up there too.
 """
 
 from __future__ import annotations
