@@ -98,7 +98,9 @@ def _resolve_libraries(config: Path, stacks: list[Stack], files: Files) -> dict[
 
 def _add_files(lock: Lock, compiled: Compiled, files: Files) -> None:
     for path in outside_files(lock, compiled.plan, compiled.sources):
-        imported = list(_imports_of(path, lock, files)) if path.suffix == ".py" else []
+        # What an installed module imports is for the package manager to pin.
+        is_loose_code = path.suffix == ".py" and not lock.name_of(path).startswith("pkg://")
+        imported = list(_imports_of(path, lock, files)) if is_loose_code else []
         for each in (path, *imported):
             entry = lock.files.setdefault(lock.name_of(each), _file_entry(each, files))
             # Each stack has secrets of its own, and any of them may be in the file.
@@ -109,9 +111,9 @@ def _add_files(lock: Lock, compiled: Compiled, files: Files) -> None:
 
 
 def _imports_of(path: Path, lock: Lock, files: Files) -> Iterator[Path]:
-    """The modules that a file from outside imports from its own folder or package, directly or not."""
-    # A tool's folder and the one above it are on the search path when it runs.
-    reader = SourceReader(Tree(path.parent.parent, lock.folder, GitIndex(frozenset(), frozenset())), Files())
+    """The modules that a file imports, directly or not, from its folder and the one above, as a tool can."""
+    top = path.parent.parent
+    reader = SourceReader(Tree(top, top, GitIndex(frozenset(), frozenset())), files)
     reader.of_file(path)
     return (each for each in reader.local if each != path and lock.is_outside(each))
 
