@@ -7,9 +7,9 @@ RUN python -m venv /opt/mas \
     && /opt/mas/bin/pip install --no-cache-dir --constraint constraints.txt ".[${EXTRAS}]"
 
 FROM python:3.11-slim
-# The sandbox of the `shell` tool. It also needs user namespaces: see docs/shell.md.
+# git fetches libraries. bubblewrap is the sandbox of the `shell` tool, and also needs user namespaces: see docs/shell.md.
 RUN apt-get update \
-    && apt-get install -y --no-install-recommends bubblewrap \
+    && apt-get install -y --no-install-recommends bubblewrap git openssh-client \
     && rm -rf /var/lib/apt/lists/*
 RUN useradd --create-home --uid 1000 mas
 COPY --from=build /opt/mas /opt/mas
@@ -19,4 +19,5 @@ USER 1000
 WORKDIR /agent
 EXPOSE 8000
 ENTRYPOINT ["mas-ctl"]
+# For a stack, give the container the command: serve --stack NAME --host 0.0.0.0
 CMD ["serve", ".", "--flavour", "prod", "--host", "0.0.0.0"]

@@ -19,7 +19,10 @@ x-agent: &agent
 services:
   server:
     <<: *agent
-    command: [serve, "${MAS_MANIFEST:-.}", --flavour, /etc/mas/flavour.yaml, --host, 0.0.0.0, --port, "8000", --rate-limit, 600/minute]
+    # With MAS_STACK this is `--stack NAME`. Without it, it is the manifest and flavour.yaml.
+    command: >-
+      serve ${MAS_STACK:+--stack} ${MAS_STACK:-"${MAS_MANIFEST:-.}" --flavour /etc/mas/flavour.yaml}
+      --host 0.0.0.0 --port 8000 --rate-limit 600/minute
     environment:
       MAS_API_KEY: ${MAS_API_KEY:?set it in deploy/.env}
       MAS_REDIS_URL: redis://redis:6379/0
@@ -36,7 +39,7 @@ services:
 
   worker:
     <<: *agent
-    command: [worker, "${MAS_MANIFEST:-.}", --flavour, /etc/mas/flavour.yaml]
+    command: worker ${MAS_STACK:+--stack} ${MAS_STACK:-"${MAS_MANIFEST:-.}" --flavour /etc/mas/flavour.yaml}
     environment:
       TEMPORAL_ADDRESS: temporal:7233
     depends_on:

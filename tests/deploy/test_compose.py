@@ -20,15 +20,27 @@ API_KEY = "compose-test-key"
 TRACE, CALLER = "0af7651916cd43dd8448eb211c80319c", "b7ad6b7169203331"
 
 
-def outside(word):
+def command(service, **settings):
+    """A service's command for this machine. Compose takes its syntax for variables from the shell."""
     here = {"/etc/mas/flavour.yaml": str(REPOSITORY / "deploy/flavour.yaml"), "0.0.0.0": "127.0.0.1", "8000": "0"}
-    return here.get(word) or re.sub(r"\$\{\w+:-(.*)\}", r"\1", word)
+    script = f"printf '%s\\n' {SERVICES[service]['command']}"
+    words = subprocess.check_output(["/bin/sh", "-c", script], env=settings, text=True).splitlines()
+    return [here.get(word, word) for word in words]
+
+
+def test_without_a_stack_the_manifest_is_served():
+    flavour = ["--flavour", str(REPOSITORY / "deploy/flavour.yaml")]
+    assert command("worker", MAS_MANIFEST="my team/mas.yaml") == ["worker", "my team/mas.yaml", *flavour]
+    assert command("server")[:4] == ["serve", ".", *flavour]
 
 
 def test_the_server_and_the_worker_answer_together(p, collector):
     p.llm.script.append(say("Paris"))
+    p.write("flavours/compose.yaml", (REPOSITORY / "deploy/flavour.yaml").read_text("utf-8"))
+    p.write("config.yaml", "stacks: {prod: {manifest: agent.yaml, flavour: compose}}")
+    p.run("lock")
     with redis_server() as redis_url, temporal_server() as temporal:
-        _, manifest, *arguments = map(outside, SERVICES["worker"]["command"])
+        _, manifest, *arguments = command("worker", MAS_STACK="prod")
         start_worker(p, temporal, *arguments, manifest=manifest)
         given = {
             "MAS_API_KEY": API_KEY,
@@ -37,7 +49,7 @@ def test_the_server_and_the_worker_answer_together(p, collector):
             "OTEL_SDK_DISABLED": "false",
         }
         p.env |= {name: given[name] for name in SERVICES["server"]["environment"]}
-        server = p.start(*map(outside, SERVICES["server"]["command"]))
+        server = p.start(*command("server", MAS_STACK="prod"))
         url = server.stdout.readline().split()[-1]
 
         def fetch(path, body=None):
