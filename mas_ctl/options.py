@@ -103,7 +103,7 @@ def manifest_here() -> Path | None:
 def _default_manifest() -> Path:
     if manifest := manifest_here():
         return manifest
-    cause = "this folder has no agent.yaml or mas.yaml. Name a manifest, or give --stack NAME."
+    cause = "this folder has no agent.yaml or mas.yaml, so name one, or give --stack NAME."
     raise typer.BadParameter(cause, param_hint="MANIFEST")
 
 

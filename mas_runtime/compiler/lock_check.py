@@ -48,7 +48,7 @@ def file_problems(lock: Lock, plan: Plan, sources: Iterable[Path], files: Files)
 
 def outside_files(lock: Lock, plan: Plan, sources: Iterable[Path]) -> list[Path]:
     """Those of `sources` that are outside the repository, with their imports and the files of on-demand skills."""
-    paths = {path for path in sources if lock.is_outside(path) and is_file(path)}
+    paths = {path for path in sources if lock.is_outside(path) and (is_file(path) or lock.name_of(path) in lock.files)}
     skills = {plan.path(skill.folder) for agent in plan.agents.values() for skill in agent.skills if skill.folder}
     for folder in filter(lock.is_outside, skills):
         for parent, folders, names in os.walk(folder):

@@ -163,7 +163,7 @@ class _Planner:
         configs = [folder / CONFIG for folder in folders.values()]
         blocks = require_blocks_for(compilation, configs) if configs else []
         compilation.stack_rules = [*filter(None, [self._request.require]), *blocks]
-        sources.update(config for config in configs if any(each.place.file == str(config) for each in blocks))
+        sources.update(configs)
         commits = {name: folder.name for name, folder in folders.items() if git_library_around(folder)}
         for name, folder in folders.items():
             entry = compilation.workspace.setting("manifest_libraries", name)

@@ -49,6 +49,7 @@ SETTINGS: dict[str, Setting] = {
     "Stack.overlays": Setting(SEPARATE),
     "Stack.flavour": Setting(SEPARATE),
     "Stack.infra_refs": Setting(SEPARATE),
+    "Stack.require": Setting(SEPARATE),
     "Stack.recordings": Setting(SEPARATE),
     # Wording and context: comparison.py
     "AgentPlan.name": Setting(widening.agent_name, "Metadata.name"),

@@ -62,6 +62,8 @@ def test_a_manifest_with_an_unknown_name_still_gets_the_list(p):
     done = p.run("tools", "list", "agent.yaml", code=1)
     assert "unknown tool 'web-serch'" in done.stderr and "web_search" in done.stdout
     assert p.run("tools", "list", "nope.yaml", code=1).stdout == ""
+    assert "unknown tool 'web-serch'" in p.run("tools", "list").stderr
+    (p.root / "agent.yaml").unlink()
     assert "name one" in p.run("tools", "list", "--tool", "calc", code=2).stderr
 
 

@@ -72,6 +72,15 @@ def test_a_link_and_a_users_overlay_are_outside_but_this_machines_settings_are_n
     assert list(read_lock(inside.root / "mas.lock", Files()).files) == ["link.yaml", "user:overlays/mine.yaml"]
 
 
+def test_a_folder_librarys_rules_cannot_be_deleted_unnoticed(pack):
+    pack.write("../pack/config.yaml", "require: {forbid_tools: [shell]}")
+    configure(pack, "acme:base.yaml", libraries={"acme": "../pack"})
+    lock()
+    (pack.root / "../pack/config.yaml").unlink()
+    with pytest.raises(ManifestError, match=r"pack/config\.yaml: error: this file is gone"):
+        load()
+
+
 def test_a_resumed_turn_imports_no_code_that_differs(pack):
     pack.agent("governance: {hitl_on_tool: true}")
     run(pack, call("jot", {"text": "x"}), session="s")
