@@ -45,7 +45,7 @@ def test_a_stack_takes_no_manifest_and_no_flags(shop):
         assert "takes the place" in shop.run("validate", "--stack", "prod", *more, code=2).stderr
     with pytest.raises(SetupError, match="takes the place"):
         Agent.load(overlays=["brief"], stack="prod")
-    with pytest.raises(SetupError, match="no stack 'prd'. Did you mean 'prod'"):
+    with pytest.raises(SetupError, match=r"no stack 'prd'\. Did you mean 'prod'"):
         Agent.load(stack="prd")
 
 
