@@ -28,7 +28,9 @@ def lock_problems(lock: Lock, plan: Plan, sources: Iterable[Path], files: Files)
             place, listings = plan.origin(key, entry.origin), lock.listings(entry.server.id, plan.stack)
             if not listings:
                 problems.append(_lacking(place, plan, f"the tool server '{entry.server.id}'"))
-            elif not is_glob(entry.select) and not any(any_name_matches(each, [entry.select]) for each in listings):
+            elif is_glob(entry.select) or entry.server.resources:  # The tools for resources are not in a listing.
+                continue
+            elif not any(any_name_matches(each, [entry.select]) for each in listings):
                 problems.append(_lacking(place, plan, f"the tool '{entry.listed_name}'"))
     return problems
 

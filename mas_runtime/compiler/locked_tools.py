@@ -14,7 +14,7 @@ from mas_runtime.core.messages import Json
 from mas_runtime.core.secrets import Secrets
 from mas_runtime.core.tools import any_name_matches
 from mas_runtime.spec.plan import Plan
-from mas_runtime.spec.tool_sources import ServerTools, ToolSource
+from mas_runtime.spec.tool_sources import ServerTools, ToolServer, ToolSource
 
 _MOST_NAMED = 10
 
@@ -49,16 +49,16 @@ def _selects(entry: ServerTools, name: str, names: Collection[str]) -> bool:
     return matches(entry.select) and (entry.server.tools is None or any(map(matches, entry.server.tools)))
 
 
-def check_listing(lock: Lock, plan: Plan, secrets: Secrets, server: str, listed: Mapping[str, Json]) -> None:
+def check_listing(lock: Lock, plan: Plan, secrets: Secrets, server: ToolServer, listed: Mapping[str, Json]) -> None:
     """Raises SetupError if a tool that the Plan takes from this server differs from the lock, is new, or is gone."""
-    listings = lock.listings(server, plan.stack)
+    listings = lock.listings(server.id, plan.stack)
     if not listings and not plan.stack:
         return
-    sources = [source for agent in plan.agents.values() for source in agent.tools]
+    sources = [source for agent in plan.agents.values() for source in agent.tools if source.server == server]
 
     def differences(locked: Json) -> list[str]:
         found = []
-        for name in selected(sources, server, locked.keys() | listed.keys()):
+        for name in selected(sources, server.id, locked.keys() | listed.keys()):
             if name not in listed or name not in locked:
                 found.append(f"'{name}' is {'new' if name in listed else 'gone'}")
             elif (was := locked[name]) != listed[name]:
@@ -70,4 +70,5 @@ def check_listing(lock: Lock, plan: Plan, secrets: Secrets, server: str, listed:
     if found := min(map(differences, listings or [{}]), key=len):
         named = "; ".join(one_line(each, 200) for each in found[:_MOST_NAMED])
         more = f"; and {len(found) - _MOST_NAMED} more" if len(found) > _MOST_NAMED else ""
-        raise SetupError(secrets.redact(f"the tool server '{server}' differs from {LOCK}: {named}{more}. {LOCK_AGAIN}"))
+        cause = f"the tool server '{server.id}' differs from {LOCK}: {named}{more}"
+        raise SetupError(secrets.redact(f"{cause}. {LOCK_AGAIN}"))

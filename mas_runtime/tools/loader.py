@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from mas_runtime.compiler.lock import lock_of
 from mas_runtime.compiler.variables import Variables
 from mas_runtime.core.errors import SetupError
 from mas_runtime.core.messages import Json, digest
@@ -137,7 +138,8 @@ class ToolLoader:
         if self._servers is None:
             from mas_runtime.tools.mcp import ToolServers
 
-            self._servers = self._closed_later(ToolServers(self._plan, self._env, self._secrets, self._warn))
+            lock = lock_of(self._plan)
+            self._servers = self._closed_later(ToolServers(self._plan, self._env, self._secrets, self._warn, lock))
         taken = [spec["name"] for spec in (*(each.spec for each in others), *team_tools(agent))]
         taken += ["discover_tools"] if any(each.options.hidden for each in agent.tools) else []
         servers = [in_first_form(each.server) for each in wanted]

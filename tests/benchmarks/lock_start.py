@@ -36,7 +36,7 @@ lock.lock_of(plan)
 library_cache.verify(plan.libraries["acme"])
 assert not compiled.lock_problems()
 lock_check.check_code(lock.lock_of(plan), plan)
-locked_tools.check_listing(lock.lock_of(plan), plan, secrets, "shop", listed)
+locked_tools.check_listing(lock.lock_of(plan), plan, secrets, compiled.servers["shop"], listed)
 print(spent * 1000, (time.process_time() - began) * 1000)
 """
 

@@ -34,5 +34,13 @@ def read_tool(entry: object) -> McpToolInfo | None:
     )
 
 
+def as_locked(tools: dict[str, McpToolInfo]) -> dict[str, Json]:
+    """A listing as mas.lock holds it. `read_only` is there because it decides which rules apply to a call."""
+    return {
+        name: {"description": tool.description, "schema": tool.parameters, "read_only": tool.read_only}
+        for name, tool in tools.items()
+    }
+
+
 def _as_map(value: object) -> Json:
     return value if isinstance(value, dict) else {}

@@ -8,6 +8,8 @@ import dataclasses
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
+from mas_runtime.compiler.lock import Lock
+from mas_runtime.compiler.locked_tools import check_listing
 from mas_runtime.core.errors import RunError, SetupError
 from mas_runtime.core.messages import Json
 from mas_runtime.core.problems import suggest
@@ -26,7 +28,7 @@ from mas_runtime.spec.plan import Plan
 from mas_runtime.spec.tool_sources import ServerTools, ToolOptions, ToolServer
 from mas_runtime.tools.mcp.connection import McpConnection, SessionLostError
 from mas_runtime.tools.mcp.elicitation import PausableCalls
-from mas_runtime.tools.mcp.listing import McpToolInfo
+from mas_runtime.tools.mcp.listing import McpToolInfo, as_locked
 from mas_runtime.tools.mcp.resources import resource_tools
 from mas_runtime.tools.mcp.settings import resolve
 
@@ -45,8 +47,15 @@ class _Listing(NamedTuple):
 class ToolServers:
     """The MCP servers that all agents and turns share. Each starts when first needed, and restarts if it dies."""
 
-    def __init__(self, plan: Plan, env: Mapping[str, str], secrets: Secrets, warn: Callable[[str], None]) -> None:
-        self._plan, self._env, self._secrets, self._report = plan, env, secrets, warn
+    def __init__(
+        self,
+        plan: Plan,
+        env: Mapping[str, str],
+        secrets: Secrets,
+        warn: Callable[[str], None],
+        lock: Lock | None = None,
+    ) -> None:
+        self._plan, self._env, self._secrets, self._report, self._lock = plan, env, secrets, warn, lock
         self._current: dict[str, McpConnection] = {}
         self._alive: set[McpConnection] = set()
         self._listings: dict[str, _Listing] = {}
@@ -83,6 +92,10 @@ class ToolServers:
                 f"{MAX_OFFERED_TOOLS}. List the servers under tool_registry, or name single tools as mcp:SERVER/TOOL."
             )
         return tools
+
+    async def listing(self, server: ToolServer) -> dict[str, Json]:
+        """Starts a server, and returns all its tools as mas.lock holds them."""
+        return as_locked((await self._update_listing(server, self._connection(server))).listed)
 
     async def refresh(self, wanted: Sequence[ServerTools]) -> list[int]:
         """Takes in the changes that running servers have announced, and returns the `version`. It starts no server."""
@@ -125,6 +138,8 @@ class ToolServers:
 
         If this raises SetupError, the listing is not taken, and none of the server's tools can be called.
         """
+        if self._lock:
+            check_listing(self._lock, self._plan, self._secrets, server, as_locked(session.tools))
         if server.resources and session.has_resources:
             return resource_tools(server.id) | session.tools
         if server.resources:
