@@ -14,8 +14,8 @@ from mas_runtime.compiler.request import Request
 from mas_runtime.compiler.stacks import stack_request
 
 _MANIFEST_HELP = "An Agent or a MAS, or a folder with agent.yaml or mas.yaml. By default, the working folder."
-Manifest = Annotated[Path | None, typer.Argument(metavar="[MANIFEST]", help=_MANIFEST_HELP)]
-LeadingManifest = Annotated[str | None, typer.Argument(metavar="[MANIFEST]", help=_MANIFEST_HELP)]
+Manifest = Annotated[Path | None, typer.Argument(help=_MANIFEST_HELP)]
+LeadingManifest = Annotated[str | None, typer.Argument(metavar="manifest", help=_MANIFEST_HELP)]
 """An optional manifest before other arguments, which `StackOptions.split` tells apart."""
 SessionName = Annotated[str, typer.Argument(help="The session.")]
 Workspace = Annotated[Path | None, typer.Option(metavar="DIR", help="The session's workspace, if it is not this one.")]

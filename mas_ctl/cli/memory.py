@@ -42,7 +42,7 @@ class OwnerOptions:
 
 def add(
     first: LeadingManifest = None,
-    content: Annotated[str | None, typer.Argument(metavar="CONTENT", help="The text to remember.")] = None,
+    content: Annotated[str | None, typer.Argument(help="The text to remember.")] = None,
     *,
     owner_options: OwnerOptions,
     stack: StackOptions,
@@ -71,7 +71,7 @@ def add(
 
 def search(
     first: LeadingManifest = None,
-    query: Annotated[str | None, typer.Argument(metavar="QUERY", help="What to look for, in plain words.")] = None,
+    query: Annotated[str | None, typer.Argument(help="What to look for, in plain words.")] = None,
     *,
     owner_options: OwnerOptions,
     stack: StackOptions,

@@ -52,7 +52,7 @@ def _selects(entry: ServerTools, name: str, names: Collection[str]) -> bool:
 def check_listing(lock: Lock, plan: Plan, secrets: Secrets, server: ToolServer, listed: Mapping[str, Json]) -> None:
     """Raises SetupError if a tool that the Plan takes from this server differs from the lock, is new, or is gone."""
     listings = lock.listings(server.id, plan.stack)
-    if not listings and not plan.stack:
+    if listed in listings or (not listings and not plan.stack):
         return
     sources = [source for agent in plan.agents.values() for source in agent.tools if source.server == server]
 

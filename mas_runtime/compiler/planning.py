@@ -100,6 +100,7 @@ def _compile(request: Request, compilation: Compilation, sources: set[Path]) -> 
         files.supply(manifest, request.document)
     elif not is_file(manifest):
         raise ManifestError([Problem(Place(str(manifest)), *compilation.search().missing_file(manifest))])
+    files.yaml(manifest, Findings())  # So that `check` knows of its stack, even if a library then fails to load.
     paths = [path for each in request.overlays if (path := find_file(compilation, "overlays", as_node(each, "-o")))]
     overlays = [*filter(None, (read_overlay(compilation, path) for path in paths)), *flag_overlays(request)]
     assembled = assemble(compilation, manifest, overlays, Node(None, Place(str(manifest))))
