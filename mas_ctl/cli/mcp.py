@@ -8,7 +8,8 @@ import typer
 
 from mas_ctl.options import Manifest, StackOptions
 from mas_ctl.terminal.output import err, out, warn
-from mas_runtime.core.errors import import_extra
+from mas_runtime.compiler.planning import compile_as_far_as_possible
+from mas_runtime.core.errors import ManifestError, import_extra
 
 if TYPE_CHECKING:
     from mas_runtime.tools.mcp.login import Login
@@ -17,7 +18,7 @@ Server = Annotated[str, typer.Argument(help="The server's name, as in mcp:SERVER
 NoBrowser = Annotated[bool, typer.Option("--no-browser", help="Only print the address to open.")]
 
 
-def login(server: Server, manifest: Manifest = Path(), *, stack: StackOptions, no_browser: NoBrowser = False) -> None:
+def login(server: Server, manifest: Manifest = None, *, stack: StackOptions, no_browser: NoBrowser = False) -> None:
     """Log in through a browser. Every later run of yours uses the login, and refreshes it."""
 
     async def show(url: str) -> None:
@@ -27,7 +28,7 @@ def login(server: Server, manifest: Manifest = Path(), *, stack: StackOptions, n
     out(f"Logged in to {server}.")
 
 
-def logout(server: Server, manifest: Manifest = Path(), *, stack: StackOptions) -> None:
+def logout(server: Server, manifest: Manifest = None, *, stack: StackOptions) -> None:
     """Delete a stored login, and ask the server to revoke it."""
     stored = _stored_login(server, manifest, stack)
     if not stored.is_stored:
@@ -38,11 +39,15 @@ def logout(server: Server, manifest: Manifest = Path(), *, stack: StackOptions) 
     out(f"Logged out of {server}.")
 
 
-def _stored_login(server: str, manifest: Path, stack: StackOptions) -> "Login":
+def _stored_login(server: str, manifest: Path | None, stack: StackOptions) -> "Login":
     import_extra("mcp", "mcp", "Logging in to an MCP server")
     from mas_runtime.tools.mcp.login import Login
 
-    return Login(stack.compile(manifest).plan, server, warn)
+    # Not held to mas.lock, since a server that needs a login cannot be locked before it.
+    compiled = compile_as_far_as_possible(stack.request(manifest))
+    if compiled.compilation.findings.failed:
+        raise ManifestError(compiled.warnings)
+    return Login(compiled.plan, server, warn)
 
 
 SUBCOMMANDS = {"login": login, "logout": logout}
