@@ -71,7 +71,7 @@ class Tree(NamedTuple):
 
     def content(self, path: Path) -> bytes:
         """The content of a file so large that the export holds only its id."""
-        return _git(self.checkout, "cat-file", "blob", self.object_id(path)).stdout
+        return _git(self.checkout).run("cat-file", "blob", self.object_id(path)).stdout
 
     def object_id(self, path: Path) -> str:
         """The git object id of a file that is too large to read."""
