@@ -66,6 +66,13 @@ class StackOptions:
             return Path(given[0]), given[1:]
         return None, given
 
+    def split_text(self, first: str | None, second: str | None, name: str) -> tuple[Path | None, str]:
+        """Like `split`, for a command that needs one argument, called `name`, after the manifest."""
+        manifest, rest = self.split(first, second)
+        if not rest:
+            raise typer.BadParameter("it is missing.", param_hint=name)
+        return manifest, rest[0]
+
     def _with_flags(self, manifest: Path) -> Request:
         context = []
         for setting in self.settings or ():

@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from mas_ctl.options import Manifest, StackOptions
+from mas_ctl.options import LeadingManifest, Manifest, StackOptions
 from mas_ctl.terminal.agent_data import agent_with, run_redacted
 from mas_ctl.terminal.output import err, out, warn
 from mas_runtime.compiler.variables import Variables
@@ -22,7 +22,7 @@ from mas_runtime.spec.plan import Plan
 Member = Annotated[str | None, typer.Option(metavar="ID", help="In a team, only this member's documents.")]
 
 
-def index(manifest: Manifest, stack: StackOptions, agent: Member = None) -> None:
+def index(manifest: Manifest = None, *, stack: StackOptions, agent: Member = None) -> None:
     """Index the files that are new or changed, and name each one that cannot be read."""
     plan = stack.compile(manifest).plan
     keys = _keys(plan) if agent is None else [agent_with("knowledge", plan, _keys(plan), agent)]
@@ -45,21 +45,23 @@ def index(manifest: Manifest, stack: StackOptions, agent: Member = None) -> None
 
 
 def search(
-    manifest: Manifest,
-    query: Annotated[str, typer.Argument(help="What to look for, in plain words.")],
+    first: LeadingManifest = None,
+    query: Annotated[str | None, typer.Argument(help="What to look for, in plain words.")] = None,
+    *,
     stack: StackOptions,
     top_k: Annotated[int | None, typer.Option("--top-k", "-k", min=1, max=10_000, help="The most to show.")] = None,
     agent: Member = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print a JSON list.")] = False,
 ) -> None:
     """Show the passages that search_knowledge would find, best first."""
-    if not query.strip():
+    manifest, text = stack.split_text(first, query, "QUERY")
+    if not text.strip():
         raise typer.BadParameter("it is empty.", param_hint="QUERY")
     plan = stack.compile(manifest).plan
 
     async def work(key: str, knowledge: Knowledge) -> None:
         await knowledge.update_at_start()
-        passages = await knowledge.search(query, top_k)
+        passages = await knowledge.search(text, top_k)
         if as_json:
             out(json.dumps([passage._asdict() for passage in passages], indent=2))
             return

@@ -52,7 +52,7 @@ def add(
     metadata: Annotated[Many, typer.Option("--meta", metavar="KEY=VALUE", help="A field to keep with it.")] = None,
 ) -> None:
     """Store one memory, and print its doc_id."""
-    manifest, content = _manifest_and_text(stack, first, content, "CONTENT")
+    manifest, content = stack.split_text(first, content, "CONTENT")
     if malformed := [pair for pair in metadata or () if "=" not in pair[1:]]:
         raise typer.BadParameter(f"{malformed[0]!r} is not KEY=VALUE.", param_hint="--meta")
     fields = dict(pair.split("=", 1) for pair in metadata or ())
@@ -80,7 +80,7 @@ def search(
     as_json: AsJson = False,
 ) -> None:
     """Show what memory_search would find for this user, best first."""
-    manifest, text = _manifest_and_text(stack, first, query, "QUERY")
+    manifest, text = stack.split_text(first, query, "QUERY")
 
     async def work(memory: AgentMemory) -> None:
         _show(memory, await memory.search(text, user=owner_options.user, top_k=top_k, category=category), as_json)
@@ -183,15 +183,6 @@ def reembed(
         out(f"{count} embedded")
 
     _with_memory(manifest, stack, OwnerOptions(agent=agent), work, changes=True)
-
-
-def _manifest_and_text(
-    stack: StackOptions, first: str | None, second: str | None, name: str
-) -> tuple[Path | None, str]:
-    manifest, rest = stack.split(first, second)
-    if not rest:
-        raise typer.BadParameter("it is missing.", param_hint=name)
-    return manifest, rest[0]
 
 
 def _shared(shared: bool, owner_options: OwnerOptions) -> bool:

@@ -1,5 +1,6 @@
 """The user's folders, by the XDG base directory convention."""
 
+import functools
 import os
 from pathlib import Path
 from typing import Literal
@@ -14,4 +15,9 @@ def user_folder(kind: Literal["config", "data", "state", "cache"]) -> Path:
 
 def library_cache() -> Path:
     """The folder that holds git libraries, each under its commit. Another layout would get another version."""
+    return _library_cache(os.environ.get("XDG_CACHE_HOME"), os.environ.get("HOME"))
+
+
+@functools.cache  # The compiler asks for every path that it meets.
+def _library_cache(*variables: str | None) -> Path:
     return Path(os.path.normpath(user_folder("cache") / "libraries/v1"))

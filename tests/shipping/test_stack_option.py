@@ -36,6 +36,7 @@ def test_arguments_after_the_manifest_move_up(shop):
     assert "You are clerk." in shop.run("explain", "context.role").stdout
     doc_id = shop.run("memory", "add", "See https://example.com//a/").stdout.strip()
     assert json.loads(shop.run("memory", "export", "--stack", "prod").stdout)["content"].endswith("com//a/")
+    assert "has no knowledge" in shop.run("knowledge", "search", "jars", "--stack", "prod", code=1).stderr
     assert "CONTENT" in shop.run("memory", "add", "agent.yaml", code=2).stderr
     assert shop.run("memory", "forget", doc_id, "--stack", "prod").stdout == "1 forgotten\n"
 
