@@ -51,6 +51,7 @@ SETTINGS: dict[str, Setting] = {
     "Stack.infra_refs": Setting(SEPARATE),
     "Stack.require": Setting(SEPARATE),
     "Stack.recordings": Setting(SEPARATE),
+    "Stack.tests": Setting(SEPARATE),
     # Wording and context: comparison.py
     "AgentPlan.name": Setting(widening.agent_name, "Metadata.name"),
     "AgentPlan.version": Setting(harmless, "OptionalMetadata.version"),

@@ -44,7 +44,7 @@ class StackSnapshot:
         tree = self.tree
         self.label = tree.label
         self._env, self._sources = compilation.env, SourceReader(tree, compilation.files)
-        self.secrets = compiled.secrets()
+        self.secrets, self.files = compiled.secrets(), compilation.files
         self.overlays, self.flavour = compiled.overlays, compiled.flavour
         # Leave `.env` files out: their values are never shown, and it is normal for git to lack them.
         untracked = {path: parsed for path, parsed in read.items() if "env" not in parsed and not tree.tracks(path)}

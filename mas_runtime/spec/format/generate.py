@@ -42,6 +42,7 @@ _MODELS: dict[str, type[BaseModel]] = {
     "tool-servers": infra.ToolServerRegistry,
     "application": infra.Application,
     "config": workspace.Config,
+    "test": lab.AgentTest,
     "dataset": lab.Dataset,
     "experiment": lab.ExperimentFile,
 }

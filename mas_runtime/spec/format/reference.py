@@ -21,6 +21,7 @@ _KINDS = {
     "infra-bundle": "InfraBundle",
     "application": "Application",
     "config": "config.yaml",
+    "test": "Test",
     "dataset": "Dataset",
     "experiment": "Experiment",
     "deployment": "Deployment",

@@ -45,6 +45,8 @@ class StackBlock(Block):
     """As `--infra-ref`."""
     recordings: list[Text] | None = None
     """Files or globs to replay."""
+    tests: list[Text] | None = None
+    """Tests, as files, folders or globs, whose recorded cases `check` runs."""
     require: Require | None = None
     """Rules for this stack alone, in addition to the workspace's."""
 
