@@ -20,6 +20,6 @@ def command(
         typer.Option("--format", help="How to report the findings."),
     ] = "text",
 ) -> None:
-    """Validate every stack in config.yaml, enforce `require`, and replay the recordings. Needs no key."""
+    """Validate every stack in config.yaml, enforce `require`, and replay the recordings and tests. Needs no key."""
     reserve_stdout()
     report_and_exit(check_stacks(path, only or ()), form, "stack")

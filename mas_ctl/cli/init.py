@@ -16,7 +16,9 @@ Check it:
 Ask it something, on a small local model that needs no key (the `embedded` extra; it downloads the model once):
   mas-ctl chat {manifest} --infra-ref standard:embedded -q "What is 17% of 2340?"
 Or put OPENAI_API_KEY=... in {env}, and talk to it:
-  mas-ctl chat {manifest} -i"""
+  mas-ctl chat {manifest} -i
+Test it with either model, and record the replies so that `mas-ctl test --offline` needs neither:
+  mas-ctl test {tests} --record"""
 
 
 def command(
@@ -26,8 +28,9 @@ def command(
         typer.Option("--schemas", help=f"Only write, or renew, the editor schema of every kind in {SCHEMA_FOLDER}."),
     ] = False,
 ) -> None:
-    """Write a starter agent.yaml, wired for completion in editors."""
+    """Write a starter agent.yaml and a first test, wired for completion in editors."""
     for path in write_schemas(folder) if schemas else write_starter(folder):
         out(strip_control(f"Wrote {path}"))
     if not schemas:
-        out(strip_control(_NEXT.format(manifest=shlex.quote(str(folder / "agent.yaml")), env=folder / ".env")))
+        manifest, tests = (shlex.quote(str(folder / name)) for name in ("agent.yaml", "tests"))
+        out(strip_control(_NEXT.format(manifest=manifest, tests=tests, env=folder / ".env")))

@@ -47,6 +47,7 @@ def _row(row: ScoredRun, scores: Sequence[str], link: str) -> dict[str, object]:
         "warnings": "\n".join(warnings_of(row)),
         "session": run.session,
         "trajectory": link,
+        "failures": "\n".join(row.failures),
     }
 
 

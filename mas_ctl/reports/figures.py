@@ -103,9 +103,13 @@ def remarks(experiment: LoadedExperiment, summaries: Sequence[ScenarioSummary]) 
         )
     if unjudged := sum("problem" in row.judgement for row in rows):
         notes.append(f"The judge left scores out for {counted(unjudged, 'run')}.")
-    if spent := [row.judgement["usage"] for row in rows if "usage" in row.judgement]:
+    verdicts = [each for row in rows for each in row.run.verdicts.values()]
+    if ungraded := sum("problem" in each for each in verdicts):
+        notes.append(f"The judge gave no verdict on {counted(ungraded, 'rubric')}, so those runs count as wrong.")
+    judgements = [*(row.judgement for row in rows), *verdicts]
+    if spent := [each["usage"] for each in judgements if "usage" in each]:
         costs, tokens = [each["cost_usd"] for each in spent], sum(each["total_tokens"] for each in spent)
         cost = "at an unknown price" if None in costs else f"for {dollars(sum(costs))}"
-        model = next(row.judgement["model"] for row in rows if "model" in row.judgement)
+        model = next(each["model"] for each in judgements if "model" in each)
         notes.append(f"The judge, {model}, used a further {counted(tokens, 'token')} {cost}.")
     return notes

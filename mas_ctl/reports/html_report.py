@@ -127,7 +127,7 @@ def _items(experiment: LoadedExperiment, summaries: Sequence[ScenarioSummary], l
 
 def _verdict(row: ScoredRun) -> tuple[str, str, str]:
     """Returns the symbol, label and CSS class that show a run's result."""
-    if row.run.status != "ok":
+    if row.run.status != "ok" and not row.correct:  # An item may expect a run to end without an answer.
         return "!", row.run.status, "none"
     return {True: ("✓", "right", "right"), False: ("✗", "wrong", "wrong"), None: ("•", "answered", "")}[row.correct]
 

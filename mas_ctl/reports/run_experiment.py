@@ -20,18 +20,22 @@ from mas_runtime.core.display import one_line, strip_control
 from mas_runtime.core.files import replace_file
 from mas_runtime.core.problems import display_path
 from mas_runtime.evals.experiment import LoadedExperiment
-from mas_runtime.evals.results import ScenarioSummary, summarise
+from mas_runtime.evals.results import ScenarioSummary, ScoredRun, summarise
 from mas_runtime.evals.runner import Benchmark
 from mas_runtime.evals.store import RunStore
+
+_ITEMS_NAMED = 50
 
 
 def run_experiment(experiment: LoadedExperiment, options: RunOptions, stack: LabStackOptions) -> None:
     """Checks the options against the experiment, and then runs it, or only describes it for `--dry-run`."""
     for warning in experiment.warnings:
         err(str(warning), style="warning")
-    is_judged = experiment.method != "trace_only" and any(item.truths for item in experiment.items)
+    is_judged = experiment.method != "trace_only" and any(item.is_judged for item in experiment.items)
     if options.fail_under is not None and not is_judged:
-        raise SetupError("--fail-under needs an accuracy. Give the items a ground_truth, and do not use trace_only.")
+        raise SetupError(
+            "--fail-under needs an accuracy. Give the items a ground_truth or assertions, and do not use trace_only."
+        )
     if options.min_accuracy() == 0:
         warn("--fail-under 0 is a gate that every scenario passes.")
     for plan in (each.plan for each in experiment.scenarios if options.cache_write):
@@ -148,4 +152,20 @@ def _exit_code(summaries: Sequence[ScenarioSummary], min_share: float | None) ->
             f"error: {one_line(each.scenario.name)} {scored}, and --fail-under asks for {min_share * 100:g}%.",
             style="error",
         )
+        _name_wrong_items(each.rows)
     return int(bool(under))
+
+
+def _name_wrong_items(rows: Sequence[ScoredRun]) -> None:
+    wrong: dict[str, list[ScoredRun]] = {}
+    for row in (each for each in rows if each.correct is False):
+        wrong.setdefault(row.trial.item.id, []).append(row)
+    runs = max(row.trial.number for row in rows)
+    for first, *more in list(wrong.values())[:_ITEMS_NAMED]:
+        item, run, redact = first.trial.item, first.run, first.trial.scenario.secrets.redact
+        share = f" in {1 + len(more)} of {runs} runs" * (runs > 1)
+        ending = f"It answered: {run.answer}" if run.status == "ok" else run.cause
+        named = f"{item.place.short}: item '{item.id}' is wrong{share}"
+        err(f"  {one_line(redact(named))}: {one_line('; '.join(first.failures))}. {one_line(ending, 200)}")
+    if len(wrong) > _ITEMS_NAMED:
+        err(f"  and {len(wrong) - _ITEMS_NAMED:,} more, which are in results.csv.")

@@ -11,6 +11,7 @@ from mas_runtime.core.errors import SetupError
 from mas_runtime.core.problems import display_path
 
 SCHEMA_FOLDER = ".mas/schemas"
+_STARTER_SCHEMAS = ("agent.schema.json", "test.schema.json")
 _NOT_FOR_EDITORS = ("overlay-envelope.schema.json", "patterns.schema.json")
 _AGENT = """\
 # yaml-language-server: $schema={schemas}/agent.schema.json
@@ -28,6 +29,21 @@ spec:
   tools:
     - calculator
 """
+_TEST = """\
+# yaml-language-server: $schema=../{schemas}/test.schema.json
+apiVersion: mas/v1
+kind: Test
+metadata:
+  {name}
+spec:
+  manifest: ../agent.yaml
+  cases:
+    - name: uses the calculator
+      say: What is 17 * 23?
+      expect:
+        calls: [calculator]
+        contains: "391"
+"""
 _GIT_IGNORE = ".env\n.env.local\nlogs/\n"
 
 
@@ -37,13 +53,15 @@ def write_starter(folder: Path) -> list[Path]:
     name = re.sub(r"[^a-z0-9]+", "-", folder.resolve().name.lower()).strip("-")[:52] or "assistant"
     if folder.exists() and not folder.is_dir():
         raise SetupError(f"{display_path(folder)} is a file. Name a folder for agent.yaml to go in.")
-    if not _create(manifest, _AGENT.format(schemas=SCHEMA_FOLDER, name=to_yaml({"name": name}).strip()).encode()):
+    values = {"schemas": SCHEMA_FOLDER, "name": to_yaml({"name": name}).strip()}
+    if not _create(manifest, _AGENT.format(**values).encode()):
         raise SetupError(
             f"{display_path(manifest)} already exists, and was left as it is. "
             "Name another folder, or add --schemas to write only the schemas for editors."
         )
     others = {
-        folder / SCHEMA_FOLDER / "agent.schema.json": (SCHEMAS / "agent.schema.json").read_bytes(),
+        folder / "tests" / "agent.test.yaml": _TEST.format(**values).encode(),
+        **{folder / SCHEMA_FOLDER / each: (SCHEMAS / each).read_bytes() for each in _STARTER_SCHEMAS},
         folder / ".gitignore": _GIT_IGNORE.encode(),
     }
     return [manifest, *(path for path, content in others.items() if _create(path, content))]

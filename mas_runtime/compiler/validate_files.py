@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import dataclasses
+import glob
 import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
 
 from mas_runtime.compiler.assembly import check_overlay_alone
+from mas_runtime.compiler.cases import TEST_ENDINGS, check_assertions, read_test, request_for
 from mas_runtime.compiler.code import code_in_file
 from mas_runtime.compiler.compilation import AgentContext, Compilation
 from mas_runtime.compiler.files import Files, absolute, is_file, is_folder
@@ -30,12 +32,13 @@ from mas_runtime.core.errors import ManifestError, SetupError
 from mas_runtime.core.problems import Place, Problem, closest, display_path, suggest
 from mas_runtime.core.tools import normalize_name
 
-_SHAPE_ONLY = {"Deployment": "deployment", "Dataset": "dataset", "Experiment": "experiment", "Config": "config"}
-_KINDS = ("Agent", "MAS", "Overlay", "Tool", "Flavour", "Deployment", "Dataset", *INFRA_SCHEMAS)
+_SHAPE_ONLY = {"Deployment": "deployment", "Experiment": "experiment", "Config": "config"}
+_KINDS = ("Agent", "MAS", "Overlay", "Tool", "Flavour", "Deployment", "Dataset", "Test", *INFRA_SCHEMAS)
 _RUNNABLE = ("Agent", "MAS")
 _OUR_VERSION = re.compile(r"(mas|infra|flavour|deployment|lab|mas\.config)/")
 _VERSION_LINE = re.compile(r"^[^\w\n]*apiVersion[^\w\n]+(.*)", re.MULTILINE)
 _OUR_TOP_KEY = re.compile(r"^\ufeff?(spec|experiment) *:", re.MULTILINE)
+_TEST_KIND = re.compile(r"^\W*kind\W+Test\b", re.MULTILINE)
 _OUR_FILE_NAME = re.compile(r".*\.ya?ml|SKILL\.md|.*mcp.*\.json")
 _SKIPPED_FOLDERS = ("node_modules", "__pycache__", "site-packages")
 
@@ -56,6 +59,29 @@ def validate_paths(paths: Sequence[Path], request: Request) -> list[Verdict]:
         problem = Problem(Place(str(folder)), "this folder holds no manifest", "`mas-ctl init` writes one.")
         verdicts.append(Verdict(display_path(folder), "", problem.place, [problem]))
     return verdicts
+
+
+def tests_in(folder: Path, files: Files) -> list[Path]:
+    """The tests under a folder. One that cannot be parsed counts too, so that it fails and is not just left out."""
+    paths = _files_in(folder, files)
+    return [path for path in paths if path.name.endswith(TEST_ENDINGS) or _TEST_KIND.search(files.loose_text(path))]
+
+
+def tests_listed(pattern: Node, files: Files, findings: Findings) -> list[Path]:
+    """The tests that an entry of a stack's `tests` names. None is an error, so that deleting them fails a check."""
+    folder = Path(pattern.place.file).parent
+    named = absolute(pattern.text.replace("\\", "/"), folder)
+    paths = tests_in(named, files) if is_folder(named) else files_matching(pattern.text, folder)
+    if not (paths := [path for path in paths if path.suffix in (".yaml", ".yml")]):
+        findings.error(pattern, f"no test matches {pattern.text}", "Write one, or take the entry out.")
+    return paths
+
+
+def files_matching(pattern: str, folder: Path) -> list[Path]:
+    """The file with this name, or else those that it matches as a glob."""
+    text = pattern.replace("\\", "/").replace("\0", "")
+    names = [text] if is_file(absolute(text, folder)) else sorted(glob.glob(text, root_dir=folder, recursive=True))
+    return [path for name in names if is_file(path := absolute(name, folder))]
 
 
 def _files_in(folder: Path, files: Files) -> list[Path]:
@@ -152,6 +178,8 @@ def _kind_of(document: Node, path: Path, files: Files) -> str:
         return "mcpServers"
     if path.name.endswith((".tool.yaml", ".tool.yml")):
         return "Tool"
+    if path.name.endswith(TEST_ENDINGS):
+        return "Test"
     if by_folder := {"flavours": "Flavour", "overlays": "Overlay"}.get(path.parent.name):
         return by_folder
     keys = {key for key, _ in document["spec"].items()}
@@ -173,6 +201,12 @@ def _validate_part(compilation: Compilation, document: Node, kind: str) -> None:
         tool_from_manifest(AgentContext(compilation, "", path.parent), path)
     elif kind == "Flavour":
         read_telemetry((compilation.files.checked(path, "flavour", findings) or document)["spec"], findings)
+    elif kind == "Test":
+        if test := read_test(path, compilation.files, findings):
+            request_for(test, compilation.files)
+    elif kind == "Dataset":
+        for item in (compilation.files.checked(path, "dataset", findings) or document)["spec"]["items"]:
+            check_assertions(item["expectations"], findings)
     elif kind in _SHAPE_ONLY:
         compilation.files.checked(path, _SHAPE_ONLY[kind], findings)
     elif kind in (*INFRA_SCHEMAS, *KINDS_WITHOUT_EFFECT, "mcpServers"):

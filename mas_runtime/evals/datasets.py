@@ -22,6 +22,7 @@ from mas_runtime.evals.items import LABELS, DatasetItem, item_from
 from mas_runtime.evals.rows import ASSERTION_COLUMN, Row, field_names, json_rows, missing_question_problem, table_rows
 
 _SPREADSHEETS = (".xlsx", ".xls", ".ods", ".numbers")
+_FREE_JSON = ("metadata", "memory_seeds", "args", "output")
 _TEXT_ASSERTION = re.compile(r"\A(equals|i?contains):\s*")
 _OTHER_ASSERTION = re.compile(r"[a-z][a-z\d-]*(\([\d.]+\))?:|(not-)?(is|contains)-[a-z-]+$")
 
@@ -138,9 +139,7 @@ def _validated_entry(entry: Json, number: int, place: Place, findings: Findings)
 def _booleans_as_text(value: Any) -> Any:
     """Turns JSON's `true` and `false` into text, since they are answers like any other."""
     if isinstance(value, dict):
-        return {
-            key: each if key in ("metadata", "memory_seeds") else _booleans_as_text(each) for key, each in value.items()
-        }
+        return {key: each if key in _FREE_JSON else _booleans_as_text(each) for key, each in value.items()}
     if isinstance(value, list):
         return [_booleans_as_text(each) for each in value]
     return str(value).lower() if isinstance(value, bool) else value

@@ -274,7 +274,7 @@ class _ExperimentReader:
         return items[: self._overrides.limit or dataset.get("limit")]
 
     def _check_truths(self, items: list[DatasetItem], match: str) -> None:
-        if without_truth := [item for item in items if not item.truths]:
+        if without_truth := [item for item in items if not item.is_judged]:
             cause = (
                 f"{len(without_truth)} of {len(items)} items have no ground truth, so they do not count toward accuracy"
             )

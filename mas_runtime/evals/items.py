@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from mas_runtime.compiler.cases import check_assertions
 from mas_runtime.compiler.findings import Findings
 from mas_runtime.compiler.nodes import Node
 from mas_runtime.core.messages import Json, digest
 from mas_runtime.core.problems import Place
+from mas_runtime.evals.assertions import ASSERTIONS
 
 LABELS = ("category", "group", "type", "tags")
 
@@ -26,6 +28,18 @@ class DatasetItem:
     tools: tuple[str, ...] = ()
     memory_seeds: tuple[Json, ...] = ()
     labels: dict[str, list[str]] = field(default_factory=dict)
+    expect: Node = field(default=Node(None, Place("")), compare=False)
+    """The item's `expectations`, which hold the same assertions as a test's `expect`."""
+
+    @property
+    def is_judged(self) -> bool:
+        """Whether a run of it can be right or wrong, and so counts toward accuracy."""
+        return bool(self.truths) or self.has_assertions
+
+    @property
+    def has_assertions(self) -> bool:
+        """Whether it expects more than a ground truth."""
+        return any(self.expect[key] for key in ASSERTIONS if key != "ground_truth")
 
     @property
     def digest(self) -> str:
@@ -60,6 +74,7 @@ def item_from(entry: Node, findings: Findings) -> DatasetItem | None:
         findings.error(user_input or entry, f"the item '{name}' {cause}", "Write the question, or remove the item.")
         return None
     expected = entry["expectations"]
+    check_assertions(expected, findings)
     return DatasetItem(
         name,
         entry.place,
@@ -69,6 +84,7 @@ def item_from(entry: Node, findings: Findings) -> DatasetItem | None:
         _texts(expected["tools"]),
         tuple(seed for each in entry["inputs"]["memory_seeds"] if (seed := _seed(each, findings))),
         {label: list(_texts(entry[label])) for label in LABELS},
+        expected,
     )
 
 

@@ -1,4 +1,4 @@
-"""LLM-as-judge: asks a model to score an answer on five dimensions."""
+"""LLM-as-judge: asks a model to score an answer on five dimensions, or to say whether a rubric holds."""
 
 from __future__ import annotations
 
@@ -12,9 +12,9 @@ from mas_runtime.compiler.files import Files
 from mas_runtime.compiler.findings import Findings
 from mas_runtime.compiler.proximity import Search
 from mas_runtime.compiler.workspace import find_workspace
-from mas_runtime.core.errors import MasError, SetupError
-from mas_runtime.core.messages import Json, Message, assistant, digest, text_of, user
-from mas_runtime.core.models import ModelRequest
+from mas_runtime.core.errors import MasError, RunError, SetupError
+from mas_runtime.core.messages import Json, Message, assistant, digest, system, text_of, user
+from mas_runtime.core.models import ModelReply, ModelRequest
 from mas_runtime.core.text import read_text
 from mas_runtime.engines.resources import Resources
 from mas_runtime.evals.fingerprint import model_fingerprint
@@ -34,6 +34,9 @@ _VERDICT = {
     "additionalProperties": False,
 }
 _SCHEMA = {**_VERDICT, "properties": dict.fromkeys(DIMENSIONS, _VERDICT), "required": list(DIMENSIONS)}
+_RUBRIC_FIELDS = {"reason": {"type": "string", "maxLength": 200}, "pass": {"type": "boolean"}}
+_RUBRIC_SCHEMA = {**_VERDICT, "properties": _RUBRIC_FIELDS, "required": list(_RUBRIC_FIELDS)}
+_RUBRIC_WORDS = {"true": True, "pass": True, "yes": True, "false": False, "fail": False, "no": False}
 
 
 class QuietObserver:
@@ -64,10 +67,9 @@ class Judge:
             raise SetupError("the judge needs a live model, but this run is mocked. Drop the mock, or the judge.")
         self._model = model or agent.models["main"].name
         self._prompt, self._retry_prompt = (_prompt(plan, name) for name in ("judge", "judge-again"))
-        # Hosted providers each refuse some schemas. The embedded server takes any, and its small models need the help.
-        enforced = {"response_format": {"type": "json_schema", "json_schema": {"name": "scores", "schema": _SCHEMA}}}
-        self._params: Json = enforced if agent.endpoint.client == "embedded" else {}
+        self._rubric_prompt, self._takes_schemas = _prompt(plan, "judge-rubric"), agent.endpoint.client == "embedded"
         self.identity = digest([agent.endpoint.name, agent.endpoint.wire_name(self._model), self._prompt])[:16]
+        self.rubric_identity = digest([self.identity, self._rubric_prompt])[:16]
         self.server = model_fingerprint(agent.endpoint, self._model, resources.variables.env)
         self.model = agent.endpoint.shown_name(self._model)
 
@@ -79,28 +81,16 @@ class Judge:
         Raises MasError. `usage` is updated as calls are made, so that a failed judgement's cost is still known.
         """
         secrets = self._resources.variables.secrets
-        # As JSON, so that an answer cannot fake its own end and add instructions.
         case = {
             "question": query,
             "answer": answer,
             "sources": list(sources),
             "ground_truth": " or ".join(truths) or None,
         }
-        messages: list[Message] = [
-            {"role": "system", "content": self._prompt},
-            user(json.dumps(secrets.redact(case), ensure_ascii=False, indent=1).encode("utf-8", "replace").decode()),
-        ]
+        messages = self._messages(self._prompt, case)
         verdicts: _Verdicts = {}
         for _ in range(_ATTEMPTS):
-            request = ModelRequest(
-                model=self._model, messages=messages, tools=[], params=self._params, tool_calling="native"
-            )
-            try:
-                reply = await self._resources.model(self._key).complete(request, QuietObserver(lambda _: None))
-            except MasError as error:
-                raise type(error)(secrets.redact(str(error))) from None
-            usage.llm_calls += 1
-            usage.add_reply(reply)
+            reply = await self._complete(messages, _SCHEMA, usage)
             verdicts = max(_parse_verdicts(reply_text := text_of(reply["message"]), answer), verdicts, key=len)
             if len(verdicts) == len(DIMENSIONS):
                 break
@@ -115,6 +105,34 @@ class Judge:
             last = secrets.redact(reply_text)[:200]
             judgement["problem"] = f"the judge gave no score from 0 to 1 for {', '.join(missing)}. It said: {last!r}"
         return secrets.redact(judgement)
+
+    async def grade(self, rubric: str, said: Sequence[str], calls: Sequence[Json], answer: str, usage: Usage) -> Json:
+        """Returns whether the rubric holds for a run, as `passed` and `reason`. Raises MasError if it cannot tell."""
+        secrets = self._resources.variables.secrets
+        case = {"rubric": rubric, "user_messages": list(said), "tool_calls": list(calls), "answer": answer}
+        for _ in range(_ATTEMPTS):
+            reply = await self._complete(self._messages(self._rubric_prompt, case), _RUBRIC_SCHEMA, usage)
+            if verdict := _parse_rubric_verdict(text := text_of(reply["message"]), answer):
+                return secrets.redact(verdict)
+        raise RunError(f"the judge gave no verdict. It said: {secrets.redact(text)[:200]!r}")
+
+    def _messages(self, prompt: str, case: Json) -> list[Message]:
+        # As JSON, so that an answer cannot fake its own end and add instructions.
+        text = json.dumps(self._resources.variables.secrets.redact(case), ensure_ascii=False, indent=1)
+        return [system(prompt), user(text.encode("utf-8", "replace").decode())]
+
+    async def _complete(self, messages: list[Message], schema: Json, usage: Usage) -> ModelReply:
+        # Hosted providers each refuse some schemas. The embedded server takes any, and its small models need the help.
+        enforced = {"response_format": {"type": "json_schema", "json_schema": {"name": "scores", "schema": schema}}}
+        params: Json = enforced if self._takes_schemas else {}
+        request = ModelRequest(model=self._model, messages=messages, tools=[], params=params, tool_calling="native")
+        try:
+            reply = await self._resources.model(self._key).complete(request, QuietObserver(lambda _: None))
+        except MasError as error:
+            raise type(error)(self._resources.variables.secrets.redact(str(error))) from None
+        usage.llm_calls += 1
+        usage.add_reply(reply)
+        return reply
 
 
 async def evaluate_answer(
@@ -159,6 +177,17 @@ def _parse_verdicts(reply: str, answer: str) -> _Verdicts:
     planted = list(map(_verdicts_in, _json_objects(answer)))
     candidates = [each for each in map(_verdicts_in, _json_objects(reply)) if each not in planted]
     return max(reversed(candidates), key=len, default={})
+
+
+def _parse_rubric_verdict(reply: str, answer: str) -> Json | None:
+    """Reads the last verdict in the reply that the answer did not plant, or a reply that is only `PASS` or `FAIL`."""
+    planted = list(_json_objects(answer))
+    given = [each for each in _json_objects(reply) if each not in planted] or [{"pass": reply.strip(" \n*.")}]
+    for each in reversed(given):
+        word = next((str(each[key]).lower() for key in ("pass", "passed", "verdict") if key in each), "")
+        if word in _RUBRIC_WORDS:
+            return {"passed": _RUBRIC_WORDS[word], "reason": str(each.get("reason", "")).strip()}
+    return None
 
 
 def _json_objects(text: str) -> Iterator[Json]:

@@ -66,6 +66,11 @@ def is_right(answer: str, truths: Sequence[str], match: str = "word", sources: S
     return False
 
 
+def holds_text(answer: str, text: str) -> bool:
+    """Whether the text is anywhere in the answer, ignoring case, spacing and Unicode forms."""
+    return _normalize(text) in _normalize(answer)
+
+
 def last_number(text: str) -> Decimal | None:
     """Returns the last number in the text.
 

@@ -8,9 +8,10 @@ from dataclasses import dataclass, replace
 from statistics import fmean
 
 from mas_runtime.core.messages import Json
+from mas_runtime.evals.assertions import failures
 from mas_runtime.evals.experiment import CompiledScenario, LoadedExperiment
 from mas_runtime.evals.judge import DIMENSIONS
-from mas_runtime.evals.metrics import TEXT_METRICS, is_right, text_scores, tools_score
+from mas_runtime.evals.metrics import TEXT_METRICS, text_scores, tools_score
 from mas_runtime.evals.runner import Trial
 from mas_runtime.evals.statistics import Estimate, difference, percentile, proportion
 from mas_runtime.evals.store import StoredRun
@@ -25,9 +26,11 @@ class ScoredRun:
     trial: Trial
     run: StoredRun
     correct: bool | None
-    """None when there is no ground truth to judge by."""
+    """None when there is no ground truth or assertion to judge by."""
     scores: dict[str, float]
     judgement: Json
+    failures: Sequence[str] = ()
+    """What was expected and did not hold."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,12 +73,14 @@ def _scored(experiment: LoadedExperiment, trial: Trial, run: StoredRun) -> Score
     judgement = run.judgement if experiment.method == "llm_judge" else {}
     scores = {"tools_score": tools_score(item.tools, run.used_tools)} if item.tools else {}
     scores |= text_scores(run.answer, run.citations) | judgement.get("scores", {}) if answered else {}
-    correct = (answered and is_right(run.answer, item.truths, experiment.match, run.citations)) if item.truths else None
-    return ScoredRun(trial, run, correct, scores, judgement)
+    if not item.is_judged:
+        return ScoredRun(trial, run, None, scores, judgement)
+    failed = [redact(each.cause) for each in failures(item.expect, run.as_observed(), experiment.match)]
+    return ScoredRun(trial, run, not failed, scores, judgement, failed)
 
 
 def _accuracy_by_item(rows: Sequence[ScoredRun]) -> list[float]:
-    """For each item that has a ground truth, the share of its runs that were right."""
+    """For each item that is judged, the share of its runs that were right."""
     by_item: dict[str, list[bool]] = {}
     for row in rows:
         if row.correct is not None:

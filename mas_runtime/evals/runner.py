@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from mas_runtime.core.errors import ManifestError, MasError, SetupError
 from mas_runtime.core.messages import Json, digest
+from mas_runtime.evals.assertions import NEED_THE_CALLS, rubrics_in
 from mas_runtime.evals.experiment import CompiledScenario, LoadedExperiment
 from mas_runtime.evals.fingerprint import fingerprint
 from mas_runtime.evals.isolation import ModelPool, ScenarioResources
@@ -59,10 +60,11 @@ class Benchmark:
         self._models: ModelPool = []
         self._runtimes: dict[str, Runtime] = {}
         self._judge: Judge | None = None
-        if experiment.method == "llm_judge":
+        self._grades = experiment.method != "trace_only" and any(each.expect["rubric"] for each in experiment.items)
+        if experiment.method == "llm_judge" or self._grades:
             plan = experiment.base.plan
             self._judge = Judge(plan, ScenarioResources(plan, lambda _: None, self._models), experiment.judge_model)
-        self.to_do = [trial for trial in self.trials if self._needs_running(trial) or self._needs_judging(trial)]
+        self.to_do = [trial for trial in self.trials if self._needs_running(trial) or self._needs_the_judge(trial)]
         self._remaining = Counter(trial.scenario.name for trial in self.to_do)
 
     async def run(self, on_run: Callable[[Trial, StoredRun], None]) -> None:
@@ -90,13 +92,25 @@ class Benchmark:
 
     def _needs_running(self, trial: Trial) -> bool:
         run = self.runs.get(trial.key)
+        if run and not run.observed and any(trial.item.expect[key] for key in NEED_THE_CALLS):
+            return True  # It was stored before the item had assertions, and so without its calls.
         if run and run.status == "timeout":
             return run.seconds < self._experiment.timeout - _TIMER_SLACK
         return run is None or is_outage(run)
 
+    def _needs_the_judge(self, trial: Trial) -> bool:
+        return self._needs_judging(trial) or bool(self._ungraded_rubrics(trial))
+
+    def _ungraded_rubrics(self, trial: Trial) -> list[str]:
+        run, expect = self.runs[trial.key], trial.item.expect
+        if not (self._judge and self._grades) or run.status != expect.get("status", "ok"):
+            return []
+        by = [self._judge.rubric_identity, self._judge.server]
+        return [each for each in rubrics_in(expect) if run.verdicts.get(each, {}).get("by") != by]
+
     def _needs_judging(self, trial: Trial) -> bool:
         run = self.runs[trial.key]
-        if not self._judge or run.status != "ok":
+        if not self._judge or self._experiment.method != "llm_judge" or run.status != "ok":
             return False
         moved = run.judgement.get("at", self._judge.server) != self._judge.server  # Older ones lack "at".
         return moved or run.judgement.get("by") != _judgement_key(self._judge, trial.item)
@@ -112,7 +126,7 @@ class Benchmark:
                 raise
             except SetupError as error:
                 raise SetupError(trial.scenario.secrets.redact(f"'{name}' cannot run: {error}")) from None
-            if earlier := self.runs.get(trial.key):
+            if (earlier := self.runs.get(trial.key)) and earlier.status != "ok":
                 causes = [*earlier.earlier_failures, earlier.cause]
                 run = dataclasses.replace(run, usage=_sum_usage(run.usage, earlier.usage), earlier_failures=causes)
             # Old runs are deleted only now, so that a missing API key loses none, and a resume cannot reuse them.
@@ -122,6 +136,8 @@ class Benchmark:
             self.runs[trial.key] = run
         if self._judge and self._needs_judging(trial):
             await self._judge_run(self._judge, trial.item, self.runs[trial.key])
+        for rubric in self._ungraded_rubrics(trial):
+            await self._grade_run(rubric, trial.item, self.runs[trial.key])
         self._remaining[name] -= 1
         if not self._remaining[name] and name in self._runtimes:
             await self._runtimes[name].aclose()
@@ -141,6 +157,20 @@ class Benchmark:
         if usage["llm_calls"]:
             judgement = {"model": judge.model} | judgement | {"usage": usage}
         self.runs[run.key] = dataclasses.replace(run, judgement=judgement)
+        self._store.save(self.runs[run.key])
+
+    async def _grade_run(self, rubric: str, item: DatasetItem, run: StoredRun) -> None:
+        """Asks the judge whether a rubric holds. If the judge fails, it is asked again next time."""
+        assert self._judge
+        judge, usage, calls = self._judge, Usage(), run.as_observed().calls_for_the_judge()
+        try:
+            async with asyncio.timeout(self._experiment.timeout):
+                verdict = await judge.grade(rubric, [item.question], calls, run.answer, usage)
+            verdict["by"] = [judge.rubric_identity, judge.server]
+        except (MasError, TimeoutError) as error:
+            verdict = {"problem": f"judging it failed: {str(error).removesuffix('.') or 'it took too long'}"}
+        verdict |= {"model": judge.model, "usage": usage.as_usage()}
+        self.runs[run.key] = dataclasses.replace(run, verdicts=run.verdicts | {rubric: verdict})
         self._store.save(self.runs[run.key])
 
     def _runtime(self, scenario: CompiledScenario) -> Runtime:

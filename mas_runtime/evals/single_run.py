@@ -9,10 +9,11 @@ import time
 from mas_runtime.core.errors import MasError, SetupError, StoppedError
 from mas_runtime.core.event_json import trace_view
 from mas_runtime.core.events import Event
-from mas_runtime.core.messages import checked_history
+from mas_runtime.core.messages import Json, checked_history
 from mas_runtime.evals.isolation import temporary_user
 from mas_runtime.evals.items import DatasetItem
 from mas_runtime.evals.judge import QuietObserver
+from mas_runtime.evals.observed import observe, tool_names
 from mas_runtime.evals.store import StoredRun
 from mas_runtime.kernel.session import Usage
 from mas_runtime.runtime.conversation import Conversation
@@ -69,8 +70,16 @@ async def run_item(
         list(dict.fromkeys(each["tool"] for each in events if each["event"] == "tool_call_end" and each.get("ran"))),
         results[-1].citations if status == "ok" else [],
         list(dict.fromkeys(each["message"] for each in events if each["event"] == "warning")),
+        observed=await _observed(runtime, events) if item.has_assertions else {},
     )
     return run, [trace_view(event, with_content=runtime.plan.telemetry.trace_content) for event in events]
+
+
+async def _observed(runtime: Runtime, events: list[Event]) -> Json:
+    # On Temporal only the workers have loaded the tools, so a tool goes only by its own name and its effect.
+    is_loaded = runtime.plan.engine == "local" and events
+    seen = observe(events, tool_names(await runtime.resources.program()) if is_loaded else {})
+    return {"calls": seen.calls, "llm_calls": seen.llm_calls}
 
 
 async def _take_turns(conversation: Conversation, item: DatasetItem, results: list[Result]) -> None:

@@ -20,6 +20,7 @@ from mas_runtime.core.files import replace_file
 from mas_runtime.core.locks import close_locked, open_locked
 from mas_runtime.core.messages import Json
 from mas_runtime.core.problems import display_path
+from mas_runtime.evals.observed import Observed
 from mas_runtime.kernel.session import Usage
 
 if TYPE_CHECKING:
@@ -48,6 +49,14 @@ class StoredRun:
     earlier_failures: list[str] = field(default_factory=list)
     """The error message of each earlier attempt."""
     judgement: Json = field(default_factory=dict)
+    observed: Json = field(default_factory=dict)
+    """The last attempt's `calls` and `llm_calls`. Kept only if the item has assertions: arguments are content."""
+    verdicts: Json = field(default_factory=dict)
+    """By rubric: `passed` and `reason`, or a `problem`, with the judge that it is `by`, its `model` and `usage`."""
+
+    def as_observed(self) -> Observed:
+        calls, llm_calls = self.observed.get("calls", []), self.observed.get("llm_calls", 0)
+        return Observed(self.status, self.answer, self.cause, calls, llm_calls, 1, self.citations, self.verdicts)
 
 
 def file_stem(name: str) -> str:

@@ -1,4 +1,4 @@
-"""Formats the results of `validate` and `check` as JSON, GitHub annotations, SARIF and JUnit."""
+"""Formats the results of `validate`, `check` and `test` as JSON, GitHub annotations, SARIF and JUnit."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from urllib.parse import quote
 
+from mas_runtime.compiler.cases import CASE
 from mas_runtime.compiler.findings import Verdict
 from mas_runtime.compiler.requirements import is_require_violation
 from mas_runtime.core.messages import Json
@@ -23,6 +24,7 @@ _RULES = {
     "format": "Files follow the mas/v1 format, and every name in them is found.",
     "require": "Every agent keeps the rules under `require` in config.yaml.",
     "replay": "An agent still does what its recordings show.",
+    "test": "An agent passes the recorded cases of its tests.",
 }
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
@@ -100,6 +102,8 @@ def _fields(problem: Problem) -> Json:
 
 
 def _rule(problem: Problem) -> str:
+    if problem.cause.startswith(CASE):
+        return "test"
     return "require" if is_require_violation(problem) else "replay" if problem.cause.startswith(REPLAY) else "format"
 
 

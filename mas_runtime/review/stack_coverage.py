@@ -36,6 +36,9 @@ class ListedStack(NamedTuple):
         }
         return {key: {self.snapshot.label(path) for path in each if is_file(path)} for key, each in paths.items()}
 
+    def patterns(self, key: str) -> str:
+        return json.dumps([each.text for each in self.stack.entry[key]])
+
     def recordings(self) -> dict[str, bytes]:
         paths = (path for each in self.stack.entry["recordings"] for path in recordings_matching(each, self.folder))
         return {self.snapshot.label(path): path.read_bytes() for path in paths}
@@ -43,8 +46,8 @@ class ListedStack(NamedTuple):
 
 def compare_coverage(old: ListedStack, new: ListedStack) -> Iterator[Change]:
     source = new.snapshot.place(new.stack.entry.place)
-    patterns = (json.dumps([each.text for each in listed.stack.entry["recordings"]]) for listed in (old, new))
-    for subject, before, after in (("the stack's name", old.name, new.name), ("recordings", *patterns)):
+    patterns = [(key, old.patterns(key), new.patterns(key)) for key in ("recordings", "tests")]
+    for subject, before, after in (("the stack's name", old.name, new.name), *patterns):
         if before != after:
             quoted = new.snapshot.may_quote(source)
             yield Change("", subject, "changed", "", source, [f"- {before}", f"+ {after}"] * quoted)
@@ -55,6 +58,10 @@ def compare_coverage(old: ListedStack, new: ListedStack) -> Iterator[Change]:
         if content not in moved and (name not in kept or _turns(kept[name]) < _turns(content)):
             verb: Verb = "changed" if name in kept else "removed"
             yield Change("", f"recording {name}", verb, "check replays less", source, [])
+    if old.stack.entry["tests"]:
+        from mas_runtime.review.case_coverage import compare_cases
+
+        yield from compare_cases(old.stack, old.snapshot, new.stack, new.snapshot)
     named = new.files()
     for key, names in old.files().items():
         for name in sorted(names - named[key]):

@@ -1,4 +1,4 @@
-"""`mas-ctl check`: compiles every stack in a config.yaml, enforces `require`, and replays the recordings."""
+"""`mas-ctl check`: compiles every stack in a config.yaml, enforces `require`, and replays recordings and tests."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from mas_runtime.compiler.nodes import Node
 from mas_runtime.compiler.planning import compile_manifest
 from mas_runtime.compiler.request import Request
 from mas_runtime.compiler.stacks import Stack, find_config, read_stacks
+from mas_runtime.compiler.validate_files import files_matching
 from mas_runtime.compiler.workspace import CONFIG, find_workspace
 from mas_runtime.core.errors import ManifestError, MasError, SetupError
 from mas_runtime.core.problems import Place, Problem, display_path, suggest
@@ -81,16 +82,20 @@ def _check(name: str, stack: Stack, config: Compilation) -> Verdict:
     findings.extend(compiled.warnings)
     for recording in dict.fromkeys(recordings):
         findings.extend(without_secrets(_replay(recording, stack.request, config.files), compiled.secrets))
-    note = f"{len(set(recordings))} replayed" if recordings else ""
-    return Verdict(name, STACK, stack.entry.place, findings.problems, note)
+    notes = [f"{len(set(recordings))} replayed"] if recordings else []
+    if stack.entry["tests"].children():
+        from mas_runtime.review.stack_tests import check_tests
+
+        cases = check_tests(stack, compiled, config.files, findings)
+        notes.append(f"{cases} case{'s' * (cases != 1)}")
+    return Verdict(name, STACK, stack.entry.place, findings.problems, ", ".join(notes))
 
 
 def recordings_matching(pattern: Node, folder: Path) -> list[Path]:
     text = pattern.text.replace("\\", "/").replace("\0", "")
     if is_folder(absolute(text, folder)):
         text = f"{glob.escape(text)}/*.jsonl"
-    names = [text] if is_file(absolute(text, folder)) else sorted(glob.glob(text, root_dir=folder, recursive=True))
-    return [path for name in names if is_file(path := absolute(name, folder))]
+    return files_matching(text, folder)
 
 
 def _matching(pattern: Node, config: Compilation, findings: Findings) -> list[Path]:

@@ -20,6 +20,7 @@ from mas_runtime.spec.plan import Plan
 from mas_runtime.spec.sql_tools import SqlTools
 from mas_runtime.spec.tool_sources import PythonTool
 
+RECORD_IF_MEANT = "If the change is meant, record it again."
 _SHOWN = 200
 _BEFORE_THE_CHANGE = 60
 
@@ -216,7 +217,7 @@ def _describe(key: str, kind: str, request: Json) -> str:
 
 
 def _problem(place: Place, cause: str, recorded_at: Place, *then_and_now: Any) -> Problem:
-    remedy = f"See {recorded_at.short}. If the change is meant, record it again."
+    remedy = f"See {recorded_at.short}. {RECORD_IF_MEANT}"
     if then_and_now:
         then, now = (each if isinstance(each, str) else json.dumps(each, ensure_ascii=False) for each in then_and_now)
         start = max(0, _first_change(then, now) - _BEFORE_THE_CHANGE)

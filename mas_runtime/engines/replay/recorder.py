@@ -39,11 +39,14 @@ from mas_runtime.kernel.turn import LoadedPlan
 
 
 class Recorder:
-    """Records the turns of one conversation. It rewrites the file after each turn."""
+    """Records the turns of one conversation. By default it rewrites the file after each turn."""
 
-    def __init__(self, path: Path, request: Request, compiled: Compiled, secrets: Secrets) -> None:
-        self._path, self._secrets = path.absolute(), secrets
-        _check_target(self._path)
+    def __init__(
+        self, path: Path, request: Request, compiled: Compiled, secrets: Secrets, *, saves_each_turn: bool = True
+    ) -> None:
+        self._path, self._secrets, self._saves_each_turn = path.absolute(), secrets, saves_each_turn
+        if saves_each_turn:
+            _check_target(self._path)
         self._lines = [_header(self._path.parent, request, compiled)]
         self._numbers: dict[str, int] = {}
         self._results: dict[str, str] = {}
@@ -73,13 +76,19 @@ class Recorder:
             self._lines += [
                 {"steer": each["id"], "text": each["text"]} for each in log.events if each["event"] == "steer"
             ]
-            for effect, ending in sorted(recorded.steps, key=lambda step: _path_order(step[0].id)):
+            for effect, ending in sorted(recorded.steps, key=lambda step: path_order(step[0].id)):
                 self._add_step(program, effect, ending)
             end = {"end": start["turn"], "status": log.status, "answer": log.answer}
             timed = recorded.overlapped and any(map(_affects_other_branches, log.events))
             self._lines.append(end | {"order": recorded.finished} if timed else end)
-            lines = (json.dumps(self._secrets.redact(line), ensure_ascii=False) for line in self._lines)
-            replace_file(self._path, b"".join(map(as_line, lines)))
+            if self._saves_each_turn:
+                self.save()
+
+    def save(self, notes: Json | None = None) -> None:
+        """Writes the file. `notes` go into its last line, and come back as `Recording.notes`."""
+        records = [*self._lines[:-1], self._lines[-1] | {"notes": notes}] if notes else self._lines
+        lines = (json.dumps(self._secrets.redact(line), ensure_ascii=False) for line in records)
+        replace_file(self._path, b"".join(map(as_line, lines)))
 
     def _add_step(self, program: LoadedPlan, effect: Effect, ending: Json) -> None:
         if effect.kind == "list_tools" and ending == {"outcome": {}}:  # Nothing changed, as is usual.
@@ -149,7 +158,7 @@ def _affects_other_branches(event: Event) -> bool:
     return event["event"] in kinds or any(key in event for key in ("pool", "reveals", "uncut"))
 
 
-def _path_order(effect_id: str) -> list[tuple[int, int, str]]:
+def path_order(effect_id: str) -> list[tuple[int, int, str]]:
     """A sort key for effect ids: named steps such as a recall, then numbered ones, then the hand-off and output."""
     return [
         (1, int(part), "") if part.isdecimal() else (2 if part in ("handoff", "output") else 0, 0, part)

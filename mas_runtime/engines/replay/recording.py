@@ -29,7 +29,6 @@ SESSION_FIELDS = (
     *("always_approved", "writes_in_doubt", "revealed_tools", "caller_instructions"),
     "long_results",
 )
-_RECORD_AGAIN = "Record it again with chat --record."
 _OUTCOME_FIELDS = {
     "llm": ("message", "tokens", "cost_usd"),
     "tool": ("status", "content"),
@@ -74,6 +73,8 @@ class Recording:
     """The text that each bundled prompt had when this was recorded."""
     tools: dict[str, list[ToolSpec]] = field(default_factory=lambda: defaultdict(list))
     turns: list[RecordedTurn] = field(default_factory=list)
+    notes: Json = field(default_factory=dict)
+    """What `mas-ctl test` keeps with a case's recording. A replay does not read it."""
 
 
 def bundled_prompts(plan: Plan, key: str) -> dict[str, str]:
@@ -112,12 +113,12 @@ def looks_like_a_recording(path: Path) -> bool:
     return bool(re.match(rb'\W*\{(?=.*"manifest":).*"recording":\s*\d', start))
 
 
-def read_recording(path: Path) -> Recording:
-    """Raises ManifestError if the file is missing, damaged or of a newer format."""
+def read_recording(path: Path, remedy: str = "Record it again with chat --record.") -> Recording:
+    """Raises ManifestError if the file is missing, of a newer format, or damaged, for which `remedy` is the advice."""
     place = Place(str(path), 1, 1)
     try:
         if path.stat().st_size and not looks_like_a_recording(path):
-            raise _refusal(place, "this is not a recording", _RECORD_AGAIN)
+            raise _refusal(place, "this is not a recording", remedy)
         text = decode(path.read_bytes(), str(path))
     except OSError as error:
         raise _refusal(Place(str(path)), f"cannot read this recording ({error.strerror})", "Check its path.") from None
@@ -131,9 +132,9 @@ def read_recording(path: Path) -> Recording:
             reader = reader.add(record, place) if reader else _RecordingParser(_from_header(path, record, place))
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
             cause = "this line is damaged" if reader else "this is not a recording"
-            raise _refusal(place, cause, _RECORD_AGAIN) from None
+            raise _refusal(place, cause, remedy) from None
     if reader is None or not reader.recording.turns or not all(turn.status for turn in reader.recording.turns):
-        raise _refusal(place, "the recording is empty or cut off", _RECORD_AGAIN)
+        raise _refusal(place, "the recording is empty or cut off", remedy)
     return reader.recording
 
 
@@ -186,6 +187,7 @@ class _RecordingParser:
         else:
             turns[-1].status, turns[-1].answer = record["status"], record["answer"]
             turns[-1].order = [str(each) for each in record.get("order", ())]
+            self.recording.notes = dict(record.get("notes", ()))
         return self
 
     def _step(self, record: Json, place: Place) -> Step:

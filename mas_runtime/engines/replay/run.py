@@ -64,8 +64,8 @@ def replay_recording(
     try:
         recording = read_recording(absolute(path))
         stack = request or recording.request
-        plan = compile_manifest(_extended(stack, more) if more else stack, files).plan
-        replay = _Replay(recording, _with_recorded_prompts(plan, recording))
+        plan = compile_manifest(extended(stack, more) if more else stack, files).plan
+        replay = Replay(recording, plan)
     except ManifestError as error:
         return list(error.problems)
     # On a thread, since the caller may have an event loop running, as an async test does.
@@ -83,7 +83,8 @@ def _with_recorded_prompts(plan: Plan, recording: Recording) -> Plan:
     return dataclasses.replace(plan, agents=agents)
 
 
-def _extended(request: Request, more: Request) -> Request:
+def extended(request: Request, more: Request) -> Request:
+    """`request`, with the overlays and flags of `more` on top."""
     lists = ("overlays", "infra_refs", "tools", "skills", "plugins", "context")
     changes: Json = {name: [*getattr(request, name), *getattr(more, name)] for name in lists}
     changes |= {name: value for name in ("flavour", "memory", "pattern", "model") if (value := getattr(more, name))}
@@ -94,11 +95,15 @@ class _Halt(Suspension):
     """Ends one branch of a replay. As a Suspension, it is not caught by patterns and lets other branches continue."""
 
 
-class _Replay:
+class Replay:
     """An `Executor` that compares each effect with the recorded one, and returns the recorded outcome."""
 
     def __init__(self, recording: Recording, plan: Plan) -> None:
+        plan = _with_recorded_prompts(plan, recording)
         self._recording, self._plan = recording, plan
+        self.program: LoadedPlan | None = None
+        self.events: list[Event] = []
+        """The events of all turns so far."""
         self._variables = variables_for(plan)
         self._tools: dict[str, dict[str, Tool]] = {}
         self._state, self._turn = SessionState(), recording.turns[0]
@@ -113,7 +118,7 @@ class _Replay:
         loader = ToolLoader(self._plan, self._variables, lambda _: None)
         try:
             toolsets = {key: self._load_tools(loader, key) for key in self._plan.agents}
-            program = LoadedPlan(self._plan, load_patterns(self._plan), toolsets)
+            self.program = program = LoadedPlan(self._plan, load_patterns(self._plan), toolsets)
             for turn in self._recording.turns:
                 if problem := await self._run(program, turn):
                     redact = self._variables.secrets.redact
@@ -220,6 +225,7 @@ class _Replay:
 
     def _publish(self, event: Event) -> None:
         self._events.append(event)
+        self.events.append(event)
         self._state.observe(event)
 
     def _load_tools(self, loader: ToolLoader, key: str) -> Toolset:

@@ -1,4 +1,4 @@
-"""Datasets and experiments."""
+"""Tests, datasets and experiments."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from mas_runtime.spec.format.base import (
     Anything,
     Block,
     Count,
+    CountOrZero,
     FileReference,
     Metadata,
     NotNegative,
@@ -37,9 +38,76 @@ class Inputs(Block):
     checkpoint: Any = ignored(REMOVE_IT)
 
 
-class Expectations(Block):
+class ExpectedCall(Block):
+    tool: Text
+    """A tool's name, a glob or `effect:write`."""
+    args: Anything | None = None
+    """The call has at least these arguments."""
+
+
+class Assertions(Block):
+    status: Literal["ok", "suspended", "stopped", "failed"] = "ok"
+    """How the last turn ends."""
+    calls: list[Text | ExpectedCall] | None = None
+    """These tools are called in this order. Other calls may come between them."""
+    not_called: Text | list[Text] | None = None
+    """None of these tools runs."""
+    contains: Text | list[Text] | None = None
+    """The answer holds each of these, ignoring case and spacing."""
+    not_contains: Text | list[Text] | None = None
+    """The answer holds none of these."""
+    regex: Text | list[Text] | None = None
+    """Each of these regular expressions is found in the answer."""
     ground_truth: str | list[str] | None = None
     """A right answer holds this, or one of these, as a whole word."""
+    output: Any = None
+    """The answer is JSON with at least these fields."""
+    max_llm_calls: CountOrZero | None = None
+    """The most model calls that all turns may make together."""
+    rubric: Text | list[Text] | None = None
+    """Statements about the run that a model must judge to be true."""
+
+
+class CaseBlock(Block):
+    name: Text
+    """Names the case in results, and its recording."""
+    say: Text | list[Text]
+    """The user's message, or one for each turn."""
+    user: Text | None = None
+    """As `chat --user`."""
+    stubs: Anything | None = None
+    """Results that stand in for tools, by a tool's name, a glob or a remote member's id."""
+    approve: bool | None = None
+    """The answer to every approval. Without it, a turn that needs one stays suspended."""
+    expect: Assertions | None = None
+    """What must hold for the case to pass."""
+
+
+class AgentTestSpec(Block):
+    manifest: Text | None = None
+    """An Agent or a MAS, relative to this file. By default, the nearest `agent.yaml` or `mas.yaml`."""
+    stack: Text | None = None
+    """A stack of `config.yaml`, in place of `manifest`."""
+    judge_model: Text | None = None
+    """The model that judges rubrics. By default, the agent's."""
+    cases: list[CaseBlock]
+    """The cases."""
+
+
+class AgentTest(Block):
+    """Conversations with an agent, and what it must do in them."""
+
+    apiVersion: Literal["mas/v1"]
+    """The version of the format."""
+    kind: Literal["Test"]
+    """The kind of file."""
+    metadata: Metadata
+    """The test's name and labels."""
+    spec: AgentTestSpec
+    """The test."""
+
+
+class Expectations(Assertions):
     tools: list[Text] | None = None
     """Tools that a good run uses. The share that it did use is its `tools_score`."""
     governance: Any = ignored(REMOVE_IT)
