@@ -113,6 +113,15 @@ def test_getting_started_works_as_written(p):
     assert "A-17" in (p.root / "shop/trajectory.html").read_text("utf-8")
 
 
+def test_the_example_of_a_test_is_recorded_and_then_passes_in_check(p):
+    [commands] = save_files_of("testing.md", p)
+    p.write("tools/refund.py", "def refund(order: int):\n    raise SystemExit\n")
+    p.agent("tools: [refund]\ngovernance: {hitl_on_tool: [refund]}")
+    p.llm.script += [call("refund", {"order": 17}), say("Your order is refunded.")]
+    done = subprocess.run(["sh", "-ec", f"{commands}mas-ctl check"], cwd=p.root, env=p.env, capture_output=True)
+    assert done.returncode == 0 and b"OK    prod  (stack, 1 case)" in done.stdout, done
+
+
 def test_the_fastapi_recipe_gives_each_request_its_own_dependencies(p):
     create_data = save_files_of("fastapi.md", p)[0].partition("uvicorn")[0]
     subprocess.run(["sh", "-ec", create_data], cwd=p.root, env=p.env, check=True)

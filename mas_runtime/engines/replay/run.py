@@ -76,8 +76,10 @@ def replay_recording(
 
 def _with_recorded_prompts(plan: Plan, recording: Recording) -> Plan:
     """Gives bundled prompts their recorded text, so that rewording them in a release fails nobody's replay."""
-    agents = {}
+    agents = dict(plan.agents)
     for key, agent in plan.agents.items():
+        if all(recording.prompts.get(name, text) == text for name, text in agent.prompts.items()):
+            continue
         recorded = {name: recording.prompts.get(name, text) for name, text in bundled_prompts(plan, key).items()}
         agents[key] = dataclasses.replace(agent, prompts=agent.prompts | recorded)
     return dataclasses.replace(plan, agents=agents)
