@@ -23,11 +23,11 @@ from mas_runtime.review import check_formats
 
 
 def command(
-    options: StackOptions,
     paths: Annotated[
         list[Path] | None, typer.Argument(metavar="[PATH]...", help="Tests, or folders of them. By default, this one.")
     ] = None,
-    stack: Annotated[str | None, typer.Option(metavar="NAME", help="Test this stack of config.yaml.")] = None,
+    *,
+    stack: StackOptions,
     only: Annotated[Many, typer.Option("--case", metavar="NAME", help="Run only this case.")] = None,
     record: Annotated[bool, typer.Option("--record", help="Store each case that passes beside its test.")] = False,
     offline: Annotated[bool, typer.Option("--offline", help="Use the recordings. Needs no key.")] = False,
@@ -38,16 +38,16 @@ def command(
     ] = None,
 ) -> None:
     """Check that an agent calls the right tools and gives the right answers. No `write` tool is run."""
-    flags = options.request(Path())
+    request = stack.request(Path() if stack.stack_name is None else None)
     if from_session is not None:
-        if len(paths or ()) > 1 or any((stack, only, record, offline, runs > 1, form != "text", flags.adds_anything)):
+        if len(paths or ()) > 1 or any((only, record, offline, runs > 1, form != "text", request.adds_anything)):
             raise typer.BadParameter("it takes one PATH at most, and no other option.", param_hint="--from-session")
         _write_case(from_session, paths[0] if paths else None)
         return
     if offline and (record or runs > 1):
         raise typer.BadParameter("--record and --runs need the model. Leave one out.", param_hint="--offline")
     reserve_stdout()
-    suites, warnings = select_suites(paths or (), stack, flags, only or ())
+    suites, warnings = select_suites(paths or (), request, only or ())
     for warning in warnings:
         err(as_lines(warning), style="warning")
     run_and_exit(_run(suites, form, offline=offline, runs=runs, record=record))

@@ -30,12 +30,13 @@ def check_tests(stack: Stack, compiled: Compiled, files: Files, findings: Findin
         if request is stack.request:
             asyncio.run(_replay(Suite(test, request, compiled), findings))
         else:  # It tests another agent, so it is run once however many stacks list it.
-            files.once("replayed", test.path, findings, partial(_replay_alone, test, request, files))
+            files.once("replayed", test.path, findings, partial(_replay_alone, test, request))
     return sum(len(test.cases) for test in tests)
 
 
-def _replay_alone(test: CaseFile, request: Request, files: Files, findings: Findings) -> None:
-    asyncio.run(_replay(Suite(test, request, compile_manifest(request, files)), findings))
+def _replay_alone(test: CaseFile, request: Request, findings: Findings) -> None:
+    """Compiles with Files of its own, or else `check` would take the agent for one that is in a stack."""
+    asyncio.run(_replay(Suite(test, request, compile_manifest(request)), findings))
 
 
 async def _replay(suite: Suite, findings: Findings) -> None:

@@ -161,7 +161,7 @@ def test_a_session_becomes_a_case_that_passes(inside):
     inside.with_note()
     inside.write("careful.yaml", "spec: {governance: {hitl_on_tool: [note]}}")
     inside.write("config.yaml", "stacks: {prod: {manifest: agent.yaml, overlays: [careful.yaml]}}")
-    inside.llm.policy, stack = obedient, {"overlays": ["careful.yaml"]}
+    inside.llm.policy, stack = obedient, {"manifest": None, "stack": "prod"}
     ask(inside, query=f"yes: {KEY}\n# no", session="s", user="ana", **stack)
     ask(inside, query="note text=milk", session="s", user="ana", **stack)
     resume(inside, "s", "approve", **stack)
@@ -188,7 +188,7 @@ def test_a_case_from_a_session_is_added_to_a_test_and_nothing_is_lost(inside):
     before, warnings, path = (inside.root / TEST).read_text(), [], inside.root / TEST
     ask(inside, say("ok"), session="s", tools=["calculator"])
     write_case(find_session("s"), path, warnings.append)
-    assert path.read_text().startswith(before) and len(select_suites([], None, Request(""))[0][0].test.cases) == 2
+    assert path.read_text().startswith(before) and len(select_suites([], Request(""))[0][0].test.cases) == 2
     with pytest.raises(SetupError, match="already"):
         write_case(find_session("s"), path, warnings.append)
     path.write_text(before + "x-note: last\n")
@@ -221,16 +221,16 @@ def test_an_invalid_test_is_refused_by_validate_and_before_anything_runs(inside,
     [verdict] = validate_paths([inside.root / "tests"], Request(""))
     assert not verdict.ok and re.search(message, str(verdict.problems[0]))
     with pytest.raises(ManifestError, match=message):
-        select_suites([], None, Request(""))
+        select_suites([], Request(""))
 
 
 def test_running_no_case_is_never_a_pass(inside):
     inside.agent()
     inside.write("charts/web.test.yaml", "suite: another program's\n")
     with pytest.raises(ManifestError, match="holds no test"):
-        select_suites([], None, Request(""))
+        select_suites([], Request(""))
     with pytest.raises(ManifestError, match="not a Test"):
-        select_suites([inside.root / "agent.yaml"], None, Request(""))
+        select_suites([inside.root / "agent.yaml"], Request(""))
     cases(inside, "name: greets, say: hi")
     with pytest.raises(SetupError, match="Did you mean 'greets'"):
-        select_suites([], None, Request(""), ["greet"])
+        select_suites([], Request(""), ["greet"])

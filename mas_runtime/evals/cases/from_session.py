@@ -11,9 +11,8 @@ from pathlib import Path
 from mas_runtime.compiler.cases import TEST_ENDINGS, read_test, request_for
 from mas_runtime.compiler.files import Files, absolute, is_file, is_folder
 from mas_runtime.compiler.findings import Findings
-from mas_runtime.compiler.planning import compile_manifest
+from mas_runtime.compiler.planning import compile_as_far_as_possible
 from mas_runtime.compiler.request import Request
-from mas_runtime.compiler.stacks import find_config, read_stacks
 from mas_runtime.compiler.yaml_loader import parse_yaml
 from mas_runtime.compiler.yaml_writer import to_yaml
 from mas_runtime.core.display import one_line
@@ -83,32 +82,32 @@ def _case(name: str, events: Sequence[Event], warn: Callable[[str], None]) -> Js
 
 
 def _stubs(events: Sequence[Event], warn: Callable[[str], None]) -> dict[str, str]:
-    """The first result of each tool that a test does not run: the writes, and the questions to the user."""
+    """The first result of each tool that a test does not run, and the user's first answer to `ask_user`."""
     starts = (each for each in events if each["event"] == "tool_call_start" and "effect" in each)
-    stubbed = {each["id"]: each for each in starts if each["effect"] == "write" or each["tool"] == USER_TOOL}
+    stubbed = {each["id"]: each for each in starts if each["effect"] == "write"}
     results: dict[str, dict[str, None]] = {}
     for event in events:
         # A result that governance held back comes with its review.
         if event["event"] in ("tool_call_end", "review") and "result" in event and (start := stubbed.get(event["id"])):
             name = start["agent"] if start["tool"] == REMOTE_TOOL else start["tool"]
             results.setdefault(name, {})[event["result"]] = None
+        elif event["event"] == "governance_decision" and event["rule"] == USER_TOOL and (text := event.get("text")):
+            results.setdefault(USER_TOOL, {})[str(text)] = None
     for name in (each for each, texts in results.items() if len(texts) > 1):
         warn(f"{name} gave several results. A stub has one, so it gives the first.")
     return {name: next(iter(texts)) for name, texts in results.items()}
 
 
 def _subject(plan: Plan, digest: str, folder: Path, warn: Callable[[str], None]) -> Json:
-    """Names the manifest, or else the stack, that compiles to the Plan that the session ran."""
-    files, manifest = Files(), plan.path(plan.manifest)
-    plain = {"manifest": Path(os.path.relpath(manifest, folder)).as_posix()}
-    stacks = read_stacks(find_config(manifest.parent, files), files, Findings())
-    candidates = [({"stack": name}, each.request) for name, each in stacks.items() if each.request.manifest == manifest]
-    for subject, request in [(plain, Request(manifest)), *candidates]:
-        with contextlib.suppress(ManifestError):
-            if compile_manifest(request, files).plan.digest == digest:
-                return subject
-    warn(f"the session ran with overlays, flags or an earlier {display_path(manifest)}. The test names only that file.")
-    return plain
+    """Names the stack or the manifest that the session ran."""
+    if plan.stack:
+        return {"stack": plan.stack}
+    manifest = plan.path(plan.manifest)
+    if compile_as_far_as_possible(Request(manifest)).plan.digest != digest:
+        warn(
+            f"the session ran with overlays, flags or an earlier {display_path(manifest)}. The test has only that file."
+        )
+    return {"manifest": Path(os.path.relpath(manifest, folder)).as_posix()}
 
 
 def _appended(path: Path, name: str, entry: str, manifest: Path) -> str:

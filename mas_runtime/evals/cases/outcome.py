@@ -21,7 +21,8 @@ def errors_of(case: Case, seen: Observed, stubs: Stubs) -> list[Problem]:
         cause = f"turn {seen.turns} of {len(case.say)} ended {seen.status}, so the rest was not said"
         errors.append(Problem(case.place, cause))
     if errors:
-        hint = "`approve: true` answers approvals." * (seen.status == "suspended" != case.expect.get("status"))
+        is_stuck = seen.status == "suspended" and case.expect.get("status") != "suspended"
+        hint = "`approve: true` answers approvals, and a stub for ask_user answers questions." if is_stuck else ""
         remedy = " ".join(filter(None, [errors[-1].remedy, hint, "The agent:"]))
         errors[-1] = errors[-1]._replace(remedy="\n    ".join([remedy, *seen.as_lines()]))
     return errors

@@ -11,7 +11,7 @@ from mas_runtime.compiler.files import Files, absolute, is_file, is_folder
 from mas_runtime.compiler.findings import Findings
 from mas_runtime.compiler.planning import compile_manifest
 from mas_runtime.compiler.request import Request
-from mas_runtime.compiler.stacks import find_config, read_stacks, stack_request
+from mas_runtime.compiler.stacks import find_config, read_stacks
 from mas_runtime.compiler.validate_files import tests_in, tests_listed
 from mas_runtime.compiler.workspace import find_workspace
 from mas_runtime.core.errors import ManifestError, SetupError
@@ -20,17 +20,15 @@ from mas_runtime.engines.replay.run import extended
 from mas_runtime.evals.cases.suite import Suite
 
 
-def select_suites(
-    paths: Sequence[Path], stack: str | None, flags: Request, only: Sequence[str] = ()
-) -> tuple[list[Suite], list[Problem]]:
-    """The tests under `paths`, with `flags` applied to their agents, and the warnings about their files.
+def select_suites(paths: Sequence[Path], given: Request, only: Sequence[str] = ()) -> tuple[list[Suite], list[Problem]]:
+    """The tests under `paths`, and the warnings about their files. `given` is a stack, or flags for every agent.
 
-    With no paths, they are those of `stack`, or else all under the working folder. `only` keeps the cases with these
-    names. Raises ManifestError with all problems found, so that nothing is paid for until every file is valid.
+    With no paths, they are those that the stack lists, or else all under the working folder. `only` keeps the cases
+    with these names. Raises ManifestError with all problems, so that no model is called until every file is valid.
     """
     files, findings = Files(), Findings()
-    chosen = None if stack is None else stack_request(stack, files=files)
-    listed = list(read_stacks(find_config(None, files), files, findings)[stack].entry["tests"]) if stack else []
+    stack = given if given.stack else None
+    listed = list(read_stacks(find_config(None, files), files, findings)[stack.stack].entry["tests"]) if stack else []
     if listed and not paths:
         found = [path for pattern in listed for path in tests_listed(pattern, files, findings)]
     else:
@@ -43,11 +41,12 @@ def select_suites(
     for test in tests:
         if cases := [case for case in test.cases if not only or case.name in only]:
             try:
-                request = request_for(test, files, chosen)
-                if chosen and request is not chosen:
-                    cause = f"this test is of another agent than the stack '{stack}', and runs against its own"
+                request = request_for(test, files, stack)
+                if stack is None:
+                    request = extended(request, given)
+                elif request is not stack:
+                    cause = f"this test is of another agent than the stack '{stack.stack}', and runs against its own"
                     findings.warn(test.spec.first("manifest", "stack"), cause)
-                request = extended(request, flags)
                 suites.append(Suite(test._replace(cases=cases), request, compile_manifest(request, files)))
                 findings.extend(suites[-1].compiled.warnings)
             except ManifestError as error:

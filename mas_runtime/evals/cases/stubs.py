@@ -14,6 +14,7 @@ from mas_runtime.core.tools import ToolContext, ToolResult, ToolSpec, any_name_m
 from mas_runtime.evals.observed import Observed, tool_names
 from mas_runtime.kernel.delegation import team_tools
 from mas_runtime.kernel.turn import LoadedPlan
+from mas_runtime.spec.plan import AgentPlan
 from mas_runtime.tools.calling import run_tool
 from mas_runtime.tools.loader import output_limit
 from mas_runtime.tools.results import as_text
@@ -74,7 +75,7 @@ class StubbingExecutor:
             return self._answer(cast(Question, effect.request))
         if effect.kind == "tool":
             name = effect.request["name"]
-            if (stub := self._stubs.find(agent.name, name)) is not None:
+            if (stub := self._stubs.find(agent.name, name)) is not None and not _asks_the_user(agent, effect):
                 spec = next(each for each in self._program.toolsets[effect.agent].specs if each["name"] == name)
                 # Run as a tool, so that a long stub is cut just as a long result is.
                 tool, context = _Stub(spec, _text(stub)), ToolContext(agent.name, "", None, {})
@@ -86,7 +87,7 @@ class StubbingExecutor:
     def _answer(self, question: Question) -> Json:
         decisions: Sequence[str] = decisions_for(question)
         if "answer" in decisions:
-            if (stub := self._stubs.find(question["agent"], question.get("tool", USER_TOOL))) is not None:
+            if (stub := self._stubs.find(question["agent"], question.get("tool", ""))) is not None:
                 return {"decision": "answer", "text": _text(stub)}
         elif "approve" in decisions and self._approve is not None:
             return {"decision": "approve" if self._approve else "deny"}
@@ -99,6 +100,12 @@ class _Stub(NamedTuple):
 
     async def call(self, arguments: Json, context: ToolContext) -> ToolResult:
         return {"status": "ok", "content": self.text}
+
+
+def _asks_the_user(agent: AgentPlan, effect: Effect) -> bool:
+    """The bundled `ask_user` runs, so that the model reads its stub in the same words as a person's answer."""
+    is_bundled = any(tool.code and tool.code.is_bundled and tool.code.attribute == USER_TOOL for tool in agent.tools)
+    return is_bundled and effect.request["name"] == USER_TOOL and not effect.request["writes"]
 
 
 def _text(stub: Node) -> str:
