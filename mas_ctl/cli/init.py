@@ -17,7 +17,7 @@ Ask it something, on a small local model that needs no key (the `embedded` extra
   mas-ctl chat {manifest} --infra-ref standard:embedded -q "What is 17% of 2340?"
 Or put OPENAI_API_KEY=... in {env}, and talk to it:
   mas-ctl chat {manifest} -i
-Test it with either model, and record the replies so that `mas-ctl test --offline` needs neither:
+Test it, and record the replies so that `mas-ctl test --offline` needs no model (this takes --infra-ref too):
   mas-ctl test {tests} --record"""
 
 

@@ -110,8 +110,8 @@ def request_for(test: CaseFile, files: Files, stack: Request | None = None) -> R
     if stack and spec["stack"].text in ("", stack.stack) and not spec["manifest"]:
         return stack
     if spec["stack"]:
-        findings = Findings()
-        stacks = read_stacks(config := find_config(folder, files), files, findings)
+        findings, config = Findings(), find_config(folder, files)
+        stacks = files.once("stacks", config, findings, lambda own: read_stacks(config, files, own)) or {}
         if (name := spec["stack"].text) not in stacks:
             findings.error(spec["stack"], f"{display_path(config)} has no stack '{name}'", suggest(name, stacks))
             raise ManifestError(findings.problems)

@@ -124,7 +124,10 @@ def test_a_case_sees_only_the_seeds_and_leaves_the_users_memories_alone(inside):
     inside.llm.policy = obedient
     look = "say: memory_search query=tea, expect: {contains: green, not_contains: [private, black]}"
     cases(inside, "name: a, say: [memory_store content=Black+tea., tea], expect: {contains: black}", f"name: b, {look}")
-    assert outcomes(inside, code=0) == {"a": "", "b": ""}
+    inside.agent("memory: {type: redis}", name="other", path="other.yaml")  # Its server is neither there nor needed.
+    cases(inside, "name: c, say: hi", head="manifest: ../other.yaml", path="tests/other.test.yaml")
+    cases(inside, f"name: d, {look}", path="tests/third.test.yaml")
+    assert outcomes(inside, code=0) == dict.fromkeys("abcd", "")
     assert {path: path.read_bytes() for path in inside.home.rglob("*") if path.is_file()} == stored
 
 

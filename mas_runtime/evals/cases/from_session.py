@@ -49,9 +49,14 @@ def write_case(stored: StoredSession, target: Path | None, warn: Callable[[str],
     else:
         head = {"apiVersion": "mas/v1", "kind": "Test", "metadata": {"name": stored.name}}
         text = to_yaml(head | {"spec": _subject(plan, stored.plan_digest, path.parent, warn)})
-        text += "  cases:\n" + textwrap.indent(entry, "    ")
+        text += "  cases:\n" + _indented(entry, "    ")
     replace_file(path, text.encode("utf-8", "backslashreplace"))
     return path
+
+
+def _indented(text: str, margin: str) -> str:
+    """Also indents lines that hold only spaces, which inside a block of text are part of it."""
+    return textwrap.indent(text, margin, lambda line: line != "\n")
 
 
 def _since_reset(events: list[Event]) -> list[Event]:
@@ -121,7 +126,7 @@ def _appended(path: Path, name: str, entry: str, manifest: Path) -> str:
         raise SetupError(f"{display_path(path)} tests another agent than the session's. Name another file.")
     old = read_text(path)
     dashes = [line for line in old.splitlines()[: test.cases[0].place.line] if line.lstrip().startswith("-")]
-    text = old.removesuffix("\n") + "\n" + textwrap.indent(entry, dashes[-1].partition("-")[0] if dashes else "")
+    text = old.removesuffix("\n") + "\n" + _indented(entry, dashes[-1].partition("-")[0] if dashes else "")
     with contextlib.suppress(ManifestError):
         if len(parse_yaml(text, str(path), Findings())["spec"]["cases"].children()) == len(test.cases) + 1:
             return text

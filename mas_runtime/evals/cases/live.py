@@ -38,7 +38,7 @@ class LiveRunner:
     def __init__(self, warn: Callable[[str], None], *, runs: int = 1, records: bool = False) -> None:
         self._warn, self._runs, self._records = warn, runs, records
         self._models: ModelPool = []
-        self._runtimes: dict[tuple[str, str], Runtime] = {}
+        self._current: tuple[Plan, Runtime] | None = None
         self._closing = contextlib.AsyncExitStack()
 
     async def run(self, suite: Suite, case: Case) -> list[Problem]:
@@ -46,7 +46,7 @@ class LiveRunner:
 
         Raises SetupError for what no case could get past, such as a missing key.
         """
-        runtime = self._runtime(suite.compiled.plan)
+        runtime = await self._runtime(suite.compiled.plan)
         stubs, failed = Stubs(case, await runtime.resources.program()), []
         for _ in range(self._runs):
             recorder = _CaseRecorder(suite, case, runtime.secrets)
@@ -68,15 +68,18 @@ class LiveRunner:
             for _, model in self._models:
                 await model.aclose()
 
-    def _runtime(self, plan: Plan) -> Runtime:
-        if (key := (plan.root, plan.digest)) not in self._runtimes:
-            plan = _isolated(plan)
-            runtime = self._runtimes[key] = Runtime(plan, resources=ScenarioResources(plan, self._warn, self._models))
+    async def _runtime(self, plan: Plan) -> Runtime:
+        """Tests of one agent share a runtime. It is closed before the next opens, so few tool servers run at once."""
+        if self._current is None or self._current[0] != plan:
+            await self._closing.aclose()
+            isolated = _isolated(plan)
+            runtime = Runtime(isolated, resources=ScenarioResources(isolated, self._warn, self._models))
             # A turn that suspends is stored even with the journal off.
             runtime.sessions = Sessions(FileStore(Path(self._closing.enter_context(tempfile.TemporaryDirectory()))))
             self._closing.push_async_callback(runtime.aclose)
             runtime.own_the_process()
-        return self._runtimes[key]
+            self._current = plan, runtime
+        return self._current[1]
 
 
 def _isolated(plan: Plan) -> Plan:
