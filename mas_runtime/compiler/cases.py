@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import unicodedata
 from pathlib import Path
 from typing import NamedTuple
 
@@ -82,7 +83,8 @@ def _case(entry: Node, findings: Findings) -> Case:
     check_assertions(entry["expect"], findings)
     stubs = {name: stub for name, stub in entry["stubs"].items() if not name.startswith("x-")}
     user, approve = entry["user"].text or None, entry.get("approve")
-    return Case(entry["name"].text.strip(), entry.place, say, user, stubs, approve, entry["expect"])
+    name = unicodedata.normalize("NFC", " ".join(entry["name"].text.split()))  # It decides the recording's file.
+    return Case(name, entry.place, say, user, stubs, approve, entry["expect"])
 
 
 def check_assertions(expect: Node, findings: Findings) -> None:
