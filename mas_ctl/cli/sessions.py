@@ -3,18 +3,20 @@
 import asyncio
 import json
 import shlex
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from mas_ctl.chat import event_text
 from mas_ctl.chat.screen import resume_command
-from mas_ctl.options import AsJson, SessionName, Workspace
+from mas_ctl.options import AsJson, SessionName, StackOptions, Workspace
 from mas_ctl.terminal.output import aligned, err, out, warn
 from mas_runtime import SetupError
+from mas_runtime.compiler.planning import compile_manifest
 from mas_runtime.core.display import one_line, question_text, strip_control
 from mas_runtime.sessions.file_store import find_session, store_holding, visible_sessions
-from mas_runtime.sessions.store import fork_session
+from mas_runtime.sessions.store import fork_session, store_copy
 from mas_runtime.sessions.stored import StoredSession
 
 
@@ -99,11 +101,33 @@ def fork(
     name: SessionName,
     new_name: Annotated[str, typer.Argument(help="The name of the copy.")],
     turns: Annotated[int | None, typer.Option(min=1, help="Copy only this many turns, from the first.")] = None,
+    at: Annotated[
+        str | None, typer.Option(metavar="ID", help="Copy what came before this call, to go on with today's files.")
+    ] = None,
+    manifest: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="With --at: another manifest than the session's own.")
+    ] = None,
     workspace: Workspace = None,
+    *,
+    stack: StackOptions,
 ) -> None:
-    """Copy a session's finished turns, to take the conversation another way."""
-    asyncio.run(fork_session(store_holding(name, workspace), find_session(name, workspace), new_name, turns))
-    err(f"Go on with: mas-ctl chat MANIFEST --session {shlex.quote(new_name)}")
+    """Copy a session's finished turns, or all up to one step, to take the conversation another way."""
+    store, source = store_holding(name, workspace), find_session(name, workspace)
+    names_files = manifest is not None or stack != StackOptions()
+    if (at is not None and turns) or (at is None and names_files):
+        raise typer.BadParameter("give either --turns, or --at and any manifest and flags.")
+    if at is None:
+        asyncio.run(fork_session(store, source, new_name, turns))
+        err(f"Go on with: mas-ctl chat MANIFEST --session {shlex.quote(new_name)}")
+        return
+    from mas_runtime.sessions.fork_at import original_request, under_plan, until_step
+
+    cut = until_step(source, at)
+    compiled = compile_manifest(stack.request(manifest) if names_files else original_request(cut))
+    for warning in compiled.warnings:
+        err(str(warning), style="warning")
+    asyncio.run(store_copy(store, source, new_name, under_plan(cut, source, compiled.plan)))
+    err(f"Go on with: {resume_command(new_name)}")
 
 
 def diff(

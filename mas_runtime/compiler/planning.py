@@ -22,12 +22,13 @@ from mas_runtime.compiler.lock_check import lock_problems
 from mas_runtime.compiler.nodes import Node
 from mas_runtime.compiler.origins import record_origins
 from mas_runtime.compiler.overlays import Overlay, find_file, read_overlay
-from mas_runtime.compiler.request import Request, as_node, flag_overlays
+from mas_runtime.compiler.request import Reference, Request, as_node, flag_overlays
 from mas_runtime.compiler.requirements import PlannedAgent, cost_limit, enforce, require_blocks_for
 from mas_runtime.compiler.tool_inventory import tools_of
 from mas_runtime.compiler.workflow import read_workflow
 from mas_runtime.compiler.workspace import CONFIG, Workspace, find_workspace
 from mas_runtime.core.errors import ManifestError
+from mas_runtime.core.messages import Json
 from mas_runtime.core.problems import Place, Problem, display_path
 from mas_runtime.core.secrets import Secrets
 from mas_runtime.spec.code import BUILT_IN, Code
@@ -35,6 +36,8 @@ from mas_runtime.spec.endpoint import Endpoint
 from mas_runtime.spec.plan import AgentPlan, Pattern, Plan
 from mas_runtime.spec.teams import MemberMemory, Peer, Remote
 from mas_runtime.spec.tool_sources import ToolServer
+
+_PLAIN_FLAGS = ("tools", "skills", "memory", "plugins", "pattern", "model", "context")
 
 
 @dataclass(frozen=True, slots=True)
@@ -155,7 +158,23 @@ class _Planner:
             libraries=libraries,
             origins=compilation.origins,
             sources=source_paths(compilation, self._agents.values(), (unit.folder for unit, _ in self._units.values())),
+            flags=self._flags(),
         )
+
+    def _flags(self) -> Json:
+        """With these, `sessions fork --at` compiles the same stack from today's files."""
+
+        def stored(reference: Reference) -> str:
+            node = as_node(reference, "")
+            return self._compilation.stored(absolute(node.text)) if os.path.isfile(node.text) else node.text
+
+        request = self._request
+        flags = {name: getattr(request, name) for name in _PLAIN_FLAGS} | {
+            "overlays": list(map(stored, request.overlays)),
+            "infra_refs": list(map(stored, request.infra_refs)),
+            "flavour": request.flavour and stored(request.flavour),
+        }
+        return {name: value for name, value in flags.items() if value and not request.stack}
 
     def _use_libraries(self, sources: set[Path]) -> dict[str, str]:
         """Takes on the rules of the stack and of each library in use. Returns the git libraries' commits."""

@@ -6,6 +6,7 @@ An `Executor` carries them out: in this process, from a recording, or on Tempora
 from __future__ import annotations
 
 import asyncio
+import re
 from typing import Literal, NamedTuple, NotRequired, Protocol, TypedDict
 
 from mas_runtime.core.messages import Json
@@ -26,6 +27,14 @@ class Effect(NamedTuple):
     agent: str
     """The agent's key in the Plan."""
     request: Json
+
+
+def path_order(effect_id: str) -> list[tuple[int, int, str]]:
+    """A sort key for effect ids: named steps such as a recall, then numbered ones, then the hand-off and output."""
+    return [
+        (1, int(part), "") if part.isdecimal() else (2 if part in ("handoff", "output") else 0, 0, part)
+        for part in re.split(r"[/.!]", effect_id)
+    ] + ([] if "!" in effect_id else [(3, 0, "")])
 
 
 class Question(TypedDict):

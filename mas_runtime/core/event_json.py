@@ -15,7 +15,7 @@ from mas_runtime.core.events import Event, PatternNote
 # Needed to resume. They are too bulky or too private for the event log, or of no use there.
 _JOURNAL_ONLY = frozenset(
     {
-        "request",
+        *("request", "forked_writes"),
         *("plan", "folder", "attachments", "history", "redo", "pool", "relayed", "lost", "pools", "member_memories"),
         *("asks", "continuation", "replies"),
         *("images", "uncut"),

@@ -86,6 +86,8 @@ class TurnStart(Envelope):
     folder: NotRequired[str]
     plan: NotRequired[Json]
     """Left out if the journal already holds this Plan."""
+    forked_writes: NotRequired[list[str]]
+    """Journal only: the writes that a fork's original made after the step at which it was forked."""
     attachments: NotRequired[list[Json]]
     history: NotRequired[list[Message]]
     layout: NotRequired[int]

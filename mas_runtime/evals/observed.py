@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from typing import Literal, TypedDict
 
 from mas_runtime.core.display import one_line
+from mas_runtime.core.effects import path_order
 from mas_runtime.core.events import Event
 from mas_runtime.core.messages import Json
 from mas_runtime.core.tools import EFFECT_PREFIX
-from mas_runtime.engines.replay.recorder import path_order
 from mas_runtime.kernel.session import Usage
 from mas_runtime.kernel.toolset import names_in_rules
 from mas_runtime.kernel.turn import LoadedPlan

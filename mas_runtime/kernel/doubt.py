@@ -11,6 +11,7 @@ from mas_runtime.core.tools import normalize_name
 from mas_runtime.spec.normalize import canonical, leaves
 
 _TIMED_OUT = "timeout"
+FORKED = "fork"
 
 
 class Fingerprint(NamedTuple):
@@ -19,7 +20,7 @@ class Fingerprint(NamedTuple):
     call: str
     """A digest of the tool's name and the arguments. Recordings of format 1 hold nothing else."""
     cause: str = _TIMED_OUT
-    """`timeout`, or else the effect that the tool had when the call was interrupted."""
+    """`timeout`; `fork`, if a fork's original made the call; or the effect that the interrupted call had."""
     tool: str = ""
     values: str = ""
     """Digests of the argument values. Their names are left out, so that renaming a parameter hides nothing."""
@@ -53,7 +54,7 @@ def repeated_by(stored: Iterable[str], tool: str, arguments: Json, query: str, *
     """The calls in doubt that this call may repeat. A tool counts if it was a write then, or is one now."""
     found = []
     for earlier in (Fingerprint(*text.split(":")) for text in sorted(stored)):
-        if earlier.tool == normalize_name(tool) and (writes or earlier.cause in (_TIMED_OUT, "write")):
+        if earlier.tool == normalize_name(tool) and (writes or earlier.cause in (_TIMED_OUT, FORKED, "write")):
             # One set within the other, so that adding or leaving out an optional argument hides nothing.
             then, now = set(filter(None, earlier.values.split(","))), _value_digests(arguments)
             if then <= now or now <= then or earlier.query == _short_digest(query):

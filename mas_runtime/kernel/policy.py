@@ -317,9 +317,11 @@ async def _ask_about_repeat(scope: Scope, effect_id: str, call: Call) -> Denial 
     earlier = doubt.repeated_by(stored, call.name, call.arguments, query, writes=call.writes)
     if not earlier:
         return None
-    rule, cause = (
-        ("timeout", "timed out") if any(each.timed_out for each in earlier) else ("in_doubt", "was interrupted")
-    )
+    rule, cause = "in_doubt", "was interrupted"
+    if any(each.timed_out for each in earlier):
+        rule, cause = "timeout", "timed out"
+    elif all(each.cause == doubt.FORKED for each in earlier):
+        cause = "was made in the original of this session"
     reason = f"The same call, or one like it, {cause} earlier, and may have taken effect."
     return await _ask(
         scope, effect_id + "!again", "tool_input", rule, reason, Subject.of(call), denied="Repeating this call"

@@ -268,6 +268,7 @@ class SessionState:
                 self._replace_history(event)
             for team, values in event.get("pools", {}).items():
                 self.pools.setdefault(team, {}).update(values)
+            self.writes_in_doubt.update(event.get("forked_writes", ()))
             self.member_memories |= event.get("member_memories", {})
             self.latest, self.turn_count = TurnLog(event), event["turn"]
         elif event["event"] == "session_reset":

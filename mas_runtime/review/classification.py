@@ -34,6 +34,7 @@ SETTINGS: dict[str, Setting] = {
     "Plan.listed_in": Setting(SEPARATE),
     "Plan.libraries": Setting(SEPARATE, "GitLibrary.git GitLibrary.rev"),
     "Plan.origins": Setting(SEPARATE),
+    "Plan.flags": Setting(SEPARATE),
     "Plan.sources": Setting(SEPARATE),
     "Plan.credentials": Setting(SEPARATE),
     "Plan.listeners": Setting(SEPARATE, "CommonSpec.plugins Plugin.enabled Plugin.priority"),

@@ -3,18 +3,15 @@
 from __future__ import annotations
 
 import difflib
-import re
 from collections.abc import Iterator
 from itertools import zip_longest
 from typing import NamedTuple
 
+from mas_runtime.core.effects import path_order
 from mas_runtime.core.events import Event
 from mas_runtime.core.models import ModelRequest
 from mas_runtime.sessions.requests import message_text, request_text, requests_in, sorted_json
 from mas_runtime.sessions.stored import StoredSession
-
-_END = 10**9
-_AFTER_THE_PATTERN = {"handoff": _END - 2, "output": _END - 1}
 
 
 class Step(NamedTuple):
@@ -61,10 +58,10 @@ def _steps(stored: StoredSession) -> list[Step]:
     return sorted(steps.values(), key=_position)
 
 
-def _position(step: Step) -> list[int]:
-    parts = re.split(r"[./]", step.id.partition("!")[0].removeprefix("turn"))
-    numbers = [int(part) if part.isdecimal() else _AFTER_THE_PATTERN.get(part, 0) for part in parts]
-    return [*numbers, _END] if step.what in ("answer", "result") else numbers
+def _position(step: Step) -> list[tuple[int, int, str]]:
+    """A query or a call comes before the steps inside it, and its answer or result after them."""
+    order = path_order(step.id.removeprefix("turn"))
+    return order[:-1] if step.what in ("query", "call", "request") else order
 
 
 def _steps_of(event: Event, requests: dict[str, ModelRequest]) -> Iterator[Step]:

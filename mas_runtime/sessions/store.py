@@ -13,6 +13,7 @@ from urllib.parse import quote
 
 from mas_runtime.core.errors import SetupError
 from mas_runtime.core.event_json import as_line
+from mas_runtime.core.events import Event
 from mas_runtime.core.messages import Json
 from mas_runtime.sessions.stored import StoredSession
 
@@ -107,6 +108,11 @@ async def fork_session(store: SessionStore, source: StoredSession, name: str, tu
     latest = dataclasses.replace(source, sealed=events).state().latest
     if latest and latest.status not in ("ok", "stopped"):
         events = events[: starts[latest.start["turn"] - 1]]
+    await store_copy(store, source, name, events)
+
+
+async def store_copy(store: SessionStore, source: StoredSession, name: str, events: Sequence[Event]) -> None:
+    """Stores `events`, which come from `source`, as a new session."""
     with contextlib.closing(store.open(name)) as lease:
         if lease.read():
             raise SetupError(f"there is a session '{name}' already. Choose another name, or remove that one.")

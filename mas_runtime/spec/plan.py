@@ -162,6 +162,8 @@ class Plan:
     """The line that set each part, by keys such as `clerk/tool/note`. It is not part of the digest."""
     sources: tuple[str, ...] = ()
     """The files and search folders that it was compiled from, if a tool must not write them. Not in the digest."""
+    flags: Json | None = None
+    """The overlays and other flags that it was compiled with, by their names in `Request`. Not in the digest."""
 
     @cached_property
     def as_json(self) -> Json:
@@ -180,7 +182,7 @@ class Plan:
     @cached_property
     def digest(self) -> str:
         """A hash of the Plan's meaning. A release that only adds fields with defaults, or moves code, keeps it."""
-        meaning = in_first_form(dataclasses.replace(self, origins={}, sources=()))
+        meaning = in_first_form(dataclasses.replace(self, origins={}, sources=(), flags=None))
         del meaning["root"], meaning["origins"]
         # The digest ignores the order of keys, but the order of a prompt's parts matters.
         return digest([meaning, [list(agent.instructions) for agent in self.agents.values()]])

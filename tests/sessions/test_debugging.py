@@ -8,8 +8,9 @@ from mas_runtime import Agent
 from mas_runtime.sessions.comparison import partings
 from mas_runtime.sessions.file_store import find_session
 from mas_runtime.sessions.requests import request_as_sent
+from tests.review.checkout import edit
 from tests.support.in_process import ask, resume
-from tests.support.project import KEY, texts
+from tests.support.project import KEY, system, texts
 from tests.support.provider import call, calls, error, say, tool_call
 
 LONG = "A long line of text. " * 20
@@ -116,3 +117,34 @@ def test_continue_takes_the_latest_session_of_this_agent_and_user(inside, p):
     first, second = texts(p.last, "user")
     assert first == "mine" and "ticket 88213" in second
     assert "Use -q" in p.run("chat", "agent.yaml", "--attach", "-", stdin="x", code=2).stderr
+
+
+def test_a_fork_goes_on_from_a_step_with_todays_files_and_the_same_overlays(inside, p):
+    p.with_note()
+    p.write(
+        "brief.yaml", "apiVersion: mas/v1\nkind: Overlay\nmetadata: {name: b}\nspec: {patch: {context: {tone: Old.}}}"
+    )
+    script = call("note", {"text": "a"}), call("note", {"text": "b"}), say("ok")
+    ask(p, *script, session="s", overlays=["brief.yaml"])
+    ask(p, say("later"), session="s", overlays=["brief.yaml"])
+    edit(p, "brief.yaml", "Old.", "New.")
+    assert "mas-ctl resume t" in p.run("sessions", "fork", "s", "t", "--at", "turn1/3").stderr
+    p.llm.script += [call("note", {"text": "reworded"}), say("otherwise")]
+    assert "made in the original" in p.run("resume", "t", code=5).stderr
+    assert "New." in system(p.last) and texts(p.last, "tool") == ["noted a"] and p.lines() == ["a", "b"]
+    assert p.run("resume", "t", "--approve").stdout == "otherwise\n" and p.lines() == ["a", "b", "reworded"]
+    assert partings(find_session("s"), find_session("t"))[0].first[:2] == ("turn1/3", "request")
+    assert "no model or tool call '3'" in p.run("sessions", "fork", "s", "u", "--at", "3", code=1).stderr
+    p.with_note("design_pattern: {type: plan_execute}")
+    assert "Fork at its first, turn1/1" in p.run("sessions", "fork", "s", "u", "--at", "turn1/3", code=1).stderr
+    p.run("sessions", "fork", "s", "u", "--at", "turn1/1", "--manifest", "agent.yaml", "--pattern", "single_pass")
+    p.llm.script.append(say("at once"))
+    assert p.run("resume", "u").stdout == "at once\n" and "New." not in system(p.last)
+
+
+def test_a_fork_at_a_call_does_not_inherit_its_approval(inside, p):
+    p.with_note("governance: {hitl_on_tool: [note]}")
+    ask(p, call("note", {"text": "a"}), say("ok"), session="s")
+    resume(p, "s", "approve")
+    p.run("sessions", "fork", "s", "t", "--at", p.events("tool_call_start")[0]["id"])
+    assert resume(p, "t").status == "suspended" and p.lines() == ["a"]

@@ -6,7 +6,6 @@ import asyncio
 import contextlib
 import json
 import os
-import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -16,7 +15,7 @@ from mas_runtime.compiler.libraries import git_library_around
 from mas_runtime.compiler.planning import Compiled
 from mas_runtime.compiler.request import Reference, Request, as_node
 from mas_runtime.core.bundled import BUNDLED
-from mas_runtime.core.effects import CancelledAfterWrite, Effect, Executor, Suspension
+from mas_runtime.core.effects import CancelledAfterWrite, Effect, Executor, Suspension, path_order
 from mas_runtime.core.errors import MasError, SetupError
 from mas_runtime.core.event_json import as_line
 from mas_runtime.core.events import Event
@@ -156,14 +155,6 @@ def _affects_other_branches(event: Event) -> bool:
     """Whether the event makes the order of parallel branches matter, so that replay must keep that order."""
     kinds = ("steer", "member_memory", "governance_decision", "tools_changed")
     return event["event"] in kinds or any(key in event for key in ("pool", "reveals", "uncut"))
-
-
-def path_order(effect_id: str) -> list[tuple[int, int, str]]:
-    """A sort key for effect ids: named steps such as a recall, then numbered ones, then the hand-off and output."""
-    return [
-        (1, int(part), "") if part.isdecimal() else (2 if part in ("handoff", "output") else 0, 0, part)
-        for part in re.split(r"[/.!]", effect_id)
-    ] + ([] if "!" in effect_id else [(3, 0, "")])
 
 
 def _check_target(path: Path) -> None:

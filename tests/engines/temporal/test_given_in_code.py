@@ -1,5 +1,7 @@
 """What a program gives a turn reaches the workflow."""
 
+import asyncio
+
 from mas_runtime.sessions.file_store import find_session
 from mas_runtime.sessions.requests import request_as_sent
 from tests.engines.temporal.parts import on_a_loop, served
@@ -45,3 +47,13 @@ async def test_requests_can_be_seen_and_earlier_turns_are_not_stored_again(t):
             await agent.run(f"query-{turn} " + "and so on " * 20, "s")
     assert request_as_sent(find_session("s"), "turn3/1")["messages"] == t.last["messages"]
     assert next(t.home.rglob("s.jsonl")).read_text().count("query-0") == 1
+
+
+@on_a_loop
+async def test_a_fork_at_a_step_goes_on_in_a_workflow_of_its_own(t):
+    t.with_note()
+    t.llm.script += [call("note", {"text": "a"}), say("first"), say("second")]
+    async with served() as agent:
+        await agent.run("hi", "s")
+        await asyncio.to_thread(t.run, "sessions", "fork", "s", "t", "--at", "turn1/3")
+        assert (await agent.resume("t")).answer == "second" and t.lines() == ["a"] and not t.events("warning")
