@@ -46,6 +46,7 @@ def read_governance(context: AgentContext, block: Node) -> Governance:
         block.get("hitl_once_per_turn", False),
         block.get("hitl_mode", "interactive") or "auto-approve",
         tuple(policies),
+        block.get("on_untrusted") if block.get("on_untrusted") in ("hitl", "block") else None,
     )
 
 

@@ -8,6 +8,7 @@ from typing import cast
 
 from mas_runtime.core.errors import MemberError
 from mas_runtime.core.events import DelegationEnd, DelegationStart
+from mas_runtime.core.marks import Mark, merged
 from mas_runtime.core.messages import Json, Message
 from mas_runtime.core.tools import DEFAULT_TIMEOUT_S, ToolEffect, ToolResult, ToolSpec
 from mas_runtime.kernel import policy
@@ -42,10 +43,15 @@ def team_tools(agent: AgentPlan) -> list[ToolSpec]:
     return specs
 
 
-def kernel_tool(scope: Scope, task: Task, effect_id: str, call: Call) -> Callable[[], Awaitable[ToolResult]] | None:
-    """The function that runs this call, if it is to one of the `team_tools`."""
+def kernel_tool(
+    scope: Scope, task: Task, effect_id: str, call: Call, read: list[str]
+) -> Callable[[], Awaitable[ToolResult]] | None:
+    """The function that runs this call, if it is to one of the `team_tools`.
+
+    A member's error may quote what it read. If one is raised, its mark is added to `read`.
+    """
     if peer := peer_called_by(scope, call):
-        return partial(_call_peer, scope, task, effect_id, peer, call)
+        return partial(_call_peer, scope, task, effect_id, peer, call, read)
     if scope.agent.pool and call.name in ("shared_write", "shared_read"):
         return partial(_use_pool, scope, call)
     return None
@@ -65,12 +71,16 @@ def with_one_hand_off(scope: Scope, calls: list[Call]) -> list[Call]:
 
 
 async def delegate(scope: Scope, effect_id: str, peer: Peer, task: Task, *, streams_answer: bool) -> ToolResult:
-    """Runs the peer on the task, and returns its answer as `delegation_output` policies leave it."""
+    """Runs the peer on the task, and returns its answer as `delegation_output` policies leave it.
+
+    However it ends, `task.untrusted` is then the mark of the answer or the error.
+    """
     from mas_runtime.kernel.run import run_agent  # Agents and delegation call each other.
 
     turn = scope.turn
     if end := turn.recorded(DelegationEnd, effect_id):
-        return {"status": end["status"], "content": end["result"]}
+        task.untrusted = end.get("untrusted", task.untrusted)
+        return _result_of(end)
     agents = [each.agent.name for each in reversed(scope.chain) if not each.agent.is_team]
     if len(agents) > MAX_DELEGATION_DEPTH:
         reason = f"delegation went past depth {MAX_DELEGATION_DEPTH}: {' -> '.join([*agents, peer.id])}."
@@ -89,35 +99,55 @@ async def delegate(scope: Scope, effect_id: str, peer: Peer, task: Task, *, stre
         status="denied" if denial else "ok",
         result=denial.text if denial else answer,
     )
-    scope.emit(effect_id, end)
-    return {"status": end["status"], "content": end["result"]}
+    return _result_of(_emit_end(scope, effect_id, end, task.untrusted))
 
 
-async def _call_peer(scope: Scope, own_task: Task, effect_id: str, peer: Peer, call: Call) -> ToolResult:
+def _emit_end(scope: Scope, effect_id: str, end: DelegationEnd, mark: Mark) -> DelegationEnd:
+    return scope.emit(effect_id, end | {"untrusted": list(mark)} if mark else end)
+
+
+def _result_of(end: DelegationEnd) -> ToolResult:
+    return _with_mark({"status": end["status"], "content": end["result"]}, end.get("untrusted", ()))
+
+
+def _with_mark(result: ToolResult, mark: Mark) -> ToolResult:
+    return result | {"untrusted": list(mark)} if mark else result
+
+
+async def _call_peer(
+    scope: Scope, own_task: Task, effect_id: str, peer: Peer, call: Call, read: list[str]
+) -> ToolResult:
     if peer.takes_over:
         return {"status": "ok", "content": f"{peer.id} takes over."}
     text = call.arguments["task"]
     attachments = own_task.attachments_named_in(text) if scope.turn.layout.informs_members else []
+    task = Task(text, attachments, untrusted=call.untrusted)
     try:
-        return await delegate(scope, effect_id, peer, Task(text, attachments), streams_answer=False)
+        return await delegate(scope, effect_id, peer, task, streams_answer=False)
     except MemberError as error:
-        scope.emit(
-            effect_id, DelegationEnd(event="delegation_end", member=peer.id, status="error", result=f"Error: {error}")
-        )
-        return {"status": "error", "content": f"Error: {error}"}
+        end = DelegationEnd(event="delegation_end", member=peer.id, status="error", result=f"Error: {error}")
+        return _result_of(_emit_end(scope, effect_id, end, task.untrusted))
+    except Exception:
+        read += task.untrusted
+        raise
 
 
 async def _use_pool(scope: Scope, call: Call) -> ToolResult:
-    key, pool = call.arguments["key"], scope.turn.session.pools.get(scope.agent.pool, {})
+    key, session = call.arguments["key"], scope.turn.session
+    pool, marks = session.pools.get(scope.agent.pool, {}), session.pool_marks.get(scope.agent.pool, {})
     if call.name == "shared_write":
         written = {"team": scope.agent.pool, "key": key, "value": call.arguments["value"]}
+        written |= {"untrusted": list(call.untrusted)} if call.untrusted else {}
         return cast(ToolResult, {"status": "ok", "content": f"Stored '{key}'.", "pool": written})
+    result: ToolResult
     if key in pool:
-        return {"status": "ok", "content": pool[key]}
-    return {
-        "status": "error",
-        "content": f"Error: nothing is stored as '{key}'. The keys are: {', '.join(pool) or 'none'}.",
-    }
+        result, shown = {"status": "ok", "content": pool[key]}, [key]
+    else:  # Whoever wrote a value also chose its key.
+        error = f"Error: nothing is stored as '{key}'. The keys are: {', '.join(pool) or 'none'}."
+        result, shown = {"status": "error", "content": error}, list(pool)
+    if not scope.turn.keeps_marks:
+        return result
+    return _with_mark(result, merged(*(marks.get(each, session.unchecked) for each in shown)))
 
 
 def _spec(name: str, description: str, effect: ToolEffect, **texts: str) -> ToolSpec:

@@ -21,10 +21,11 @@ from mas_runtime.core.events import (
     ToolCallStart,
     WarningEvent,
 )
+from mas_runtime.core.marks import Mark
 from mas_runtime.core.messages import Json, Message, assistant, digest, estimate_tokens, text_of
 from mas_runtime.core.models import ModelReply, ModelRequest
 from mas_runtime.core.tools import Source, ToolResult, source_key, source_label
-from mas_runtime.kernel import doubt, policy
+from mas_runtime.kernel import doubt, policy, untrusted
 from mas_runtime.kernel.approval import approve, make_question
 from mas_runtime.kernel.budget import admit, check_budget, reserve_budget, take_step, wait_for_budget
 from mas_runtime.kernel.context_window import fit_messages
@@ -49,6 +50,7 @@ async def call_model(
     token_limit: int | None,
     turn_opening: Message | None,
     streams_answer: bool,
+    mark: Mark = (),
 ) -> LlmCallEnd | policy.Denial:
     """Asks the model, and returns the reply as policies leave it, or the denial to send back to the model.
 
@@ -61,7 +63,8 @@ async def call_model(
         streams = streams_answer and not (needs_review or scope.quiet)
         # The key `speaks` is stored in Temporal's histories.
         payload = {**request, "token_limit": token_limit, "speaks": streams}
-        end = await _ask_model(scope, effect_id, payload, turn_opening, step | {"held": True} if needs_review else step)
+        step = step | {"held": True} if needs_review else step
+        end = await _ask_model(scope, effect_id, payload, turn_opening, step, mark)
     if not end.get("held"):
         return end
     review = scope.turn.recorded(Review, effect_id) or await _review_reply(scope, effect_id, end["message"])
@@ -69,7 +72,7 @@ async def call_model(
 
 
 async def _ask_model(
-    scope: Scope, effect_id: str, payload: Json, turn_opening: Message | None, step: StepFields
+    scope: Scope, effect_id: str, payload: Json, turn_opening: Message | None, step: StepFields, mark: Mark
 ) -> LlmCallEnd:
     await wait_for_budget(scope, "llm")
     check_budget(scope, effect_id, "llm")
@@ -78,6 +81,8 @@ async def _ask_model(
     admit(scope, effect_id, "llm")
     model, size = scope.agent.endpoint.shown_name(payload["model"]), len(payload["messages"])
     start = LlmCallStart(event="llm_call_start", model=model, messages=size, dp_state=step["dp_state"])
+    if mark:
+        start["untrusted"] = list(mark)
     sent = _fitted(scope, payload, turn_opening)
     scope.emit(effect_id, start | {"request": _stored(scope, step, sent)})
     started = scope.turn.executor.now()
@@ -152,6 +157,8 @@ async def call_tool(
         review = Review(event="review", tool=call.name, sources=end.get("sources", []), result=end["result"])
         if denial := await policy.after_call(scope, effect_id, call, end):
             review |= {"sources": [], "status": "denied", "result": denial.text}
+        elif "untrusted" in end:
+            review["untrusted"] = end["untrusted"]
         review = scope.emit(effect_id, review)
     return reviewed_result(end, review)
 
@@ -172,6 +179,8 @@ async def _run_tool(
     while result is None:
         request = {"name": call.name, "arguments": call.arguments, "writes": call.writes}
         request |= scope.result_options(call)
+        if call.untrusted and call.name == "memory_store":
+            request["untrusted"] = call.untrusted
         try:
             result = await (kernel_tool() if kernel_tool else execute_tool(scope, effect_id, request))
         except CancelledAfterWrite as stop:
@@ -181,14 +190,14 @@ async def _run_tool(
             result = await _ask_about_interrupted_write(scope, effect_id, call)
             if runs := result is None:
                 scope.emit(effect_id, start)
-    end = scope.emit(effect_id, _end_event(scope, call, result, step, started, ran=runs))
+    end = scope.emit(effect_id, _end_event(scope, effect_id, call, result, step, started, ran=runs))
     if cancelled:
         raise asyncio.CancelledError
     return end
 
 
 def _end_event(
-    scope: Scope, call: Call, result: ToolResult, step: StepFields, started: float, *, ran: bool
+    scope: Scope, effect_id: str, call: Call, result: ToolResult, step: StepFields, started: float, *, ran: bool
 ) -> ToolCallEnd:
     head = {"event": "tool_call_end", "tool": call.name, "result": result["content"]}
     # All of a result's other fields go into the event, also those that only an executor knows of, such as `redo`.
@@ -202,6 +211,10 @@ def _end_event(
         end["doubt"] = digest([call.name, call.arguments])
     if ran:
         end["ran"] = True
+        if scope.turn.keeps_marks and (
+            mark := untrusted.mark_of_result(scope, effect_id, call, result.get("untrusted", ()))
+        ):
+            end["untrusted"] = mark
         if policy.reviews_result(scope, call):
             end["held"] = True
     return end

@@ -15,14 +15,14 @@ from mas_runtime.core.errors import StoppedError
 from mas_runtime.core.events import GovernanceDecision, ToolCallEnd
 from mas_runtime.core.messages import Json
 from mas_runtime.core.tools import any_name_matches
-from mas_runtime.kernel import doubt
+from mas_runtime.kernel import doubt, untrusted
 from mas_runtime.kernel.approval import approve, make_question
 from mas_runtime.kernel.budget import cumulative
 from mas_runtime.kernel.session import result_text
 from mas_runtime.kernel.toolset import Call
 from mas_runtime.kernel.turn import Scope
 from mas_runtime.spec.conditions import Condition, UndecidableError, parse_condition
-from mas_runtime.spec.rules import Hook, Policy, needs_approval, strictness
+from mas_runtime.spec.rules import APPROVAL_MODES, Hook, Policy, needs_approval, strictness
 
 _SEARCH_OPERATORS = ("contains", "matches")
 # For each hook: what a question is about, and how a denial names that to the model.
@@ -88,11 +88,14 @@ async def before_call(scope: Scope, effect_id: str, call: Call) -> Denial | None
         decision = _decision("tool_input", "require.forbid_tools", "block")
         scope.emit_once(effect_id + "!require", decision | {"tool": call.name})
         return Denial(f"{call.name} has been forbidden since this turn began.")
-    subject = Subject.of(call)
+    subject, guard = Subject.of(call), untrusted.guard_for(scope, call)
+    # A person who approves the guard's question has seen the call, and is not asked again by a plain approval rule.
+    blocked, seen = bool(guard and guard.blocks), bool(guard and guard.asks_a_person)
     return (
-        await enforce(scope, effect_id, ("tool_input", "tool_failure_streak"), subject)
-        or await _ask_for_setting(scope, effect_id, "hitl_on_tool", subject)
-        or await _ask_for_require(scope, effect_id, call)
+        await enforce(scope, effect_id, ("tool_input", "tool_failure_streak"), subject, asks=not blocked)
+        or (await _apply_guard(scope, effect_id, call, guard) if guard else None)
+        or await _ask_for_setting(scope, effect_id, "hitl_on_tool", subject, seen=seen)
+        or (None if seen else await _ask_for_require(scope, effect_id, call))
         or await _ask_about_repeat(scope, effect_id, call)
     )
 
@@ -128,15 +131,17 @@ async def check_thresholds(scope: Scope, effect_id: str) -> None:
             raise _stop(scope, effect_id, match)
 
 
-async def enforce(scope: Scope, effect_id: str, hooks: Sequence[Hook], subject: Subject) -> Denial | None:
-    """Carries out the action of each policy on these hooks that matches, until one denies."""
+async def enforce(
+    scope: Scope, effect_id: str, hooks: Sequence[Hook], subject: Subject, *, asks: bool = True
+) -> Denial | None:
+    """Carries out the action of each matching policy on these hooks, until one denies. Without `asks`, not `hitl`."""
     for match in _matching(scope, hooks, subject):
         policy = match.policy
         if policy.action == "log" and policy.hook != "tool_failure_streak":
             _record(scope, effect_id, match, subject)
         if policy.action == "terminate":
             raise _stop(scope, effect_id, match)
-        if policy.action == "hitl" and (denial := await _ask_for_policy(scope, effect_id, match, subject)):
+        if policy.action == "hitl" and asks and (denial := await _ask_for_policy(scope, effect_id, match, subject)):
             return denial
         if policy.action == "skip":
             _record(scope, effect_id, match, subject)
@@ -258,6 +263,7 @@ async def _ask(
     settles: str = "",
     *,
     denied: str = "",
+    afresh: bool = False,
 ) -> Denial | None:
     """Asks for approval. `denied` names what was refused, if the hook's usual words do not fit."""
     topic, usual_words = _TOPICS[hook]
@@ -265,7 +271,7 @@ async def _ask(
     question = make_question(scope, question_id, topic, rule, reason, shown)
     if subject.text_with_sources:  # The person sees all that the model would. The journal fixes the sources.
         question["text"] = subject.text_with_sources
-    answer = await approve(scope, question, hook, owner, settles)
+    answer = await approve(scope, question, hook, owner, settles, afresh=afresh)
     if answer["decision"] != "deny":
         return None
     return Denial(f"{denied or usual_words} was not approved" + (f": {why}" if (why := answer.get("reason")) else "."))
@@ -279,18 +285,39 @@ async def _ask_for_policy(
     return await _ask(scope, question_id, policy.hook, policy.name, reason, subject, owner, settles)
 
 
+async def _apply_guard(scope: Scope, effect_id: str, call: Call, guard: untrusted.Guard) -> Denial | None:
+    """Blocks, or asks about, a call that came after untrusted text. The next such text may say something else, so
+    "always" covers no later call."""
+    decision_id, reason = f"{effect_id}!untrusted", untrusted.reason_for(call)
+    if not guard.blocks:
+        return await _ask(
+            scope, decision_id, "tool_input", guard.rule, reason, Subject.of(call), guard.owner, afresh=True
+        )
+    scope.emit_once(decision_id, _decision("tool_input", guard.rule, "block") | {"tool": call.name, "reason": reason})
+    return Denial(f"This call was blocked: {reason}")
+
+
 async def _ask_for_setting(
-    scope: Scope, effect_id: str, setting: Literal["hitl_on_tool", "hitl_on_tool_result"], subject: Subject
+    scope: Scope,
+    effect_id: str,
+    setting: Literal["hitl_on_tool", "hitl_on_tool_result"],
+    subject: Subject,
+    *,
+    seen: bool = False,
 ) -> Denial | None:
     """Several agents in the chain may list the tool. One answer serves them all, so the strictest of them asks."""
     owners = [each for each in scope.chain if any_name_matches(subject.names, getattr(each.agent.governance, setting))]
     if not owners:
         return None
-    modes = ("auto-deny", "interactive", "auto-approve")
     owner = min(
         reversed(owners),
-        key=lambda each: (modes.index(each.agent.governance.hitl_mode), each.agent.governance.hitl_once_per_turn),
+        key=lambda each: (
+            APPROVAL_MODES.index(each.agent.governance.hitl_mode),
+            each.agent.governance.hitl_once_per_turn,
+        ),
     )
+    if seen and owner.agent.governance.hitl_mode != "auto-deny":
+        return None
     hook: Hook = "tool_input" if setting == "hitl_on_tool" else "tool_output"
     settles = setting if owner.agent.governance.hitl_once_per_turn else ""
     return await _ask(scope, _decision_id(effect_id, owner, setting), hook, setting, "", subject, owner, settles)

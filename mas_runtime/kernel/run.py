@@ -10,13 +10,14 @@ from mas_runtime.core.errors import MasError, RequestRefusedError, RunError, Sto
 from mas_runtime.core.events import TurnEnd, TurnStatus, WarningEvent
 from mas_runtime.core.messages import Json, Message, assistant, user
 from mas_runtime.kernel.budget import OutOfStepsError, time_limit
-from mas_runtime.kernel.context import Context
+from mas_runtime.kernel.context import Context, mark_of
 from mas_runtime.kernel.delegation import HandOff, delegate
 from mas_runtime.kernel.prompt_context import prepare_task, remember_task
 from mas_runtime.kernel.schemas import parse_output
 from mas_runtime.kernel.server_tools import follow_changes
 from mas_runtime.kernel.task import Task
 from mas_runtime.kernel.turn import Scope, Turn
+from mas_runtime.kernel.untrusted import mark_at_start
 
 _OUTPUT_RETRIES = 2
 
@@ -25,7 +26,9 @@ async def run_turn(turn: Turn) -> None:
     """Always ends with a `turn_end` event. Raises unless there is an answer, or a question for a person."""
     start = turn.log.start
     scope = Scope(turn, turn.plan.entry, f"turn{start['turn']}")
-    task = Task(start["query"], start.get("attachments", ()), from_user=True, sees_history=True)
+    task = Task(
+        start["query"], start.get("attachments", ()), from_user=True, sees_history=True, untrusted=mark_at_start(turn)
+    )
     try:
         answer = await run_agent(scope, task, streams_answer=True)
     except Suspension as suspension:
@@ -85,14 +88,21 @@ async def run_agent(scope: Scope, task: Task, *, streams_answer: bool) -> str:
         try:
             answer = await _run_pattern(scope, task, streams_answer)
         except HandOff as hand_off:
-            given = Task(hand_off.task, task.attachments, sees_history=task.sees_history)
-            given.turn_so_far = hand_off.turn_so_far if scope.turn.layout.informs_members else ()
-            result = await delegate(scope, f"{scope.path}/handoff", hand_off.peer, given, streams_answer=streams_answer)
-            answer = result["content"]
+            answer = await _hand_off(scope, task, hand_off, streams_answer)
         if scope.agent.output_schema is not None:
             answer = await _fit_to_schema(scope, task, answer, scope.agent.output_schema)
     remember_task(scope, task, answer)
     return answer
+
+
+async def _hand_off(scope: Scope, task: Task, hand_off: HandOff, streams_answer: bool) -> str:
+    given = Task(hand_off.task, task.attachments, sees_history=task.sees_history, untrusted=task.untrusted)
+    given.turn_so_far = hand_off.turn_so_far if scope.turn.layout.informs_members else ()
+    try:
+        result = await delegate(scope, f"{scope.path}/handoff", hand_off.peer, given, streams_answer=streams_answer)
+    finally:
+        task.untrusted = given.untrusted
+    return result["content"]
 
 
 async def _run_pattern(scope: Scope, task: Task, streams_answer: bool) -> str:
@@ -109,6 +119,7 @@ async def _run_pattern(scope: Scope, task: Task, streams_answer: bool) -> str:
         raise RunError(f"The pattern '{pattern.name}' failed: {type(error).__name__}: {error}") from error
     finally:
         scope.draft = ""  # The model calls that follow the pattern have no draft to fall back on.
+        task.untrusted = mark_of(context)
     if scope.turn.halt:  # A pattern cannot lift a limit by catching its error.
         raise scope.turn.halt
     if not isinstance(answer, str):
@@ -131,6 +142,7 @@ async def _fit_to_schema(scope: Scope, task: Task, answer: str, schema: Json) ->
         messages += [assistant(answer or "(nothing)"), user(context.prompt("runtime-output-again", faults=faults))]
         scope.extra_steps += 1
         answer = (await context.llm(messages, phase="output", **params)).text
+        task.untrusted = mark_of(context)
         as_json, faults = parse(answer)
     if faults:
         raise RunError(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import cast
 
@@ -19,6 +19,7 @@ from mas_runtime.core.events import (
     ToolCallStart,
     TurnStart,
 )
+from mas_runtime.core.marks import merged
 from mas_runtime.core.messages import Json, Message, TurnContext, assistant, text_of, tool_result, user
 from mas_runtime.core.models import ModelReply
 from mas_runtime.core.tools import UserReply, source_key
@@ -94,7 +95,21 @@ def result_message(call_id: str, end: ToolCallEnd) -> Message:
 def reviewed_result(end: ToolCallEnd, review: Review) -> ToolCallEnd:
     """The end of a tool call, with what its review let through in place of what the tool returned."""
     status = review.get("status", end["status"])
-    return end | {"result": review["result"], "sources": review.get("sources", []), "status": status}
+    reviewed = end | {"result": review["result"], "sources": review.get("sources", []), "status": status}
+    return reviewed | {"untrusted": review.get("untrusted", [])} if "untrusted" in end else reviewed
+
+
+def attachments_mark(start: TurnStart) -> list[str]:
+    return [f"an attachment (turn{start['turn']})"] if start.get("attachments") else []
+
+
+def unchecked_mark(start: TurnStart, events: Iterable[Event]) -> list[str]:
+    """The mark of a turn that kept no marks. It fails closed: whatever the turn read counts as untrusted."""
+    read = any(
+        event.get("ran") or event.get("memories") or (event["event"] == "context_provided" and event["text"])
+        for event in events
+    )
+    return [f"what turn{start['turn']} read without on_untrusted"] if read else attachments_mark(start)
 
 
 @dataclass(slots=True)
@@ -198,6 +213,12 @@ class TurnLog:
             messages.append(assistant(self.partial_answer))
         return messages
 
+    def mark(self) -> list[str]:
+        """The mark of all that the turn has read. Sources go by id, since branches end in another order in a replay."""
+        marked = sorted((each for each in self.events if "untrusted" in each), key=lambda each: each["id"])
+        marks = (cast(list[str], each.get("untrusted")) for each in marked if not each.get("held"))
+        return merged(attachments_mark(self.start), *marks)
+
     def for_later_turns(self) -> list[Message]:
         """As `messages`, with the context that each agent had, and without whatever the provider refused."""
         messages = self.messages()
@@ -259,6 +280,12 @@ class SessionState:
     pools: dict[str, dict[str, str]] = field(default_factory=dict)
     """Each team's shared values."""
     member_memories: dict[str, list[Json]] = field(default_factory=dict)
+    untrusted: list[str] = field(default_factory=list)
+    """The mark of `turns` and `summary`. It outlasts the context window, since later answers may repeat the text."""
+    pool_marks: dict[str, dict[str, list[str]]] = field(default_factory=dict)
+    """The mark of each value in `pools`, if it has one."""
+    unchecked: list[str] = field(default_factory=list)
+    """Set once a turn that kept no marks has read anything. It counts for all pools and members' memories."""
 
     def observe(self, event: Event) -> None:
         self.requests.observe(event)
@@ -267,7 +294,8 @@ class SessionState:
             if "history" in event:
                 self._replace_history(event)
             for team, values in event.get("pools", {}).items():
-                self.pools.setdefault(team, {}).update(values)
+                for key, value in values.items():
+                    self._share({"team": team, "key": key, "value": value})
             self.writes_in_doubt.update(event.get("forked_writes", ()))
             self.member_memories |= event.get("member_memories", {})
             self.latest, self.turn_count = TurnLog(event), event["turn"]
@@ -277,12 +305,16 @@ class SessionState:
             self.caller_instructions, self.long_results = "", []
             for collection in (self.always_approved, self.revealed_tools, self.pools, self.member_memories):
                 collection.clear()
+            self.untrusted, self.pool_marks, self.unchecked = [], {}, []
         elif self.latest and not event["event"].startswith("session_"):
             self._observe_in_turn(event, self.latest)
             self.latest.observe(event)
 
     def _replace_history(self, start: TurnStart) -> None:
         history = start["history"]
+        # A caller's messages have no marks, so all but the words of the user and the caller count as untrusted.
+        foreign = any(each["role"] in ("assistant", "tool") or _has_attachment(each) for each in history)
+        self.untrusted = [f"the history that the caller passed in (turn{start['turn']})"] if foreign else []
         if layout_of(start).context_stays_in_turn:
             self.caller_instructions = "\n\n".join(text_of(each) for each in history if each["role"] == "system")
             history = [each for each in history if each["role"] != "system"]
@@ -302,7 +334,7 @@ class SessionState:
                 if "reveals" in event:
                     self._put_first(event["reveals"])
                 if written := event.get("pool"):
-                    self.pools.setdefault(written["team"], {})[written["key"]] = written["value"]
+                    self._share(written)
             case "review" if "result" in event and event.get("status") != "denied":
                 self._keep_reviewed(event["id"], turn)
             case "member_memory":
@@ -316,6 +348,14 @@ class SessionState:
         if end and "uncut" in end:
             start = next(each for each in earlier if each["event"] == "tool_call_start")
             long_results.keep(self.long_results, start, end)
+
+    def _share(self, written: Json) -> None:
+        team, key = written["team"], written["key"]
+        self.pools.setdefault(team, {})[key] = written["value"]
+        if mark := written.get("untrusted"):
+            self.pool_marks.setdefault(team, {})[key] = mark
+        else:
+            self.pool_marks.get(team, {}).pop(key, None)
 
     def _track_doubt(self, start: ToolCallStart, end: ToolCallEnd) -> None:
         """A call that started and ends without `ran` was interrupted, and then skipped or refused on resume."""
@@ -332,12 +372,20 @@ class SessionState:
             return
         if messages := turn.for_later_turns():
             self.turns.append(messages)
+        if turn.start.get("keeps_marks"):
+            self.untrusted = merged(self.untrusted, turn.mark())
+        elif mark := unchecked_mark(turn.start, turn.events):
+            self.untrusted, self.unchecked = merged(self.untrusted, mark), mark
         query = turn.start["query"]
         self.writes_in_doubt.update(str(doubt.Fingerprint.of(start, query=query)) for start in turn.running.values())
         # The summary is taken over only now, so that a resumed turn sees what it saw the first time.
         for event in turn.events:
             if event["event"] == "summary":
                 self.summary, self.folded = event["text"], event["count"]
+
+
+def _has_attachment(message: Message) -> bool:
+    return isinstance(message["content"], list) and any("text" not in part for part in message["content"])
 
 
 def _split_turns(messages: list[Message]) -> list[list[Message]]:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from mas_runtime.core.errors import SetupError
+from mas_runtime.core.marks import Mark
 from mas_runtime.core.messages import Json, Message, user
 from mas_runtime.core.tools import normalize_name
 from mas_runtime.spec.placeholders import fill_prompt
@@ -30,6 +31,8 @@ class Task:
     """Parts that the runtime adds to the system prompt, by label."""
     preamble: list[str] = field(default_factory=list)
     """Recalled memories, which go ahead of the text in the user's message."""
+    untrusted: Mark = ()
+    """The mark of all the above. Once the agent has answered or failed, it also covers all that the agent read."""
     _message: Message | None = None
     _messages_made: list[Message] = field(default_factory=list)
 
@@ -62,7 +65,9 @@ class Task:
 
     def passed_on(self) -> Task:
         """The same task for another agent, which will add its own history and memories."""
-        return Task(self.text, self.attachments, self.from_user, self.sees_history, self.turn_so_far)
+        given = Task(self.text, self.attachments, self.from_user, self.sees_history, self.turn_so_far)
+        given.untrusted = self.untrusted
+        return given
 
 
 def render_prompt(agent: AgentPlan, name: str, /, **values: object) -> str:

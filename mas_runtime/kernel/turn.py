@@ -20,6 +20,7 @@ from mas_runtime.kernel.session import SessionState, TurnLog, Usage
 from mas_runtime.kernel.toolset import Call, Toolset
 from mas_runtime.spec.plan import AgentPlan, Plan
 from mas_runtime.spec.rules import Required
+from mas_runtime.spec.trust import Trust
 
 PatternFunction = Callable[..., Awaitable[str]]
 _E = TypeVar("_E", bound=Event)
@@ -71,6 +72,9 @@ class Turn:
         """Today's `require`, by agent key. Empty for a new turn, whose manifests the compiler has just checked."""
         for event in self.earlier_events:
             self._restore(event)
+        self.keeps_marks = self.plan.keeps_marks or any(each.get("guard_untrusted") for each in self.required.values())
+        self.trust: dict[tuple[str, str], Trust] = {}
+        """A cache, by agent key and tool name."""
         self.halt: StoppedError | None = None
         """Set once a limit or a policy has ended the turn. Parallel branches raise it at their next effect."""
         self.question_lock = asyncio.Lock()

@@ -58,6 +58,8 @@ class GovernanceBlock(Block):
     """One approval stands for the rest of the turn."""
     hitl_mode: Literal["interactive", "auto-approve", "auto-deny", False] = "interactive"
     """Who answers. With `interactive` and nobody to ask, the run suspends. `false` is `auto-approve`."""
+    on_untrusted: Literal["hitl", "block", "off", False] = "off"
+    """Once untrusted text was read, ask a person about, or block, each call that is not a `read` or is outbound."""
     policies: list[PolicyBlock] | None = None
     """Rules, of which the strictest that matches decides, whatever their order."""
     gov_policy_profile: Any = ignored("Write the rules under policies.")

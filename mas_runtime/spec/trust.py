@@ -1,0 +1,80 @@
+"""Which tools give untrusted text, and which are outbound. The gate, `require`, `explain` and `diff` all ask here.
+
+It fails closed: a kind of tool that `default_trust` does not list is untrusted and outbound.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from mas_runtime.core.tools import any_name_matches, normalize_name
+from mas_runtime.spec.plan import AgentPlan
+from mas_runtime.spec.tool_sources import MemoryTools, PythonTool, ToolSource, is_glob
+
+REMOTE_TOOL = "ask_remote"
+
+
+class Trust(NamedTuple):
+    trusted: bool
+    """It brings in no stranger's words. A result may still pass on the mark of text that was stored or delegated."""
+    outbound: bool
+    """Its arguments leave the building, even if it only reads."""
+
+
+_INTERNAL = Trust(trusted=True, outbound=False)
+_LOCAL = Trust(trusted=False, outbound=False)
+_EXTERNAL = Trust(trusted=False, outbound=True)
+
+_BUNDLED_THAT_ONLY_COMPUTE = ("calculator", "summarize_text")
+_RUNTIME_TOOLS = ("activate_skill", "read_skill_file", "discover_tools", "shared_read", "shared_write")
+
+
+def default_trust(source: ToolSource) -> Trust:
+    """What holds for a tool whose entry sets neither `trusted` nor `outbound`."""
+    match source:
+        case PythonTool(code=code) if code.is_bundled:
+            return _INTERNAL if code.attribute in _BUNDLED_THAT_ONLY_COMPUTE else _EXTERNAL
+        case PythonTool():
+            return _LOCAL
+        case MemoryTools():  # Each memory has a mark of its own.
+            return _INTERNAL
+        case _:
+            return _EXTERNAL
+
+
+def trust_of(agent: AgentPlan, names: Sequence[str]) -> Trust:
+    """The trust of one of the agent's tools. `names` are its name and then its aliases, as in a `ToolSpec`."""
+    if agent.remote:
+        return Trust(agent.remote.trusted, agent.remote.outbound)
+    if sources := _entries_for(agent, names):
+        trusted, outbound = default_trust(sources[0])
+        for options in (source.options for source in sources):
+            trusted = trusted if options.trusted is None else options.trusted
+            outbound = outbound if options.outbound is None else options.outbound
+        return Trust(trusted, outbound)
+    is_the_runtimes = names[0] in _RUNTIME_TOOLS or any(names[0] == peer.tool for peer in agent.peers)
+    return _INTERNAL if is_the_runtimes and ":" not in names[-1] else _EXTERNAL
+
+
+def needs_guard(agent: AgentPlan, trust: Trust, effect: str) -> bool:
+    """Whether a call could do harm on a stranger's word.
+
+    Delegating counts as a read. A task for a remote member is a `write` only so that a crash does not repeat it.
+    """
+    return trust.outbound or (effect != "read" and not agent.remote)
+
+
+def _entries_for(agent: AgentPlan, names: Sequence[str]) -> list[ToolSource]:
+    """The entries that give the agent this tool, with the most specific last."""
+    if ":" in names[-1]:
+        # A server chooses its tools' other names, and could pose as a trusted tool. The last is `mcp:SERVER/TOOL`.
+        served = [each for each in agent.tool_sources if any_name_matches(names[-1:], [_selector(each)])]
+        return sorted(served, key=lambda each: (not _selector(each).endswith("/*"), not is_glob(_selector(each))))
+    name = normalize_name(names[0])
+    local = (each for each in agent.tool_sources if ":" not in each.listed_name)
+    return [each for each in local if any(normalize_name(tool.names[0]) == name for tool in each.list_tools())]
+
+
+def _selector(source: ToolSource) -> str:
+    return source.listed_name if "/" in source.listed_name else f"{source.listed_name}/*"
