@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from mas_runtime.compiler.nodes import Node
 from mas_runtime.compiler.planning import Compiled
 from mas_runtime.compiler.schemas import load_schema
+from mas_runtime.compiler.untrusted_paths import exposure_of
 from mas_runtime.core.errors import SetupError
 from mas_runtime.core.messages import Json
 from mas_runtime.core.problems import Place, suggest
@@ -33,9 +34,20 @@ def explain(compiled: Compiled, field: str = "") -> Json:
         for each in compiled.bindings
         if not field or each.place in places or each.kind == kinds.get(".".join([name, *rest]))
     ]
+    report = {"v": 1, "values": values, "bindings": bindings}
+    if not field or "on_untrusted" in field:
+        report["untrusted"] = list(_exposure(compiled))
     # A URL that an overlay replaced or deleted was never compiled, so a key in it is not yet known as a secret.
     urls = {str(at): text for at, text in enumerate(leaves(values)) if isinstance(text, str) and "://" in text}
-    return Secrets([urls]).redact(compiled.secrets().redact({"v": 1, "values": values, "bindings": bindings}))
+    return Secrets([urls]).redact(compiled.secrets().redact(report))
+
+
+def _exposure(compiled: Compiled) -> Iterator[Json]:
+    """Each agent's untrusted sources, and the calls that `on_untrusted` guards."""
+    for key in compiled.plan.agents:
+        for each in exposure_of(compiled.compilation, compiled.plan, key):
+            roles = ["untrusted source"] * each.is_source + ([each.risk] if each.risk else [])
+            yield from ({"agent": key, "kind": role, "name": each.name, "source": each.place.short} for role in roles)
 
 
 def _descend(document: Node, field: str) -> tuple[Node, str, list[str]]:

@@ -22,6 +22,7 @@ from mas_runtime.compiler.origins import first_changed_place
 from mas_runtime.compiler.tool_effects import possible_effects
 from mas_runtime.compiler.tool_inventory import InventoryEntry, tools_of
 from mas_runtime.compiler.tools import other_names, tools_named
+from mas_runtime.compiler.untrusted_paths import open_paths
 from mas_runtime.compiler.validation import check
 from mas_runtime.compiler.workspace import CONFIG, find_workspace
 from mas_runtime.core.errors import ManifestError
@@ -31,7 +32,7 @@ from mas_runtime.spec.plan import AgentPlan, Plan
 from mas_runtime.spec.rules import Required, needs_approval
 from mas_runtime.spec.tool_sources import PythonTool, is_glob
 
-_RULES = ("approval_for", "forbid_tools", "max_cost_usd")
+_RULES = ("approval_for", "forbid_tools", "guard_untrusted", "max_cost_usd")
 _APPROVAL_KEYS = ("hitl_mode", "hitl_once_per_turn", "hitl_on_tool", "policies")
 
 
@@ -112,6 +113,26 @@ def enforce(compilation: Compilation, chain: list[PlannedAgent], rules: list[Nod
         _enforce_on_providers(context, agent, named, rule, globs)
 
 
+def guard_rule(rules: list[Node]) -> Node | None:
+    """The first `guard_untrusted: true` in these blocks."""
+    return next((block["guard_untrusted"] for block in rules if block.get("guard_untrusted")), None)
+
+
+def enforce_guard(compilation: Compilation, plan: Plan, rules: dict[str, Node]) -> None:
+    """Reports each call that untrusted text can reach with nobody asked. `rules` has the `guard_rule` by agent key."""
+    reported = set()
+    for path in open_paths(compilation, plan) if rules else ():
+        if (rule := rules.get(path.key)) and (path.key, path.call) not in reported:
+            reported.add((path.key, path.call))
+            steps = "".join(f"\n    {step.text} ({step.place.short})" for step in path.steps)
+            cause = f"require.guard_untrusted: untrusted text can reach {path.call} with nobody asked"
+            remedy = (
+                "Set governance.on_untrusted to block, or to hitl without auto-approve. If a source cannot hold a "
+                f"stranger's words, give it `trusted: true`. The rule is at {rule.place.short}. The path:{steps}"
+            )
+            compilation.findings.error(Node(None, path.place), cause, remedy)
+
+
 def required_today(plan: Plan) -> dict[str, Required]:
     """What the `require` blocks now on disk demand of a stored Plan's agents. The gate enforces it on resume.
 
@@ -147,6 +168,8 @@ def required_today(plan: Plan) -> dict[str, Required]:
             approval_for=names["approval_for"],
             max_cost_usd=limit.value if limit else None,
         )
+        if guard_rule(rules):
+            required[key]["guard_untrusted"] = True
     if findings.failed:
         raise ManifestError(compilation.problems())
     return required

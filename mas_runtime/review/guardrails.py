@@ -7,19 +7,19 @@ from collections.abc import Iterator, Sequence
 from typing import get_args
 
 from mas_runtime.compiler.nodes import Node
-from mas_runtime.compiler.requirements import cost_limit
+from mas_runtime.compiler.requirements import cost_limit, guard_rule
 from mas_runtime.compiler.tool_inventory import InventoryEntry, tools_of
+from mas_runtime.compiler.workflow import started_by
 from mas_runtime.core.tools import EFFECT_PREFIX, ToolEffect, any_name_matches, normalize_name
 from mas_runtime.review.changes import ChangeRecorder, paired
 from mas_runtime.review.snapshot import StackSnapshot
 from mas_runtime.review.subsumption import catches_as_much, covers
 from mas_runtime.review.widening import loosened
 from mas_runtime.spec.plan import AgentPlan
-from mas_runtime.spec.rules import Budget, Governance, Hook, Policy
+from mas_runtime.spec.rules import APPROVAL_MODES, Budget, Governance, Hook, Policy
 from mas_runtime.spec.tool_sources import is_glob
 
 _LOST_APPROVAL, _LOST_POLICY = "a lost approval", "a lost policy"
-_MODES = ("auto-deny", "interactive", "auto-approve")
 _APPROVALS: dict[str, Hook] = {"hitl_on_tool": "tool_input", "hitl_on_tool_result": "tool_output"}
 
 
@@ -31,12 +31,13 @@ def compare_governance(recorder: ChangeRecorder, key: str, old: AgentPlan, new: 
         recorder.value(
             setting, shown[0], shown[1], "", widens, recorder.head.where(recorder.key, "governance", setting)
         )
-    looser = _MODES.index(after.hitl_mode) > _MODES.index(before.hitl_mode)
+    looser = APPROVAL_MODES.index(after.hitl_mode) > APPROVAL_MODES.index(before.hitl_mode)
     widens = "automatic approval" if after.hitl_mode == "auto-approve" else "calls that were refused can be approved"
     recorder.value("hitl_mode", before.hitl_mode, after.hitl_mode, "governance/hitl_mode", widens if looser else "")
     once = [each.hitl_once_per_turn for each in (before, after)]
     widens = "one approval stands for many calls" if once[1] else ""
     recorder.value("hitl_once_per_turn", once[0], once[1], "governance/hitl_once_per_turn", widens)
+    _compare_guard(recorder, key, before, after)
     for name, was, now in paired(*({policy.name: policy for policy in each.policies} for each in (before, after))):
         lost = was and was != now and not _still_enforced(recorder, key, was)
         widens = "" if not lost else "a policy that may catch less" if now else _LOST_POLICY
@@ -45,6 +46,17 @@ def compare_governance(recorder: ChangeRecorder, key: str, old: AgentPlan, new: 
             recorder.settings(f"policy {name}", was, now, f"policy/{name}")
     _record_tools_no_longer_matched(recorder, key, old, new)
     _record_members_started_directly(recorder, key, old, new)
+
+
+def _compare_guard(recorder: ChangeRecorder, key: str, old: Governance, new: Governance) -> None:
+    """Compares `on_untrusted`. One that moved to a team around the agent still holds."""
+    teams = [agent.governance for at, agent in recorder.head.chain(key).items() if at != key]
+    in_force = [new.on_untrusted, *(each.on_untrusted for each in teams if each.guards_untrusted)]
+    widens = ""
+    if old.on_untrusted and old.on_untrusted not in in_force and "block" not in in_force:
+        widens = "calls that were blocked can be approved" if "hitl" in in_force else "a lost guard on untrusted text"
+    source = recorder.head.where(recorder.key, "governance", "on_untrusted")
+    recorder.value("on_untrusted", old.on_untrusted, new.on_untrusted, "", widens, source)
 
 
 def _approval(governance: Governance, setting: str) -> Policy:
@@ -109,7 +121,9 @@ def _guarded_names(recorder: ChangeRecorder, owner: str, rule: Policy, key: str)
             # An unchanged policy does not count as a replacement for the lost one.
             has_another_job = other.name and other != rule and earlier and other in earlier.governance.policies
             once = now.hitl_once_per_turn and not other.name and not was.hitl_once_per_turn
-            asks_less = other.action == "hitl" and (once or _MODES.index(now.hitl_mode) > _MODES.index(was.hitl_mode))
+            asks_less = other.action == "hitl" and (
+                once or APPROVAL_MODES.index(now.hitl_mode) > APPROVAL_MODES.index(was.hitl_mode)
+            )
             # A change to the owner's own hitl_mode is reported separately.
             if catches_as_much(other, rule) and not has_another_job and not (asks_less and at != owner):
                 names += other.tools if other.name or not rule.name else ()
@@ -147,11 +161,11 @@ def _record_tools_no_longer_matched(recorder: ChangeRecorder, key: str, old: Age
 def _record_members_started_directly(recorder: ChangeRecorder, key: str, old: AgentPlan, new: AgentPlan) -> None:
     """Records members that the workflow now starts itself, so that their former callers' rules no longer apply."""
     base = recorder.base
-    at_work = {each for member in _started(old) for each in base.reached_from(f"{key}/{member}")}
-    for member in (each for each in _started(new) if each not in _started(old) and f"{key}/{each}" in base.agents):
+    at_work = {each for member in started_by(old) for each in base.reached_from(f"{key}/{member}")}
+    for member in (each for each in started_by(new) if each not in started_by(old) and f"{key}/{each}" in base.agents):
         at = f"{key}/{member}"
         callers = [base.agents[each] for each in base.callers_of(at) if each in at_work and each != at]
-        binding = [agent.name for agent in callers if agent.governance != Governance() or agent.budget != Budget()]
+        binding = [agent.name for agent in callers if _rules_of_its_own(agent) or agent.budget != Budget()]
         tools = [peer.tool for agent in callers for peer in agent.peers if peer.id == member]
         guards = [rule for _, rule in _rules_over(base, key) if rule.hook.startswith("tool")]
         guard = next((rule for rule in guards if any_name_matches(tools, rule.tools)), None)
@@ -165,11 +179,8 @@ def _record_members_started_directly(recorder: ChangeRecorder, key: str, old: Ag
             recorder.value(f"start of {member}", was, "by the workflow", "pattern", widens)
 
 
-def _started(team: AgentPlan) -> list[str]:
-    """The ids of the members that a team's workflow starts without a delegation."""
-    params = team.pattern.params if team.is_team else {}
-    named = [params["entry"]] if "entry" in params else [step["member"] for step in params.get("steps", ())]
-    return list(dict.fromkeys(named))
+def _rules_of_its_own(agent: AgentPlan) -> bool:
+    return dataclasses.replace(agent.governance, guard_required=False) != Governance()
 
 
 def compare_budget(recorder: ChangeRecorder, key: str, old: AgentPlan, new: AgentPlan) -> None:
@@ -202,6 +213,10 @@ def _compare_rules(
         snapshot, named = (recorder.head, now) if now else (recorder.base, was)
         source = next((snapshot.place(glob.place) for glob in named.values()), "")
         recorder.value(f"require.{rule}{scope}", sorted(was) or None, sorted(now) or None, "", weaker * lost, source)
+    guards = [guard_rule(each) for each in (old, new, in_force)]
+    places = [snapshot.place(guard.place) for snapshot, guard in zip(sides, guards, strict=False) if guard]
+    was_on, is_on = (True if guard else None for guard in guards[:2])
+    recorder.value(f"require.guard_untrusted{scope}", was_on, is_on, "", weaker * (not guards[2]), "".join(places[-1:]))
     limits = [cost_limit(each) for each in (old, new, in_force)]
     before, after, effective = (limit.value if limit else None for limit in limits)
     places = [snapshot.place(limit.place) for snapshot, limit in zip(sides, limits, strict=False) if limit]
