@@ -40,6 +40,11 @@ def command(
         owner = f"{binding['agent']}: " if several else ""
         line = f"{owner}{binding['kind']} {binding['name']} -> {binding['target']} (from {binding['source']})"
         out(f"    {one_line(line)}")
+    if exposure := report.get("untrusted"):
+        out("\nUntrusted text, and the calls that on_untrusted guards:", style="bold")
+        for entry in exposure:
+            owner = f"{entry['agent']}: " if several else ""
+            out("    " + one_line(f"{owner}{entry['kind']} {entry['name']} (from {entry['source']})"))
 
 
 def _shown(value: Any, limit: int) -> str:

@@ -190,7 +190,8 @@ def _provider(context: AgentContext, entry: Node) -> ContextProvider | None:
     context.record_binding("context provider", name, describe_code(context, code), entry)
     check_params(context, code, entry["params"])
     phases = tuple(entry.get("phases", ()))
-    return ContextProvider(name, code, phases, entry.get("timeout_seconds", 10.0), entry.get("params", {}))
+    timeout, trusted = entry.get("timeout_seconds", 10.0), entry.get("trusted", False)
+    return ContextProvider(name, code, phases, timeout, entry.get("params", {}), trusted)
 
 
 def _output_schema(context: AgentContext, block: Node) -> Json | None:

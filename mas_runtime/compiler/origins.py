@@ -17,7 +17,7 @@ _SETTINGS = {
     "instructions": ("context",),
     **{
         f"governance/{key}": ("governance", key)
-        for key in ("hitl_on_tool", "hitl_on_tool_result", "hitl_mode", "hitl_once_per_turn")
+        for key in ("hitl_on_tool", "hitl_on_tool_result", "hitl_mode", "hitl_once_per_turn", "on_untrusted")
     },
 }
 _COLLECTIONS = (

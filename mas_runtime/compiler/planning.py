@@ -23,7 +23,14 @@ from mas_runtime.compiler.nodes import Node
 from mas_runtime.compiler.origins import record_origins
 from mas_runtime.compiler.overlays import Overlay, find_file, read_overlay
 from mas_runtime.compiler.request import Reference, Request, as_node, flag_overlays
-from mas_runtime.compiler.requirements import PlannedAgent, cost_limit, enforce, require_blocks_for
+from mas_runtime.compiler.requirements import (
+    PlannedAgent,
+    cost_limit,
+    enforce,
+    enforce_guard,
+    guard_rule,
+    require_blocks_for,
+)
 from mas_runtime.compiler.tool_inventory import tools_of
 from mas_runtime.compiler.workflow import read_workflow
 from mas_runtime.compiler.workspace import CONFIG, Workspace, find_workspace
@@ -132,6 +139,7 @@ class _Planner:
         self._agents: dict[str, AgentPlan] = {}
         self._units: dict[str, tuple[Assembled, list[Assembled]]] = {}
         self._plugins: list[Node] = []
+        self._guard_rules: dict[str, Node] = {}
         self.flavour = self._choose_flavour()
 
     def plan(self, sources: set[Path]) -> Plan:
@@ -142,7 +150,7 @@ class _Planner:
         with tracking():  # Checking rules reads config.yaml files and tools that no agent uses.
             libraries = self._use_libraries(sources)
             self._check_rules()
-        return Plan(
+        plan = Plan(
             entry=top.id,
             agents=self._agents,
             manifest=compilation.stored(compilation.manifest),
@@ -160,6 +168,8 @@ class _Planner:
             sources=source_paths(compilation, self._agents.values(), (unit.folder for unit, _ in self._units.values())),
             flags=self._flags(),
         )
+        enforce_guard(compilation, plan, self._guard_rules)
+        return plan
 
     def _flags(self) -> Json:
         """With these, `sessions fork --at` compiles the same stack from today's files."""
@@ -208,6 +218,11 @@ class _Planner:
             rules = require_blocks_for(compilation, [*manifests, *([listed_in / CONFIG] if listed_in else [])])
             compilation.rules |= {block.place: block for block in rules}
             enforce(compilation, chain, rules)
+            if rule := guard_rule(rules):
+                # The gate holds to it too, for what no manifest shows, such as attachments.
+                self._guard_rules[key] = rule
+                governance = dataclasses.replace(self._agents[key].governance, guard_required=True)
+                self._agents[key] = dataclasses.replace(self._agents[key], governance=governance)
             agent, limit = self._agents[key], cost_limit(rules)
             if limit and unit.kind == "MAS" and not teams and agent.budget.max_cost_usd is None:
                 # Give the team the limit too: members that each stay within it could exceed it together.
@@ -275,6 +290,7 @@ class _Planner:
     def _add_remote(self, context: AgentContext, unit: Assembled, remote: Remote, infra: Infra) -> None:
         context.record_origin(unit.listing, "remote")
         context.record_binding("member", unit.id, remote.url, unit.listing)
+        remote = dataclasses.replace(remote, **unit.listing.pick("trusted", "outbound"))
         description = unit.listing["description"].text or unit.spec["description"].text
         plan = AgentPlan(unit.id, description, _topology("remote", {}), infra.endpoint, remote=remote, is_team=True)
         self._agents[context.key] = _with_rules(plan, context, unit.spec)
@@ -293,6 +309,8 @@ class _Planner:
             key = f"{context.key}/{member.id}"
             self._add(member, key, [*around, team])
             self._compilation.origins[f"{key}/member"] = member.listing.place
+            if (unused := member.listing.first("trusted", "outbound")) and not self._agents[key].remote:
+                context.findings.warn(unused, "this has no effect on a member that runs here", "Set it on its tools.")
             summary = described.get(member.id) or member.listing["description"].text or self._agents[key].description
             peers[member.id] = Peer(member.id, key, summary.strip())
         verb = "handoff" if topology.hands_off else "delegate"

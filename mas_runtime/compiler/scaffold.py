@@ -28,6 +28,9 @@ spec:
   # A function NAME in tools/NAME.py, beside this file, is a tool too.
   tools:
     - calculator
+  governance:
+    # Once the agent has read what a stranger may have written, ask before it changes or sends anything.
+    on_untrusted: hitl
 """
 _TEST = """\
 # yaml-language-server: $schema=../{schemas}/test.schema.json

@@ -85,7 +85,8 @@ def _implied_tools(context: AgentContext, listed: list[tuple[Bound, Node, bool]]
                 if (tool.code.sha256, name) not in seen:
                     seen.add((tool.code.sha256, name))
                     # The effect and the cache are not passed on: a class that reads may also write.
-                    options = ToolOptions(timeout=tool.options.timeout, hidden=hidden)
+                    outbound = tool.options.outbound
+                    options = ToolOptions(timeout=tool.options.timeout, hidden=hidden, outbound=outbound)
                     yield (
                         PythonTool(name, tool.code, (), tool.params | {OFFERED_AS: name}, options=options),
                         entry,
@@ -164,6 +165,8 @@ class _Binder:
             hidden,
             entry["cache"].get("ttl_seconds"),
             keep_out_of_plan(self._context.compilation, entry["cache"]["redis_url"], "url") or None,
+            trusted=entry.get("trusted"),
+            outbound=entry.get("outbound"),
         )
         if entry["module_path"] or entry["ref"]:
             tools = [self._from_module(entry) if entry["module_path"] else self._from_reference(entry["ref"])]

@@ -10,6 +10,7 @@ from mas_runtime.compiler.findings import Findings
 from mas_runtime.compiler.nodes import Node
 from mas_runtime.core.messages import Json
 from mas_runtime.core.problems import suggest
+from mas_runtime.spec.plan import AgentPlan
 
 
 class Topology(NamedTuple):
@@ -46,6 +47,13 @@ def read_workflow(team: Assembled, findings: Findings) -> Topology:
     entry = member_of.get(entry_id(team.spec), listed[0])
     delegation_targets = {} if kind == "single" else _delegation_targets(workflow, kind, entry, member_of, findings)
     return Topology("lead", {"entry": entry}, delegation_targets, hands_off=kind == "peer")
+
+
+def started_by(team: AgentPlan) -> list[str]:
+    """The ids of the members that a team's workflow starts without a delegation."""
+    params = team.pattern.params if team.is_team else {}
+    named = [params["entry"]] if "entry" in params else [step["member"] for step in params.get("steps", ())]
+    return list(dict.fromkeys(named))
 
 
 def _known(name: Node, known: list[str], findings: Findings) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import TypeVar
 
 from mas_runtime.core.bundled import LIBRARY
-from mas_runtime.review import agent_settings, capabilities, guardrails, lock_changes
+from mas_runtime.review import agent_settings, capabilities, guardrails, lock_changes, untrusted_text
 from mas_runtime.review.capabilities import ConfiguredCode
 from mas_runtime.review.changes import Change, ChangeRecorder, paired
 from mas_runtime.review.knowledge import compare_knowledge
@@ -47,6 +47,7 @@ def compare(base: StackSnapshot, head: StackSnapshot) -> list[Change]:
     for name in sorted(head.local_files - base.local_files):
         recorder.secret_value(f"use of {name}", None, name, "it reads a file that nobody reviews", "")
     guardrails.compare_require(recorder)
+    untrusted_text.compare_paths(recorder)
     return sorted(changes, key=lambda change: not change.widens)
 
 
@@ -94,6 +95,7 @@ def _compare_agent(recorder: ChangeRecorder, key: str, old: AgentPlan | None, ne
     agent_settings.compare_embedder(recorder, old, new)
     compare_knowledge(recorder, old, new)
     guardrails.compare_governance(recorder, key, old, new)
+    untrusted_text.compare_trust(recorder, old, new)
     guardrails.compare_budget(recorder, key, old, new)
     recorder.settings("", old, new)
 

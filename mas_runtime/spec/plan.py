@@ -203,6 +203,11 @@ class Plan:
         """Whether any agent answers from the mock flavour's cache."""
         return any(agent.endpoint.client == "mock" for agent in self.agents.values())
 
+    @cached_property
+    def keeps_marks(self) -> bool:
+        """Whether untrusted text is marked. One agent's guard needs that of all, since text passes between them."""
+        return any(each.governance.on_untrusted or each.governance.guard_required for each in self.agents.values())
+
     def path(self, stored: str) -> Path:
         return path_of(stored, self.root)
 

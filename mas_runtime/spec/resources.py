@@ -30,6 +30,7 @@ class ContextProvider:
     phases: tuple[str, ...] = ()
     timeout: float = 10.0
     params: Json = field(default_factory=dict)
+    trusted: bool = False
 
 
 @dataclass(frozen=True, slots=True)

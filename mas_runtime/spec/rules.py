@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, TypedDict, get_args
+from typing import Literal, NotRequired, TypedDict, get_args
 
 from mas_runtime.core.tools import any_name_matches
 
@@ -13,6 +13,8 @@ Hook = Literal[
 ]
 Action = Literal["log", "hitl", "skip", "block", "blacklist", "terminate"]
 ApprovalMode = Literal["interactive", "auto-approve", "auto-deny"]
+APPROVAL_MODES: tuple[ApprovalMode, ...] = ("auto-deny", "interactive", "auto-approve")
+"""From the strictest to the laxest."""
 
 
 def strictness(action: Action) -> int:
@@ -42,6 +44,14 @@ class Governance:
     hitl_once_per_turn: bool = False
     hitl_mode: ApprovalMode = "interactive"
     policies: tuple[Policy, ...] = ()
+    on_untrusted: Literal["hitl", "block"] | None = None
+    guard_required: bool = False
+    """`require.guard_untrusted` applies, so a person is asked where `on_untrusted` would not stop a call."""
+
+    @property
+    def guards_untrusted(self) -> bool:
+        """Whether `on_untrusted` keeps a call from running with nobody asked."""
+        return self.on_untrusted == "block" or (self.on_untrusted == "hitl" and self.hitl_mode != "auto-approve")
 
 
 def needs_approval(governance: Governance, names: Sequence[str]) -> bool:
@@ -60,6 +70,7 @@ class Required(TypedDict):
     forbid_tools: list[str]
     approval_for: list[str]
     max_cost_usd: float | None
+    guard_untrusted: NotRequired[bool]
 
 
 @dataclass(frozen=True, slots=True)

@@ -25,6 +25,8 @@ class Remote:
     url: str
     api_key_env: str = ""
     timeout: float = 300.0
+    trusted: bool = False
+    outbound: bool = True
 
 
 @dataclass(frozen=True, slots=True)

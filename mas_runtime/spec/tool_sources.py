@@ -29,6 +29,9 @@ class ToolOptions:
     """Set for an entry of `tool_registry`: the model has to find it with `discover_tools`."""
     cache_ttl: float | None = None
     cache_url: str | None = None
+    trusted: bool | None = None
+    outbound: bool | None = None
+    """The defaults of these two are in spec/trust.py."""
 
 
 @dataclass(frozen=True, slots=True)

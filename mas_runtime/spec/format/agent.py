@@ -143,6 +143,10 @@ class ToolEntryBlock(Block):
     """Keywords for the tool's class, or fixed arguments of its function. The model does not see them."""
     effect: ToolEffect | None = None
     """Overrides what the tool says of itself."""
+    trusted: bool | None = None
+    """For `on_untrusted`: its results cannot hold a stranger's words. By default, most results can."""
+    outbound: bool | None = None
+    """For `on_untrusted`: its arguments leave the building. By default, those of web tools and servers' tools do."""
     timeout_seconds: Positive | None = None
     """Overrides the tool's time-out."""
     cache: ToolCache | None = None
@@ -176,6 +180,8 @@ class ContextProviderBlock(Block):
     """The phases of the pattern that see its text. By default, all."""
     timeout_seconds: Positive = 10
     """After this, the turn goes on without it, with a warning."""
+    trusted: bool = False
+    """For `on_untrusted`: its text cannot hold a stranger's words."""
     params: Anything | None = None
     """Further keywords for the function."""
 

@@ -34,6 +34,10 @@ class Member(Block):
     """With `url`: the variable that holds its bearer token."""
     timeout_seconds: Positive = 300
     """With `url`: how long a task may take."""
+    trusted: bool = False
+    """For a remote member and `on_untrusted`: its answers cannot hold a stranger's words."""
+    outbound: bool = True
+    """For a remote member and `on_untrusted`: with `false`, giving it a task is as free as a local delegation."""
     description: str | None = None
     """What the others are told that it is for. By default, its own description."""
     apiVersion: Literal["mas/v1"] | None = None

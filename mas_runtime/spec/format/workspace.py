@@ -56,6 +56,8 @@ class Require(Block):
     """Tools, as names, globs or `effect:write`, that a person must approve."""
     forbid_tools: list[Text] | None = None
     """Tools, as names, globs or `effect:write`, that no agent may have."""
+    guard_untrusted: bool = False
+    """Refuse a stack in which untrusted text can reach a call that writes or is outbound, with nobody asked."""
     max_cost_usd: NotNegative | None = None
     """The highest cost budget that a turn may have."""
 
