@@ -20,6 +20,7 @@ _JOURNAL_ONLY = frozenset(
         *("asks", "continuation", "replies"),
         *("images", "uncut"),
         *("doubt", "grant", "settles", "settles_for", "limits", "require", "layout", "refused", "partial_answer"),
+        "keeps_marks",
     }
 )
 # Left out of an event that governance holds back. What it lets through comes with the `review` event.
@@ -33,6 +34,7 @@ _FREE_OF_CONTENT = frozenset(
         *("tool", "effect", "status", "timed_out", "no_reply", "attempt", "wait_s", "error_type", "member"),
         *("from", "to"),
         *("hook", "rule", "decision", "by", "about", "count", "cached", "provider", "ran", "traceparent", "call_id"),
+        "untrusted",
     }
 )
 

@@ -75,7 +75,7 @@ class SessionEnd(Envelope):
 
 @final
 class TurnStart(Envelope):
-    """`folder`, `plan`, `attachments`, `history`, `layout`, `pools` and `member_memories` are journal only."""
+    """`folder`, `plan`, `attachments`, `history` and those from `layout` on are journal only."""
 
     event: Literal["turn_start"]
     turn: int
@@ -92,6 +92,8 @@ class TurnStart(Envelope):
     history: NotRequired[list[Message]]
     layout: NotRequired[int]
     """How the turn's requests are arranged: see `kernel/layouts.py`."""
+    keeps_marks: NotRequired[bool]
+    """The turn marks untrusted text. Without this, what it read is unknown."""
     pools: NotRequired[dict[str, dict[str, str]]]
     """The values that the caller adds to each team's shared pool."""
     member_memories: NotRequired[dict[str, list[Json]]]
@@ -132,6 +134,8 @@ class LlmCallStart(Envelope):
     dp_state: PatternState
     request: NotRequired[Json]
     """Journal only: what was sent, as kernel/requests.py stores it."""
+    untrusted: NotRequired[list[str]]
+    """Where the untrusted text in the request came in. On other events, the same for their own text."""
 
 
 @final
@@ -216,10 +220,11 @@ class ToolCallEnd(Envelope, StepFields):
     cached: NotRequired[bool]
     timed_out: NotRequired[bool]
     no_reply: NotRequired[bool]
+    untrusted: NotRequired[list[str]]
     doubt: NotRequired[str]
     """Set for a write that may or may not have taken effect."""
     pool: NotRequired[Json]
-    """What `shared_write` stored: the `team`, `key` and `value`."""
+    """What `shared_write` stored: the `team`, `key` and `value`, and the value's mark as `untrusted`."""
     redo: NotRequired[Json]
     """How to repeat this write to an in-process memory in another process."""
 
@@ -245,6 +250,7 @@ class Review(Envelope):
     result: NotRequired[str]
     sources: NotRequired[list[Citation]]
     status: NotRequired[ToolStatus]
+    untrusted: NotRequired[list[str]]
 
 
 @final
@@ -300,12 +306,14 @@ class DelegationEnd(Envelope):
     status: ToolStatus
     result: str
     duration_ms: NotRequired[int]
+    untrusted: NotRequired[list[str]]
 
 
 @final
 class MemoryRecall(Envelope):
     event: Literal["memory_recall"]
     memories: list[str]
+    untrusted: NotRequired[list[str]]
     duration_ms: int
     cached: NotRequired[bool]
 
@@ -333,6 +341,7 @@ class ContextProvided(Envelope):
     event: Literal["context_provided"]
     provider: str
     text: str
+    untrusted: NotRequired[list[str]]
     duration_ms: int
     cached: NotRequired[bool]
 

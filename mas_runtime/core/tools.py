@@ -103,6 +103,8 @@ class ToolResult(TypedDict):
     no_reply: NotRequired[bool]
     """The call was sent, but its outcome never came back, as when a tool server dies."""
     cached: NotRequired[bool]
+    untrusted: NotRequired[list[str]]
+    """The mark that the content had when it was stored or delegated. See core/marks.py."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -114,6 +116,8 @@ class ToolContext:
     user: str | None
     env: Mapping[str, str] = field(repr=False)
     """The environment, with the `.env` files behind it. It holds secrets, so a printed context leaves it out."""
+    _untrusted: Sequence[str] = field(default=(), repr=False)
+    """The mark of the call's arguments. Only `memory_store` is given it."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, cast
 
 from mas_runtime.core.effects import CancelledAfterWrite, Effect, Executor, Question
+from mas_runtime.core.marks import as_metadata
 from mas_runtime.core.messages import Json
 from mas_runtime.core.tools import AnsweredContext, ToolContext, ToolResult, is_from_mcp
 from mas_runtime.engines.controls import CallControls
@@ -86,9 +87,12 @@ class LocalExecutor:
         memory, user = await self._resources.memory(effect.agent), self._host.user
         if effect.kind == "recall":
             with_sources = effect.request.get("with_sources", False)
-            return {"memories": await memory.recall(effect.request["query"], user, with_sources=with_sources)}
+            memories, mark = await memory.recall_with_mark(effect.request["query"], user, with_sources=with_sources)
+            return {"memories": memories} | ({"untrusted": mark} if mark else {})
         for text in effect.request["texts"]:
-            await memory.save(text, user=user, source="conversation")
+            await memory.save(
+                text, user=user, source="conversation", metadata=as_metadata(effect.request.get("untrusted"))
+            )
         return {"count": len(effect.request["texts"]), **self._redo_field(effect)}
 
     async def redo(self, write: Json) -> None:
@@ -99,9 +103,15 @@ class LocalExecutor:
         if write["kind"] == "remember":
             memory = await self._resources.memory(write["agent"])
             for text in write["request"]["texts"]:
-                await memory.save(text, user=write["user"], source="conversation")
+                await memory.save(
+                    text,
+                    user=write["user"],
+                    source="conversation",
+                    metadata=as_metadata(write["request"].get("untrusted")),
+                )
         elif tool := self._resources.tools[write["agent"]].get(write["request"]["name"]):
-            context = ToolContext(agent.name, self._host.name, write["user"], self._resources.variables.env)
+            mark = write["request"].get("untrusted", ())
+            context = ToolContext(agent.name, self._host.name, write["user"], self._resources.variables.env, mark)
             await run_tool(tool, write["request"]["arguments"], context, agent.max_tool_output_words)
 
     async def _finish_write(self, effect: Effect) -> Json:

@@ -31,11 +31,13 @@ def make_question(
     return cast(Question, fields | {"digest": digest([about, rule, shown])})
 
 
-async def approve(scope: Scope, question: Question, hook: str, owner: Scope | None = None, settles: str = "") -> Answer:
+async def approve(
+    scope: Scope, question: Question, hook: str, owner: Scope | None = None, settles: str = "", *, afresh: bool = False
+) -> Answer:
     """Gets the answer from the journal, from `hitl_mode`, from an earlier "always", or else from a person.
 
     `owner` is the scope whose rule asks; without one, only a person may answer. With `settles`, an approval is
-    remembered under that key for the rest of the owner's turn.
+    remembered under that key for the rest of the owner's turn. With `afresh`, no earlier answer covers the question.
     """
     turn = scope.turn
     recorded = turn.recorded(GovernanceDecision, question["id"])
@@ -49,7 +51,7 @@ async def approve(scope: Scope, question: Question, hook: str, owner: Scope | No
         answer: Answer
         if owner and (mode := owner.agent.governance.hitl_mode) in _AUTOMATIC:
             answer, by = _AUTOMATIC[mode], "hitl_mode"
-        elif owner and (not turn.session.always_approved.isdisjoint(grants) or settles in owner.settled):
+        elif owner and not afresh and (not turn.session.always_approved.isdisjoint(grants) or settles in owner.settled):
             answer, by = {"decision": "approve"}, "earlier_approval"
         else:
             answer, by = await _ask_person(scope, question), "person"

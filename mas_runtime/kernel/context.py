@@ -10,7 +10,8 @@ from typing import Any, TypeVar, cast
 
 from mas_runtime.core.effects import Suspension
 from mas_runtime.core.errors import SetupError, StoppedError
-from mas_runtime.core.events import LlmCallEnd, PatternNote, PatternState, Steer, StepFields, ToolCallEnd
+from mas_runtime.core.events import LlmCallEnd, LlmCallStart, PatternNote, PatternState, Steer, StepFields, ToolCallEnd
+from mas_runtime.core.marks import Mark, merged
 from mas_runtime.core.messages import Json, Message, ToolCall, system, text_of, user
 from mas_runtime.core.models import ModelRequest
 from mas_runtime.core.problems import suggest
@@ -18,7 +19,7 @@ from mas_runtime.core.tools import is_from_mcp
 from mas_runtime.kernel import delegation, gate
 from mas_runtime.kernel.approval import approve, make_question
 from mas_runtime.kernel.policy import Denial
-from mas_runtime.kernel.prompt_context import with_context
+from mas_runtime.kernel.prompt_context import provided_mark, with_context
 from mas_runtime.kernel.server_tools import follow_changes
 from mas_runtime.kernel.session import result_message, result_text
 from mas_runtime.kernel.task import Task, render_prompt
@@ -56,6 +57,7 @@ class Outcome:
     text: str
     timed_out: bool = False
     """Also set for a write whose server died before it answered. Such a write may still take effect."""
+    _untrusted: Mark = ()
 
 
 class Context:
@@ -71,6 +73,10 @@ class Context:
         self._iteration = 0
         self._keeps_results = False
         self._latest_messages: list[Message] = []
+        self._mark = task.untrusted
+        """The mark of all that this branch has read."""
+        self._mark_at_reply: Mark | None = None
+        """What it was when the model last replied."""
 
     @property
     def agent(self) -> str:
@@ -116,6 +122,11 @@ class Context:
             self._iteration += 1
             self._add_steering(messages, effect_id)
             complete, opening = await with_context(self._scope, self._task, phase, messages)
+            if self._scope.turn.keeps_marks:
+                # A recorded reply keeps its mark, even if a member's memory has moved on since.
+                earlier = self._scope.turn.recorded(LlmCallStart, effect_id)
+                self._add_marks(provided_mark(self._scope, phase), earlier.get("untrusted", ()) if earlier else ())
+            self._mark_at_reply = self._mark
             request: ModelRequest = {
                 "model": choice.name,
                 "messages": complete,
@@ -133,23 +144,37 @@ class Context:
                 token_limit=self._token_limit(choice, offered),
                 turn_opening=opening,
                 streams_answer=is_answer,
+                mark=self._mark,
             )
             if not isinstance(end, Denial):
                 return _as_reply(end)
             messages.append(user(end.text))
 
-    async def tool(self, name: str, arguments: Json) -> Outcome:
-        """Call one tool, under the same rules as a call that the model makes."""
-        call = self._scope.toolset.parse_call(name, arguments)
-        end = await self._call_tool(self._next_id(), call, self._step("act"))
+    async def tool(self, name: str, arguments: Json, *, planned_from: Sequence[Outcome] | None = None) -> Outcome:
+        """Call one tool, under the same rules as a call that the model makes.
+
+        `planned_from` says that the call is made of the model's latest reply and these outcomes, and nothing else.
+        `on_untrusted` then leaves aside whatever else has been read since that reply.
+        """
+        mark, read = self._mark, list[str]()
+        if planned_from is not None and self._mark_at_reply is not None:
+            mark = merged(self._mark_at_reply, *(each._untrusted for each in planned_from))
+        call = self._scope.toolset.parse_call(name, arguments)._replace(untrusted=mark)
+        try:
+            end = await self._call_tool(self._next_id(), call, self._step("act"), read)
+        finally:
+            self._add_marks(read)
         self._hand_off_if_asked(call, end, [])
-        return Outcome(end["status"] == "ok", result_text(end), end.get("timed_out", "doubt" in end))
+        return Outcome(end["status"] == "ok", result_text(end), end.get("timed_out", "doubt" in end), [*mark, *read])
 
     async def run_calls(self, reply: Reply) -> list[Message]:
         """Run a reply's tool calls in parallel, but its writes one at a time. Results come in the calls' order."""
         toolset = self._scope.toolset
         calls = [toolset.parse_call(each["function"]["name"], each["function"]["arguments"]) for each in reply.calls]
         calls = delegation.with_one_hand_off(self._scope, calls)
+        if self._mark:  # All were written before any of their results was read.
+            calls = [call._replace(untrusted=self._mark) for call in calls]
+        read: list[list[str]] = [[] for _ in calls]
         step_id, step = self._next_id(), self._step("act", kept=self._keeps_results)
         ends: dict[int, ToolCallEnd] = {}
 
@@ -158,7 +183,7 @@ class Context:
             for at in positions:
                 call = calls[at]._replace(error=error) if error else calls[at]
                 ends[at] = await self._call_tool(
-                    f"{step_id}.{at + 1}/1", call, step | {"call_id": reply.calls[at]["id"]}
+                    f"{step_id}.{at + 1}/1", call, step | {"call_id": reply.calls[at]["id"]}, read[at]
                 )
                 if "doubt" in ends[at]:
                     cause = "timed out" if ends[at].get("timed_out") else "gave no reply"
@@ -166,7 +191,10 @@ class Context:
 
         writes = [at for at, call in enumerate(calls) if call.writes]
         lanes = [[at] for at, call in enumerate(calls) if not call.writes] + ([writes] if writes else [])
-        await _run_branches([run_in_order(lane) for lane in sorted(lanes)], MAX_CALLS_AT_ONCE)
+        try:
+            await _run_branches([run_in_order(lane) for lane in sorted(lanes)], MAX_CALLS_AT_ONCE)
+        finally:
+            self._add_marks(*read)
         results = [result_message(each["id"], ends[at]) for at, each in enumerate(reply.calls)]
         for at, call in enumerate(calls):
             self._hand_off_if_asked(call, ends[at], [reply.message, *results])
@@ -176,8 +204,11 @@ class Context:
         """Give `task` to a member of the team, or this agent's own task if there is none. `answer` is as for `llm`."""
         given = self._task.passed_on() if task is None else Task(task)
         peer, streams_answer = self._peer(member), answer and self._streams_answer
-        self._scope.draft = ""
-        result = await delegation.delegate(self._scope, self._next_id(), peer, given, streams_answer=streams_answer)
+        self._scope.draft, given.untrusted = "", self._mark
+        try:
+            result = await delegation.delegate(self._scope, self._next_id(), peer, given, streams_answer=streams_answer)
+        finally:
+            self._add_marks(given.untrusted)
         return result["content"]
 
     async def ask(self, text: str) -> bool:
@@ -189,11 +220,19 @@ class Context:
         """Run the branches in parallel, at most `limit` at once, each with a Context of its own."""
         step_id = self._next_id()
 
-        async def run(number: int, branch: Callable[[Context], Awaitable[_T]]) -> _T:
-            return await branch(Context(self._scope, self._task, f"{step_id}.{number}", streams_answer=False))
+        contexts = [self._branch(f"{step_id}.{number}") for number in range(1, len(branches) + 1)]
 
-        numbered = [run(number, branch) for number, branch in enumerate(branches, 1)]
-        return await _run_branches(numbered, limit or len(branches))
+        async def run(branch: Callable[[Context], Awaitable[_T]], context: Context) -> _T:
+            return await branch(context)
+
+        try:
+            return await _run_branches(list(map(run, branches, contexts)), limit or len(branches))
+        finally:
+            self.follow(*contexts)
+
+    def follow(self, *branches: Context) -> None:
+        """Say that this branch uses text from those, before `gather` has returned it. `on_untrusted` has to know."""
+        self._add_marks(*(each._mark for each in branches))
 
     def fall_back_on(self, draft: str) -> None:
         """If `max_steps` runs out from now on, answer with `draft` and a warning instead of stopping the turn.
@@ -208,11 +247,23 @@ class Context:
         note = PatternNote(event="pattern_note", details=details, dp_state=self._pattern_state(phase))
         self._scope.emit_once(self._next_id(), note)
 
-    async def _call_tool(self, effect_id: str, call: Call, step: StepFields) -> ToolCallEnd:
+    def _branch(self, path: str) -> Context:
+        branch = Context(self._scope, self._task, path, streams_answer=False)
+        branch._mark, branch._mark_at_reply = self._mark, self._mark_at_reply
+        return branch
+
+    def _add_marks(self, *marks: Mark) -> None:
+        if any(marks):
+            self._mark = merged(self._mark, *marks)
+
+    async def _call_tool(self, effect_id: str, call: Call, step: StepFields, read: list[str]) -> ToolCallEnd:
+        """Adds the mark of the result, or of the error that is raised, to `read`."""
         scope, call = self._scope, self._scope.with_source(call)
         end = await gate.call_tool(
-            scope, effect_id, call, step, delegation.kernel_tool(scope, self._task, effect_id, call)
+            scope, effect_id, call, step, delegation.kernel_tool(scope, self._task, effect_id, call, read)
         )
+        if scope.turn.keeps_marks:
+            read += end.get("untrusted", ())
         if scope.draft and (call.writes or delegation.peer_called_by(scope, call)):
             scope.draft = ""
         if call.spec and is_from_mcp(call.spec) and not scope.turn.recorded(ToolCallEnd, effect_id):
@@ -278,7 +329,16 @@ async def answer_as_team(ctx: Context, member: str) -> str:
     from mas_runtime.kernel.run import run_agent  # Agents and their patterns call each other.
 
     inner = Scope(ctx._scope.turn, ctx._peer(member).key, ctx._next_id(), ctx._scope)
-    return await run_agent(inner, ctx._task.passed_on(), streams_answer=ctx._streams_answer)
+    given = ctx._task.passed_on()
+    try:
+        return await run_agent(inner, given, streams_answer=ctx._streams_answer)
+    finally:
+        ctx._add_marks(given.untrusted)
+
+
+def mark_of(ctx: Context) -> Mark:
+    """The mark of all that was read through this context and its finished branches."""
+    return ctx._mark
 
 
 def _as_reply(end: LlmCallEnd) -> Reply:

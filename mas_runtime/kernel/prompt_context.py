@@ -16,6 +16,7 @@ from mas_runtime.core.events import (
     Summary,
     WarningEvent,
 )
+from mas_runtime.core.marks import Mark, merged
 from mas_runtime.core.messages import Json, Message, system, text_of, user
 from mas_runtime.kernel.task import Task, render_prompt
 from mas_runtime.kernel.turn import EVENT_NAMES, Scope
@@ -39,6 +40,8 @@ async def prepare_task(scope: Scope, task: Task, summarise: Summarise) -> None:
             task.system_parts["caller"] = session.caller_instructions
         if summary:
             task.system_parts["summary"] = render_prompt(agent, "runtime-summary", summary=summary)
+        if scope.turn.keeps_marks and (task.history or summary):
+            task.untrusted = merged(session.untrusted, task.untrusted)
     task.history = [*task.history, *task.turn_so_far]
     if task.attachments and scope.turn.layout.informs_members and any(not each.takes_over for each in agent.peers):
         task.system_parts["attachments"] = "A member of the team sees an attached file only if its task names the file."
@@ -52,16 +55,21 @@ async def prepare_task(scope: Scope, task: Task, summarise: Summarise) -> None:
         request = {"query": task.text} | ({"with_sources": True} if scope.turn.layout.recalls_sources else {})
         recall = await _run_context_effect(scope, f"{scope.path}/recall", "recall", request, MemoryRecall)
         task.preamble += _memories_text(agent, recall["memories"])
+        if scope.turn.keeps_marks:
+            task.untrusted = merged(task.untrusted, recall.get("untrusted", ()))
     if agent.member_memory and (limit := agent.member_memory.context_limit):
         entries = session.member_memories.get(scope.key, [])[-limit:]
         if lines := "\n".join(f"- {entry['kind']}: {entry['text']}" for entry in entries):
             task.preamble.append(render_prompt(agent, "runtime-member-memory", entries=lines))
+        if scope.turn.keeps_marks:
+            task.untrusted = merged(task.untrusted, *(each.get("untrusted", session.unchecked) for each in entries))
 
 
 def remember_task(scope: Scope, task: Task, answer: str) -> None:
     """Adds the task and its answer to a team member's own memory, if it has one."""
     if settings := scope.agent.member_memory:
-        entries = [{"kind": "task", "text": task.text}, {"kind": "answer", "text": answer}]
+        mark = {"untrusted": list(task.untrusted)} if task.untrusted else {}
+        entries = [{"kind": "task", "text": task.text, **mark}, {"kind": "answer", "text": answer, **mark}]
         limits = {"working": settings.working_max_entries, "long_term": settings.long_term_max_entries}
         event = MemberMemoryWrite(event="member_memory", member=scope.key, entries=entries, limits=limits)
         scope.emit_once(f"{scope.path}/memory", event)
@@ -81,6 +89,19 @@ async def with_context(
     if complete and complete[0]["role"] == "system":
         return [system("\n\n".join([text_of(complete[0]), *provided])), *complete[1:]], opening
     return [system("\n\n".join(provided)), *complete], opening
+
+
+def provided_mark(scope: Scope, phase: str) -> Mark:
+    """The mark of the providers' text that `with_context` has added for this phase."""
+    providers = scope.agent.context_providers
+    used = (number for number, each in enumerate(providers, 1) if not each.phases or phase in each.phases)
+    return merged(*(_provider_mark(scope, number) for number in used if scope.provided_text.get(number)))
+
+
+def _provider_mark(scope: Scope, number: int) -> list[str]:
+    provider = scope.agent.context_providers[number - 1]
+    is_marked = scope.turn.keeps_marks and not provider.trusted
+    return [f"the text of the context provider {provider.name} ({scope.path}/context{number})"] if is_marked else []
 
 
 async def _provided_text(scope: Scope, task: Task, phase: str) -> list[str]:
@@ -133,6 +154,8 @@ async def _run_context_effect(
     outcome = await scope.execute(kind, effect_id, request)
     head = {"event": EVENT_NAMES[event_type], "duration_ms": scope.milliseconds_since(started)}
     named = {"provider": request["provider"]} if kind == "provide" else {}
+    if kind == "provide" and outcome["text"] and (mark := _provider_mark(scope, request["number"])):
+        named["untrusted"] = mark
     return scope.emit(effect_id, cast(_E, head | named | outcome))
 
 
@@ -150,7 +173,8 @@ async def _update_summary(scope: Scope, summarise: Summarise) -> tuple[str, int]
         return summary, folded
     if agent.memory:
         texts = [_transcript(turn, with_tools=False) for turn in old]
-        await _run_context_effect(scope, f"{scope.path}/remember", "remember", {"texts": texts}, MemoryWrite)
+        mark = {"untrusted": session.untrusted} if scope.turn.keeps_marks and session.untrusted else {}
+        await _run_context_effect(scope, f"{scope.path}/remember", "remember", {"texts": texts, **mark}, MemoryWrite)
     scope.emit_once(f"{scope.path}/summary", Summary(event="summary", text=written, count=cut))
     return written, cut
 

@@ -6,6 +6,7 @@ import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple, NotRequired, cast
 
+from mas_runtime.core.marks import Mark
 from mas_runtime.core.messages import Json, digest
 from mas_runtime.core.nesting import MAX_JSON_DEPTH, nests_too_deep
 from mas_runtime.core.problems import suggest
@@ -34,6 +35,8 @@ class Call(NamedTuple):
     """Why the call cannot run, in words for the model."""
     source: Call | None = None
     """For `read_result`, the call whose result it reads. The rules on that call's result apply to this one's too."""
+    untrusted: Mark = ()
+    """The mark of what had been read when the call was written."""
 
     @property
     def names(self) -> list[str]:

@@ -12,7 +12,7 @@ from mas_runtime.core.messages import Json
 from mas_runtime.core.secrets import Secrets, shorten
 from mas_runtime.memory.index import BATCH, MemoryIndex, Progress
 from mas_runtime.memory.ranking import ranked
-from mas_runtime.memory.records import MemoryRecord, SavedMemory, owner_named, owner_of, visible_to
+from mas_runtime.memory.records import MemoryRecord, SavedMemory, mark_of, owner_named, owner_of, visible_to
 from mas_runtime.memory.saving import check_category, encodable, id_for, is_stored, put_all, validated_record
 from mas_runtime.memory.store import MemoryStore, SearchScope
 from mas_runtime.spec.resources import MemorySpec
@@ -61,11 +61,18 @@ class AgentMemory:
 
     async def recall(self, query: str, user: str | None, *, with_sources: bool = False) -> list[str]:
         """Returns the memories to add to a turn's prompt. The cutoff is stricter than a search's, as nobody asked."""
+        return (await self.recall_with_mark(query, user, with_sources=with_sources))[0]
+
+    async def recall_with_mark(
+        self, query: str, user: str | None, *, with_sources: bool
+    ) -> tuple[list[str], list[str]]:
+        """As `recall`, and also the mark of the untrusted text among them."""
         records = await self._find(query, user, self.settings.top_k, None, _RECALL_CUTOFF)
         sources = {_shortened(record): "" for record in records}
         if with_sources:
             sources |= {_shortened(record): record.source for record in reversed(records) if record.source}
-        return [f"{text} (source: {shorten(source, 300)})" if source else text for text, source in sources.items()]
+        texts = [f"{text} (source: {shorten(source, 300)})" if source else text for text, source in sources.items()]
+        return texts, mark_of(records)
 
     async def get(self, doc_id: str, *, user: str | None = None) -> MemoryRecord | None:
         def get(store: MemoryStore) -> MemoryRecord | None:

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import hashlib
 import unicodedata
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal
 
+from mas_runtime.core.marks import METADATA_KEY, merged
 from mas_runtime.core.messages import Json
 
 SHARED = "*"
@@ -38,6 +40,15 @@ class SavedMemory:
     status: Literal["stored", "replaced", "duplicate"]
     doc_id: str
     content: str
+
+
+def mark_of(records: Iterable[MemoryRecord]) -> list[str]:
+    """The mark of these memories' text. An operator may have set `untrusted: true`, which names no source."""
+    sources: list[str] = []
+    for record in records:
+        if stored := record.metadata.get(METADATA_KEY):
+            sources += [*(map(str, stored) if isinstance(stored, list) else ()), f"the memory {record.doc_id}"]
+    return merged(sources)
 
 
 def owner_named(user: str | None) -> str:

@@ -8,17 +8,19 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from mas_runtime.core.errors import MasError, SetupError
+from mas_runtime.core.marks import METADATA_KEY, as_metadata
 from mas_runtime.core.messages import Json
 from mas_runtime.core.tools import Tool, ToolContext, ToolEffect, ToolResult, ToolSpec
 from mas_runtime.kernel.toolset import RewordedSpec
-from mas_runtime.memory.records import MemoryRecord
+from mas_runtime.memory.records import MemoryRecord, mark_of
 
 if TYPE_CHECKING:
     from mas_runtime.memory.agent_memory import AgentMemory
 
 # The first call may have to download the embedding model.
 _TIMEOUT_S = 120.0
-_Action = Callable[["AgentMemory", Json, str | None], Awaitable[Json]]
+_Action = Callable[["AgentMemory", Json, ToolContext], Awaitable[tuple[Json, list[MemoryRecord]]]]
+"""Gives the result, and the memories whose text is in it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,10 +31,11 @@ class _MemoryTool:
 
     async def call(self, arguments: Json, context: ToolContext) -> ToolResult:
         try:
-            value = await self.action(self.memory, arguments, context.user)
+            value, shown = await self.action(self.memory, arguments, context)
         except MasError as error:
             return {"status": "error", "content": str(error)}
-        return {"status": "ok", "content": json.dumps(value, ensure_ascii=False)}
+        result: ToolResult = {"status": "ok", "content": json.dumps(value, ensure_ascii=False)}
+        return result | {"untrusted": mark} if (mark := mark_of(shown)) else result
 
 
 def memory_tools(memory: AgentMemory) -> list[Tool]:
@@ -92,25 +95,28 @@ def _string_parameter(description: str) -> Json:
     return {"type": "string", "description": description}
 
 
-async def _search(memory: AgentMemory, arguments: Json, user: str | None) -> Json:
+async def _search(memory: AgentMemory, arguments: Json, context: ToolContext) -> tuple[Json, list[MemoryRecord]]:
     # If no categories are configured, the model made this one up, and filtering by it would hide every match.
     category = [_category(arguments), *(arguments.get("categories") or ())] if memory.settings.categories else None
-    found = await memory.search(arguments["query"], user=user, category=category)
-    return {"results": [_for_model(record) for record in found]}
+    found = await memory.search(arguments["query"], user=context.user, category=category)
+    return {"results": [_for_model(record) for record in found]}, found
 
 
-async def _get(memory: AgentMemory, arguments: Json, user: str | None) -> Json:
-    record = await memory.get(arguments["doc_id"].strip(), user=user)
+async def _get(memory: AgentMemory, arguments: Json, context: ToolContext) -> tuple[Json, list[MemoryRecord]]:
+    record = await memory.get(arguments["doc_id"].strip(), user=context.user)
     if record is None:
         raise SetupError("There is no memory with this doc_id. Use memory_search to find one.")
-    return _for_model(record)
+    return _for_model(record), [record]
 
 
-async def _store(memory: AgentMemory, arguments: Json, user: str | None) -> Json:
-    source = arguments.get("source", "")
-    saved = await memory.save(arguments["content"], user=user, source=source, category=_category(arguments))
+async def _store(memory: AgentMemory, arguments: Json, context: ToolContext) -> tuple[Json, list[MemoryRecord]]:
+    user, source, mark = context.user, arguments.get("source", ""), as_metadata(context._untrusted)
+    saved = await memory.save(
+        arguments["content"], user=user, source=source, category=_category(arguments), metadata=mark
+    )
     existing = {"already_stored": saved.content} if saved.status == "duplicate" else {}
-    return {"status": saved.status, "doc_id": saved.doc_id, **existing}
+    shown = await memory.get(saved.doc_id, user=user) if existing else None
+    return {"status": saved.status, "doc_id": saved.doc_id, **existing}, [shown] if shown else []
 
 
 def _category(arguments: Json) -> str:
@@ -119,5 +125,6 @@ def _category(arguments: Json) -> str:
 
 def _for_model(record: MemoryRecord) -> Json:
     """A record as the model sees it. Time and score are left out: they vary between runs, and would break replay."""
-    names = ("doc_id", "content", "source", "category", "metadata")
-    return {name: value for name in names if (value := getattr(record, name))}
+    fields = {name: getattr(record, name) for name in ("doc_id", "content", "source", "category")}
+    fields["metadata"] = {key: value for key, value in record.metadata.items() if key != METADATA_KEY}
+    return {name: value for name, value in fields.items() if value}

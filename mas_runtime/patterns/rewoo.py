@@ -36,7 +36,7 @@ async def rewoo(ctx: Context, task: str, max_plan_steps: int = 10, max_concurren
             )
         except LookupError as error:
             return Outcome(False, f"Not run, because {error}.")
-        return await branch.tool(step.tool, arguments)
+        return await branch.tool(step.tool, arguments, planned_from=[outcomes[number] for number in step.needs])
 
     for wave in _waves(ctx, plan):
         done = await ctx.gather(*(partial(run, step) for step in wave), limit=max_concurrency)

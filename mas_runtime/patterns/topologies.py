@@ -20,6 +20,7 @@ async def pipeline(ctx: Context, task: str, steps: list[Json]) -> str:
     needed = {name for step in steps for name in step["after"]}
     last = [step for step in steps if step["id"] not in needed]
     answers: dict[str, str] = {}
+    branches: dict[str, Context] = {}
     finished = {step["id"]: asyncio.Event() for step in steps}
 
     def task_for(step: Json) -> str | None:
@@ -27,9 +28,11 @@ async def pipeline(ctx: Context, task: str, steps: list[Json]) -> str:
         return "\n\n".join([task, *received]) if received else None
 
     async def run(step: Json, branch: Context) -> None:
+        branches[step["id"]] = branch
         try:
             for name in step["after"]:
                 await finished[name].wait()
+                branch.follow(branches[name])
             # A step that failed or suspended leaves no answer, and `gather` raises for it.
             if all(name in answers for name in step["after"]):
                 answers[step["id"]] = await branch.delegate(step["member"], task_for(step))

@@ -123,6 +123,8 @@ class Conversation:
         }
         if self._user is not None:
             start["user"] = self._user
+        if plan.keeps_marks:
+            start["keeps_marks"] = True
         if attachments:
             start["attachments"] = list(attachments)
         if history is not None:

@@ -28,6 +28,7 @@ SESSION_FIELDS = (
     *("turns", "summary", "folded", "pools", "member_memories"),
     *("always_approved", "writes_in_doubt", "revealed_tools", "caller_instructions"),
     "long_results",
+    *("untrusted", "pool_marks", "unchecked"),
 )
 _OUTCOME_FIELDS = {
     "llm": ("message", "tokens", "cost_usd"),

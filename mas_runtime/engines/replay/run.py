@@ -195,7 +195,8 @@ class Replay:
             values = {state_field(key): value for key, value in earlier.items()}
             for name in values.keys() & SESSION_FIELDS:
                 setattr(self._state, name, type(getattr(self._state, name))(values[name]))
-        self._publish(cast(TurnStart, {"event": "turn_start", "agent": self._plan.entry, **recorded.start}))
+        start = {"event": "turn_start", "agent": self._plan.entry, "keeps_marks": self._plan.keeps_marks}
+        self._publish(cast(TurnStart, start | recorded.start))
         first_release = self._recording.format == 1
         try:
             await run_turn(
