@@ -85,6 +85,11 @@ class TimelineRow:
         return "" if self.status in _FINE_STATUSES else self.status
 
     @property
+    def flag(self) -> str:
+        """Goes ahead of the name of a result, a recall or a provider's text that brought in untrusted text."""
+        return "[untrusted] " if "untrusted" in self.fields and self.kind in ("tool", "note") else ""
+
+    @property
     def result(self) -> str:
         """The output as a label shows it, after the status if that is a bad one."""
         output = self.output
@@ -104,7 +109,7 @@ class TimelineRow:
             self.problem and f" [{short(self.problem, 16)}]",
         )
         input_text = bidi_isolated(short(self.input or (self.output if self.kind == "note" else ""), cells))
-        return name + problem + (input_text and f": {input_text}")
+        return self.flag + name + problem + (input_text and f": {input_text}")
 
 
 @dataclass(slots=True, eq=False)
@@ -126,7 +131,7 @@ class TrajectoryRow:
         if self.text is not None:
             return short(self.text, cells)
         row = self.row
-        name, output = short(row.name, 48), row.result
+        name, output = row.flag + short(row.name, 48), row.result
         if row.kind == "tool":
             call = f"{name}({bidi_isolated(short(row.input, cells * 2 // 5))})"
             return call + (output and f" → {bidi_isolated(short(output, max(cells - len(call) - 3, 24)))}")

@@ -105,4 +105,5 @@ def _label(step: StepData) -> Text:
     last = step.events[-1] if step.events else None
     took = f" {duration(last['duration_ms'])}" if last and "duration_ms" in last else ""
     symbol = (status_symbol(step.status).plain, _COLOURS.get(step.status, "red"))
-    return Text.assemble(symbol, " ", line(step.title).plain, (took, "dim"))
+    mark = " untrusted" if last and last.get("untrusted") and last["event"] != "llm_call_start" else ""
+    return Text.assemble(symbol, " ", line(step.title).plain, (mark, "yellow"), (took, "dim"))

@@ -46,6 +46,7 @@ class CallEntry(Widget, can_focus=True):
         super().__init__()
         self.status, self.is_open = "running", is_open
         self._title, self._input, self._result, self._duration = title, arguments, "(no result)", ""
+        self._untrusted: list[str] = []
         self.styles.padding = (0, 0, 0, 2 * min(depth, 4))
 
     def set_status(self, status: str) -> None:
@@ -55,6 +56,7 @@ class CallEntry(Widget, can_focus=True):
     def finish(self, event: ToolCallEnd | DelegationEnd | Review) -> None:
         self._result = event.get("result", "(under review)" if event.get("held") else self._result)
         self._duration = duration(event["duration_ms"]) if "duration_ms" in event else self._duration
+        self._untrusted = event.get("untrusted", [])
         self.set_status(event.get("status", self.status))
 
     def show_details(self, is_open: bool) -> None:
@@ -71,6 +73,7 @@ class CallEntry(Widget, can_focus=True):
     def render(self) -> Content:
         arguments = self._input if isinstance(self._input, str) else as_json(self._input)
         outcome = Content.styled(f" {self._duration if self.status in ('ok', 'running') else self.status}", "dim")
+        outcome = Content.styled(" untrusted", "yellow") + outcome if self._untrusted else outcome
         head = Content.assemble(
             "▾ " if self.is_open else "▸ ", status_symbol(self.status), " ", line(self._title, "bold")
         )
@@ -79,7 +82,8 @@ class CallEntry(Widget, can_focus=True):
         if not self.is_open:
             return head
         arguments = self._input if isinstance(self._input, str) else as_json(self._input, 2)
-        return Content("\n").join([head, plain(arguments, "dim"), plain(f"→ {self._result}")])
+        sources = [plain(f"untrusted: {source}", "dim") for source in self._untrusted]
+        return Content("\n").join([head, plain(arguments, "dim"), plain(f"→ {self._result}"), *sources])
 
 
 class Transcript(VerticalScroll, can_focus=False):
@@ -137,6 +141,8 @@ class Transcript(VerticalScroll, can_focus=False):
                 self.note(retry_notice(event), "warning")
             case "governance_decision":
                 self._show_decision(event)
+            case "memory_recall" | "context_provided" if "untrusted" in event:
+                self.note(f"Untrusted text came in: {'; '.join(event['untrusted'])}.")
             case "session_reset":
                 self.note("The conversation so far is forgotten.")
             case "tool_call_start":
