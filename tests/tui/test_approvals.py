@@ -131,3 +131,14 @@ async def test_a_question_that_is_left_unanswered_is_shown_as_withdrawn(p, inste
         await user.says(instead)
         await user.sees("The question about note was withdrawn", "⊘ 1 clerk")
     assert not p.lines()
+
+
+async def test_an_untrusted_result_is_flagged_and_named_in_the_question(p):
+    p.with_note("governance: {on_untrusted: hitl}")
+    p.llm.script += [call("note", {"text": "a"}), call("note", {"text": "b"}), say("done")]
+    async with tui(queries=["go"]) as user:
+        await user.is_asked()
+        await user.sees("on_untrusted: note can change something", "(turn1/2.1/1)")
+        await user.press("n")
+        screen = await user.sees("done")
+    assert any('{"text": "a"}' in line and "untrusted" in line for line in screen.splitlines())
