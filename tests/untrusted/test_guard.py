@@ -7,8 +7,9 @@ import pytest
 from mas_runtime import Agent, assert_replays
 from tests.compiler.helpers import team
 from tests.support.in_process import ask, resume
-from tests.support.project import texts
+from tests.support.project import REPOSITORY, texts
 from tests.support.provider import call, calls, say, tool_call
+from tests.support.web import Site, data
 from tests.tools.a2a.remote import Atlas
 from tests.tools.mcp.scripted import listed, scripted, with_servers
 from tests.untrusted.desk import GUARD, TOOLS, desk, reader_and_writer
@@ -255,3 +256,24 @@ def test_the_trajectory_shows_where_the_text_came_in(p):
 def test_init_switches_the_guard_on(p):
     p.run("init")
     assert p.compiled()["governance"] == {"on_untrusted": "hitl"}
+
+
+def test_ask_the_web_searches_freely_and_asks_before_it_follows_a_result(p, monkeypatch):
+    search = call("web_search", {"query": "tide"})
+    with Site(
+        {"/search": data({"results": [{"title": "Tides", "url": "https://example.org", "content": "Go."}]})}
+    ) as site:
+        monkeypatch.setenv("SEARXNG_URL", site.url)
+        monkeypatch.setenv("SEARCH_PROVIDER", "searxng")
+        replies = search, call("web_search", {"query": "more"}), call("scrape_webpage", {"url": site.url})
+        reason = asked(
+            p, *replies, query="When is high tide?", manifest=REPOSITORY / "library/examples/ask-the-web/agent.yaml"
+        )
+    assert "scrape_webpage sends its arguments out" in reason and "web_search" in reason
+
+
+def test_an_operator_can_mark_a_memory(p):
+    desk(p, GUARD + MEMORY)
+    p.write("old.jsonl", json.dumps({"content": "Boat sold.", "metadata": {"untrusted": True}}))
+    p.run("memory", "import", "agent.yaml", "old.jsonl")
+    assert "the memory " in asked(p, SOLD, query="boat")
