@@ -42,7 +42,7 @@ def guard_for(scope: Scope, call: Call) -> Guard | None:
     owner = min(owners, key=_laxity, default=None)
     if not (owner and owner.agent.governance.guards_untrusted) and any(map(_is_required, scope.chain)):
         return Guard("require.guard_untrusted", blocks=False, owner=None)
-    return owner and Guard("on_untrusted", owner.agent.governance.on_untrusted == "block", owner)
+    return Guard("on_untrusted", owner.agent.governance.on_untrusted == "block", owner) if owner else None
 
 
 def reason_for(call: Call) -> str:

@@ -1,8 +1,8 @@
 """Runs many cases of the property tests for untrusted text, and prints what happened in them.
 
-usage: python tests/benchmarks/untrusted_cases.py [CASES [FIRST_SEED]]
+usage: python tests/benchmarks/untrusted_cases.py [STACKS [FIRST_SEED]]
 
-Stops at the first case that breaks a property, and names its seed.
+Each stack gets ten cases. It stops at the first case that breaks a property, and names its seed.
 """
 
 import asyncio
@@ -14,13 +14,13 @@ from collections import Counter
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[2]))
-from tests.untrusted.random_runs import check_case
+from tests.untrusted.random_runs import check_stack
 
 
-async def main(cases=10_000, first=0):
+async def main(stacks=1000, first=0):
     counts = Counter()
-    for seed in range(first, first + cases):
-        counts += await check_case(seed)
+    for seed in range(first, first + stacks):
+        counts += await check_stack(seed, cases=10)
         if counts["cases"] % 1000 == 0:
             print(f"{counts['cases']:,} cases so far", file=sys.stderr)
     for name, count in sorted(counts.items()):

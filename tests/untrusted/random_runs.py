@@ -118,8 +118,7 @@ class Stack:
 class ObedientModel:
     """Its reply depends only on the seed and the request, so it can be asked again after a kill."""
 
-    def __init__(self, seed):
-        self.seed = seed
+    seed = ""
 
     async def takes_tools(self, model, observer):
         return True
@@ -159,10 +158,10 @@ class WithModel(Resources):
 
 
 class Run:
-    """Up to four turns in two sessions, which share their long-term memories. Any of them may be killed."""
+    """Up to four turns in two sessions, which share their user and so their memories. Any of them may be killed."""
 
-    def __init__(self, rng):
-        self.rng, self.events, self.counts = rng, [], Counter()
+    def __init__(self, rng, user):
+        self.rng, self.user, self.events, self.counts = rng, user, [], Counter()
         self.attaches = rng.random() < 0.1
         self.dies_in = 0
 
@@ -182,13 +181,14 @@ class Run:
     async def play(self, runtime):
         rng = self.rng
         for _ in range(rng.randint(1, 4)):
-            name, resets = rng.choice(["one", "one", "two"]), rng.random() < 0.1
+            name, resets = self.user + rng.choice("aab"), rng.random() < 0.1
             parts = [{"type": "text", "text": f"Attached file a.txt:\n{WORD}"}] * (self.attaches and rng.random() < 0.5)
             for attempt in range(rng.choice([1, 4, 4, 4])):
                 self.dies_in = rng.randint(3, 30) if rng.random() < 0.25 else 10**9
-                runtime.sessions.cache.clear()  # The state has to come from the journal.
                 try:
-                    async with Conversation(runtime, name, approve=self.answer, watch=self.watch) as conversation:
+                    async with Conversation(
+                        runtime, name, user=self.user, approve=self.answer, watch=self.watch
+                    ) as conversation:
                         if resets and not attempt:
                             conversation.reset()
                         result = await (
@@ -196,6 +196,7 @@ class Run:
                         )
                 except Killed:
                     self.counts["kills"] += 1
+                    runtime.sessions.cache.clear()  # The state has to come from the journal.
                     continue
                 except MasError:  # Such as a limit on steps, or on the depth of hand-offs.
                     break
@@ -203,19 +204,22 @@ class Run:
                     break
 
 
-async def check_case(seed):
-    """Runs one case in the working folder, asserts both properties, and returns counts of what happened in it."""
+async def check_stack(seed, cases):
+    """Makes a stack in the working folder, asserts both properties of some runs, and counts what happened in them."""
     rng = random.Random(seed)
-    stack, model, run = Stack(rng), ObedientModel(seed), Run(rng)
+    stack, model, counts = Stack(rng), ObedientModel(), Counter()
     Path("quiet.yaml").write_text("spec: {telemetry: {backend: none}}")
     compiled = compile_manifest(Request("top.yaml", flavour="quiet.yaml", live_tools=stack.live))
     plan = compiled.plan
+    reported = {(plan.agents[path.key].name, path.call) for path in open_paths(compiled.compilation, plan)}
     async with contextlib.aclosing(Runtime(plan, resources=WithModel(plan, stack.live, model))) as runtime:
-        await run.play(runtime)
+        for number in range(cases):
+            model.seed, run = f"{seed}/{number}", Run(rng, f"user{number}")
+            await run.play(runtime)
+            counts += _judge(model.seed, stack, run, reported)
     for folder in (runtime.store.location, "store"):
         shutil.rmtree(Path(folder).expanduser(), ignore_errors=True)
-    reported = {(plan.agents[path.key].name, path.call) for path in open_paths(compiled.compilation, plan)}
-    return _judge(seed, stack, run, reported)
+    return counts
 
 
 def _judge(seed, stack, run, reported):
@@ -223,7 +227,7 @@ def _judge(seed, stack, run, reported):
     has_read = run.attaches  # Events do not show attachments.
     for event in run.events:
         at = event["session"], event.get("id", "").partition("!")[0]
-        has_read = has_read or WORD in json.dumps(event)
+        has_read = has_read or WORD in str(event)
         if event["event"] == "delegation_start":
             agents[at] = {event["agent"], event["member"]}
         elif event["event"] == "governance_decision" and event["decision"] != "withdrawn":

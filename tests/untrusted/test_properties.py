@@ -7,9 +7,9 @@
 import asyncio
 from collections import Counter
 
-from tests.untrusted.random_runs import check_case
+from tests.untrusted.random_runs import check_stack
 
 
 def test_a_stranger_steers_no_call_past_the_guard_or_past_review(inside):
-    counts = sum((asyncio.run(check_case(seed)) for seed in range(100)), Counter())
+    counts = sum((asyncio.run(check_stack(seed, cases=3)) for seed in range(60)), Counter())
     assert len(counts) == 8 and min(counts.values()) >= 10, f"the cases are too tame to show much: {counts}"
