@@ -11,6 +11,8 @@ from collections.abc import Sequence
 Mark = Sequence[str]
 METADATA_KEY = "untrusted"
 """A long-term memory keeps its mark under this key of its metadata, which every store and export already holds."""
+MARK_ARGUMENT = "$untrusted"
+"""The gate gives `memory_store` the mark of its call under this name. No model is told of it."""
 _MAX_SOURCES = 4
 
 

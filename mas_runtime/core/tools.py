@@ -116,8 +116,6 @@ class ToolContext:
     user: str | None
     env: Mapping[str, str] = field(repr=False)
     """The environment, with the `.env` files behind it. It holds secrets, so a printed context leaves it out."""
-    _untrusted: Sequence[str] = field(default=(), repr=False)
-    """The mark of the call's arguments. Only `memory_store` is given it."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,7 +10,6 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, cast
 
 from mas_runtime.core.effects import CancelledAfterWrite, Effect, Executor, Question
-from mas_runtime.core.marks import as_metadata
 from mas_runtime.core.messages import Json
 from mas_runtime.core.tools import AnsweredContext, ToolContext, ToolResult, is_from_mcp
 from mas_runtime.engines.controls import CallControls
@@ -90,9 +89,7 @@ class LocalExecutor:
             memories, mark = await memory.recall_with_mark(effect.request["query"], user, with_sources=with_sources)
             return {"memories": memories} | ({"untrusted": mark} if mark else {})
         for text in effect.request["texts"]:
-            await memory.save(
-                text, user=user, source="conversation", metadata=as_metadata(effect.request.get("untrusted"))
-            )
+            await memory.save(text, user=user, source="conversation", metadata=effect.request.get("metadata"))
         return {"count": len(effect.request["texts"]), **self._redo_field(effect)}
 
     async def redo(self, write: Json) -> None:
@@ -103,15 +100,10 @@ class LocalExecutor:
         if write["kind"] == "remember":
             memory = await self._resources.memory(write["agent"])
             for text in write["request"]["texts"]:
-                await memory.save(
-                    text,
-                    user=write["user"],
-                    source="conversation",
-                    metadata=as_metadata(write["request"].get("untrusted")),
-                )
+                metadata = write["request"].get("metadata")
+                await memory.save(text, user=write["user"], source="conversation", metadata=metadata)
         elif tool := self._resources.tools[write["agent"]].get(write["request"]["name"]):
-            mark = write["request"].get("untrusted", ())
-            context = ToolContext(agent.name, self._host.name, write["user"], self._resources.variables.env, mark)
+            context = ToolContext(agent.name, self._host.name, write["user"], self._resources.variables.env)
             await run_tool(tool, write["request"]["arguments"], context, agent.max_tool_output_words)
 
     async def _finish_write(self, effect: Effect) -> Json:

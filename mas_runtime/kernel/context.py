@@ -57,7 +57,6 @@ class Outcome:
     text: str
     timed_out: bool = False
     """Also set for a write whose server died before it answered. Such a write may still take effect."""
-    _untrusted: Mark = ()
 
 
 class Context:
@@ -75,7 +74,7 @@ class Context:
         self._latest_messages: list[Message] = []
         self._mark = task.untrusted
         """The mark of all that this branch has read."""
-        self._mark_at_reply: Mark | None = None
+        self._mark_at_reply = self._mark
         """What it was when the model last replied."""
 
     @property
@@ -150,22 +149,15 @@ class Context:
                 return _as_reply(end)
             messages.append(user(end.text))
 
-    async def tool(self, name: str, arguments: Json, *, planned_from: Sequence[Outcome] | None = None) -> Outcome:
-        """Call one tool, under the same rules as a call that the model makes.
-
-        `planned_from` says that the call is made of the model's latest reply and these outcomes, and nothing else.
-        `on_untrusted` then leaves aside whatever else has been read since that reply.
-        """
-        mark, read = self._mark, list[str]()
-        if planned_from is not None and self._mark_at_reply is not None:
-            mark = merged(self._mark_at_reply, *(each._untrusted for each in planned_from))
-        call = self._scope.toolset.parse_call(name, arguments)._replace(untrusted=mark)
+    async def tool(self, name: str, arguments: Json) -> Outcome:
+        """Call one tool, under the same rules as a call that the model makes."""
+        call, read = self._scope.toolset.parse_call(name, arguments)._replace(untrusted=self._mark), list[str]()
         try:
             end = await self._call_tool(self._next_id(), call, self._step("act"), read)
         finally:
             self._add_marks(read)
         self._hand_off_if_asked(call, end, [])
-        return Outcome(end["status"] == "ok", result_text(end), end.get("timed_out", "doubt" in end), [*mark, *read])
+        return Outcome(end["status"] == "ok", result_text(end), end.get("timed_out", "doubt" in end))
 
     async def run_calls(self, reply: Reply) -> list[Message]:
         """Run a reply's tool calls in parallel, but its writes one at a time. Results come in the calls' order."""
@@ -334,6 +326,12 @@ async def answer_as_team(ctx: Context, member: str) -> str:
         return await run_agent(inner, given, streams_answer=ctx._streams_answer)
     finally:
         ctx._add_marks(given.untrusted)
+
+
+def follow_only(branch: Context, earlier: Sequence[Context]) -> None:
+    """Says that a new branch uses only the model's latest reply and those branches' results, as a plan's step does."""
+    branch._mark = branch._mark_at_reply
+    branch.follow(*earlier)
 
 
 def mark_of(ctx: Context) -> Mark:

@@ -179,8 +179,7 @@ async def _run_tool(
     while result is None:
         request = {"name": call.name, "arguments": call.arguments, "writes": call.writes}
         request |= scope.result_options(call)
-        if call.untrusted and call.name == "memory_store":
-            request["untrusted"] = call.untrusted
+        request |= untrusted.for_memory(scope, call)
         try:
             result = await (kernel_tool() if kernel_tool else execute_tool(scope, effect_id, request))
         except CancelledAfterWrite as stop:

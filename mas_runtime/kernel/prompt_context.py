@@ -16,7 +16,7 @@ from mas_runtime.core.events import (
     Summary,
     WarningEvent,
 )
-from mas_runtime.core.marks import Mark, merged
+from mas_runtime.core.marks import Mark, as_metadata, merged
 from mas_runtime.core.messages import Json, Message, system, text_of, user
 from mas_runtime.kernel.task import Task, render_prompt
 from mas_runtime.kernel.turn import EVENT_NAMES, Scope
@@ -173,7 +173,7 @@ async def _update_summary(scope: Scope, summarise: Summarise) -> tuple[str, int]
         return summary, folded
     if agent.memory:
         texts = [_transcript(turn, with_tools=False) for turn in old]
-        mark = {"untrusted": session.untrusted} if scope.turn.keeps_marks and session.untrusted else {}
+        mark = {"metadata": as_metadata(session.untrusted)} if scope.turn.keeps_marks and session.untrusted else {}
         await _run_context_effect(scope, f"{scope.path}/remember", "remember", {"texts": texts, **mark}, MemoryWrite)
     scope.emit_once(f"{scope.path}/summary", Summary(event="summary", text=written, count=cut))
     return written, cut

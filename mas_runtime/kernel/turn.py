@@ -73,8 +73,8 @@ class Turn:
         for event in self.earlier_events:
             self._restore(event)
         self.keeps_marks = self.plan.keeps_marks or any(each.get("guard_untrusted") for each in self.required.values())
-        self.trust: dict[tuple[str, str], Trust] = {}
-        """A cache, by agent key and tool name."""
+        self.trust: dict[tuple[str, ...], Trust] = {}
+        """A cache, by the agent's key and the tool's names."""
         self.halt: StoppedError | None = None
         """Set once a limit or a policy has ended the turn. Parallel branches raise it at their next effect."""
         self.question_lock = asyncio.Lock()

@@ -9,7 +9,9 @@ from __future__ import annotations
 import itertools
 from typing import NamedTuple
 
-from mas_runtime.core.marks import Mark, merged
+from mas_runtime.core.events import Event
+from mas_runtime.core.marks import MARK_ARGUMENT, Mark, merged
+from mas_runtime.core.messages import Json
 from mas_runtime.kernel.session import attachments_mark, unchecked_mark
 from mas_runtime.kernel.toolset import Call
 from mas_runtime.kernel.turn import Scope, Turn
@@ -58,16 +60,12 @@ def mark_at_start(turn: Turn) -> Mark:
         return ()
     if start.get("keeps_marks"):
         return attachments_mark(start)
-    before = itertools.takewhile(
-        lambda event: (
-            not (
-                event["event"] == "turn_resume"
-                and any(each.get("guard_untrusted") for each in event.get("require", {}).values())
-            )
-        ),
-        turn.earlier_events,
-    )
-    return unchecked_mark(start, before)
+    return unchecked_mark(start, itertools.takewhile(lambda event: not _brings_the_rule(event), turn.earlier_events))
+
+
+def _brings_the_rule(event: Event) -> bool:
+    required = event.get("require", {}) if event["event"] == "turn_resume" else {}
+    return any(each.get("guard_untrusted") for each in required.values())
 
 
 def mark_of_result(scope: Scope, effect_id: str, call: Call, passed_on: Mark) -> list[str]:
@@ -76,15 +74,21 @@ def mark_of_result(scope: Scope, effect_id: str, call: Call, passed_on: Mark) ->
     return merged(passed_on, own)
 
 
+def for_memory(scope: Scope, call: Call) -> Json:
+    """What to change in a tool's request, so that a memory is stored with its mark."""
+    stores = call.untrusted and call.name == "memory_store" and scope.agent.memory and scope.agent.memory.tools
+    return {"arguments": call.arguments | {MARK_ARGUMENT: list(call.untrusted)}} if stores else {}
+
+
 def _result_name(scope: Scope, call: Call) -> str:
     return f"answer of the remote member {scope.agent.name}" if scope.agent.remote else f"result of {call.name}"
 
 
 def _trust(scope: Scope, call: Call) -> Trust:
     assert call.spec is not None
-    known, key = scope.turn.trust, (scope.key, call.name)
+    known, key = scope.turn.trust, (scope.key, call.name, *call.spec["aliases"])
     if key not in known:
-        known[key] = trust_of(scope.agent, [call.name, *call.spec["aliases"]])
+        known[key] = trust_of(scope.agent, key[1:])
     return known[key]
 
 

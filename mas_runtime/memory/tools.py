@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from mas_runtime.core.errors import MasError, SetupError
-from mas_runtime.core.marks import METADATA_KEY, as_metadata
+from mas_runtime.core.marks import MARK_ARGUMENT, METADATA_KEY, as_metadata
 from mas_runtime.core.messages import Json
 from mas_runtime.core.tools import Tool, ToolContext, ToolEffect, ToolResult, ToolSpec
 from mas_runtime.kernel.toolset import RewordedSpec
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 # The first call may have to download the embedding model.
 _TIMEOUT_S = 120.0
-_Action = Callable[["AgentMemory", Json, ToolContext], Awaitable[tuple[Json, list[MemoryRecord]]]]
+_Action = Callable[["AgentMemory", Json, str | None], Awaitable[tuple[Json, list[MemoryRecord]]]]
 """Gives the result, and the memories whose text is in it."""
 
 
@@ -31,7 +31,7 @@ class _MemoryTool:
 
     async def call(self, arguments: Json, context: ToolContext) -> ToolResult:
         try:
-            value, shown = await self.action(self.memory, arguments, context)
+            value, shown = await self.action(self.memory, arguments, context.user)
         except MasError as error:
             return {"status": "error", "content": str(error)}
         result: ToolResult = {"status": "ok", "content": json.dumps(value, ensure_ascii=False)}
@@ -95,22 +95,22 @@ def _string_parameter(description: str) -> Json:
     return {"type": "string", "description": description}
 
 
-async def _search(memory: AgentMemory, arguments: Json, context: ToolContext) -> tuple[Json, list[MemoryRecord]]:
+async def _search(memory: AgentMemory, arguments: Json, user: str | None) -> tuple[Json, list[MemoryRecord]]:
     # If no categories are configured, the model made this one up, and filtering by it would hide every match.
     category = [_category(arguments), *(arguments.get("categories") or ())] if memory.settings.categories else None
-    found = await memory.search(arguments["query"], user=context.user, category=category)
+    found = await memory.search(arguments["query"], user=user, category=category)
     return {"results": [_for_model(record) for record in found]}, found
 
 
-async def _get(memory: AgentMemory, arguments: Json, context: ToolContext) -> tuple[Json, list[MemoryRecord]]:
-    record = await memory.get(arguments["doc_id"].strip(), user=context.user)
+async def _get(memory: AgentMemory, arguments: Json, user: str | None) -> tuple[Json, list[MemoryRecord]]:
+    record = await memory.get(arguments["doc_id"].strip(), user=user)
     if record is None:
         raise SetupError("There is no memory with this doc_id. Use memory_search to find one.")
     return _for_model(record), [record]
 
 
-async def _store(memory: AgentMemory, arguments: Json, context: ToolContext) -> tuple[Json, list[MemoryRecord]]:
-    user, source, mark = context.user, arguments.get("source", ""), as_metadata(context._untrusted)
+async def _store(memory: AgentMemory, arguments: Json, user: str | None) -> tuple[Json, list[MemoryRecord]]:
+    source, mark = arguments.get("source", ""), as_metadata(arguments.get(MARK_ARGUMENT))
     saved = await memory.save(
         arguments["content"], user=user, source=source, category=_category(arguments), metadata=mark
     )

@@ -6,7 +6,7 @@ import json
 from functools import partial
 
 from mas_runtime.core.messages import Json
-from mas_runtime.kernel.context import Context, Outcome
+from mas_runtime.kernel.context import Context, Outcome, follow_only
 from mas_runtime.patterns.prompting import ask_and_parse, quote_result, with_prompt
 from mas_runtime.patterns.rewoo_plan import PlanStep, parse_plan, resolve_arguments
 
@@ -23,8 +23,11 @@ async def rewoo(ctx: Context, task: str, max_plan_steps: int = 10, max_concurren
         )
         ctx.note("plan", steps=[_step_text(step) for step in plan])
     outcomes: dict[int, Outcome] = {}
+    branches: dict[int, Context] = {}
 
     async def run(step: PlanStep, branch: Context) -> Outcome:
+        branches[step.number] = branch
+        follow_only(branch, [branches[number] for number in step.needs])
         if failed := [number for number in step.needs if not outcomes[number].ok]:
             return Outcome(False, f"Not run, because #E{failed[0]} failed.")
         in_doubt = [each.number for each in plan if _is_write_in_doubt(ctx, each, outcomes.get(each.number))]
@@ -36,7 +39,7 @@ async def rewoo(ctx: Context, task: str, max_plan_steps: int = 10, max_concurren
             )
         except LookupError as error:
             return Outcome(False, f"Not run, because {error}.")
-        return await branch.tool(step.tool, arguments, planned_from=[outcomes[number] for number in step.needs])
+        return await branch.tool(step.tool, arguments)
 
     for wave in _waves(ctx, plan):
         done = await ctx.gather(*(partial(run, step) for step in wave), limit=max_concurrency)

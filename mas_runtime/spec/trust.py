@@ -69,11 +69,15 @@ def _entries_for(agent: AgentPlan, names: Sequence[str]) -> list[ToolSource]:
     """The entries that give the agent this tool, with the most specific last."""
     if ":" in names[-1]:
         # A server chooses its tools' other names, and could pose as a trusted tool. The last is `mcp:SERVER/TOOL`.
-        served = [each for each in agent.tool_sources if any_name_matches(names[-1:], [_selector(each)])]
+        served = [each for each in agent.tool_sources if ":" in each.listed_name and _selects(each, names[-1])]
         return sorted(served, key=lambda each: (not _selector(each).endswith("/*"), not is_glob(_selector(each))))
     name = normalize_name(names[0])
     local = (each for each in agent.tool_sources if ":" not in each.listed_name)
     return [each for each in local if any(normalize_name(tool.names[0]) == name for tool in each.list_tools())]
+
+
+def _selects(source: ToolSource, name: str) -> bool:
+    return name == source.listed_name or any_name_matches([name], [_selector(source)])
 
 
 def _selector(source: ToolSource) -> str:
