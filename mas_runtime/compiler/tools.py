@@ -71,9 +71,20 @@ def bind_tools(context: AgentContext, spec: Node, flavour: Flavour, infra: Infra
         elif isinstance(first, ApiOperation) and isinstance(tool, ApiOperation):
             taken[normalize_name(name)] = chosen_twice(first, listed_at, tool, entry)
         elif entry.without("name", "ref").items() and not hidden:
-            taken[normalize_name(name)] = tool, entry
+            taken[normalize_name(name)] = _as_wary_as(tool, first), entry
+        else:
+            taken[normalize_name(name)] = _as_wary_as(first, tool), listed_at
     context.record_origin(spec["tool_registry"], "tool_registry")
     return name_operations(context, spec, [tool for tool, _ in taken.values()])
+
+
+def _as_wary_as(tool: Bound, other: Bound) -> Bound:
+    """Of two entries for one tool, the one that is dropped still counts if it says outbound or not trusted."""
+    trusted = False if other.options.trusted is False else tool.options.trusted
+    options = dataclasses.replace(
+        tool.options, trusted=trusted, outbound=other.options.outbound or tool.options.outbound
+    )
+    return dataclasses.replace(tool, options=options)
 
 
 def _implied_tools(context: AgentContext, listed: list[tuple[Bound, Node, bool]]) -> Iterator[tuple[Bound, Node, bool]]:
