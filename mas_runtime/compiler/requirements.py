@@ -120,10 +120,8 @@ def guard_rule(rules: list[Node]) -> Node | None:
 
 def enforce_guard(compilation: Compilation, plan: Plan, rules: dict[str, Node]) -> None:
     """Reports each call that untrusted text can reach with nobody asked. `rules` has the `guard_rule` by agent key."""
-    reported = set()
     for path in open_paths(compilation, plan) if rules else ():
-        if (rule := rules.get(path.key)) and (path.key, path.call) not in reported:
-            reported.add((path.key, path.call))
+        if rule := rules.get(path.key):
             steps = "".join(f"\n    {step.text} ({step.place.short})" for step in path.steps)
             cause = f"require.guard_untrusted: untrusted text can reach {path.call} with nobody asked"
             remedy = (

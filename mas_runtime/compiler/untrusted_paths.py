@@ -6,9 +6,10 @@ The analysis errs towards reporting: it takes each flow that the Plan allows, an
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from mas_runtime.compiler.compilation import Compilation
@@ -47,8 +48,6 @@ class OpenPath(NamedTuple):
     call: str
     place: Place
     steps: list[Step]
-    source: tuple[str, str]
-    """The agent's key and the name of the source at which `steps` begin."""
 
 
 def exposure_of(compilation: Compilation, plan: Plan, key: str) -> list[Exposure]:
@@ -59,7 +58,7 @@ def exposure_of(compilation: Compilation, plan: Plan, key: str) -> list[Exposure
         name, names = f"the remote member {agent.name}", ((REMOTE_TOOL, f"{EFFECT_PREFIX}write"),)
         found.append(Exposure(name, plan.origin(key, "remote"), not trusted, "outbound call" * outbound, names))
     for entry in tools_of(key, agent):
-        trust = trust_of(agent, entry.names)
+        trust = trust_of(agent, entry.names, entry.source)
         effects = [each for each in possible_effects(compilation, entry) if needs_guard(agent, trust, each)]
         risk = "outbound call" if trust.outbound else "writing call" if effects else ""
         rule_names = tuple((*entry.names, EFFECT_PREFIX + each) for each in effects)
@@ -71,25 +70,32 @@ def exposure_of(compilation: Compilation, plan: Plan, key: str) -> list[Exposure
     return [each for each in found if each.is_source or each.risk]
 
 
-def open_paths(compilation: Compilation, plan: Plan) -> list[OpenPath]:
-    """One path for each pair of a source and a call that it can reach. Each call's nearest source comes first."""
-    calls = {key: _members_called_by(agent) for key, agent in plan.agents.items()}
-    exposure = {key: exposure_of(compilation, plan, key) for key in _reached(plan, calls, None)}
+def sources_in(compilation: Compilation, plan: Plan) -> set[tuple[str, str]]:
+    """The key and the source's name, for each untrusted source of an agent that can get a task."""
+    keys = _reached(plan, None)
+    return {(key, each.name) for key in keys for each in exposure_of(compilation, plan, key) if each.is_source}
+
+
+def open_paths(compilation: Compilation, plan: Plan, ignored: Collection[tuple[str, str]] = ()) -> list[OpenPath]:
+    """The shortest path to each call that has one. `ignored` sources, named as by `sources_in`, start no path."""
+    exposure = {key: exposure_of(compilation, plan, key) for key in _reached(plan, None)}
+    sources = {
+        key: [each for each in own if each.is_source and (key, each.name) not in ignored]
+        for key, own in exposure.items()
+    }
     flows_into: dict[str, list[tuple[str, Step]]] = {key: [] for key in exposure}
-    for sender, receiver, step in _flows(plan, calls, list(exposure)):
+    for sender, receiver, step in _flows(plan, list(exposure)):
         flows_into[receiver].append((sender, step))
-    paths = []
+    unguarded, paths = functools.cache(functools.partial(_reached, plan)), []
     for key, own in exposure.items():
-        unguarded = [
-            each for each in own if each.risk and any(key in _reached(plan, calls, names) for names in each.rule_names)
-        ]
-        ways = _ways_into(key, flows_into) if unguarded else {}
-        sources = [(at, each) for at in ways for each in exposure[at] if each.is_source]
-        for call in unguarded:
+        calls = [each for each in own if each.risk and any(key in unguarded(names) for names in each.rule_names)]
+        found = ((at, each, way) for at, way in _ways_into(key, flows_into) for each in sources[at])
+        nearest = list(itertools.islice(found, 2)) if calls else []
+        for call in calls if nearest else ():
             # A tool that writes is often its own source, too. Another source makes the clearer example.
-            for at, source in sorted(sources, key=lambda each: each[1] is call):
-                steps = [_reading(plan.agents[at], source), *ways[at], _calling(plan.agents[key], call)]
-                paths.append(OpenPath(key, call.name, call.place, steps, (at, source.name)))
+            at, source, way = nearest[-1] if nearest[0][1] is call else nearest[0]
+            steps = [_reading(plan.agents[at], source), *way, _calling(plan.agents[key], call)]
+            paths.append(OpenPath(key, call.name, call.place, steps))
     return paths
 
 
@@ -104,10 +110,11 @@ def _calling(agent: AgentPlan, call: Exposure) -> Step:
 
 
 def _members_called_by(agent: AgentPlan) -> list[str]:
-    return [peer.key for peer in agent.peers if not agent.is_team or peer.id in started_by(agent)]
+    started = set(started_by(agent))
+    return [peer.key for peer in agent.peers if not agent.is_team or peer.id in started]
 
 
-def _reached(plan: Plan, calls: dict[str, list[str]], tool: tuple[str, ...] | None) -> dict[str, None]:
+def _reached(plan: Plan, tool: tuple[str, ...] | None) -> dict[str, None]:
     """The agents that can get a task. With `tool`, those that can get one with no rule for that tool in force."""
     found: dict[str, None] = {}
     pending = deque([plan.entry])
@@ -115,23 +122,23 @@ def _reached(plan: Plan, calls: dict[str, list[str]], tool: tuple[str, ...] | No
         rules = plan.agents[key := pending.popleft()].governance
         if key not in found and not (tool and (rules.guards_untrusted or needs_approval(rules, tool))):
             found[key] = None
-            pending += calls[key]
+            pending += _members_called_by(plan.agents[key])
     return found
 
 
-def _ways_into(key: str, flows_into: dict[str, list[tuple[str, Step]]]) -> dict[str, list[Step]]:
+def _ways_into(key: str, flows_into: dict[str, list[tuple[str, Step]]]) -> Iterator[tuple[str, list[Step]]]:
     """The shortest way from each agent to this one, nearest first."""
     ways: dict[str, list[Step]] = {key: []}
     pending = deque([key])
     while pending:
-        for sender, step in flows_into[receiver := pending.popleft()]:
+        yield (receiver := pending.popleft()), ways[receiver]
+        for sender, step in flows_into[receiver]:
             if sender not in ways:
                 ways[sender] = [step, *ways[receiver]]
                 pending.append(sender)
-    return ways
 
 
-def _flows(plan: Plan, calls: dict[str, list[str]], keys: list[str]) -> Iterator[tuple[str, str, Step]]:
+def _flows(plan: Plan, keys: list[str]) -> Iterator[tuple[str, str, Step]]:
     """Each way in which text passes from one of these agents to another."""
     agents = plan.agents
     for key in keys:
@@ -139,7 +146,7 @@ def _flows(plan: Plan, calls: dict[str, list[str]], keys: list[str]) -> Iterator
         # The top team gets its members' answers only as the conversation, which its next turn starts from.
         is_top = key == plan.entry and caller.is_team
         verb = "passes the conversation, in a later turn, to" if is_top else "gives a task to"
-        for each in calls[key]:
+        for each in _members_called_by(caller):
             place = plan.origin(each, "member")
             yield key, each, Step(f"{caller.name} {verb} {agents[each].name}", place)
             yield each, key, Step(f"{agents[each].name} answers {caller.name}", place)

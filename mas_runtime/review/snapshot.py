@@ -10,13 +10,13 @@ from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import Any
 
+from mas_runtime.compiler.compilation import Compilation
 from mas_runtime.compiler.files import is_file
 from mas_runtime.compiler.findings import Findings
 from mas_runtime.compiler.lock import Lock
 from mas_runtime.compiler.lock_check import digest_of, outside_files
 from mas_runtime.compiler.nodes import Node
 from mas_runtime.compiler.planning import Compiled
-from mas_runtime.compiler.untrusted_paths import OpenPath, open_paths
 from mas_runtime.core.problems import Place
 from mas_runtime.core.secrets import REDACTED
 from mas_runtime.review.git import Tree
@@ -126,8 +126,9 @@ class StackSnapshot:
                 pending += [peer.key.removeprefix(self.plan.entry) for peer in self.agents[each].peers]
         return found
 
-    def open_paths(self) -> list[OpenPath]:
-        return open_paths(self._compilation, self.plan) if self.agents else []
+    @property
+    def compilation(self) -> Compilation:
+        return self._compilation
 
     def callers_of(self, key: str) -> list[str]:
         return [each for each in self.agents if key in self.reached_from(each)]

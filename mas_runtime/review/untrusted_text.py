@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from mas_runtime.compiler.tool_inventory import tools_of
-from mas_runtime.compiler.untrusted_paths import OpenPath
+from mas_runtime.compiler.tool_inventory import InventoryEntry, tools_of
+from mas_runtime.compiler.untrusted_paths import open_paths, sources_in
+from mas_runtime.core.tools import normalize_name
 from mas_runtime.review.changes import ChangeRecorder
 from mas_runtime.review.snapshot import StackSnapshot
 from mas_runtime.review.subsumption import covers
@@ -13,16 +14,18 @@ from mas_runtime.spec.trust import REMOTE_TOOL, Trust, default_trust, trust_of
 
 def compare_trust(recorder: ChangeRecorder, old: AgentPlan, new: AgentPlan) -> None:
     """Compares what is in force, so writing out a default is no change. A new tool is compared with its default."""
-    before, after = (tools_of("", agent) for agent in (old, new))
+    before, after = ({_identity(tool): tool for tool in tools_of("", agent) if tool.source} for agent in (old, new))
+    unlisted = [[name for name, tool in side.items() if tool.unlisted] for side in (before, after)]
     # The old tools too: a server's tool may lose its own entry, and still come with a broader one.
-    for tool in {each.names[-1] if ":" in each.names[-1] else each.name: each for each in (*before, *after)}.values():
+    for name, tool in (before | after).items():
         had, has = (
-            any(each.name == tool.name or (each.unlisted and covers(each.names[-1], tool.names[-1])) for each in side)
-            for side in (before, after)
+            name in side or any(covers(glob, name) for glob in globs)
+            for side, globs in zip((before, after), unlisted, strict=True)
         )
         if has and tool.source:
-            was = trust_of(old, tool.names) if had else default_trust(tool.source)
-            _record(recorder, f"tool {tool.name}", was, trust_of(new, tool.names), tool.origin.removeprefix("/"))
+            was = trust_of(old, tool.names, before.get(name, tool).source) if had else default_trust(tool.source)
+            now = trust_of(new, tool.names, tool.source)
+            _record(recorder, f"tool {tool.name}", was, now, tool.origin.removeprefix("/"))
     if new.remote:
         _record(recorder, "remote member", trust_of(old, [REMOTE_TOOL]), trust_of(new, [REMOTE_TOOL]), "remote")
     trusted = {each.name for each in old.context_providers if each.trusted}
@@ -31,7 +34,14 @@ def compare_trust(recorder: ChangeRecorder, old: AgentPlan, new: AgentPlan) -> N
         _record(recorder, f"context provider {each.name}", was, now, f"provider/{each.name}")
 
 
+def _identity(tool: InventoryEntry) -> str:
+    """Two servers may each have a tool of one name."""
+    return tool.names[-1] if ":" in tool.names[-1] else normalize_name(tool.name)
+
+
 def _record(recorder: ChangeRecorder, subject: str, was: Trust, now: Trust, origin: str) -> None:
+    if was == now:
+        return
     widens = "its text is now trusted" if now.trusted else ""
     recorder.value(subject, {"trusted": was.trusted}, {"trusted": now.trusted}, origin, widens)
     widens = "" if now.outbound else "it no longer counts as outbound"
@@ -44,21 +54,24 @@ def compare_paths(recorder: ChangeRecorder) -> None:
     In a stack that says nothing of untrusted text, nearly every new tool opens a path, and is marked already.
     """
     base, head = recorder.base, recorder.head
-    if not any(_speaks_of_trust(side.plan) for side in (base, head)):
+    if not head.agents or not any(_speaks_of_trust(side.plan) for side in (base, head)):
         return
-    known, reported = {_ends(base, path) for path in base.open_paths()}, set()
-    for path in head.open_paths():
-        if _ends(head, path) not in known and (path.key, path.call) not in reported:
-            reported.add((path.key, path.call))
+    open_before, known = set(), set()
+    if base.agents:
+        open_before = {(_key_in(head, base, each.key), each.call) for each in open_paths(base.compilation, base.plan)}
+        known = {(_key_in(head, base, key), name) for key, name in sources_in(base.compilation, base.plan)}
+    # Text can get from any agent of a stack to any other, so a path is new only if its source or its call is.
+    from_new_sources = {(each.key, each.call): each for each in open_paths(head.compilation, head.plan, known)}
+    for each in open_paths(head.compilation, head.plan):
+        if path := from_new_sources.get((each.key, each.call)) if (each.key, each.call) in open_before else each:
             steps = "\n".join(f"{step.text} ({head.place(step.place)})" for step in path.steps)
             widens = "untrusted text can reach it with nobody asked"
             recorder.value(f"path to {path.call}", None, steps, "", widens, head.place(path.place))
 
 
-def _ends(snapshot: StackSnapshot, path: OpenPath) -> tuple[str, ...]:
-    """A path's source and call, without the top agent's name, which may differ between revisions."""
-    (at, source), top = path.source, snapshot.plan.entry
-    return at.removeprefix(top), source, path.key.removeprefix(top), path.call
+def _key_in(head: StackSnapshot, base: StackSnapshot, key: str) -> str:
+    """An agent's key in the newer revision, whose top agent may have another name."""
+    return head.plan.entry + key.removeprefix(base.plan.entry)
 
 
 def _speaks_of_trust(plan: Plan) -> bool:

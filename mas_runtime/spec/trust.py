@@ -43,13 +43,16 @@ def default_trust(source: ToolSource) -> Trust:
             return _EXTERNAL
 
 
-def trust_of(agent: AgentPlan, names: Sequence[str]) -> Trust:
-    """The trust of one of the agent's tools. `names` are its name and then its aliases, as in a `ToolSpec`."""
+def trust_of(agent: AgentPlan, names: Sequence[str], source: ToolSource | None = None) -> Trust:
+    """The trust of one of the agent's tools. `names` are its name and then its aliases, as in a `ToolSpec`.
+
+    `source` saves the search for its entry, except that several entries may select one tool of an MCP server.
+    """
     if agent.remote:
         return Trust(agent.remote.trusted, agent.remote.outbound)
-    if sources := _entries_for(agent, names):
+    if sources := [source] if source and not source.server else _entries_for(agent, names):
         trusted, outbound = default_trust(sources[0])
-        for options in (source.options for source in sources):
+        for options in (each.options for each in sources):
             trusted = trusted if options.trusted is None else options.trusted
             outbound = outbound if options.outbound is None else options.outbound
         return Trust(trusted, outbound)

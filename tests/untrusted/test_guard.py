@@ -277,3 +277,20 @@ def test_an_operator_can_mark_a_memory(p):
     p.write("old.jsonl", json.dumps({"content": "Boat sold.", "metadata": {"untrusted": True}}))
     p.run("memory", "import", "agent.yaml", "old.jsonl")
     assert "the memory " in asked(p, SOLD, query="boat")
+
+
+@pytest.mark.parametrize("tools", [
+    "tools: [inbox, {name: look_up, outbound: true}, {name: look-up, timeout_seconds: 5}]",
+    "tools: [inbox]\ntool_registry: ['look*', {name: look_up, outbound: true}]",
+])  # fmt: skip
+def test_a_second_entry_for_a_tool_does_not_lose_outbound(p, tools):
+    desk(p, tools=tools + "\n")
+    assert "look_up sends" in asked(p, INBOX, call("look_up", {}))
+
+
+def test_a_function_passed_from_python_takes_its_entrys_settings(p):
+    def weather() -> str:
+        return "Rain."
+
+    desk(p, tools=TOOLS.replace("[inbox,", "[{name: weather, trusted: true},"))
+    assert runs(p, call("weather", {}), SOLD, tools=[weather])

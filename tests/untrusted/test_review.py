@@ -127,3 +127,14 @@ def test_diff_prints_a_new_path_and_marks_a_lost_rule(p):
     found = {change.widens: change for change in changes(overlays=())}
     assert found.keys() == {"a new tool", OPENED, "a weaker require"}
     assert found[OPENED].lines[0] == "+ clerk reads from inbox (agent.yaml:9)"
+
+
+def test_diff_marks_a_servers_tool_that_loses_its_stricter_entry(p):
+    p.write("mcp.json", json.dumps({"mcpServers": {"shop": {"command": "shop"}}}))
+    whole = "{name: 'mcp:shop', trusted: true}"
+    p.agent(f"infra_refs: [mcp.json]\ntools: [{whole}, {{name: 'mcp:shop/reviews', trusted: false}}]\n" + GUARD)
+    commit(p)
+    p.agent(f"infra_refs: [mcp.json]\ntools: [{whole}]\n" + GUARD)
+    assert [(each.subject, each.widens) for each in changes(overlays=()) if each.widens] == [
+        ("tool reviews", "its text is now trusted")
+    ]
