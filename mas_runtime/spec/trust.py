@@ -9,7 +9,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from mas_runtime.core.tools import any_name_matches, normalize_name
+from mas_runtime.spec.file_tools import FileTools, ShellTool
 from mas_runtime.spec.plan import AgentPlan
+from mas_runtime.spec.sql_tools import SqlTools
 from mas_runtime.spec.tool_sources import MemoryTools, PythonTool, ToolSource, is_glob
 
 REMOTE_TOOL = "ask_remote"
@@ -26,7 +28,7 @@ _INTERNAL = Trust(trusted=True, outbound=False)
 _LOCAL = Trust(trusted=False, outbound=False)
 _EXTERNAL = Trust(trusted=False, outbound=True)
 
-_BUNDLED_THAT_ONLY_COMPUTE = ("calculator", "summarize_text")
+_BUNDLED_THAT_COMPUTE_OR_ASK = ("calculator", "summarize_text", "ask_user")
 _RUNTIME_TOOLS = ("activate_skill", "read_skill_file", "discover_tools", "shared_read", "shared_write")
 
 
@@ -34,12 +36,12 @@ def default_trust(source: ToolSource) -> Trust:
     """What holds for a tool whose entry sets neither `trusted` nor `outbound`."""
     match source:
         case PythonTool(code=code) if code.is_bundled:
-            return _INTERNAL if code.attribute in _BUNDLED_THAT_ONLY_COMPUTE else _EXTERNAL
-        case PythonTool():
+            return _INTERNAL if code.attribute in _BUNDLED_THAT_COMPUTE_OR_ASK else _EXTERNAL
+        case PythonTool() | FileTools() | SqlTools() | ShellTool(network=False, sandbox=True):
             return _LOCAL
         case MemoryTools():  # Each memory has a mark of its own.
             return _INTERNAL
-        case _:
+        case _:  # MCP and OpenAPI tools, and a shell that can reach a network.
             return _EXTERNAL
 
 
