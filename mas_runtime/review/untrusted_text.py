@@ -9,6 +9,7 @@ from mas_runtime.review.changes import ChangeRecorder
 from mas_runtime.review.snapshot import StackSnapshot
 from mas_runtime.review.subsumption import covers
 from mas_runtime.spec.plan import AgentPlan, Plan
+from mas_runtime.spec.tool_sources import ToolSource
 from mas_runtime.spec.trust import REMOTE_TOOL, Trust, default_trust, trust_of
 
 
@@ -22,7 +23,8 @@ def compare_trust(recorder: ChangeRecorder, old: AgentPlan, new: AgentPlan) -> N
             name in side or any(covers(glob, name) for glob in globs)
             for side, globs in zip((before, after), unlisted, strict=True)
         )
-        if has and tool.source:
+        # A default that follows another setting, such as a shell's network, is reported with that setting.
+        if has and tool.source and any(_sets_trust(each.source) for each in (tool, before.get(name, tool))):
             was = trust_of(old, tool.names, before.get(name, tool).source) if had else default_trust(tool.source)
             now = trust_of(new, tool.names, tool.source)
             _record(recorder, f"tool {tool.name}", was, now, tool.origin.removeprefix("/"))
@@ -75,5 +77,8 @@ def _key_in(head: StackSnapshot, base: StackSnapshot, key: str) -> str:
 
 
 def _speaks_of_trust(plan: Plan) -> bool:
-    options = (source.options for agent in plan.agents.values() for source in agent.tool_sources)
-    return plan.keeps_marks or any(each.trusted is not None or each.outbound is not None for each in options)
+    return plan.keeps_marks or any(_sets_trust(each) for agent in plan.agents.values() for each in agent.tool_sources)
+
+
+def _sets_trust(source: ToolSource | None) -> bool:
+    return source is not None and (source.options.trusted, source.options.outbound) != (None, None)
