@@ -32,13 +32,17 @@ def read_knowledge(
         paths = filter(None, [_read_path(context, name, each) for each in entry["paths"]])
         exclude = tuple(_read_pattern(context, each, each.text) for each in entry["exclude"])
         description = entry["description"].text.strip()
-        bases[name] = KnowledgeBase(name, tuple(dict.fromkeys(paths)), description, exclude, **entry.pick("top_k"))
+        settings = entry.pick("top_k", "trusted")
+        bases[name] = KnowledgeBase(name, tuple(dict.fromkeys(paths)), description, exclude, **settings)
         context.record_origin(entry, "knowledge", name)
         for key, value in entry.items():
             # An overlay appends to a list, so its last entry is the likeliest to be what changed.
             context.record_origin([value, *value][-1], "knowledge", name, key)
     if bases:
         tool = KnowledgeTool(tuple(bases.values()))
+        for entry in (each for each in entries if each.get("trusted") and not tool.options.trusted):
+            remedy = "One search covers all entries, and another is not trusted."
+            context.findings.warn(entry["trusted"], "trusted has no effect here", remedy)
         context.record_origin(entries, tool.origin)
         context.record_binding("tool", SEARCH_TOOL, tool.describe(str), entries)
         check_allowed(context, flavour, tool, entries)

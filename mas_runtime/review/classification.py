@@ -310,6 +310,7 @@ SETTINGS: dict[str, Setting] = {
     "KnowledgeBase.paths": Setting(SEPARATE, "Knowledge.paths"),
     "KnowledgeBase.exclude": Setting(SEPARATE, "Knowledge.exclude"),
     "KnowledgeBase.description": Setting(harmless, "Knowledge.description"),
+    "KnowledgeBase.trusted": Setting(SEPARATE, "Knowledge.trusted"),
     "KnowledgeBase.top_k": Setting(harmless, "Knowledge.top_k"),
     "DocumentPath.path": Setting(SEPARATE),
     "DocumentPath.glob": Setting(SEPARATE),

@@ -30,6 +30,7 @@ class KnowledgeBase:
     description: str = ""
     exclude: tuple[str, ...] = ()
     top_k: int = 5
+    trusted: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,12 +39,16 @@ class KnowledgeTool:
 
     bases: tuple[KnowledgeBase, ...]
 
-    options: ClassVar[ToolOptions] = ToolOptions(effect="read")
     code: ClassVar[None] = None
     params: ClassVar[Json] = {}
     server: ClassVar[None] = None
     listed_name: ClassVar[str] = SEARCH_TOOL
     origin: ClassVar[str] = f"tool/{SEARCH_TOOL}"
+
+    @property
+    def options(self) -> ToolOptions:
+        """One search covers every base, so its result is trusted only if all are."""
+        return ToolOptions(effect="read", trusted=all(base.trusted for base in self.bases) or None)
 
     def list_tools(self) -> list[ListedTool]:
         return [ListedTool((SEARCH_TOOL,), ("read",))]

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from mas_runtime.core.tools import any_name_matches, normalize_name
 from mas_runtime.spec.file_tools import FileTools, ShellTool
+from mas_runtime.spec.knowledge import KnowledgeTool
 from mas_runtime.spec.plan import AgentPlan
 from mas_runtime.spec.sql_tools import SqlTools
 from mas_runtime.spec.tool_sources import MemoryTools, PythonTool, ToolSource, is_glob
@@ -37,7 +38,7 @@ def default_trust(source: ToolSource) -> Trust:
     match source:
         case PythonTool(code=code) if code.is_bundled:
             return _INTERNAL if code.attribute in _BUNDLED_THAT_COMPUTE_OR_ASK else _EXTERNAL
-        case PythonTool() | FileTools() | SqlTools() | ShellTool(network=False, sandbox=True):
+        case PythonTool() | FileTools() | SqlTools() | KnowledgeTool() | ShellTool(network=False, sandbox=True):
             return _LOCAL
         case MemoryTools():  # Each memory has a mark of its own.
             return _INTERNAL

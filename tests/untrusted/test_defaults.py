@@ -6,8 +6,9 @@ import pytest
 
 from mas_runtime.compiler.explanation import explain
 from mas_runtime.spec.trust import Trust, default_trust, trust_of
-from tests.compiler.helpers import compiled, patch, planned
+from tests.compiler.helpers import compiled, patch, planned, warnings
 from tests.compiler.test_tool_sources import case  # noqa: F401
+from tests.review.checkout import commit, widenings
 from tests.support.in_process import ask
 from tests.support.project import REPOSITORY
 from tests.support.provider import call, say
@@ -48,6 +49,16 @@ def test_every_kind_takes_both_settings_from_its_entry(p, case):  # noqa: F811
     assert not roles("a.yaml")
     agent = planned("a.yaml")  # The gate has only a tool's names to go by.
     assert {trust_of(agent, tool.names) for tool in agent.tool_sources[0].list_tools()} == {Trust(True, False)}
+
+
+def test_documents_are_untrusted_unless_every_entry_says_otherwise(p):
+    p.write("docs/a.md", "Hours.")
+    p.agent("knowledge: [{name: own, paths: docs, trusted: true}, {name: mail, paths: docs}]")
+    assert roles() == {SOURCE} and "trusted has no effect" in warnings()
+    patch(p, "{}")
+    commit(p)
+    patch(p, "knowledge: [{name: mail, trusted: true}]")
+    assert not roles("a.yaml") and widenings() == {"its text is now trusted"}
 
 
 def test_an_unknown_kind_or_tool_fails_closed(p):

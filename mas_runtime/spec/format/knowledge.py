@@ -20,3 +20,5 @@ class KnowledgeBlock(Block):
     """Files to leave out, written as in a `.gitignore` at the top of each folder."""
     top_k: Annotated[int, Field(ge=1, le=100)] = 5
     """The most passages that one search returns from these documents."""
+    trusted: bool = False
+    """For `on_untrusted`: no stranger can have written in these documents. It counts once all entries say so."""
