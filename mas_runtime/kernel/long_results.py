@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 from mas_runtime.core.events import ToolCallEnd, ToolCallStart
 from mas_runtime.core.messages import Json
@@ -40,6 +40,7 @@ class LongResult(TypedDict):
     args: Json
     text: str
     """Empty once later results have taken its place."""
+    untrusted: NotRequired[list[str]]
 
 
 def keep(results: list[LongResult], start: ToolCallStart, end: ToolCallEnd) -> None:
@@ -50,6 +51,8 @@ def keep(results: list[LongResult], start: ToolCallStart, end: ToolCallEnd) -> N
     results.append(
         {"agent": agent, "id": uncut["id"], "tool": end["tool"], "args": start["args"], "text": uncut["text"]}
     )
+    if "untrusted" in end:
+        results[-1]["untrusted"] = end["untrusted"]
     size = 0
     for result in reversed(results):
         size += len(result["text"])

@@ -177,17 +177,17 @@ class Scope:
 
     def with_source(self, call: Call) -> Call:
         """A call of `read_result`, with the call whose result it reads. Any other call is unchanged."""
-        if not (result := self._result_read_by(call)):
+        if not (result := self.result_read_by(call)):
             return call
         return call._replace(source=self.toolset.parse_call(result["tool"], {})._replace(arguments=result["args"]))
 
     def result_options(self, call: Call) -> Json:
         """What an executor has to know, besides the call itself, to give the result that this turn expects."""
         if call.spec is long_results.READ_RESULT:
-            return {"uncut": result["text"] if (result := self._result_read_by(call)) else None}
+            return {"uncut": result["text"] if (result := self.result_read_by(call)) else None}
         return {} if self.turn.layout.keeps_whole_results else {"start_only": True}
 
-    def _result_read_by(self, call: Call) -> long_results.LongResult | None:
+    def result_read_by(self, call: Call) -> long_results.LongResult | None:
         if call.spec is not long_results.READ_RESULT:
             return None
         return long_results.find(self.turn.session.long_results, self.agent.name, call.arguments.get("id"))

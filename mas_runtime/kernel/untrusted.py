@@ -70,6 +70,8 @@ def _brings_the_rule(event: Event) -> bool:
 
 def mark_of_result(scope: Scope, effect_id: str, call: Call, passed_on: Mark) -> list[str]:
     """The mark of what a tool gave, or of its error. `passed_on` is what the result itself says of its text."""
+    if long_result := scope.result_read_by(call):
+        return long_result.get("untrusted", scope.turn.session.unchecked)
     own = [] if _trust(scope, call).trusted else [f"the {_result_name(scope, call)} ({effect_id})"]
     return merged(passed_on, own)
 

@@ -30,7 +30,7 @@ _LOCAL = Trust(trusted=False, outbound=False)
 _EXTERNAL = Trust(trusted=False, outbound=True)
 
 _BUNDLED_THAT_COMPUTE_OR_ASK = ("calculator", "summarize_text", "ask_user")
-_RUNTIME_TOOLS = ("activate_skill", "read_skill_file", "discover_tools", "shared_read", "shared_write")
+_RUNTIME_TOOLS = ("activate_skill", "read_skill_file", "discover_tools", "read_result", "shared_read", "shared_write")
 
 
 def default_trust(source: ToolSource) -> Trust:

@@ -1,6 +1,7 @@
 """`on_untrusted` at run time: what is asked, and where the mark goes."""
 
 import json
+import re
 
 import pytest
 
@@ -294,3 +295,18 @@ def test_a_function_passed_from_python_takes_its_entrys_settings(p):
 
     desk(p, tools=TOOLS.replace("[inbox,", "[{name: weather, trusted: true},"))
     assert runs(p, call("weather", {}), SOLD, tools=[weather])
+
+
+@pytest.mark.parametrize("tool, first", [("inbox", GUARD), ("clock", GUARD), ("inbox", "")])
+def test_read_result_has_the_mark_of_the_result_that_it_reads(p, tool, first):
+    forgetful = "max_tool_output_words: 2\ncontext_manager: {params: {max_turns: 0}}\n"
+    desk(p, forgetful + first)
+    ask(p, call(tool, {}), DONE, session="s")
+    read = call("read_result", {"id": re.search(r"""id\W+([\w/.-]*\w)""", texts(p.last, "tool")[0])[1]})
+    desk(p, forgetful + GUARD)
+    assert runs(p, SOLD, session="s")
+    if tool == "clock":
+        assert runs(p, read, SOLD, session="s")
+    else:
+        assert ("the result of inbox" if first else "without on_untrusted") in asked(p, read, SOLD, session="s")
+    assert {each["status"] for each in p.events("tool_call_end")} == {"ok"}
