@@ -12,6 +12,7 @@ from tests.review.checkout import commit, widenings
 from tests.support.in_process import ask
 from tests.support.project import REPOSITORY
 from tests.support.provider import call, say
+from tests.tools.mcp.workshop import workshop
 from tests.tools.sql.parts import sqlite
 from tests.untrusted.desk import GUARD, desk
 
@@ -82,3 +83,10 @@ def test_the_users_answer_is_trusted_and_a_file_is_not(p):
 )
 def test_the_examples_switch_the_guard_on(manifest):
     assert planned(manifest=manifest).governance.on_untrusted == "hitl"
+
+
+def test_a_servers_resources_are_untrusted_and_outbound(p):
+    read = call("read_resource", {"uri": "shop://hours"})
+    with workshop(p, "tools: ['mcp:shop']\n" + GUARD, resources=True):
+        (question,) = ask(p, read, call("list_resources", {})).pending
+    assert "list_resources sends" in question["reason"] and "the result of read_resource" in question["reason"]
