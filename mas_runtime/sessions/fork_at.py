@@ -65,6 +65,8 @@ def under_plan(cut: StoredSession, source: StoredSession, plan: Plan) -> list[Ev
         "plan_digest": plan.digest,
         "forked_writes": [*start.get("forked_writes", ()), *made],
     }
+    if not plan.keeps_marks:  # What the rest of the turn reads will have no marks.
+        start.pop("keeps_marks", None)
     # The copy's turn has not run on Temporal, and must not look for a workflow there.
     copied = [cast(Event, {key: each for key, each in event.items() if key != "relayed"}) for event in events[at + 1 :]]
     return [*events[:at], start, *copied]

@@ -310,3 +310,13 @@ def test_read_result_has_the_mark_of_the_result_that_it_reads(p, tool, first):
     else:
         assert ("the result of inbox" if first else "without on_untrusted") in asked(p, read, SOLD, session="s")
     assert {each["status"] for each in p.events("tool_call_end")} == {"ok"}
+
+
+@pytest.mark.parametrize("first, source", [(GUARD, "the result of inbox"), ("", "without on_untrusted")])
+def test_a_fork_at_a_step_knows_what_was_read_before_it(p, first, source):
+    desk(p, first)
+    ask(p, INBOX, DONE, session="s")
+    desk(p)
+    p.run("sessions", "fork", "s", "copy", "--at", "turn1/3")
+    p.llm.script.append(SOLD)
+    assert source in resume(p, "copy").pending[0]["reason"]

@@ -138,3 +138,10 @@ def test_diff_marks_a_servers_tool_that_loses_its_stricter_entry(p):
     assert [(each.subject, each.widens) for each in changes(overlays=()) if each.widens] == [
         ("tool reviews", "its text is now trusted")
     ]
+
+
+def test_a_stacks_own_require_counts(p):
+    desk(p, "")
+    p.write("config.yaml", "stacks:\n  dev: {manifest: agent.yaml}\n  prod:\n    manifest: agent.yaml\n    " + REQUIRE)
+    results = json.loads(p.run("check", "--format", "json", code=1).stdout)["results"]
+    assert {each["name"]: each["ok"] for each in results} == {"dev": True, "prod": False}
