@@ -19,8 +19,10 @@ import pytest
 from tests.benchmarks.limits import caps
 from tests.support.project import Project
 
-AREAS = "manifests turns models tools web tool_servers knowledge server temporal telemetry reviews displays".split()  # noqa: SIM905
-AREAS += ["files", "data"]
+AREAS = (
+    *("manifests", "turns", "models", "tools", "files", "data", "web", "tool_servers", "knowledge"),
+    *("server", "temporal", "telemetry", "reviews", "displays"),
+)
 
 
 def attempt(case):
