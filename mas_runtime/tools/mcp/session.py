@@ -12,7 +12,7 @@ from typing import Any, cast
 from mcp import Client, types
 from mcp.client import NotificationFilter
 from mcp.shared.exceptions import MCPError
-from mcp_types.version import MODERN_PROTOCOL_VERSIONS
+from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 from pydantic import TypeAdapter
 
 from mas_runtime.core.errors import SetupError
