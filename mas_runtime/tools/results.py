@@ -5,7 +5,8 @@ from __future__ import annotations
 import dataclasses
 import enum
 import json
-from collections.abc import Mapping
+from collections import deque
+from collections.abc import Mapping, MappingView
 from typing import Any, cast
 
 from mas_runtime.core.tools import PAUSED, Cited, NeedsAnswer, Source, ToolResult
@@ -30,9 +31,20 @@ def as_text(value: object) -> str:
     if isinstance(value, str):
         return value
     try:
-        return "(no output)" if value is None else json.dumps(value, ensure_ascii=False, default=as_json)
-    except (TypeError, ValueError):  # Keys that are not text, or a value that holds itself.
+        return "(no output)" if value is None else json.dumps(_text_keys(value), ensure_ascii=False, default=as_json)
+    except (TypeError, ValueError, RecursionError):  # Such as a value that holds itself.
         return str(value)
+
+
+def _text_keys(value: object) -> object:
+    """Converts keys such as dates and enums, which `json.dumps` refuses without asking its `default`."""
+    if isinstance(value, dict):
+        return {_as_key(key): _text_keys(each) for key, each in value.items()}
+    return [_text_keys(each) for each in value] if isinstance(value, list | tuple) else value
+
+
+def _as_key(key: object) -> object:
+    return key if isinstance(key, str | int | float | None) else str(as_json(key))
 
 
 def as_json(value: Any) -> object:
@@ -47,6 +59,8 @@ def as_json(value: Any) -> object:
         return value.model_dump(mode="json")
     if method := next((name for name in _TABLE_METHODS if hasattr(value, name)), None):
         return getattr(value, method)()
+    if isinstance(value, deque | MappingView):
+        return list(cast(Any, value))
     if hasattr(value, "keys"):  # Such as a row of sqlite3.
         return dict(value)
     return sorted(value, key=str) if isinstance(value, set | frozenset) else str(value)

@@ -324,6 +324,8 @@ def test_the_whole_docstring_is_sent(inside, parameters, rest):
         ),
         ("return enum.Enum('Size', {'BIG': 'big'}, type=str).BIG", "big"),
         ("return [enum.Enum('Size', {'BIG': 'big'}).BIG]", '["big"]'),
+        ("return [{enum.Enum('Size', {'BIG': 'big'}).BIG: {1: None}}]", '[{"big": {"1": null}}]'),
+        ("return {'a': 1}.values()", "[1]"),
         ("return type('Frame', (), {'to_csv': lambda _: 'day,sold'})()", "day,sold"),
         ("db = sqlite3.connect(''); db.row_factory = sqlite3.Row; return db.execute('select 1 as n')", '[{"n": 1}]'),
     ],
