@@ -18,6 +18,7 @@ _RETRYABLE_CODES = (
 _QUOTA = (
     r"insufficient[_ ](quota|balance|credits?)|credit_balance|spend_limit|billing_hard_limit|budget_exceeded"
     r"|credit balance is too low|exceeded_current_quota|perdayperproject"
+    r"|specified (\w+ )?api usage limits|key limit exceeded|used all available credits"
 )
 _OVERFLOW = (
     r"context.?(length|window).?exceeded|exceed_context_size|maximum (context|prompt|(allowed )?input) length"
@@ -31,10 +32,13 @@ _OVERFLOW = (
 _OVER_RATE_LIMIT = r"request too large|tokens must be reduced"
 _SECONDS = {"ms": 0.001, "s": 1.0, "m": 60.0, "h": 3600.0}
 _UNKNOWN_MODEL = (
-    r"model_not_found|model_decommissioned|(no such|unknown|invalid|not a valid) model|model identifier is invalid"
-    r"|model\b( \S+)? (does not exist|not (found|exist)|(has been|was) (decommissioned|deprecated|retired))"
+    r"model_(not_found|not_supported|decommissioned)|(no such|unknown|invalid|not a valid) model(?! param)"
+    r"|model identifier is invalid|model\b( \S+)? (does not exist|not (found|exist))"
+    r"|model\b( \S+)? (has been|was) (decommissioned|deprecated|retired)"
 )
 _CONTENT_FILTER = r"content[ _](filter|management policy|policy)|invalid_prompt|invalid_(base64_)?image|_policy"
+# OpenRouter refuses an attachment that the model cannot take with 404, and llama.cpp with 500.
+_UNSUPPORTED_INPUT = r"that support (image|file|input audio)|(image|audio) input is not supported"
 # The server has thrown away a tool call that the model got wrong. Asked again, the model may well get it right.
 _BAD_GENERATION = r"tool_use_failed|output_parse_failed"
 _ABORTED = r"(?i)\A(error|abort|network_error|insufficient_system_resource)\Z|malformed_(function_call|response)"
@@ -66,7 +70,9 @@ class AttemptError(Exception):
         """Why the model is unavailable, or None if the failure lies with the request, the reply or the key."""
         if self.status == 402 or self.matches(_QUOTA):
             return "quota"
-        if self.status == 404 or self.matches(_UNKNOWN_MODEL):
+        if self.matches(_UNSUPPORTED_INPUT):
+            return None
+        if self.status in (404, 410) or self.matches(_UNKNOWN_MODEL):
             return "unknown_model"
         if self.status in (429, 503, 529) or (self.retryable and self.matches("overloaded|rate_limit")):
             return "overloaded"
@@ -77,7 +83,7 @@ class AttemptError(Exception):
     @property
     def refused(self) -> bool:
         """Whether the provider objects to the request's content. Google also answers 400 to a wrong key."""
-        if self.matches(_CONTENT_FILTER):
+        if self.matches(_CONTENT_FILTER) or self.matches(_UNSUPPORTED_INPUT):
             return True
         return self.status in (400, 415, 422) and not self.retryable and not self.matches("api.key")
 
@@ -152,7 +158,8 @@ def _retryable_status(status: int) -> bool:
 
 
 def _is_retryable(failure: AttemptError, by_its_code: bool) -> bool:
-    return (by_its_code or failure.matches(_BAD_GENERATION)) and not (failure.matches(_QUOTA) or failure.overflow)
+    is_final = failure.matches(_QUOTA) or failure.matches(_UNSUPPORTED_INPUT) or failure.overflow
+    return (by_its_code or failure.matches(_BAD_GENERATION)) and not is_final
 
 
 def _read_error(payload: object) -> tuple[str, list[str]]:

@@ -47,7 +47,8 @@ def _base(endpoint: Endpoint, env: Mapping[str, str]) -> Url:
     # The value stays out of the message: a key pasted into the wrong variable is a common cause.
     cause = "is not a URL such as http://localhost:8000/v1" if text else "is not set"
     source = f"{variable}, the api_base" if variable else "the api_base"
-    raise SetupError(f"no model to reach: {source} of '{endpoint.name}'{',' if variable else ''} {cause}. {_REMEDIES}")
+    remedy = _REMEDIES if endpoint.api_key_env == "OPENAI_API_KEY" else "Set it to the server's URL."
+    raise SetupError(f"no model to reach: {source} of '{endpoint.name}'{',' if variable else ''} {cause}. {remedy}")
 
 
 def read_key(variable: str | None, env: Mapping[str, str]) -> str | None:

@@ -68,7 +68,7 @@ def _remedy(failure: AttemptError, call_info: CallInfo) -> str:
         return "Shorten the conversation or the tools' output, or use a model with a larger context window."
     if failure.status == 401 or (failure.status == 403 and not call_info.key):
         if call_info.key_variable is None:
-            return "No key was sent: name its variable in infra, as spec.proxy.api_key_env."
+            return "No key was sent: name its variable in infra, as spec.proxy.api_key_env or under spec.endpoints."
         if call_info.key is None:
             return f"No key was sent: set {call_info.key_variable}, in the environment or in .env."
         return f"Check the key in {call_info.key_variable}."

@@ -93,8 +93,9 @@ class FallbackModel(ModelWrapper):
 
     async def complete(self, request: ModelRequest, observer: CallObserver) -> ModelReply:
         own = request["model"] or self._endpoint.default_model
+        preferred = list(dict.fromkeys([own, *request.get("fallback", ())]))
         # A model that failed lately goes last, and not out: it may be back when all the others are down.
-        waiting = sorted(dict.fromkeys([own, *request.get("fallback", ())]), key=self._failed_lately)
+        waiting = sorted(preferred, key=self._failed_lately)
         causes: list[str] = []
         while True:
             name = waiting.pop(0)
@@ -102,10 +103,12 @@ class FallbackModel(ModelWrapper):
                 reply = await self.inner.complete({**request, "model": name}, observer)
             except MasError as error:
                 causes.append(str(error))
-                unavailable = isinstance(error, ModelUnavailableError)
-                if unavailable:
+                if isinstance(error, ModelUnavailableError):
                     self._failed_at[self._key(name)] = time.monotonic()
-                if not (unavailable and waiting):
+                else:
+                    # No later model gets this request. One that was passed over does: it may be back, and take it.
+                    waiting = [each for each in waiting if preferred.index(each) < preferred.index(name)]
+                if not waiting:
                     # The last error keeps its type, by which the kernel knows to send less, or to drop a message.
                     error.args = (" Then ".join(causes),)
                     raise

@@ -42,7 +42,18 @@ def p(p):
 
 
 @pytest.mark.parametrize(
-    "failure", [DOWN, error(429, "slow down"), error(429, "no more", "insufficient_quota"), error(404, "no such model")]
+    "failure",
+    [
+        DOWN,
+        error(429, "slow down"),
+        error(429, "no more", "insufficient_quota"),
+        error(400, "You have reached your specified API usage limits.", "invalid_request_error"),
+        error(403, "Key limit exceeded (total limit)"),
+        error(403, "Your team has used all available credits."),
+        error(404, "no such model"),
+        error(400, "The requested model is not supported.", "model_not_supported"),
+        error(410, "The model has reached its end of life."),
+    ],
 )
 def test_an_unavailable_model_gives_way_and_the_one_that_answers_is_paid(inside, p, failure):
     result = ask(p, failure)
@@ -58,6 +69,33 @@ def test_a_wrong_request_goes_to_no_other_model(inside, p, failure):
     with pytest.raises(RunError):
         ask(p, failure)
     assert not p.spare.requests
+
+
+@pytest.mark.parametrize(
+    "refusal", [error(404, "No endpoints found that support image input"), error(500, "image input is not supported")]
+)
+def test_a_refused_image_is_no_outage_and_leaves_the_history(inside, p, refusal):
+    p.llm.policy = lambda request: refusal if "image_url" in json.dumps(request) else say("from big")
+    with Agent.load("agent.yaml") as agent:
+        with pytest.raises(RunError, match="image input"):
+            agent.run_sync("What is this?", "s", attachments=[("a.png", b"\x89PNG\r\n\x1a\n" + bytes(40))])
+        assert agent.run_sync("Never mind.", "s").answer == "from big" and not p.spare.requests
+
+
+def test_a_fallback_with_a_wrong_key_does_not_prolong_an_outage(inside, p):
+    p.spare.policy = lambda request: error(401, "bad key")
+    p.llm.script += [DOWN, say("back")]
+    with Agent.load("agent.yaml") as agent:
+        with pytest.raises(RunError, match=r"overloaded.*SPARE_KEY"):
+            agent.run_sync("hi")
+        assert agent.run_sync("hi").answer == "back"
+
+
+def test_an_endpoint_without_its_address_names_only_its_own_variable(inside, p, monkeypatch):
+    monkeypatch.delenv("SPARE_URL")
+    with pytest.raises(MasError, match="SPARE_URL") as caught:
+        ask(p, DOWN)
+    assert "OPENAI" not in str(caught.value)
 
 
 def test_an_endpoint_that_names_no_key_is_sent_none(inside, p):
