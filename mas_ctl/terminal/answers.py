@@ -18,7 +18,9 @@ from mas_ctl.terminal.output import printable
 _PARSER = MarkdownIt("commonmark", {"html": False}).enable(["strikethrough", "table"]).disable("image")
 _THEME = "ansi_dark"
 # CommonMark takes these for emphasis, but in an answer they are arithmetic, a path pattern or a Python name.
-_NOT_EMPHASIS = re.compile(r"(?<=[\w)\]])\*{1,2}(?=[\w(\[])|(?<=/)\*{1,2}(?=/)|_{2,}", re.ASCII)
+# An operand is Latin or Greek: Chinese and Japanese have real emphasis with no spaces around it.
+_OPERAND = r"0-9A-Za-z_\u0391-\u03c9²³"
+_NOT_EMPHASIS = re.compile(rf"(?<=[{_OPERAND})\]])\*{{1,2}}(?=[{_OPERAND}(\[])|(?<=/)\*{{1,2}}(?=/)|_{{2,}}")
 
 
 def _keep_as_written(state: StateInline, silent: bool) -> bool:

@@ -125,7 +125,7 @@ def test_a_terminal_shows_all_of_an_answer_and_a_cost_too_small_to_round(p, term
 
 def test_a_reopened_session_shows_its_turns_and_ctrl_c_leaves_the_search(p, terminal):
     p.agent()
-    p.llm.script += [say("Lisbon."), say("It is 2*3*4 or (a+b)*(c+d)*2, in __init__.py, **really**.")]
+    p.llm.script += [say("Lisbon."), say("It is 2*3*4 or (a+b)*(c+d)*2 or 2*π*r, in __init__.py, **really**.")]
     p.run("chat", "agent.yaml", "--session", "trip", "-q", "Where to?")
     child = terminal("chat", "agent.yaml", "--session", "trip", "--no-stream")
     for text in ("You: Where to?", "Agent: Lisbon.", "You:"):
@@ -134,7 +134,7 @@ def test_a_reopened_session_shows_its_turns_and_ctrl_c_leaves_the_search(p, term
     child.expect("reverse-i-search")
     child.send("\x03volume?\r")
     child.expect("really")
-    assert "2*3*4 or (a+b)*(c+d)*2, in __init__.py" in child.before and "**" not in child.before
+    assert "2*3*4 or (a+b)*(c+d)*2 or 2*π*r, in __init__.py" in child.before and "**" not in child.before
     assert texts(p.last, "user") == ["Where to?", "volume?"]
     child.send("quit\r")
     child.expect_exact("--session trip")
