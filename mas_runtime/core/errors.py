@@ -5,11 +5,8 @@ from __future__ import annotations
 import importlib
 from collections.abc import Iterable
 from types import ModuleType
-from typing import Literal
 
 from mas_runtime.core.problems import Problem
-
-Outage = Literal["down", "overloaded", "quota", "unknown_model"]
 
 
 class MasError(Exception):
@@ -49,10 +46,6 @@ class ContextOverflowError(RunError):
 
 class ModelUnavailableError(RunError):
     """The model could not be used, even after retries, and another model might answer the same request."""
-
-    def __init__(self, message: str, reason: Outage = "down") -> None:
-        super().__init__(message)
-        self.reason = reason
 
 
 class RequestRefusedError(RunError):

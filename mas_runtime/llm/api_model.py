@@ -14,10 +14,15 @@ from mas_runtime.llm import tool_images
 from mas_runtime.llm.direct_channel import DirectChannel
 from mas_runtime.llm.failures import AttemptError, with_full_stop
 from mas_runtime.llm.message_repair import with_origin
-from mas_runtime.llm.ollama import is_ollama, truncation_warning
 from mas_runtime.llm.prices import cost_of, pricing_of
 from mas_runtime.llm.providers import api_provider, destination_of
-from mas_runtime.llm.quirks import DROPPED_PARAMS, Quirk, needs_responses_api, quirk_from_refusal
+from mas_runtime.llm.quirks import (
+    DROPPED_PARAMS,
+    Quirk,
+    needs_responses_api,
+    ollama_truncation_warning,
+    quirk_from_refusal,
+)
 from mas_runtime.llm.replies import ReplyBuilder
 from mas_runtime.llm.request_body import chat_body, reserved_params
 from mas_runtime.llm.resolved_endpoint import ResolvedEndpoint, resolve_target
@@ -70,8 +75,8 @@ class RemoteModel:
         reply = await with_retries(attempt, call_info, self._endpoint.max_retries, observer.retrying)
         if reply["cost_usd"] is None and (pricing := self._pricing_of(request["model"])):
             reply["cost_usd"] = cost_of(pricing, reply["tokens"])
-        at_ollama = is_ollama(self._endpoint.name, name, call_info.place)
-        if at_ollama and (warning := truncation_warning(request, name, reply["tokens"]["in"])):
+        server = f"{self._endpoint.name} {call_info.place}"
+        if warning := ollama_truncation_warning(request, name, server, reply["tokens"]["in"]):
             observer.warn(warning)
         return reply
 

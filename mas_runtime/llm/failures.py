@@ -7,7 +7,6 @@ import re
 import time
 from collections.abc import Mapping
 
-from mas_runtime.core.errors import Outage
 from mas_runtime.core.secrets import shorten
 
 _QUOTED_CHARACTERS = 600
@@ -15,7 +14,7 @@ _RETRYABLE_CODES = (
     "server_error", "internal_error", "internal_server_error", "api_error", "overloaded_error", "overloaded",
     "rate_limit_exceeded", "rate_limit_error", "service_unavailable", "unavailable", "timeout",
 )  # fmt: skip
-_QUOTA = (
+OUT_OF_QUOTA = (
     r"insufficient[_ ](quota|balance|credits?)|credit_balance|spend_limit|billing_hard_limit|budget_exceeded"
     r"|credit balance is too low|exceeded_current_quota|perdayperproject"
     r"|specified (\w+ )?api usage limits|key limit exceeded|used all available credits"
@@ -66,19 +65,13 @@ class AttemptError(Exception):
         return self.status == 413 or self.matches(_OVER_RATE_LIMIT) or (self.status != 429 and self.matches(_OVERFLOW))
 
     @property
-    def outage(self) -> Outage | None:
-        """Why the model is unavailable, or None if the failure lies with the request, the reply or the key."""
-        if self.status == 402 or self.matches(_QUOTA):
-            return "quota"
+    def is_outage(self) -> bool:
+        """Whether the model is down, overloaded, out of quota or unknown, rather than the request or key at fault."""
         if self.matches(_UNSUPPORTED_INPUT):
-            return None
-        if self.status in (404, 410) or self.matches(_UNKNOWN_MODEL):
-            return "unknown_model"
-        if self.status in (429, 503, 529) or (self.retryable and self.matches("overloaded|rate_limit")):
-            return "overloaded"
-        if self.matches(_BAD_GENERATION + "|malformed_"):
-            return None
-        return "down" if self.retryable or (self.status or 0) >= 500 else None
+            return False
+        if self.status in (402, 404, 410, 429, 503, 529) or self.matches(OUT_OF_QUOTA) or self.matches(_UNKNOWN_MODEL):
+            return True
+        return (self.retryable or (self.status or 0) >= 500) and not self.matches(_BAD_GENERATION + "|malformed_")
 
     @property
     def refused(self) -> bool:
@@ -158,7 +151,7 @@ def _retryable_status(status: int) -> bool:
 
 
 def _is_retryable(failure: AttemptError, by_its_code: bool) -> bool:
-    is_final = failure.matches(_QUOTA) or failure.matches(_UNSUPPORTED_INPUT) or failure.overflow
+    is_final = failure.matches(OUT_OF_QUOTA) or failure.matches(_UNSUPPORTED_INPUT) or failure.overflow
     return (by_its_code or failure.matches(_BAD_GENERATION)) and not is_final
 
 

@@ -80,7 +80,7 @@ def _one_system_message(messages: list[Any]) -> list[Any]:
     system = [message["content"] for message in messages if message["role"] == "system"]
     if not system or (len(system) == 1 and messages[0]["role"] == "system"):
         return messages
-    return [{"role": "system", "content": _joined(*system)}, *(m for m in messages if m["role"] != "system")]
+    return [{"role": "system", "content": joined_content(*system)}, *(m for m in messages if m["role"] != "system")]
 
 
 def short_id(seed: object) -> str:
@@ -146,14 +146,14 @@ def _alternating(messages: list[Json]) -> list[Json]:
         if role == "assistant" and not (message["content"] or message.get("tool_calls")):
             continue
         if role == before != "tool":
-            message = {**kept[-1], **message, "content": _joined(kept.pop()["content"], message["content"])}
+            message = {**kept[-1], **message, "content": joined_content(kept.pop()["content"], message["content"])}
         elif (before, role) == ("tool", "user"):
             kept.append(_FILLER_REPLY)
         kept.append(message)
     return kept
 
 
-def _joined(*contents: str | list[Json] | None) -> str | list[Json]:
+def joined_content(*contents: str | list[Json] | None) -> str | list[Json]:
     given = [each for each in contents if each]
     if len(texts := [each for each in given if isinstance(each, str)]) == len(given):
         return "\n\n".join(texts)

@@ -1,12 +1,13 @@
-"""Server quirks: changes to a request that a model needs, known from its name or learnt from a refusal."""
+"""Server quirks: where a model departs from the standard API, as known from its name or learnt from its replies."""
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Set
 from enum import Enum, auto
 
-from mas_runtime.core.messages import Json
+from mas_runtime.core.messages import Json, text_of
 from mas_runtime.core.models import ModelRequest
 from mas_runtime.llm.failures import AttemptError
 
@@ -45,6 +46,7 @@ _UNUSABLE_REASONING = (
 )
 _UNKNOWN_FIELD = r"unsupported|not supported|not permitted|not allowed|unknown|unrecogni[sz]ed|unexpected|extra.input"
 _PROVIDER_FIELD = r"reasoning_(content|details|items)|extra_content|thinking_blocks|provider_specific_fields"
+_SMALLEST_OLLAMA_WINDOW = 2048
 # Each rule: the quirk, a field that the request had, and patterns that the error must all match.
 _REFUSAL_RULES: tuple[tuple[Quirk, str, tuple[str, ...]], ...] = (
     (Quirk.NO_STREAM_OPTIONS, "stream_options", ("stream_options|include_usage",)),
@@ -107,3 +109,22 @@ def needs_responses_api(model: str, request: ModelRequest, quirks: Set[Quirk]) -
     if version is None or not request["tools"] or effort == "none":
         return False
     return (int(version[1]), int(version[2] or 0)) >= ((5, 4) if effort else (5, 5))
+
+
+def ollama_truncation_warning(request: ModelRequest, model: str, server: str, tokens_read: int) -> str | None:
+    """A warning if Ollama has cut the prompt to fit its context window, which it does without an error.
+
+    The sign is that it counted fewer tokens than the prompt must have, or exactly a full window.
+    """
+    if not (model.startswith("ollama") or re.search("(?i)ollama|:11434", server)):
+        return None
+    text = " ".join([*map(text_of, request["messages"]), json.dumps(request["tools"])])
+    words = text.split()
+    at_least = max(len(words), len("".join(words).encode(errors="replace")) // 6)
+    fills_window = tokens_read >= _SMALLEST_OLLAMA_WINDOW and tokens_read.bit_count() == 1
+    if not fills_window and at_least <= max(tokens_read, _SMALLEST_OLLAMA_WINDOW):
+        return None
+    return (
+        f"Ollama read only {tokens_read:,} tokens of the prompt for '{model}', and dropped the rest to fit its context "
+        "window. Restart it with a larger one, as in `OLLAMA_CONTEXT_LENGTH=32768 ollama serve`."
+    )

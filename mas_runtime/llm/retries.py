@@ -58,8 +58,8 @@ def _final_error(failure: AttemptError, causes: list[str], call_info: CallInfo) 
     message = f"{cause} {_remedy(failure, call_info)}".rstrip()
     if failure.overflow:
         return ContextOverflowError(message)
-    if failure.outage:
-        return ModelUnavailableError(message, failure.outage)
+    if failure.is_outage:
+        return ModelUnavailableError(message)
     return RequestRefusedError(message) if failure.refused else RunError(message)
 
 

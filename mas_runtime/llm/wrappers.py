@@ -36,13 +36,10 @@ class RoutedModel:
 
 
 class ModelWrapper:
-    """A Model that passes everything on to `inner`. Subclasses override `complete`."""
+    """The base of a Model that changes only `complete`, and leaves the rest to `inner`."""
 
     def __init__(self, inner: Model) -> None:
         self.inner = inner
-
-    async def complete(self, request: ModelRequest, observer: CallObserver) -> ModelReply:
-        return await self.inner.complete(request, observer)
 
     async def takes_tools(self, model: str, observer: CallObserver) -> bool:
         return await self.inner.takes_tools(model, observer)

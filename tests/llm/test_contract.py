@@ -162,28 +162,28 @@ class TestContract:
         assert len(link.seen.retries) == 2 and link.seen.retries[0][2] == 0.03
 
     @pytest.mark.parametrize(
-        ("reply", "kind", "reason"),
+        ("reply", "kind"),
         [
-            (refusal("Internal error", 500, "api_error"), ModelUnavailableError, "down"),
-            (refusal("Overloaded", 529, "overloaded_error"), ModelUnavailableError, "overloaded"),
-            (refusal("Slow down", 429, "rate_limit_error"), ModelUnavailableError, "overloaded"),
-            (refusal("Pay first", 429, "insufficient_quota"), ModelUnavailableError, "quota"),
-            (refusal("Your credit balance is too low to access the API."), ModelUnavailableError, "quota"),
-            (refusal("model: m", 404, "not_found_error"), ModelUnavailableError, "unknown_model"),
-            (refusal("The requested model 'm' does not exist."), ModelUnavailableError, "unknown_model"),
-            (refusal("image_url is only supported by certain models."), RequestRefusedError, None),
-            (refusal("prompt is too long: 9 tokens > 8 maximum"), ContextOverflowError, None),
-            (refusal("Request too large for m on tokens per min (TPM)", 429), ContextOverflowError, None),
-            (refusal("Bad key", 401, "authentication_error"), RunError, None),
-            (refusal("API key not valid. Please pass a valid API key."), RunError, None),
+            (refusal("Internal error", 500, "api_error"), ModelUnavailableError),
+            (refusal("Overloaded", 529, "overloaded_error"), ModelUnavailableError),
+            (refusal("Slow down", 429, "rate_limit_error"), ModelUnavailableError),
+            (refusal("Pay first", 429, "insufficient_quota"), ModelUnavailableError),
+            (refusal("Your credit balance is too low to access the API."), ModelUnavailableError),
+            (refusal("model: m", 404, "not_found_error"), ModelUnavailableError),
+            (refusal("The requested model 'm' does not exist."), ModelUnavailableError),
+            (refusal("image_url is only supported by certain models."), RequestRefusedError),
+            (refusal("prompt is too long: 9 tokens > 8 maximum"), ContextOverflowError),
+            (refusal("Request too large for m on tokens per min (TPM)", 429), ContextOverflowError),
+            (refusal("Bad key", 401, "authentication_error"), RunError),
+            (refusal("API key not valid. Please pass a valid API key."), RunError),
         ],
         ids=["500", "529", "429", "quota", "credit", "404", "name", "image", "long", "tpm", "401", "key"],
     )
-    def test_each_failure_has_its_kind(self, wire, client, reply, kind, reason):
+    def test_each_failure_has_its_kind(self, wire, client, reply, kind):
         with Link(wire, client, False, max_retries=0) as link, pytest.raises(RunError) as caught:
             link.server.script += [reply] * 2
             link.ask()
-        assert (type(caught.value), getattr(caught.value, "reason", None)) == (kind, reason)
+        assert type(caught.value) is kind
         assert str(caught.value).startswith(f"the model '{wire.model.rpartition('/')[2]}' at http://127.0.0.1")
 
     def test_what_is_not_a_reply_fails(self, link):

@@ -8,8 +8,7 @@ from collections.abc import Sequence
 from mas_runtime.core.messages import FunctionCall, Json, Message, ToolCall, assistant, text_of
 from mas_runtime.core.models import CallObserver, Model, ModelReply, ModelRequest
 from mas_runtime.llm.text_protocol.parse import Action, FinalAnswer, parse
-from mas_runtime.llm.text_protocol.prompt import ProtocolPrompt
-from mas_runtime.llm.text_protocol.render import render
+from mas_runtime.llm.text_protocol.render import ProtocolPrompt, render
 from mas_runtime.llm.text_protocol.stream import AnswerStream
 
 __all__ = ["as_text_request", "complete_in_text"]

@@ -2,20 +2,49 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import re
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 
 from mas_runtime.core.action_input import read_arguments, sole_parameter, takes_text
+from mas_runtime.core.bundled import LIBRARY
 from mas_runtime.core.messages import Json, Message, assistant, system, text_of, user
 from mas_runtime.core.tools import any_name_matches
+from mas_runtime.llm.message_repair import joined_content
 from mas_runtime.llm.text_protocol.parse import LABEL, Action, parse
-from mas_runtime.llm.text_protocol.prompt import ProtocolPrompt
 from mas_runtime.spec.placeholders import fill_prompt
 
 _LONGEST_REMINDER = 300
 _SAMPLES: dict[str, object] = {"integer": 3, "number": 2.5, "boolean": True, "array": [], "object": {}}
+_HEADING = re.compile(r"^<!-- *(example(?:: *\S+)?|call|result|answer|schema|unreadable|no tools) *--> *$", re.M)
+
+
+class ProtocolPrompt:
+    """The text protocol's prompt: a Markdown file, divided into sections by `<!-- name -->` lines.
+
+    Missing sections come from the bundled file, except examples, which suit only that file.
+    """
+
+    def __init__(self, text: str) -> None:
+        sections = _sections(text)
+        self._wording = dict(_bundled()) | dict(sections)
+        self.examples = [(name[8:].strip(), body) for name, body in sections if name.startswith("example")]
+        """Pairs of a tool and an example. The tool is a name or glob, `other` for any tool, or empty for none."""
+
+    def fill(self, section: str, /, **values: str) -> str:
+        return fill_prompt(self._wording[section], values)
+
+
+def _sections(text: str) -> list[tuple[str, str]]:
+    parts = ["instructions", *_HEADING.split(text.replace("\r\n", "\n"))]
+    return [(name, body.strip()) for name, body in zip(parts[::2], parts[1::2], strict=True) if body.strip()]
+
+
+@functools.cache
+def _bundled() -> list[tuple[str, str]]:
+    return _sections((LIBRARY / "prompts/text-tools.md").read_text("utf-8"))
 
 
 def render(
@@ -37,15 +66,9 @@ def _alternating(messages: Sequence[Message]) -> list[Message]:
     """Merges consecutive messages of one role, which many chat templates refuse."""
     merged: list[Message] = []
     for message in messages:
-        if not merged or merged[-1]["role"] != message["role"]:
-            merged.append(message)
-            continue
-        contents = [merged[-1]["content"] or "", message["content"] or ""]
-        if all(isinstance(content, str) for content in contents):
-            merged[-1] = {"role": message["role"], "content": "\n\n".join(map(str, contents))}
-        else:
-            lists = [[{"type": "text", "text": each}] if isinstance(each, str) else each for each in contents]
-            merged[-1] = {"role": message["role"], "content": lists[0] + lists[1]}
+        if merged and merged[-1]["role"] == message["role"]:
+            message = {"role": message["role"], "content": joined_content(merged.pop()["content"], message["content"])}
+        merged.append(message)
     return merged
 
 
