@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import contextlib
 import os
 import re
 from pathlib import Path
@@ -36,63 +37,58 @@ def image_type(data: bytes) -> str | None:
 
 def read_attachment(source: str | os.PathLike[str] | tuple[str, bytes]) -> list[Json]:
     """Returns Chat Completions content parts for a path, or for a `(name, bytes)` pair. Raises SetupError."""
-    source_name, data = source if isinstance(source, tuple) else (os.fspath(source), _read(os.fspath(source)))
-    name = " ".join(Path(source_name).name.encode("utf-8", "replace").decode().split())
+    path = source[0] if isinstance(source, tuple) else os.fspath(source)
+    name = " ".join(Path(path).name.encode("utf-8", "replace").decode().split())
+    try:
+        return _content_parts(name, source[1] if isinstance(source, tuple) else _read(path))
+    except DocumentError as error:
+        raise SetupError(f"the attachment {path} {error}") from None
+
+
+def _content_parts(name: str, data: bytes) -> list[Json]:
     if len(data) > MAX_BYTES:
-        raise _attachment_error(
-            source_name, f"is over the limit of {MAX_BYTES // 10**6} MB", "Attach a part of it, or shrink it."
-        )
+        raise DocumentError(f"is over the limit of {MAX_BYTES // 10**6} MB. Attach a part of it, or shrink it.")
     if not data:
-        raise _attachment_error(source_name, "is empty", "Check that it was saved.")
+        raise DocumentError("is empty. Check that it was saved.")
     if media_type := image_type(data):
         image = {"type": "image_url", "image_url": {"url": _data_url(media_type, data)}}
         return [{"type": "text", "text": f"Attached image {name}:"}, image]
     if is_pdf(data):
-        return _from_pdf(source_name, name, data)
+        return _from_pdf(name, data)
     suffix = Path(name).suffix.lower()
     if suffix in _BINARY_SUFFIXES:
-        raise _attachment_error(
-            source_name, f"does not hold what its name says ({suffix})", "Save or download it again."
-        )
-    try:
-        if _ARCHIVE.match(data):
-            raise DocumentError("is not text")
-        text, guess = decode_text(data)
-    except DocumentError:
-        remedy = next((remedy for suffixes, remedy in _REMEDIES.items() if suffix in suffixes), "Convert it to one.")
-        raise _attachment_error(source_name, "is not text, a PDF, or a PNG, JPEG, GIF or WebP image", remedy) from None
-    return [_fenced_part(f"{name} (its encoding was guessed to be {guess})" if guess else name, text)]
+        raise DocumentError(f"does not hold what its name says ({suffix}). Save or download it again.")
+    with contextlib.suppress(DocumentError):
+        if not _ARCHIVE.match(data):
+            text, guess = decode_text(data)
+            return [_fenced_part(f"{name} (its encoding was guessed to be {guess})" if guess else name, text)]
+    remedy = next((remedy for suffixes, remedy in _REMEDIES.items() if suffix in suffixes), "Convert it to one.")
+    raise DocumentError(f"is not text, a PDF, or a PNG, JPEG, GIF or WebP image. {remedy}")
 
 
-def _read(source_name: str) -> bytes:
-    path = Path(os.path.expanduser(source_name))
+def _read(written: str) -> bytes:
+    path = Path(os.path.expanduser(written))
     try:
         with path.open("rb") as file:
             return file.read(MAX_BYTES + 1)
     except FileNotFoundError:
-        if re.match(r"https?://", source_name):
-            raise _attachment_error(
-                source_name, "is a URL", "Download it, or give the agent the scrape_webpage tool."
-            ) from None
+        if re.match(r"https?://", written):
+            raise DocumentError("is a URL. Download it, or give the agent the scrape_webpage tool.") from None
         match = closest(path.name, [each.name for each in path.parent.glob("*")])
-        raise _attachment_error(
-            source_name, "does not exist", f"Did you mean '{match}'?" if match else "Check the path."
-        ) from None
+        raise DocumentError("does not exist. " + (f"Did you mean '{match}'?" if match else "Check the path.")) from None
     except IsADirectoryError:
-        raise _attachment_error(source_name, "is a folder", "Attach the files in it one by one.") from None
+        raise DocumentError("is a folder. Attach the files in it one by one.") from None
     except (OSError, ValueError) as error:
-        cause = f"cannot be read ({getattr(error, 'strerror', error)})"
-        raise _attachment_error(source_name, cause, "Check its path and permissions.") from None
+        cause = getattr(error, "strerror", error)
+        raise DocumentError(f"cannot be read ({cause}). Check its path and permissions.") from None
 
 
-def _from_pdf(source_name: str, name: str, data: bytes) -> list[Json]:
+def _from_pdf(name: str, data: bytes) -> list[Json]:
     """Sends a PDF as its text, which every model accepts. A scan has no text, and is sent as a file."""
     try:
         text = pdf_text(data)
     except DocumentError as error:
-        raise _attachment_error(
-            source_name, str(error), "Open it, and print the pages that you need to a new PDF."
-        ) from error
+        raise DocumentError(f"{error}. Open it, and print the pages that you need to a new PDF.") from error
     if text:
         return [_fenced_part(name, text)]
     file = {"type": "file", "file": {"filename": name, "file_data": _data_url("application/pdf", data)}}
@@ -108,7 +104,3 @@ def _fenced_part(label: str, text: str) -> Json:
 
 def _data_url(media_type: str, data: bytes) -> str:
     return f"data:{media_type};base64,{base64.b64encode(data).decode()}"
-
-
-def _attachment_error(source_name: str, cause: str, remedy: str) -> SetupError:
-    return SetupError(f"the attachment {source_name} {cause}. {remedy}")

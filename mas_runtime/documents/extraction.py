@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 
 from mas_runtime.core.errors import import_extra
 from mas_runtime.core.text import marked_encoding
-from mas_runtime.documents.encodings import detect_and_decode
 
 MAX_TEXT_CHARACTERS = 10_000_000
 MAX_PAGE_BYTES = 5_000_000
@@ -20,6 +19,12 @@ MAX_PAGE_BYTES = 5_000_000
 MAX_PDF_SECONDS = 60
 # Browsers read each of these charset labels as a larger encoding, and web pages rely on that.
 _SUPERSETS = {"iso8859-1": "cp1252", "ascii": "cp1252", "gb2312": "gb18030", "shift_jis": "cp932", "euc_kr": "cp949"}
+# What desktop programs save. Given all the encodings it knows, chardet takes short Western text for rarer ones.
+_LIKELY_ENCODINGS = (
+    *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
+    *("cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256", "cp874", "mac-roman", "cp850", "koi8-r"),
+    *("cp932", "euc_jis_2004", "gb18030", "big5hkscs", "cp949"),
+)
 _CONTROL = re.compile(r"[\x00-\x06\x0e-\x19]")
 
 
@@ -64,6 +69,16 @@ def _decode(data: bytes, declared: str) -> DecodedText:
         raise DocumentError("is not text")
     text, encoding = detected
     return DecodedText(text, "" if encoding.startswith("utf") else encoding)
+
+
+def detect_and_decode(data: bytes) -> tuple[str, str] | None:
+    """Returns the text and the name of the detected encoding, or None for binary data."""
+    import chardet
+
+    # All of the data is examined, since its first accented letter may come late.
+    found = chardet.detect(data, include_encodings=_LIKELY_ENCODINGS, compat_names=False, max_bytes=len(data) or 1)
+    encoding = found["encoding"]
+    return (data.decode(encoding, "replace"), encoding) if encoding else None
 
 
 def strip_code_fence(text: str) -> str:

@@ -15,8 +15,7 @@ from mas_runtime.core.errors import ManifestError
 from mas_runtime.core.messages import Json
 from mas_runtime.core.problems import Place, display_path, suggest
 from mas_runtime.core.text import decode, read_text
-from mas_runtime.documents.encodings import detect_and_decode
-from mas_runtime.documents.extraction import strip_code_fence
+from mas_runtime.documents.extraction import detect_and_decode, strip_code_fence
 from mas_runtime.evals.ground_truths import accepted_forms, ground_truth_warnings
 from mas_runtime.evals.items import LABELS, DatasetItem, item_from
 from mas_runtime.evals.rows import ASSERTION_COLUMN, Row, field_names, json_rows, missing_question_problem, table_rows

@@ -12,6 +12,7 @@ from urllib.parse import urldefrag, urljoin
 from mas_runtime.core.errors import import_extra
 from mas_runtime.core.secrets import shorten
 from mas_runtime.documents.extraction import DocumentError, decode_text, is_pdf, pdf_text
+from mas_runtime.documents.html_outline import declared_charset
 from mas_runtime.tools.web.address_guard import WebError
 from mas_runtime.tools.web.fetch import FetchedResponse
 
@@ -20,7 +21,6 @@ MAX_LINKS = 50
 _MAX_TAGS = 100_000
 _TAG = re.compile(r"<[A-Za-z]")
 _CHARSET = re.compile(r"""charset\s*=\s*["']?([\w.:-]+)""", re.I)
-_META_CHARSET = re.compile(rb"<meta\b[^>]{0,200}charset[^>]{0,100}>", re.I)
 _LOOKS_LIKE_HTML = re.compile(rb"<(!doctype\s+html|html|head|body)\b", re.I)
 _MEDIA = ("image/", "audio/", "video/", "font/")
 # Two kinds of hidden element are kept: collapsed sections, and content that React streams in for a script to show.
@@ -63,11 +63,9 @@ def read_page(reply: FetchedResponse) -> PageContent:
 
 def text_of(reply: FetchedResponse) -> str:
     """Decodes the body with the charset that its header or its meta tag declares."""
-    meta = _META_CHARSET.search(reply.body[:4096]) if is_html(reply) else None
-    declared = _CHARSET.search(reply.header("content-type")) or _CHARSET.search(
-        meta[0].decode("latin-1") if meta else ""
-    )
-    return decode_text(reply.body, declared[1] if declared else "").text
+    if in_header := _CHARSET.search(reply.header("content-type")):
+        return decode_text(reply.body, in_header[1]).text
+    return decode_text(reply.body, declared_charset(reply.body) if is_html(reply) else "").text
 
 
 def read_html(html: str, url: str) -> PageContent:
