@@ -61,3 +61,32 @@ def _serve(inbox: queue.SimpleQueue[Callable[[], Callable[[], None]]]) -> None:
         if stays := len(_idle) < _MAX_IDLE:
             _idle.append(inbox)
         report()
+
+
+class PerLoopLock(threading.local):
+    """Gives each event loop its own asyncio.Lock, since the loops of `run` and `run_sync` can share an object."""
+
+    _loop: asyncio.AbstractEventLoop | None = None
+
+    def __call__(self) -> asyncio.Lock:
+        if self._loop is not (loop := asyncio.get_running_loop()):
+            self._loop, self._lock = loop, asyncio.Lock()
+        return self._lock
+
+
+class SerialRunner:
+    """Runs blocking calls on a thread, one at a time and in order."""
+
+    def __init__(self) -> None:
+        # Callers queue on the event loop, which keeps their order and needs no thread for each.
+        self._queue = PerLoopLock()
+        # A thread lock too, since a cancelled caller leaves the queue while its work still runs.
+        self._running = threading.Lock()
+
+    async def run(self, work: Callable[[], _T]) -> _T:
+        def locked() -> _T:
+            with self._running:
+                return work()
+
+        async with self._queue():
+            return await in_thread(locked)

@@ -16,12 +16,11 @@ from mas_runtime.core.errors import SetupError
 from mas_runtime.core.locks import close_locked, open_locked
 from mas_runtime.core.progress_bar import ProgressBar
 from mas_runtime.core.secrets import Secrets
-from mas_runtime.core.threads import in_thread
+from mas_runtime.core.threads import SerialRunner, in_thread
 from mas_runtime.core.xdg import user_folder
 from mas_runtime.knowledge.files import Document, Folder, list_files, read_document
 from mas_runtime.knowledge.index import KnowledgeIndex
 from mas_runtime.memory.embedding.embedder import TextEmbedder
-from mas_runtime.memory.embedding.serial import SerialRunner
 from mas_runtime.memory.embedding.vectors import Vector
 from mas_runtime.memory.records import short_hash
 from mas_runtime.spec.plan import Plan

@@ -46,7 +46,7 @@ def decode_import(data: bytes, name: str) -> str:
     for kind, start in _DOCUMENTS.items():
         if re.match(start, data[:1024].lstrip(b"\xef\xbb\xbf \t\r\n\0"), re.I):
             remedy = "Save its text with one memory on each line, or as CSV with a content column."
-            raise ManifestError([Problem(Place(name), f"this is {kind}, which cannot be imported", remedy)])
+            raise _unreadable(Place(name), f"this is {kind}, which cannot be imported", remedy)
     return decode(data, name)
 
 
@@ -73,13 +73,17 @@ def read_memories(
     return records
 
 
+def _unreadable(place: Place, cause: str, remedy: str) -> ManifestError:
+    return ManifestError([Problem(place, cause, remedy)])
+
+
 def _entries(text: str, name: str) -> _Entries:
     """Detects the file's format, and yields each entry with its line number."""
     suffix = PurePath(name).suffix.lower()
     text = strip_code_fence(text)
     if suffix in (".yaml", ".yml"):
         remedy = "Put the list under memory_seed in an overlay, or save it as JSON, CSV or plain text."
-        raise ManifestError([Problem(Place(name), "YAML cannot be imported", remedy)])
+        raise _unreadable(Place(name), "YAML cannot be imported", remedy)
     if suffix in (".csv", ".tsv") or _starts_with_headings(text):
         return _csv_entries(text, name)
     looks_like_json = suffix not in (".txt", ".md") and re.match(r'\s*(\{|\[\s*[{"\]])', text)
@@ -112,9 +116,9 @@ def _json_entries(text: str, name: str) -> _Entries:
             raise json.JSONDecodeError("Expecting the list to end the file", text, at)
     except json.JSONDecodeError as error:
         place = Place(name, error.lineno, error.colno)
-        raise ManifestError([Problem(place, f"this is not valid JSON ({error.msg})", "Correct it.")]) from None
+        raise _unreadable(place, f"this is not valid JSON ({error.msg})", "Correct it.") from None
     except (RecursionError, ValueError):
-        raise ManifestError([Problem(Place(name, line, 1), "this value is too deep or too long", "Cut it.")]) from None
+        raise _unreadable(Place(name, line, 1), "this value is too deep or too long", "Cut it.") from None
 
 
 def _skip(pattern: re.Pattern[str], text: str, at: int) -> int:
@@ -130,14 +134,12 @@ def _csv_entries(text: str, name: str) -> _Entries:
         for row in reader:
             if any(cell.strip() for at, cell in enumerate(row) if at >= len(header) or not header[at]):
                 remedy = f"Name its column, or put text that holds {delimiter!r} in quotes."
-                raise ManifestError([Problem(Place(name, line, 1), "this row has a cell under no heading", remedy)])
+                raise _unreadable(Place(name, line, 1), "this row has a cell under no heading", remedy)
             if cells := {key: cell.strip() for key, cell in zip(header, row, strict=False) if cell.strip()}:
                 yield line, cells
             line = start + reader.line_num + 1
     except csv.Error as error:
-        raise ManifestError(
-            [Problem(Place(name, line, 1), f"this is not valid CSV ({error})", "Correct it.")]
-        ) from None
+        raise _unreadable(Place(name, line, 1), f"this is not valid CSV ({error})", "Correct it.") from None
 
 
 def _find_header(lines: list[str], name: str) -> tuple[int, str, list[str]]:
@@ -151,11 +153,9 @@ def _find_header(lines: list[str], name: str) -> tuple[int, str, list[str]]:
             ]
             if set(header) & set(_CONTENT_FIELDS):
                 if duplicates := [key for key in header if key and header.count(key) > 1]:
-                    raise ManifestError(
-                        [Problem(Place(name, number, 1), f"two columns are '{duplicates[0]}'", "Rename one.")]
-                    )
+                    raise _unreadable(Place(name, number, 1), f"two columns are '{duplicates[0]}'", "Rename one.")
                 return number, delimiter, header
-    raise ManifestError([Problem(Place(name, 1, 1), "no column is headed 'content'", "Add a header row with one.")])
+    raise _unreadable(Place(name, 1, 1), "no column is headed 'content'", "Add a header row with one.")
 
 
 def _as_field(heading: str) -> str:
@@ -168,12 +168,9 @@ def _record(entry: Any, defaults: MemoryRecord) -> MemoryRecord:
         return dataclasses.replace(defaults, content=entry)
     if not isinstance(entry, dict):
         raise SetupError("a memory is text, or an object with 'content'.")
-    rest = {}
-    for key, value in entry.items():
-        if value is not None:
-            rest[
-                name if (name := _as_field(key)) in (*_CONTENT_FIELDS, *_TEXT_FIELDS) and name not in entry else key
-            ] = value
+    # A key such as `User ID` stands for `user`, unless the entry has both.
+    known = {*_CONTENT_FIELDS, *_TEXT_FIELDS} - entry.keys()
+    rest = {name if (name := _as_field(key)) in known else key: each for key, each in entry.items() if each is not None}
     if (version := rest.pop("v", EXPORT_FORMAT)) not in (EXPORT_FORMAT, str(EXPORT_FORMAT)):
         raise SetupError(f"this is export format {version}, and this mas-ctl reads {EXPORT_FORMAT}. Upgrade mas-ctl.")
     content = _number_as_text(rest.pop(next((key for key in _CONTENT_FIELDS if key in rest), ""), ""))

@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from mas_runtime.core.errors import RunError, SetupError
+from mas_runtime.core.threads import PerLoopLock, SerialRunner
 from mas_runtime.memory.embedding.embedder import TextEmbedder
-from mas_runtime.memory.embedding.serial import PerLoopLock, SerialRunner
 from mas_runtime.memory.embedding.vectors import Vector
 from mas_runtime.memory.records import MemoryRecord, owner_of
 from mas_runtime.memory.store import MemoryStore

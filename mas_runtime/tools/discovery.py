@@ -21,7 +21,7 @@ from mas_runtime.core.tools import Tool, ToolContext, ToolResult, ToolSpec, norm
 from mas_runtime.core.xdg import user_folder
 from mas_runtime.memory.embedding.embedder import TextEmbedder
 from mas_runtime.memory.embedding.keywords import query_terms, terms_of
-from mas_runtime.memory.embedding.vectors import Vector, cosine, unpacked
+from mas_runtime.memory.embedding.vectors import Vector, dot_product, unpacked
 from mas_runtime.spec.plan import Plan
 
 _TOP_K, _MAX_TOP_K = 5, 25
@@ -77,14 +77,8 @@ class _DiscoveryTool:
 
     @functools.cached_property
     def _terms(self) -> list[set[str]]:
-        return [
-            set(
-                terms_of(
-                    " ".join([text, spec["name"], *map(_split_identifier, spec["parameters"].get("properties") or ())])
-                )
-            )
-            for spec, text in zip(self._hidden, self._texts, strict=True)
-        ]
+        """Each tool's keywords, from its name, its description and the names of its parameters."""
+        return [set(terms_of(_searchable(spec, text))) for spec, text in zip(self._hidden, self._texts, strict=True)]
 
     @functools.cached_property
     def _idf(self) -> dict[str, float]:
@@ -96,17 +90,14 @@ class _DiscoveryTool:
         self, query: str, query_vector: Vector | None, tool_vectors: list[list[float]] | None
     ) -> list[ToolSpec]:
         terms, numbers = query_terms(query), query_vector.numbers if query_vector else []
-        scored = []
+        as_name, scored = normalize_name(query.lower()), []
         for index, spec in enumerate(self._hidden):
             evidence = sum(self._idf[term] for term in terms if term in self._terms[index])
             score = _MAX_BONUS * evidence / (evidence + _HALF_BONUS_AT)
-            is_named = normalize_name(query.lower()) in (
-                normalize_name(name.lower()) for name in (spec["name"], *spec["aliases"])
-            )
+            score += dot_product(numbers, tool_vectors[index]) if tool_vectors else 0
+            is_named = as_name in (normalize_name(name.lower()) for name in (spec["name"], *spec["aliases"]))
             if tool_vectors or evidence or is_named:
-                scored.append(
-                    (not is_named, -score - (cosine(numbers, tool_vectors[index]) if tool_vectors else 0), index)
-                )
+                scored.append((not is_named, -score, index))
         return [self._hidden[index] for *_, index in sorted(scored)]
 
     async def _tool_vectors(self, query_vector: Vector) -> list[list[float]] | None:
@@ -127,6 +118,10 @@ class _DiscoveryTool:
                     lambda: [unpacked(data[at : at + size]) for at in starts]
                 )
             return self._vectors[query_vector.space]
+
+
+def _searchable(spec: ToolSpec, text: str) -> str:
+    return " ".join([text, spec["name"], *map(_split_identifier, spec["parameters"].get("properties") or ())])
 
 
 def _split_identifier(name: str) -> str:

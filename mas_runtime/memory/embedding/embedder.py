@@ -11,9 +11,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from mas_runtime.core.errors import MasError, RunError
-from mas_runtime.core.threads import in_thread
+from mas_runtime.core.threads import SerialRunner, in_thread
 from mas_runtime.memory.embedding.local import DEFAULT_MODEL, LocalModel, model_from_folder, model_from_hub
-from mas_runtime.memory.embedding.serial import SerialRunner
 from mas_runtime.memory.embedding.vectors import Vector, normalised
 from mas_runtime.spec.plan import Plan
 
@@ -63,10 +62,9 @@ class TextEmbedder:
         if self._settings.type == "python":
             identity, vectors = await self._embed_by_function(truncated)
         else:
+            embed = self._embed_locally if self._settings.type == "local" else self._embed_by_provider
             try:
-                identity, vectors = await (
-                    self._embed_locally if self._settings.type == "local" else self._embed_by_provider
-                )(truncated)
+                identity, vectors = await embed(truncated)
             except MasError as error:
                 self._cooldown_until = time.monotonic() + _COOLDOWN_S
                 self._warn_once(f"{self._feature} searches by keyword only: {error}")

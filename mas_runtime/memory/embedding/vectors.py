@@ -29,7 +29,7 @@ class Vector(NamedTuple):
         if self.distance == "euclid":
             return 1 - math.dist(numbers, other) ** 2 / 2
         lengths = math.hypot(*numbers) * math.hypot(*other) if self.distance == "cosine" else 1
-        return cosine(numbers, other) / (lengths or 1)
+        return dot_product(numbers, other) / (lengths or 1)
 
 
 def unpacked(data: bytes) -> list[float]:
@@ -43,5 +43,5 @@ def normalised(numbers: Sequence[float], *, keep_length: bool = False) -> bytes:
     return array("f", [number if keep_length else number / (length or 1) for number in numbers]).tobytes()
 
 
-def cosine(one: Sequence[float], other: Sequence[float]) -> float:
+def dot_product(one: Sequence[float], other: Sequence[float]) -> float:
     return float(sum(map(operator.mul, one, other)))
