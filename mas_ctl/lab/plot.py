@@ -19,7 +19,7 @@ from mas_ctl.plots.log_index import LogIndex
 from mas_ctl.plots.page import page
 from mas_ctl.plots.trace import LEVELS, Trace
 from mas_ctl.plots.trace_builder import build_trace
-from mas_ctl.terminal.output import err, out, warn
+from mas_ctl.terminal.output import aligned, err, out, warn
 from mas_runtime.core.errors import SetupError
 from mas_runtime.core.files import replace_file
 from mas_runtime.core.models import ModelRequest
@@ -84,8 +84,7 @@ def sessions(events: Events = _DEFAULT_LOG) -> None:
         for each in log.sessions:
             figures = str(each.turns), str(each.events), _time(each.last_active)
             rows.append((short(each.name, 200), short(each.agent, 30), *figures, short(each.query, 50)))
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    out("\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows))
+    out("\n".join(aligned(rows)))
 
 
 SUBCOMMANDS = {"trajectory": trajectory, "multilevel-trajectory": multilevel_trajectory, "sessions": sessions}

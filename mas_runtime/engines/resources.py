@@ -15,6 +15,7 @@ from mas_runtime.compiler.variables import Variables
 from mas_runtime.core.errors import SetupError
 from mas_runtime.core.messages import Json, digest
 from mas_runtime.core.models import Model
+from mas_runtime.core.secrets import SECRETS_IN_USE
 from mas_runtime.core.tools import Tool, is_from_mcp
 from mas_runtime.engines.controls import Control
 from mas_runtime.kernel.toolset import Toolset, names_in_rules
@@ -25,7 +26,6 @@ from mas_runtime.spec.rules import Controls
 from mas_runtime.tools.context_providers import LoadedContextProvider
 from mas_runtime.tools.loader import ToolLoader
 from mas_runtime.user_code.loader import load_code
-from mas_runtime.user_code.output_capture import SECRETS_IN_USE
 
 if TYPE_CHECKING:
     from mas_runtime.memory import AgentMemory

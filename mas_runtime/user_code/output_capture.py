@@ -15,8 +15,7 @@ import threading
 from collections.abc import Iterable, Iterator
 from typing import Any, TextIO
 
-from mas_runtime.core.secrets import SECRETS_IN_USE as SECRETS_IN_USE
-from mas_runtime.core.secrets import Secrets
+from mas_runtime.core.secrets import SECRETS_IN_USE, Secrets
 
 _diverted = contextvars.ContextVar("diverted", default=False)
 _install_lock = threading.Lock()
