@@ -8,6 +8,7 @@ from __future__ import annotations
 import re
 
 from mas_runtime.evals.store import StoredRun
+from mas_runtime.llm.failures import OUT_OF_QUOTA
 
 _TEAM_FAILURE_PREFIX = re.compile(r"\A(?:Every worker failed\. The first: )+")
 # Matched at the start only: further on, a cause may quote the model.
@@ -28,7 +29,7 @@ _CONTENT_REFUSED = re.compile(
 _BAD_REQUEST = re.compile(r"the model '.*?' at \S+ failed( after \d+ attempts)?: HTTP (400|413|422)\b")
 # Google and xAI answer a wrong key with a 400, as Anthropic and OpenAI do an empty account.
 _ACCOUNT_PROBLEM = re.compile(
-    r"API key (not valid|expired)|incorrect API key|credit balance is too low|billing hard limit", re.IGNORECASE
+    rf"API key (not valid|expired)|incorrect API key|billing hard limit|{OUT_OF_QUOTA}", re.IGNORECASE
 )
 
 

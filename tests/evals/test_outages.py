@@ -54,6 +54,7 @@ def test_a_model_gets_no_second_try(inside, spec, reply):
         error(429, "No.", "insufficient_quota"),
         error(400, "API key not valid. Please pass a valid API key."),
         error(400, "Your credit balance is too low."),
+        error(400, "You have reached your specified API usage limits."),
     ],
 )
 def test_an_outage_half_way_is_retried_and_both_attempts_are_paid_for(inside, outage):
