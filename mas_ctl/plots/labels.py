@@ -6,23 +6,17 @@ import re
 
 from rich.cells import cell_len, get_character_cell_size
 
-from mas_runtime.core.display import strip_control
+from mas_runtime.core.display import xml_safe
 
-_NOT_IN_XML = re.compile(r"[\ud800-\udfff\ufffe\uffff]")
 _RIGHT_TO_LEFT = re.compile(r"[\u0590-\u08ff\ufb1d-\ufdff\ufe70-\ufefc\U00010800-\U00010fff\U0001e800-\U0001efff]")
 _MAX_CHARACTERS_PER_CELL = 8
-
-
-def escape_invisible(text: str) -> str:
-    """Replaces control characters, direction overrides and what XML cannot hold with escapes such as `\\x1b`."""
-    return _NOT_IN_XML.sub(lambda found: ascii(found[0])[1:-1], strip_control(text))
 
 
 def short(text: str, cells: int) -> str:
     """The text on one line of at most `cells` columns, with an ellipsis if it is cut."""
     enough = cells * _MAX_CHARACTERS_PER_CELL
     text = text.strip()
-    line = escape_invisible(" ".join(text[:enough].split()))
+    line = xml_safe(" ".join(text[:enough].split()))
     fits = len(text) <= enough and cell_len(line) <= cells
     return line if fits else _head(line, cells - 1).rstrip() + "…"
 

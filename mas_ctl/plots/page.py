@@ -10,8 +10,9 @@ from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 
-from mas_ctl.plots.labels import duration, escape_invisible, short
+from mas_ctl.plots.labels import duration, short
 from mas_ctl.plots.trace import LEGEND, TimelineRow, Trace, deepest_level, lane_name, walk
+from mas_runtime.core.display import xml_safe
 from mas_runtime.core.models import ModelRequest
 from mas_runtime.sessions.requests import message_text, settings_text
 
@@ -110,7 +111,7 @@ def _row(row: TimelineRow, depth: int) -> dict[str, object]:
 
 def _field_text(text: str, where: str = "in the log") -> str:
     left = len(text) - _LONGEST_TEXT
-    return escape_invisible(text[:_LONGEST_TEXT]) + (f"… ({left:,} more characters are {where})" if left > 0 else "")
+    return xml_safe(text[:_LONGEST_TEXT]) + (f"… ({left:,} more characters are {where})" if left > 0 else "")
 
 
 @cache

@@ -10,11 +10,22 @@ from mas_runtime.core.effects import Question
 from mas_runtime.core.messages import Json
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_NOT_IN_XML = re.compile(r"[\ud800-\udfff\ufffe\uffff]")
 
 
 def strip_control(text: str) -> str:
     """Turns control characters and direction overrides into visible escapes. Tabs and line feeds stay."""
     return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def xml_safe(text: str) -> str:
+    """Like `strip_control`, and also escapes what XML cannot hold, such as half a surrogate pair."""
+    return _NOT_IN_XML.sub(lambda found: ascii(found[0])[1:-1], strip_control(text))
+
+
+def escape_invisible(text: str, keep: str = "") -> str:
+    """Shows every invisible character that is not in `keep` as an escape, so that a person sees all of the text."""
+    return "".join(each if each.isprintable() or each in keep else ascii(each)[1:-1] for each in text)
 
 
 def one_line(text: str, limit: int = 0) -> str:

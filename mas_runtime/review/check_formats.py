@@ -12,6 +12,7 @@ from urllib.parse import quote
 from mas_runtime.compiler.cases import CASE
 from mas_runtime.compiler.findings import Verdict
 from mas_runtime.compiler.requirements import is_require_violation
+from mas_runtime.core.display import xml_safe
 from mas_runtime.core.messages import Json
 from mas_runtime.core.problems import Place, Problem, display_path
 from mas_runtime.core.version import __version__
@@ -26,7 +27,6 @@ _RULES = {
     "replay": "An agent still does what its recordings show.",
     "test": "An agent passes the recorded cases of its tests.",
 }
-_NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
 def as_json(verdicts: Sequence[Verdict]) -> str:
@@ -75,21 +75,18 @@ def as_sarif(verdicts: Sequence[Verdict]) -> str:
 def as_junit(verdicts: Sequence[Verdict]) -> str:
     from xml.etree import ElementTree
 
-    def legal(text: str) -> str:
-        return _NOT_IN_XML.sub(lambda found: ascii(found[0])[1:-1], text)
-
     counts = {"tests": str(len(verdicts)), "failures": str(sum(not each.ok for each in verdicts)), "errors": "0"}
     root = ElementTree.Element("testsuites", counts)
     suite = ElementTree.SubElement(root, "testsuite", {"name": "mas-ctl", **counts})
     for verdict in verdicts:
-        case = ElementTree.SubElement(suite, "testcase", classname=legal(verdict.kind), name=legal(verdict.name))
+        case = ElementTree.SubElement(suite, "testcase", classname=xml_safe(verdict.kind), name=xml_safe(verdict.name))
         errors = [each for each in verdict.problems if each.severity == "error"]
         warnings = [each for each in verdict.problems if each.severity == "warning"]
         if errors:
-            failure = ElementTree.SubElement(case, "failure", message=legal(str(errors[0])), type=_rule(errors[0]))
-            failure.text = legal("\n".join(map(str, errors)))
+            failure = ElementTree.SubElement(case, "failure", message=xml_safe(str(errors[0])), type=_rule(errors[0]))
+            failure.text = xml_safe("\n".join(map(str, errors)))
         if warnings:
-            ElementTree.SubElement(case, "system-out").text = legal("\n".join(map(str, warnings)))
+            ElementTree.SubElement(case, "system-out").text = xml_safe("\n".join(map(str, warnings)))
     ElementTree.indent(root)
     return '<?xml version="1.0" encoding="UTF-8"?>\n' + ElementTree.tostring(root, encoding="unicode")
 

@@ -6,6 +6,7 @@ import json
 import re
 from collections.abc import Sequence
 
+from mas_runtime.core.display import escape_invisible
 from mas_runtime.review.changes import Change, common_prefix_length
 from mas_runtime.review.check_formats import REPORT_VERSION
 from mas_runtime.review.diff import Difference
@@ -121,8 +122,7 @@ def _headline(change: Change) -> str:
 
 def _one_line(text: str) -> str:
     """The text on one line, with invisible characters escaped: a model would read them, and a reviewer would not."""
-    line = " ".join(text.splitlines())
-    return "".join(each if each.isprintable() or each in _ALLOWED_UNPRINTABLE else ascii(each)[1:-1] for each in line)
+    return escape_invisible(" ".join(text.splitlines()), keep=_ALLOWED_UNPRINTABLE)
 
 
 def _size(part: str) -> int:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import sys
 
+from mas_runtime.core.display import escape_invisible
 from mas_runtime.core.events import Event
 
 _WIDTH = 200
@@ -27,7 +28,7 @@ class EventLogPlugin:
                 line = f"◼ {event['agent']} {event['status']} ({event['duration_ms']}ms)"
             case _:
                 return
-        print("".join(each if each.isprintable() else ascii(each)[1:-1] for each in line.rstrip()), file=sys.stderr)
+        print(escape_invisible(line.rstrip()), file=sys.stderr)
 
 
 def _preview(event: Event, field: str) -> str:
