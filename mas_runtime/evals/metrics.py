@@ -209,7 +209,7 @@ def _standalone_numbers(text: str) -> Iterator[re.Match[str]]:
     """
     text = re.sub(
         r"(?<!\d)\d+(?:,\d+){2,}",
-        lambda run: run[0] if _PLAIN_NUMBER.fullmatch(run[0]) else _space_after_commas(run[0]),
+        lambda run: run[0] if _PLAIN_NUMBER.fullmatch(run[0]) else run[0].replace(",", ", "),
         text,
     )
     for found in _NUMBER.finditer(text):
@@ -223,10 +223,6 @@ def _previous_character(found: re.Match[str]) -> str:
 
 def _follows_a_letter(found: re.Match[str]) -> bool:
     return bool(_IS_LETTER.match(_previous_character(found)))
-
-
-def _space_after_commas(numbers: str) -> str:
-    return numbers.replace(",", ", ")
 
 
 def _value(found: re.Match[str]) -> Decimal | None:

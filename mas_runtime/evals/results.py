@@ -21,8 +21,6 @@ SCORES = ("tools_score", *TEXT_METRICS, *DIMENSIONS)
 
 @dataclass(frozen=True, slots=True)
 class ScoredRun:
-    """A finished run with its scores."""
-
     trial: Trial
     run: StoredRun
     correct: bool | None

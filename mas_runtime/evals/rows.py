@@ -7,6 +7,7 @@ import csv
 import json
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
@@ -89,12 +90,8 @@ def table_rows(text: str, file: str, chosen: Mapping[str, str], findings: Findin
     lines = [f"{line}\n" for line in text.rstrip("\x1a\n").split("\n")]
     delimiter, header_at, header = _find_header(lines, file, chosen)
     used = list(map(_normalize_heading, field_names(header, chosen).values()))
-    for name in {
-        name
-        for name in header
-        if _normalize_heading(name) in used
-        and list(map(_normalize_heading, header)).count(_normalize_heading(name)) > 1
-    }:
+    counts = Counter(map(_normalize_heading, header))
+    for name in {name for name in header if (heading := _normalize_heading(name)) in used and counts[heading] > 1}:
         findings.error(Place(file, header_at + 1, 1), f"two columns are called '{name}'", "Rename one of them.")
     rows = []
     for place, cells in _records(lines, header_at, delimiter, file):
