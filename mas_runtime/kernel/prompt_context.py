@@ -191,7 +191,7 @@ async def _write_summary(scope: Scope, prompt: str, summarise: Summarise) -> str
             raise
         problem = f"The summary could not be made, so no turn was folded: {error}"
     else:
-        if is_strict and finish == "length":
+        if is_strict and finish in ("length", "content_filter"):
             problem = "The summary was cut off, so no turn was folded. Give the model 'summarise' more max_tokens."
         elif text.strip():
             return text.strip()

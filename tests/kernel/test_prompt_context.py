@@ -111,7 +111,13 @@ def test_each_request_starts_with_the_one_before_although_memories_and_providers
     assert "[fact] On tides" in third[3]["content"] and "Oban" in third[3]["content"]
 
 
-@pytest.mark.parametrize("summary", [error(404, "no such model", "model_not_found"), say("The user", finish="length")])
+@pytest.mark.parametrize(
+    "summary",
+    [
+        error(404, "no such model", "model_not_found"),
+        *(say("The user", finish=each) for each in ("length", "content_filter")),
+    ],
+)
 def test_a_summary_that_fails_or_is_cut_replaces_no_turn(inside, summary):
     inside.agent(SUMMARISING)
     inside.llm.policy = lambda request: summary if request["model"] == "small" else say("ok")
