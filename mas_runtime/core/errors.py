@@ -40,6 +40,10 @@ class RunError(MasError):
     exit_code = 3
 
 
+class StoreUnavailableError(RunError):
+    """The database that holds the sessions cannot be used at the moment."""
+
+
 class ContextOverflowError(RunError):
     """The provider says that the request does not fit the model's context window."""
 

@@ -37,6 +37,21 @@ def close_locked(fd: int) -> None:
         _close(fd)
 
 
+def is_locked(path: Path) -> bool:
+    """Whether `open_locked` holds the file. For an instant, asking makes `open_locked` fail as if it did."""
+    try:
+        fd = os.open(path, os.O_RDONLY)
+    except OSError:
+        return False
+    try:
+        fcntl.flock(fd, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    finally:
+        close_locked(fd)
+    return False
+
+
 def _close(fd: int) -> None:
     with _changing:
         _held.discard(fd)

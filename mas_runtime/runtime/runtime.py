@@ -13,8 +13,7 @@ from mas_runtime.compiler.variables import variables_for
 from mas_runtime.core.errors import import_extra
 from mas_runtime.engines.resources import Resources
 from mas_runtime.runtime.session_writer import EventSinks, Sessions
-from mas_runtime.sessions.file_store import FileStore
-from mas_runtime.sessions.store import SessionStore
+from mas_runtime.sessions.store import SessionStore, open_store
 from mas_runtime.sessions.stored import StoredSession
 from mas_runtime.spec.plan import Plan
 from mas_runtime.user_code.output_capture import redact_all_of_stderr
@@ -46,7 +45,7 @@ class Runtime:
         self.warn = self.resources.warn
         for problem in () if base else self.variables.warnings:
             self.warn(f"{problem.place}: {problem.message}")
-        self.sessions: Sessions = base.sessions if base else Sessions(FileStore.for_workspace(plan.root))
+        self.sessions: Sessions = base.sessions if base else Sessions(open_store(plan.root, self.variables.env))
         self.sinks: EventSinks = base.sinks if base else EventSinks(plan, self.variables.env, self.warn)
         self._temporal: TemporalEngine | None = None
 

@@ -8,19 +8,27 @@ import os
 import re
 import time
 from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 from urllib.parse import unquote
 
 from mas_runtime.compiler.files import Files, absolute
 from mas_runtime.compiler.findings import Findings
 from mas_runtime.compiler.workspace import find_workspace
 from mas_runtime.core.errors import MasError, SetupError
+from mas_runtime.core.locks import is_locked
 from mas_runtime.core.messages import digest
 from mas_runtime.core.problems import display_path, suggest
 from mas_runtime.core.xdg import user_folder
 from mas_runtime.sessions.journal import JournalFile, read_header, read_journal
 from mas_runtime.sessions.store import Lease, SessionInfo, SessionStore, session_key
 from mas_runtime.sessions.stored import StoredSession
+
+if TYPE_CHECKING:
+    from mas_runtime.sessions.database import Database, Schema
+    from mas_runtime.sessions.file_index import FileIndex
+    from mas_runtime.sessions.summary import SessionFilter, SessionPage
 
 UNNAMED_KEPT_DAYS = 30
 UNNAMED_KEPT_COUNT = 5000
@@ -67,9 +75,27 @@ class FileStore:
                 found.append(SessionInfo(unquote(path.stem), is_named, folder, updated))
         return sorted(found, key=lambda info: info.updated, reverse=True)
 
+    def page(self, where: SessionFilter, cursor: str | None = None, limit: int = 50) -> SessionPage:
+        return self._index.page(where, cursor, limit)
+
+    def is_held(self, name: str) -> bool:
+        return is_locked(self.path_of(name))
+
     def delete(self, name: str) -> None:
         with contextlib.closing(JournalFile(self.path_of(name), name)):
             self.path_of(name).unlink()
+        self._index.update([self.path_of(name).name])  # At once, since the index holds some of the session's text.
+
+    def database(self, schema: Schema) -> Database:
+        from mas_runtime.sessions.database import SqliteDatabase
+
+        return SqliteDatabase(schema, self.folder / "store.db")
+
+    @cached_property
+    def _index(self) -> FileIndex:
+        from mas_runtime.sessions.file_index import FileIndex
+
+        return FileIndex(self.folder)
 
     def _prune(self) -> None:
         """Deletes old unnamed sessions, at most once an hour."""

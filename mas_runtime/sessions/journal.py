@@ -13,7 +13,7 @@ from typing import cast
 from mas_runtime.core.errors import RunError, SessionBusyError, SetupError
 from mas_runtime.core.event_json import as_line
 from mas_runtime.core.events import Event
-from mas_runtime.core.locks import close_locked, open_locked
+from mas_runtime.core.locks import close_locked, is_locked, open_locked
 from mas_runtime.core.messages import Json
 from mas_runtime.core.nesting import MAX_JSON_DEPTH, nests_too_deep
 from mas_runtime.core.threads import in_thread
@@ -22,7 +22,7 @@ from mas_runtime.sessions.stored import StoredSession
 
 JOURNAL_FORMAT = 1
 _FAST_FSYNC_S = 0.001
-_SHAPE_ERRORS = (LookupError, TypeError, AttributeError, ValueError, OverflowError)
+SHAPE_ERRORS = (LookupError, TypeError, AttributeError, ValueError, OverflowError)
 _REQUIRED_FIELDS = {"seq": int, "timestamp": str, "agent": str}
 
 
@@ -33,7 +33,7 @@ class JournalFile:
 
     def __init__(self, path: Path, session: str) -> None:
         self._path, self._session = path, session
-        self._folder_is_synced = False
+        self._folder_is_synced = self._is_marked = False
         try:
             self._fd = self._open_locked()
         except BlockingIOError:
@@ -69,6 +69,9 @@ class JournalFile:
 
     def append(self, lines: bytes) -> None:
         try:
+            if not self._is_marked:
+                mark_changed(self._path)
+                self._is_marked = True
             written = 0
             while written < len(lines):
                 written += os.write(self._fd, lines[written:])
@@ -113,6 +116,10 @@ class JournalFile:
             except FileNotFoundError:
                 self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
                 continue
+            except BlockingIOError:
+                if is_locked(self._path):
+                    raise
+                continue  # Another process was only asking whether it is locked.
             if os.fstat(fd).st_nlink:  # Without a link, the lock's previous holder has just deleted the file.
                 return fd
             close_locked(fd)
@@ -122,6 +129,13 @@ class JournalFile:
             f"cannot write the session's journal {self._path}: {error.strerror}. Nothing that was recorded is lost. "
             f"Make room, then run: mas-ctl resume {self._session}"
         )
+
+
+def mark_changed(path: Path) -> None:
+    """Tells the index in `file_index.py` to look at this journal again."""
+    marker = path.parent / "changed" / path.stem
+    marker.parent.mkdir(mode=0o700, exist_ok=True)
+    os.close(os.open(marker, os.O_CREAT, 0o600))
 
 
 def read_journal(path: Path, session: str) -> tuple[StoredSession, int]:
@@ -198,7 +212,7 @@ def _first_invalid_event(events: list[Event], lines: list[bytes]) -> int | None:
             return index
         try:
             state.observe(event)
-        except _SHAPE_ERRORS:
+        except SHAPE_ERRORS:
             return index
     return None if _builds_messages(state) else turn_index
 
@@ -206,5 +220,5 @@ def _first_invalid_event(events: list[Event], lines: list[bytes]) -> int | None:
 def _builds_messages(state: SessionState) -> bool:
     try:
         return state.latest is None or (bool(state.latest.messages()) and isinstance(state.turn_count, int))
-    except _SHAPE_ERRORS:
+    except SHAPE_ERRORS:
         return False

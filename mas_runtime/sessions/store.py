@@ -7,8 +7,9 @@ import dataclasses
 import os
 import re
 import time
-from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 from urllib.parse import quote
 
 from mas_runtime.core.errors import SetupError
@@ -16,6 +17,10 @@ from mas_runtime.core.event_json import as_line
 from mas_runtime.core.events import Event
 from mas_runtime.core.messages import Json
 from mas_runtime.sessions.stored import StoredSession
+
+if TYPE_CHECKING:
+    from mas_runtime.sessions.database import Database, Schema
+    from mas_runtime.sessions.summary import SessionFilter, SessionPage
 
 _MAX_KEY_LENGTH = 200
 
@@ -71,8 +76,27 @@ class SessionStore(Protocol):
     def list(self) -> Sequence[SessionInfo]:
         """All sessions, the most recently written first."""
 
+    def page(self, where: SessionFilter, cursor: str | None = None, limit: int = 50) -> SessionPage:
+        """Summaries, the most recently written first. Raises SetupError for a cursor that no page gave.
+
+        No session comes twice. One that is written between two pages moves to the front, and is not on a later one.
+        """
+
+    def is_held(self, name: str) -> bool:
+        """Whether a live process, which may be this one, has the session's lease."""
+
     def delete(self, name: str) -> None:
         """Removes a session, if it exists. Raises SessionBusyError if its lease is taken."""
+
+    def database(self, schema: Schema) -> Database:
+        """Other tables that all users of this store share. This does not block: they are created on first use."""
+
+
+def open_store(root: str | Path, env: Mapping[str, str] | None = None) -> SessionStore:
+    """The store of the workspace at `root`. `env` is a run's variables; without it, the workspace's own are read."""
+    from mas_runtime.sessions.file_store import FileStore
+
+    return FileStore.for_workspace(root)
 
 
 def new_session_name() -> str:
