@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from mas_runtime.compiler.files import Files, absolute
 from mas_runtime.compiler.findings import Findings
 from mas_runtime.compiler.nodes import Node
-from mas_runtime.compiler.workspace import folders_between
+from mas_runtime.compiler.workspace import find_workspace, folders_between
 from mas_runtime.compiler.yaml_loader import parse_yaml
 from mas_runtime.core.environment import env_files, layered, read_env_file
 from mas_runtime.core.errors import SetupError
@@ -36,6 +37,14 @@ def variables_for(plan: Plan) -> Variables:
     layers += [written, {name: expand(value, {}) for name, value in written.items()}]  # The keys in fallbacks.
     # Redact the values of every layer: a key that another layer overrides is still a secret.
     return Variables(env, Secrets([env, *layers], plan.credentials), [each for _, found in files for each in found])
+
+
+def workspace_variables(root: Path) -> dict[str, str]:
+    """The variables of a command that names no manifest, and so has only the working folder and the workspace."""
+    named = find_workspace(root, Files(), Findings(), root).setting("mas_ctl", "env")
+    more = [absolute(named.text, Path(named.place.file).parent)] if named else []
+    paths = env_files([*folders_between(Path.cwd(), root), root], more)
+    return layered([read_env_file(path)[0] for path in paths])
 
 
 def _written_value(plan: Plan, reference: str) -> str:

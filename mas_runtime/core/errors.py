@@ -34,6 +34,10 @@ class SessionBusyError(SetupError):
     """Another process holds the session."""
 
 
+class SessionGoneError(SetupError):
+    """A session with a generated name was asked for, and is not in the store."""
+
+
 class RunError(MasError):
     """The run failed: a provider or a tool server refused or broke."""
 

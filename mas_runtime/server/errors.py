@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from mas_runtime import MasError, RunError, StoppedError
-from mas_runtime.core.errors import ContextOverflowError, SessionBusyError
+from mas_runtime.core.errors import ContextOverflowError, SessionBusyError, SessionGoneError, StoreUnavailableError
 from mas_runtime.core.messages import Json
 
 _INTERNAL_ERROR = "the server failed. Its log has the cause under this request's id."
+_STORE_IS_DOWN = "the server cannot reach its sessions. Try again shortly, and resume a turn that had begun."
 
 
 class ApiError(Exception):
@@ -36,12 +37,15 @@ def api_error_for(error: BaseException) -> ApiError:
     kinds: list[tuple[type[BaseException], int, str]] = [
         (StoppedError, 422, "stopped"),
         (SessionBusyError, 409, "session_busy"),
+        (SessionGoneError, 404, "no_such_session"),
         (ContextOverflowError, 400, "context_length_exceeded"),
         (RunError, 502, "run_failed"),
         (MasError, 503, "not_set_up"),
     ]
     # Otherwise OpenAI's clients retry by themselves, although the turn's tools may have run.
     headers = {"x-should-retry": "false"}
+    if isinstance(error, StoreUnavailableError):
+        return ApiError(503, "store_unavailable", _STORE_IS_DOWN, headers=headers | {"retry-after": "5"})
     for kind, status, code in kinds:
         if isinstance(error, kind):
             return ApiError(status, code, str(error), headers=headers)
