@@ -61,4 +61,5 @@ def read_telemetry(spec: Node, findings: Findings) -> Telemetry:
     if backend == "file" or (backend == "otlp" and path):
         events_file = path.text if path.text.endswith(".jsonl") else posixpath.join(path.text or "logs", "events.jsonl")
     content = spec["observability"].get("trace_content", True)
-    return Telemetry(events_file, content, spec["observability"].get("journal", content), otlp=backend == "otlp")
+    journal, keep_days = spec["observability"].get("journal", content), spec["sessions"]["keep_days"].plain()
+    return Telemetry(events_file, content, journal, otlp=backend == "otlp", keep_days=keep_days and float(keep_days))

@@ -46,6 +46,7 @@ SETTINGS: dict[str, Setting] = {
     "Telemetry.otlp": Setting(widening.otlp),
     "Telemetry.trace_content": Setting(unless_off("lost privacy: events hold content"), "Observability.trace_content"),
     "Telemetry.journal": Setting(widening.journal, "Observability.journal FlavourSpec.observability"),
+    "Telemetry.keep_days": Setting(widening.keep_days, "Sessions.keep_days FlavourSpec.sessions"),
     "Tools.allowed": Setting(SEPARATE),
     "Stack.overlays": Setting(SEPARATE),
     "Stack.flavour": Setting(SEPARATE),

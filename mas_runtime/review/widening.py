@@ -136,6 +136,12 @@ def otlp(edit: Edit) -> str:
     return "lost privacy: prompts and results are exported" if edit.after.trace_content else ""
 
 
+def keep_days(edit: Edit) -> str:
+    """Either way something is lost: the record of what was done, or the promise to delete it."""
+    is_sooner = edit.new and (not edit.old or edit.new < edit.old)
+    return "sessions are deleted sooner" if is_sooner else "lost privacy: sessions are kept for longer"
+
+
 def journal(edit: Edit) -> str:
     """A change that only follows `trace_content`, as the default does, is reported under that setting."""
     if edit.old == edit.before.trace_content and edit.new == edit.after.trace_content:

@@ -133,6 +133,8 @@ class Telemetry:
     journal: bool = True
     """Whether sessions that have no name are journalled."""
     otlp: bool = False
+    keep_days: float | None = None
+    """How long the agent's sessions are kept without use. None keeps the named ones for good."""
 
 
 @dataclass(frozen=True)

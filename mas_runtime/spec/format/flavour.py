@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Literal
 
-from mas_runtime.spec.format.base import REMOVE_IT, Block, Metadata, OptionalMetadata, Text, ignored
+from mas_runtime.spec.format.base import REMOVE_IT, Block, Metadata, OptionalMetadata, Positive, Text, ignored
 
 
 class AgentComm(Block):
@@ -41,6 +41,11 @@ class Observability(Block):
     """Whether sessions without a name are journalled on disk. By default, as `trace_content`."""
 
 
+class Sessions(Block):
+    keep_days: Positive | None = None
+    """Delete this agent's sessions, named ones too, after so many days without use. Waiting ones stay."""
+
+
 class FlavourSpec(Block):
     engine: Literal["local", "temporal"] = "local"
     """Where turns run."""
@@ -56,6 +61,8 @@ class FlavourSpec(Block):
     """Where events go."""
     observability: Observability | list[Any] | None = None
     """What events hold."""
+    sessions: Sessions | None = None
+    """How long sessions are kept."""
     control: Any = ignored("Set spec.control in the agent.")
     capabilities: Any = ignored(REMOVE_IT)
     config: Any = ignored(REMOVE_IT)
