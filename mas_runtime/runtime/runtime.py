@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 import logging
 import os
@@ -113,6 +114,8 @@ class Runtime:
     async def aclose(self) -> None:
         try:
             await self.resources.aclose()
+            if (pruning := self.sessions.pruning) and pruning.get_loop() is asyncio.get_running_loop():
+                await pruning  # Or a short command would never get far with it.
         finally:
             self.sinks.close()
 

@@ -11,14 +11,14 @@ import contextlib
 import os
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import unquote
 
 from mas_runtime.core.errors import StoreUnavailableError
 from mas_runtime.core.locks import is_locked
 from mas_runtime.sessions.database import Execute, Schema, SqliteDatabase
-from mas_runtime.sessions.journal import SHAPE_ERRORS, mark_changed, read_header
+from mas_runtime.sessions.journal import SHAPE_ERRORS, mark_changed, marker_of, read_header
 from mas_runtime.sessions.summary import SessionFilter, SessionPage, SessionSummary
 from mas_runtime.sessions.summary_table import CREATE_SUMMARIES, columns_of, select_page, summary_of
 
@@ -33,42 +33,51 @@ _QUICK_SCAN_S = 0.02
 
 
 class FileIndex:
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-        self.database = SqliteDatabase(_SCHEMA, folder / "index.db", durable=False)
+    def __init__(self, path: Path) -> None:
+        self._folder = path.parent
+        self.database = SqliteDatabase(_SCHEMA, path, durable=False)
         self._scan_is_quick = True
-        self._lock = threading.Lock()
+        self._lock, self._paging = threading.Lock(), threading.Lock()
 
     def page(self, where: SessionFilter, cursor: str | None, limit: int) -> SessionPage:
         """The first call scans the folder. Later ones do so only while that is quick."""
         if not self._folder.is_dir():
             return SessionPage([], None)
-        self.refresh(scan=self._scan_is_quick or not self.database.path.exists())
+        with self._paging, self._rebuilt_if_corrupt():
+            self._refresh(scan=self._scan_is_quick or not self.database.path.exists())
+            return self._select(where, cursor, limit)
+        return self._select(where, cursor, limit)
+
+    def refresh(self, *, scan: bool, also: str = "") -> None:
+        """Takes in the marked journals and the one named `also`; with `scan`, all that differ from the index."""
+        with self._rebuilt_if_corrupt():
+            self._refresh(scan, also)
+
+    def _select(self, where: SessionFilter, cursor: str | None, limit: int) -> SessionPage:
         with self._lock, self.database.transaction() as execute:
             return select_page(execute, where, cursor, limit)
 
-    def refresh(self, *, scan: bool) -> None:
-        """Takes in the marked journals, and with `scan` all others that differ from the index."""
+    @contextlib.contextmanager
+    def _rebuilt_if_corrupt(self) -> Iterator[None]:
+        """The index is never synced to disk, so a power cut can damage it."""
         try:
-            self._refresh(scan)
+            yield
         except StoreUnavailableError as error:
             if getattr(error.__cause__, "sqlite_errorname", "") not in ("SQLITE_CORRUPT", "SQLITE_NOTADB"):
                 raise
             self.database.path.unlink(missing_ok=True)
             self._refresh(scan=True)
 
-    def update(self, files: Sequence[str]) -> None:
-        """Brings these journals' rows up to date, or removes them if the journal has gone."""
+    def _refresh(self, scan: bool, also: str = "") -> None:
+        changed = self._scan() if scan else set()
+        with self._lock, contextlib.suppress(FileNotFoundError):
+            changed.update(f"{marker}.jsonl" for marker in os.listdir(self._folder / "changed"))
+        files = sorted(filter(None, {*changed, also}))
         for start in range(0, len(files), _BATCH):
             with self._lock, self.database.transaction() as execute:
                 for file in files[start : start + _BATCH]:
                     self._update(execute, self._folder / file)
-
-    def _refresh(self, scan: bool) -> None:
-        changed = self._scan() if scan else set()
-        with self._lock, contextlib.suppress(FileNotFoundError):
-            changed.update(f"{marker}.jsonl" for marker in os.listdir(self._folder / "changed"))
-        self.update(sorted(changed))
+            time.sleep(0.001 if start else 0)  # Python's locks are not fair, so a page could wait for all batches.
 
     def _scan(self) -> set[str]:
         began, found = time.thread_time(), set()
@@ -83,8 +92,9 @@ class FileIndex:
         return {file for file, _ in known ^ found}
 
     def _update(self, execute: Execute, path: Path) -> None:
+        """Brings a journal's row up to date, or removes it if the journal has gone."""
         # In this order no write is missed: a writer locks the journal, then marks it, and then writes.
-        (self._folder / "changed" / path.stem).unlink(missing_ok=True)
+        marker_of(path).unlink(missing_ok=True)
         if is_held := is_locked(path):
             mark_changed(path)
         name = unquote(path.stem)
@@ -117,6 +127,15 @@ class FileIndex:
         execute("REPLACE INTO mas_journals VALUES (?, ?, ?, ?)", [path.name, _version(status), seal, read_to])
 
 
+def summary_of_journal(path: Path) -> SessionSummary:
+    """Reads the journal, and not the index. Raises FileNotFoundError."""
+    header = read_header(path)
+    summary = SessionSummary.of_header(unquote(path.stem), header)
+    summary.updated = path.stat().st_mtime
+    _read_on(path, 0, summary, str(header.get("seal", "")))
+    return summary
+
+
 def _read_on(path: Path, offset: int, summary: SessionSummary, seal: str) -> int:
     """Gives the summary the whole lines from `offset` on, and returns where they end."""
     try:
@@ -124,6 +143,8 @@ def _read_on(path: Path, offset: int, summary: SessionSummary, seal: str) -> int
             file.seek(offset)
             for line in file:
                 if line.endswith(b"\n"):
+                    if not line.rstrip().endswith(b"}"):
+                        raise ValueError
                     summary.observe_line(line, seal)
                     offset += len(line)
         if not seal and offset:

@@ -5,9 +5,8 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import os
-import re
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -22,7 +21,8 @@ from mas_runtime.core.messages import digest
 from mas_runtime.core.problems import display_path, suggest
 from mas_runtime.core.xdg import user_folder
 from mas_runtime.sessions.journal import JournalFile, read_header, read_journal
-from mas_runtime.sessions.store import Lease, SessionInfo, SessionStore, session_key
+from mas_runtime.sessions.retention import PRUNE_EVERY_S, UNNAMED_KEPT_COUNT, Retention
+from mas_runtime.sessions.store import Lease, SessionInfo, SessionStore, is_generated_name, open_store, session_key
 from mas_runtime.sessions.stored import StoredSession
 
 if TYPE_CHECKING:
@@ -30,14 +30,14 @@ if TYPE_CHECKING:
     from mas_runtime.sessions.file_index import FileIndex
     from mas_runtime.sessions.summary import SessionFilter, SessionPage
 
-UNNAMED_KEPT_DAYS = 30
-UNNAMED_KEPT_COUNT = 5000
-_PRUNE_EVERY_S = 3600
-_GENERATED_NAME = re.compile(r"\d{8}-\d{6}-[0-9a-f]{10}\.jsonl")
+
+INDEX = "index.db"
 
 
 class FileStore:
     """A `SessionStore` in one folder."""
+
+    is_remote = False
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -54,10 +54,7 @@ class FileStore:
         return self.folder / f"{session_key(name)}.jsonl"
 
     def open(self, name: str) -> Lease:
-        journal = JournalFile(self.path_of(name), name)
-        if not journal.size:
-            self._prune()
-        return journal
+        return JournalFile(self.path_of(name), name)
 
     def read(self, name: str, after: int = 0) -> StoredSession | None:
         try:
@@ -82,9 +79,24 @@ class FileStore:
         return is_locked(self.path_of(name))
 
     def delete(self, name: str) -> None:
-        with contextlib.closing(JournalFile(self.path_of(name), name)):
-            self.path_of(name).unlink()
-        self._index.update([self.path_of(name).name])  # At once, since the index holds some of the session's text.
+        with contextlib.closing(JournalFile(self.path_of(name), name)) as journal:
+            journal.delete()
+        if (self.folder / INDEX).exists():  # At once, since the index holds some of the session's text.
+            self._index.refresh(scan=False, also=self.path_of(name).name)
+
+    def is_due_for_pruning(self, retention: Retention) -> bool:
+        try:
+            return time.time() - self._pruned_marker(retention).stat().st_mtime >= PRUNE_EVERY_S
+        except OSError:
+            return True
+
+    def prune(self, retention: Retention) -> None:
+        with contextlib.suppress(OSError):  # There is no folder yet, or it is read-only.
+            self._pruned_marker(retention).touch()
+            for path, is_surplus in self._old_journals(retention):
+                _delete_if_expired(path, retention, is_surplus)
+            if (self.folder / INDEX).exists():
+                self._index.refresh(scan=True)
 
     def database(self, schema: Schema) -> Database:
         from mas_runtime.sessions.database import SqliteDatabase
@@ -95,29 +107,37 @@ class FileStore:
     def _index(self) -> FileIndex:
         from mas_runtime.sessions.file_index import FileIndex
 
-        return FileIndex(self.folder)
+        return FileIndex(self.folder / INDEX)
 
-    def _prune(self) -> None:
-        """Deletes old unnamed sessions, at most once an hour."""
-        marker, now = self.folder / ".pruned", time.time()
-        with contextlib.suppress(OSError):
-            if marker.exists() and now - marker.stat().st_mtime < _PRUNE_EVERY_S:
-                return
-            marker.touch()
-            files = [each for each in os.scandir(self.folder) if _GENERATED_NAME.fullmatch(each.name)]
-            for rank, file in enumerate(sorted(files, key=lambda each: each.stat().st_mtime, reverse=True)):
-                if rank >= UNNAMED_KEPT_COUNT or now - file.stat().st_mtime > UNNAMED_KEPT_DAYS * 86400:
-                    _delete_unless_needed(Path(file.path))
+    def _pruned_marker(self, retention: Retention) -> Path:
+        return self.folder / (f".pruned-{digest(retention)[:8]}" if retention.keep_days else ".pruned")
+
+    def _old_journals(self, retention: Retention) -> Iterator[tuple[Path, bool]]:
+        """The journals that may have expired, and for each whether it is past `UNNAMED_KEPT_COUNT`."""
+        found = []
+        with os.scandir(self.folder) as entries:
+            for entry in entries:
+                is_generated = is_generated_name(entry.name.removesuffix(".jsonl"))
+                if entry.name.endswith(".jsonl") and (is_generated or retention.keep_days):
+                    with contextlib.suppress(FileNotFoundError):  # Another process may be deleting it.
+                        found.append((entry.stat().st_mtime, entry.name, is_generated))
+        newest_expiry, unnamed = retention.newest_expiry(), 0
+        for updated, file, is_generated in sorted(found, reverse=True):
+            unnamed += is_generated
+            if (is_surplus := is_generated and unnamed > UNNAMED_KEPT_COUNT) or updated < newest_expiry:
+                yield self.folder / file, is_surplus
 
 
-def _delete_unless_needed(path: Path) -> None:
-    """A session stays if the user named it, if it is in use, or if it waits for a person."""
-    if read_header(path).get("named", True):
-        return
-    with contextlib.suppress(MasError), contextlib.closing(JournalFile(path, path.stem)):
-        events = read_journal(path, path.stem)[0].sealed
-        if [event["status"] for event in events if event["event"] == "turn_end"][-1:] != ["suspended"]:
-            path.unlink()
+def _delete_if_expired(path: Path, retention: Retention, is_surplus: bool) -> None:
+    """Takes the lease only to delete, since the session's owner would find it busy meanwhile."""
+    from mas_runtime.sessions.file_index import summary_of_journal
+
+    with contextlib.suppress(MasError, FileNotFoundError):
+        summary = summary_of_journal(path)
+        if retention.expires(summary, is_surplus=is_surplus):
+            with contextlib.closing(JournalFile(path, summary.name)) as journal:
+                if path.stat().st_mtime == summary.updated:
+                    journal.delete()
 
 
 def visible_sessions(workspace: Path | None = None) -> list[tuple[SessionStore, SessionInfo]]:
@@ -126,7 +146,7 @@ def visible_sessions(workspace: Path | None = None) -> list[tuple[SessionStore, 
     Those are the workspace's own. If no workspace is given, it is the current one, and sessions of other
     workspaces count too if they were started from the current folder.
     """
-    own, *others = _stores(workspace)
+    own, others = _stores(workspace)
     found: list[tuple[SessionStore, SessionInfo]] = [(own, info) for info in own.list()]
     found += [(store, info) for store in others for info in store.list() if info.folder == os.getcwd()]
     return sorted(found, key=lambda pair: pair[1].updated, reverse=True)
@@ -134,8 +154,8 @@ def visible_sessions(workspace: Path | None = None) -> list[tuple[SessionStore, 
 
 def store_holding(name: str, workspace: Path | None = None) -> SessionStore:
     """The store of one of the `visible_sessions`. Raises SetupError if there is no such session."""
-    own, *others = _stores(workspace)
-    if own.path_of(name).is_file():
+    own, others = _stores(workspace)
+    if own.path_of(name).is_file() if isinstance(own, FileStore) else own.page({"name": name}).sessions:
         return own
     headers = {store: read_header(store.path_of(name)) for store in others if store.path_of(name).is_file()}
     started_here = [store for store, header in headers.items() if header.get("folder") == os.getcwd()]
@@ -157,8 +177,13 @@ def find_session(name: str, workspace: Path | None = None) -> StoredSession:
     raise SetupError(f"the session '{name}' has just been removed.")
 
 
-def _stores(workspace: Path | None) -> list[FileStore]:
-    """The workspace's own store first. If no workspace is given, those of all others follow."""
-    own = FileStore.for_workspace(find_workspace(absolute(workspace or "."), Files(), Findings()).root)
-    others = [] if workspace else [folder for folder in own.folder.parent.glob("*") if folder != own.folder]
-    return [own, *map(FileStore, others)]
+def workspace_root(workspace: Path | None) -> Path:
+    return find_workspace(absolute(workspace or "."), Files(), Findings()).root
+
+
+def _stores(workspace: Path | None) -> tuple[SessionStore, list[FileStore]]:
+    """The workspace's own store. If that is on files and no workspace is given, those of all others too."""
+    own = open_store(workspace_root(workspace))
+    if workspace or not isinstance(own, FileStore):
+        return own, []
+    return own, [FileStore(folder) for folder in own.folder.parent.glob("*") if folder != own.folder]

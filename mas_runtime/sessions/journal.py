@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 from typing import cast
 
-from mas_runtime.core.errors import RunError, SessionBusyError, SetupError
+from mas_runtime.core.errors import RunError, SetupError
 from mas_runtime.core.event_json import as_line
 from mas_runtime.core.events import Event
 from mas_runtime.core.locks import close_locked, is_locked, open_locked
@@ -18,6 +18,7 @@ from mas_runtime.core.messages import Json
 from mas_runtime.core.nesting import MAX_JSON_DEPTH, nests_too_deep
 from mas_runtime.core.threads import in_thread
 from mas_runtime.kernel.session import SessionState
+from mas_runtime.sessions.store import session_busy
 from mas_runtime.sessions.stored import StoredSession
 
 JOURNAL_FORMAT = 1
@@ -37,9 +38,7 @@ class JournalFile:
         try:
             self._fd = self._open_locked()
         except BlockingIOError:
-            raise SessionBusyError(
-                f"the session '{session}' is in use by another process. Wait for it to end, or use another name."
-            ) from None
+            raise session_busy(session) from None
         except OSError as error:
             if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.ENFILE):
                 raise self._write_error(error) from None
@@ -95,6 +94,10 @@ class JournalFile:
             self._path.unlink(missing_ok=True)
         close_locked(self._fd)
 
+    def delete(self) -> None:
+        self._path.unlink()
+        marker_of(self._path).unlink(missing_ok=True)
+
     def _fsync(self) -> None:
         began = time.monotonic()
         try:
@@ -131,9 +134,13 @@ class JournalFile:
         )
 
 
+def marker_of(path: Path) -> Path:
+    return path.parent / "changed" / path.stem
+
+
 def mark_changed(path: Path) -> None:
     """Tells the index in `file_index.py` to look at this journal again."""
-    marker = path.parent / "changed" / path.stem
+    marker = marker_of(path)
     marker.parent.mkdir(mode=0o700, exist_ok=True)
     os.close(os.open(marker, os.O_CREAT, 0o600))
 
@@ -149,7 +156,7 @@ def read_journal(path: Path, session: str) -> tuple[StoredSession, int]:
     for number, line in enumerate(lines, 1):
         record = _parse(line)
         if number == 1 and record:
-            _check_format(path, record)
+            check_format(path, record)
         elif not record or not isinstance(record.get("event"), str):
             if number == len(lines) > 1:  # After a power cut, even the line end may be there without the line.
                 break
@@ -184,7 +191,7 @@ def _parse(line: bytes) -> Json:
     return record if isinstance(record, dict) else {}
 
 
-def _check_format(path: Path, header: Json) -> None:
+def check_format(path: Path | str, header: Json) -> None:
     version = header.get("journal")
     if not isinstance(version, int) or not isinstance(header.get("seal"), str):
         raise SetupError(f"{path}:1: this is not a session's journal. Move the file away, or use another name.")

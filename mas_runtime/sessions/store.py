@@ -1,4 +1,4 @@
-"""The interface to session storage. `file_store.py` implements it, and tests/sessions/test_store.py is its contract."""
+"""The interface to session storage. tests/sessions/test_store.py is the contract that both stores keep."""
 
 from __future__ import annotations
 
@@ -7,12 +7,13 @@ import dataclasses
 import os
 import re
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 from urllib.parse import quote
 
-from mas_runtime.core.errors import SetupError
+from mas_runtime.compiler.variables import workspace_variables
+from mas_runtime.core.errors import SessionBusyError, SetupError, import_extra
 from mas_runtime.core.event_json import as_line
 from mas_runtime.core.events import Event
 from mas_runtime.core.messages import Json
@@ -20,9 +21,12 @@ from mas_runtime.sessions.stored import StoredSession
 
 if TYPE_CHECKING:
     from mas_runtime.sessions.database import Database, Schema
-    from mas_runtime.sessions.summary import SessionFilter, SessionPage
+    from mas_runtime.sessions.retention import Retention
+    from mas_runtime.sessions.summary import SessionFilter, SessionPage, SessionSummary
 
 _MAX_KEY_LENGTH = 200
+_PAGE_SIZE = 500
+_GENERATED_NAME = re.compile(r"\d{8}-\d{6}-[0-9a-f]{10}")
 
 
 class SessionInfo(NamedTuple):
@@ -39,6 +43,10 @@ class SessionInfo(NamedTuple):
 
 class Lease(Protocol):
     """The exclusive right to write one session. It lasts until it is closed or its process dies."""
+
+    @property
+    def size(self) -> int:
+        """About how many bytes the session took when it was read."""
 
     @property
     def version(self) -> object:
@@ -61,7 +69,11 @@ class Lease(Protocol):
 
 
 class SessionStore(Protocol):
-    """Holds the sessions of one workspace, by name. Its methods block, so read long sessions on a thread."""
+    """Holds the sessions of one workspace, by name. Its methods block, and may raise StoreUnavailableError."""
+
+    @property
+    def is_remote(self) -> bool:
+        """Whether even `open` and a lease's `read` and `close` wait for a network, and so belong on a thread."""
 
     @property
     def location(self) -> str:
@@ -88,15 +100,45 @@ class SessionStore(Protocol):
     def delete(self, name: str) -> None:
         """Removes a session, if it exists. Raises SessionBusyError if its lease is taken."""
 
+    def is_due_for_pruning(self, retention: Retention) -> bool:
+        """Whether `prune` last ran an hour ago or more. This does not block."""
+
+    def prune(self, retention: Retention) -> None:
+        """Deletes the sessions that have expired, except those whose lease is taken. It may take seconds."""
+
     def database(self, schema: Schema) -> Database:
         """Other tables that all users of this store share. This does not block: they are created on first use."""
 
 
 def open_store(root: str | Path, env: Mapping[str, str] | None = None) -> SessionStore:
     """The store of the workspace at `root`. `env` is a run's variables; without it, the workspace's own are read."""
+    if url := (workspace_variables(Path(root)) if env is None else env).get("MAS_DATABASE_URL", "").strip():
+        import_extra("psycopg", "postgres", "MAS_DATABASE_URL")
+        from mas_runtime.sessions.postgres_store import shared_store
+
+        return shared_store(url)
     from mas_runtime.sessions.file_store import FileStore
 
     return FileStore.for_workspace(root)
+
+
+def summaries(store: SessionStore, where: SessionFilter) -> Iterator[SessionSummary]:
+    """The sessions of every page, each page fetched when it is reached."""
+    page = store.page(where, None, _PAGE_SIZE)
+    yield from page.sessions
+    while page.cursor:
+        page = store.page(where, page.cursor, _PAGE_SIZE)
+        yield from page.sessions
+
+
+def session_busy(name: str) -> SessionBusyError:
+    return SessionBusyError(
+        f"the session '{name}' is in use by another process. Wait for it to end, or use another name."
+    )
+
+
+def is_generated_name(name: str) -> bool:
+    return bool(_GENERATED_NAME.fullmatch(name))
 
 
 def new_session_name() -> str:

@@ -38,6 +38,10 @@ class SessionSummary:
     trace_id: str = ""
     engine: str = ""
     """An `unfinished` turn may still be running on `temporal`."""
+    keep_days: float | None = None
+    """The flavour's `sessions.keep_days` when the latest turn began."""
+    timestamp: str = ""
+    """That of the last event that began or ended something."""
     pending: dict[str, Question] = field(default_factory=dict)
     """The questions that nobody has answered, by id."""
 
@@ -49,6 +53,14 @@ class SessionSummary:
     def approval_id(self) -> str | None:
         return approval_id_of(self.trace_id, self.turns, self.pending) if self.status == "suspended" else None
 
+    def overview(self) -> Json | None:
+        """As `StoredSession.overview`, or None if the session has to be read for that."""
+        if self.status in ("damaged", "empty") or len(self.query) == _QUERY_CHARACTERS:
+            return None
+        status = "unfinished" if self.status == "running" else self.status
+        row = {"session": self.name, "agent": self.agent, "turns": self.turns, "status": status}
+        return row | {"updated": self.timestamp, "query": self.query}
+
     def observe_line(self, line: bytes, seal: str) -> None:
         """Takes in the session's next event, as it is stored."""
         if _MAY_MATTER.search(line):
@@ -56,13 +68,15 @@ class SessionSummary:
             self._observe(Secrets().restore(event, seal) if seal.encode() in line else event)
 
     def _observe(self, event: Event) -> None:
+        self.timestamp = event["timestamp"]
         match event["event"]:
             case "turn_start":
                 self.agent, self.user, self.trace_id = event["agent"], event.get("user"), event["trace_id"]
                 self.status, self.turns, self.pending = "running", event["turn"], {}
                 self.query = event["query"][:_QUERY_CHARACTERS]
                 self.first_query = self.first_query or self.query
-                self.engine = event["plan"].get("engine", "") if "plan" in event else self.engine
+                if plan := event.get("plan"):
+                    self.engine, self.keep_days = plan.get("engine", ""), plan.get("telemetry", {}).get("keep_days")
             case "turn_resume":
                 self.status = "running"
             case "turn_end":

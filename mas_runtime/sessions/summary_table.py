@@ -48,10 +48,13 @@ def select_page(execute: Execute, where: SessionFilter, cursor: str | None, limi
         "ORDER BY updated DESC, name DESC LIMIT ?",
         [*parameters, limit + 1],
     )
-    return SessionPage(list(map(summary_of, rows[:limit])), _cursor(rows[limit - 1][2:]) if len(rows) > limit else None)
+    return SessionPage(
+        list(map(summary_of, rows[:limit])), cursor_at(rows[limit - 1][2:]) if len(rows) > limit else None
+    )
 
 
-def _cursor(position: Row) -> str:
+def cursor_at(position: Row) -> str:
+    """The cursor for the sessions that come after this `updated` and `name`."""
     return base64.urlsafe_b64encode(json.dumps(position).encode()).decode().rstrip("=")
 
 
