@@ -72,10 +72,10 @@ class Conversation:
         if self._lock:
             await self._lock.acquire()
         try:
-            self._writer.open()
+            await self._writer.open()
             self.publish({"event": "session_start", "agent": self._agent})
         except BaseException:
-            self._release()
+            await self._release()
             raise
         return self
 
@@ -86,7 +86,7 @@ class Conversation:
             with contextlib.suppress(MasError):  # On a full disk, the answer or the first error matters more.
                 self.publish({"event": "session_end", "agent": self._agent, "total_tokens": self._writer.tokens_used})
         finally:
-            self._release()
+            await self._release()
 
     async def run(
         self,
@@ -165,11 +165,11 @@ class Conversation:
         async with current.for_stored_turn(stored) as earlier:
             self.runtime = self._writer.runtime = earlier
             try:
-                self._writer.reload()
+                await self._writer.reload()
                 return await self._resume(self.state.latest or turn, answer, only)
             finally:
                 self.runtime = self._writer.runtime = current
-                self._writer.reload()  # Today's Plan may not know the earlier one's secrets, and so not redact them.
+                await self._writer.reload()  # Today's Plan may not know, and so not redact, the earlier one's secrets.
 
     def switch_to(self, runtime: Runtime) -> None:
         """Runs later turns in `runtime`, which must share the current one's `sessions`. Call it between turns."""
@@ -296,7 +296,9 @@ class Conversation:
                 error.args, error.__cause__, error.__suppress_context__ = (safe,), None, True
             raise
 
-    def _release(self) -> None:
-        self._writer.close()
-        if self._lock:
-            self._lock.release()
+    async def _release(self) -> None:
+        try:
+            await self._writer.close()
+        finally:
+            if self._lock:
+                self._lock.release()

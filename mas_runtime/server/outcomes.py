@@ -14,6 +14,7 @@ from mas_runtime.core.secrets import Secrets
 from mas_runtime.kernel.session import SessionState, TurnLog
 from mas_runtime.runtime.result import result_of
 from mas_runtime.runtime.variants import Choice, main_model
+from mas_runtime.sessions.summary import approval_id_of
 from mas_runtime.spec.plan import Plan
 
 _PUBLIC_QUESTION_FIELDS = ("about", "agent", "tool")
@@ -129,5 +130,4 @@ def approval_id(turn: TurnLog) -> str | None:
     """Identifies the questions that are open now, so that a late or repeated answer cannot apply to other ones."""
     if turn.status != "suspended":
         return None
-    digests = {key: asked["digest"] for key, asked in turn.pending.items()}
-    return digest([turn.start["trace_id"], turn.start["turn"], digests])[:16]
+    return approval_id_of(turn.start["trace_id"], turn.start["turn"], turn.pending)

@@ -54,6 +54,7 @@ async def open_server(
         listeners = [] if settings.stdio else [closing.enter_context(each) for each in _bind(settings, keys)]
         variants = Variants(runtime, request, compiled, [*settings.allow_pattern], [*settings.allow_model])
         store = await closing.enter_async_context(contextlib.aclosing(await _open_store(runtime, settings, log)))
+        await closing.enter_async_context(runtime.sessions.upkeep(runtime.plan, runtime.warn))
         _allow_open_files(settings.max_runs, log)
         if runtime.plan.engine == "local":
             await runtime.resources.program()  # A broken tool should stop a deployment, and not its first caller.
