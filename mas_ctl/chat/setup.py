@@ -18,6 +18,7 @@ from mas_runtime.compiler.planning import Compiled
 from mas_runtime.compiler.request import Request
 from mas_runtime.core.messages import Json
 from mas_runtime.runtime.runtime import Runtime
+from mas_runtime.sessions.store import summaries
 from mas_runtime.spec.plan import Plan
 
 STDIN = Path("-")
@@ -66,8 +67,8 @@ class ChatOptions:
         if self.session is not None:
             raise typer.BadParameter("give either it or --session.", param_hint="--continue")
         agent = runtime.plan.agents[runtime.plan.entry].name
-        for info in runtime.store.list():
-            with contextlib.suppress(SetupError):  # A damaged journal may be any agent's.
+        for info in summaries(runtime.store, {"agent": agent, "user": self.user}):
+            with contextlib.suppress(SetupError):  # Its journal is damaged.
                 if (stored := runtime.store.read(info.name)) and (stored.agent, stored.user) == (agent, self.user):
                     return stored.name
         whose = "" if self.user is None else " and this user"

@@ -1,6 +1,7 @@
 """List, read, copy, compare and remove stored sessions."""
 
 import asyncio
+import itertools
 import json
 import shlex
 from pathlib import Path
@@ -15,9 +16,11 @@ from mas_ctl.terminal.output import aligned, err, out, warn
 from mas_runtime import SetupError
 from mas_runtime.compiler.planning import compile_manifest
 from mas_runtime.core.display import one_line, question_text, strip_control
-from mas_runtime.sessions.file_store import find_session, store_holding, visible_sessions
-from mas_runtime.sessions.store import fork_session, store_copy
+from mas_runtime.core.errors import StoreUnavailableError
+from mas_runtime.sessions.file_store import FileStore, find_session, store_holding, visible_sessions, workspace_root
+from mas_runtime.sessions.store import SessionStore, fork_session, open_store, store_copy, summaries
 from mas_runtime.sessions.stored import StoredSession
+from mas_runtime.sessions.summary import SessionSummary
 
 
 def list_sessions(
@@ -27,13 +30,18 @@ def list_sessions(
 ) -> None:
     """List this workspace's sessions, newest first."""
     rows, unnamed, left_out = [], 0, 0
+    known: dict[SessionStore, dict[str, SessionSummary]] = {}
     for store, info in visible_sessions(workspace):
         unnamed += not info.is_named
         if not info.is_named and 0 < limit < unnamed:
             left_out += 1
             continue
         try:
-            if stored := store.read(info.name):
+            if store not in known:
+                known[store] = _summaries_by_name(store, limit)
+            if row := (summary := known[store].get(info.name)) and summary.overview():
+                rows.append(row)
+            elif stored := store.read(info.name):
                 rows.append(stored.overview())
         except (SetupError, OSError) as error:
             warn(str(error))
@@ -51,6 +59,14 @@ def list_sessions(
         err("There are no sessions in this workspace.")
     if left_out:
         err(f"{left_out} older unnamed sessions are left out. --limit 0 shows all.", style="dim")
+
+
+def _summaries_by_name(store: SessionStore, limit: int) -> dict[str, SessionSummary]:
+    unnamed = itertools.islice(summaries(store, {"is_named": False}), limit or None)
+    try:
+        return {each.name: each for each in (*summaries(store, {"is_named": True}), *unnamed)}
+    except StoreUnavailableError:  # A read-only folder has no room for an index, but its journals can be read.
+        return {}
 
 
 def show(
@@ -162,4 +178,20 @@ def remove(names: Annotated[list[str], typer.Argument(help="The sessions.")], wo
         store.delete(name)
 
 
-SUBCOMMANDS = {"list": list_sessions, "show": show, "fork": fork, "diff": diff, "rm": remove}
+def migrate(workspace: Workspace = None) -> None:
+    """Copy this workspace's sessions from its files to the database in MAS_DATABASE_URL."""
+    root = workspace_root(workspace)
+    source, target = FileStore.for_workspace(root), open_store(root)
+    if not target.is_remote:
+        raise SetupError("MAS_DATABASE_URL is not set. Set it to the database, such as postgresql://user@host/name.")
+    from mas_runtime.sessions.copying import copy_workspace
+
+    copied, unchanged, refused = copy_workspace(source, target, warn)
+    err(f"Copied {copied} sessions to {target.location}. {unchanged} were there already.")
+    if copied:
+        err(f"The files in {source.location} are unchanged. Delete them once you no longer need them.", style="dim")
+    if refused:
+        raise SetupError(f"{refused} sessions were not copied. Put right what the warnings say, and run this again.")
+
+
+SUBCOMMANDS = {"list": list_sessions, "show": show, "fork": fork, "diff": diff, "rm": remove, "migrate": migrate}
