@@ -1,6 +1,6 @@
 # mas-ctl with no agent in it. Mount a project at /agent, or copy one there in an image of your own.
 FROM python:3.11-slim AS build
-ARG EXTRAS=server,redis,temporal,memory,web,pdf
+ARG EXTRAS=server,postgres,redis,temporal,memory,web,pdf
 WORKDIR /source
 COPY . .
 RUN python -m venv /opt/mas \

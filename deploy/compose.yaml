@@ -1,4 +1,5 @@
-# An agent behind HTTP, with its turns on Temporal. Keys and settings go in deploy/.env: see docs/deploying.md.
+# An agent behind HTTP, with its sessions in Postgres and its turns on Temporal.
+# Keys and settings go in deploy/.env: see docs/deploying.md.
 name: mas
 
 x-agent: &agent
@@ -25,6 +26,7 @@ services:
       --host 0.0.0.0 --port 8000 --rate-limit 600/minute
     environment:
       MAS_API_KEY: ${MAS_API_KEY:?set it in deploy/.env}
+      MAS_DATABASE_URL: &database postgresql://mas:${POSTGRES_PASSWORD:-postgres}@postgres:5432/mas
       MAS_REDIS_URL: redis://redis:6379/0
       TEMPORAL_ADDRESS: temporal:7233
       OTEL_SDK_DISABLED: ${OTEL_SDK_DISABLED:-true}
@@ -34,6 +36,7 @@ services:
       interval: 15s
       start_period: 30s
     depends_on:
+      postgres: {condition: service_healthy}
       redis: {condition: service_healthy}
       temporal: {condition: service_healthy}
 
@@ -41,9 +44,23 @@ services:
     <<: *agent
     command: worker ${MAS_STACK:+--stack} ${MAS_STACK:-"${MAS_MANIFEST:-.}" --flavour /etc/mas/flavour.yaml}
     environment:
+      MAS_DATABASE_URL: *database
       TEMPORAL_ADDRESS: temporal:7233
     depends_on:
+      postgres: {condition: service_healthy}
       temporal: {condition: service_healthy}
+
+  postgres:
+    image: postgres:18
+    restart: unless-stopped
+    environment:
+      POSTGRES_USER: mas
+      POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:-postgres}
+    volumes: ["postgres:/var/lib/postgresql"]
+    healthcheck:
+      # Over TCP, since the server that first fills the volume listens only on a socket.
+      test: [CMD, pg_isready, --host, 127.0.0.1, --username, mas]
+      interval: 5s
 
   redis:
     image: redis:8
@@ -80,6 +97,7 @@ secrets:
 
 volumes:
   home:
+  postgres:
   redis:
   temporal:
   prometheus:

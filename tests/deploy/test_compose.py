@@ -10,6 +10,7 @@ import urllib.request
 import redis
 import yaml
 
+from tests.support.postgres import execute, postgres_server
 from tests.support.project import REPOSITORY, wait_for
 from tests.support.provider import say
 from tests.support.redis import redis_server
@@ -39,11 +40,14 @@ def test_the_server_and_the_worker_answer_together(p, collector):
     p.write("flavours/compose.yaml", (REPOSITORY / "deploy/flavour.yaml").read_text("utf-8"))
     p.write("config.yaml", "stacks: {prod: {manifest: agent.yaml, flavour: compose}}")
     p.run("lock")
-    with redis_server() as redis_url, temporal_server() as temporal:
+    with redis_server() as redis_url, temporal_server() as temporal, postgres_server() as database:
+        assert SERVICES["worker"]["environment"].items() <= SERVICES["server"]["environment"].items()
+        p.env["MAS_DATABASE_URL"] = database
         _, manifest, *arguments = command("worker", MAS_STACK="prod")
         start_worker(p, temporal, *arguments, manifest=manifest)
         given = {
             "MAS_API_KEY": API_KEY,
+            "MAS_DATABASE_URL": database,
             "MAS_REDIS_URL": redis_url,
             "TEMPORAL_ADDRESS": temporal,
             "OTEL_SDK_DISABLED": "false",
@@ -61,7 +65,8 @@ def test_the_server_and_the_worker_answer_together(p, collector):
             with urllib.request.urlopen(urllib.request.Request(url + path, body, headers), timeout=90) as reply:
                 return reply.read().decode()
 
-        assert json.loads(fetch("/v1/ask", b'{"query": "The capital of France?"}'))["answer"] == "Paris"
+        assert json.loads(fetch("/v1/ask", b'{"query": "Which capital?", "session": "s"}'))["answer"] == "Paris"
+        assert execute(database, "SELECT name, status FROM mas_sessions") == [("s", "ok")]
         assert 'route="/v1/ask"' in fetch("/metrics")
         with redis.Redis.from_url(redis_url) as store:
             assert store.keys("mas:rate:*")
