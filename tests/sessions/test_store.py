@@ -11,11 +11,16 @@ from mas_runtime import SetupError
 from mas_runtime.core.errors import SessionBusyError
 from mas_runtime.sessions.database import Schema
 from mas_runtime.sessions.file_store import FileStore
+from mas_runtime.sessions.postgres_store import PostgresStore
 
 
-@pytest.fixture(params=["file"])
+@pytest.fixture(params=["file", "postgres"])
 def store(request, tmp_path):
-    return {"file": lambda: FileStore(tmp_path / "sessions")}[request.param]()
+    if request.param == "file":
+        yield FileStore(tmp_path / "sessions")
+    else:
+        with closing(PostgresStore(request.getfixturevalue("database_url"))) as opened:
+            yield opened
 
 
 def event(seq):
