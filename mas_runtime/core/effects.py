@@ -65,6 +65,8 @@ class Answer(TypedDict):
     decision: Decision
     reason: NotRequired[str]
     text: NotRequired[str]
+    approver: NotRequired[str]
+    """Who decided, if that is known."""
 
 
 def decisions_for(question: Question) -> tuple[Decision, ...]:

@@ -37,6 +37,7 @@ _FREE_OF_CONTENT = frozenset(
         "untrusted",
     }
 )
+_WITH_IDENTITY = _FREE_OF_CONTENT | {"user", "approver"}
 
 
 _as_any_text = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=str).encode
@@ -69,11 +70,12 @@ def as_line(event: Mapping[str, object] | str) -> bytes:
     return text.encode("utf-8", "backslashreplace") + b"\n"
 
 
-def trace_view(event: Event, *, with_content: bool) -> Event:
+def trace_view(event: Event, *, with_content: bool, with_identity: bool = False) -> Event:
     """The event without its journal-only fields. Without content, even fields that its type requires may be gone."""
     if not with_content:
         is_a_choice = event["event"] == "pattern_note" and _is_a_choice(event)
-        shown = _FREE_OF_CONTENT | {"details"} if is_a_choice else _FREE_OF_CONTENT
+        shown = _WITH_IDENTITY if with_identity else _FREE_OF_CONTENT
+        shown = shown | {"details"} if is_a_choice else shown
         return cast(Event, {key: value for key, value in event.items() if key in shown})
     private = _UNDER_REVIEW if event.get("held") else _JOURNAL_ONLY
     if private.isdisjoint(event):

@@ -279,6 +279,8 @@ class GovernanceDecision(Envelope):
     rule: str
     decision: str
     by: str
+    approver: NotRequired[str]
+    """The signed-in user who decided."""
     reason: NotRequired[str]
     text: NotRequired[str]
     """The user's answer to a tool's question."""

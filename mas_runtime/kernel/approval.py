@@ -69,6 +69,8 @@ async def approve(
             event["tool"] = question["tool"]
         if "text" in answer:
             event["text"] = answer["text"]
+        if "approver" in answer:
+            event["approver"] = answer["approver"]
         if owner and settles and answer["decision"] != "deny":
             owner.settled.add(settles)
             event |= {"settles": settles, "settles_for": owner.path}
