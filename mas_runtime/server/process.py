@@ -21,6 +21,7 @@ from mas_runtime.runtime.variants import Variants
 from mas_runtime.server.access import Keys
 from mas_runtime.server.logs import JsonLog
 from mas_runtime.server.settings import ServerSettings
+from mas_runtime.server.sign_in import open_sign_in
 from mas_runtime.server.stores import InProcessStore, RedisBackedStore
 
 if TYPE_CHECKING:
@@ -52,6 +53,7 @@ async def open_server(
     async with contextlib.AsyncExitStack() as closing:
         keys = Keys.read(runtime.variables.env)
         listeners = [] if settings.stdio else [closing.enter_context(each) for each in _bind(settings, keys)]
+        sign_in = await closing.enter_async_context(open_sign_in(settings, keys, runtime.variables.env, log.warn))
         variants = Variants(runtime, request, compiled, [*settings.allow_pattern], [*settings.allow_model])
         store = await closing.enter_async_context(contextlib.aclosing(await _open_store(runtime, settings, log)))
         await closing.enter_async_context(runtime.sessions.upkeep(runtime.plan, runtime.warn))
@@ -62,7 +64,7 @@ async def open_server(
             import_extra(module, "server", "`mas-ctl serve`")
         from mas_runtime.server.service import AgentService
 
-        yield AgentServer(AgentService(variants, settings, keys, store, log), listeners)
+        yield AgentServer(AgentService(variants, settings, keys, sign_in, store, log), listeners)
 
 
 class AgentServer:
@@ -116,7 +118,7 @@ class AgentServer:
         serving = asyncio.create_task(server.serve(self._listeners))
         gc.freeze()  # Otherwise each full collection walks everything that was imported, while every stream waits.
         gc.set_threshold(*_GC_THRESHOLDS)
-        service.log.write("listening", url=url, agent=service.agent.name, needs_key=bool(service.keys.api))
+        service.log.write("listening", url=url, agent=service.agent.name, needs_key=service.sign_in.method != "none")
         on_listening(url)
         await self._until_stopped(serving)
         service.log.write("stopping", timeout_s=options.shutdown_timeout)
@@ -144,10 +146,10 @@ def _bind(options: ServerSettings, keys: Keys) -> list[socket.socket]:
     listeners: list[socket.socket] = []
     try:
         found = socket.getaddrinfo(host or None, port, type=socket.SOCK_STREAM, flags=socket.AI_PASSIVE)
-        if not keys.api and not all(is_loopback(str(address[0])) for *_, address in found):
+        if not (keys.api or options.jwks) and not all(is_loopback(str(address[0])) for *_, address in found):
             raise SetupError(
                 f"--host {options.host} can be reached from other machines, so it needs a key. "
-                "Set MAS_API_KEY to a long random text, or serve on 127.0.0.1."
+                "Set MAS_API_KEY to a long random text, sign users in with --jwks, or serve on 127.0.0.1."
             )
         for family, kind, protocol, _, address in sorted(set(found)):
             try:

@@ -16,11 +16,11 @@ from mas_runtime.server.outcomes import TurnOutcome, TurnRequest
 from mas_runtime.server.responses import HEARTBEAT, TEXT_SLOT, AsciiJsonResponse, EventStream, frame, text_frames
 from mas_runtime.server.runs import LiveRun
 from mas_runtime.server.service import AgentService
-from mas_runtime.server.sessions import read_session
+from mas_runtime.server.sessions import find_approval, read_session, shown_name, stored_name
 
 router = APIRouter(prefix="/v1", responses=schemas.ERROR_RESPONSES)
 _token = text_frames({"type": "token", "text": TEXT_SLOT}, "token")
-_TURN: dict[int | str, Json] = {
+TURN_RESPONSES: dict[int | str, Json] = {
     200: {"model": schemas.TurnReply, "description": "The answer.", **schemas.STREAMS},
     202: {"model": schemas.TurnReply, "description": "The turn waits for a person."},
 }
@@ -37,7 +37,7 @@ def check_query_length(query: str, service: AgentService) -> None:
         )
 
 
-@router.post("/ask", responses=_TURN)
+@router.post("/ask", responses=TURN_RESPONSES)
 async def ask(body: schemas.AskBody, request: Request) -> Response:
     """Run one turn."""
     return await _ask(body, request, streaming=body.stream)
@@ -49,18 +49,23 @@ async def ask_stream(body: schemas.AskBody, request: Request) -> Response:
     return await _ask(body, request, streaming=True)
 
 
-@router.post("/sessions/{session:path}/approval", responses=_TURN)
+@router.post("/sessions/{session:path}/approval", responses=TURN_RESPONSES)
 async def answer_approval(session: str, body: schemas.ApprovalBody, request: Request) -> Response:
     """Answer all that the session's turn waits for, or `only` one question, and go on with it."""
+    service, caller = service_and_caller(request)
+    if caller.has_approver_claim and not caller.reviewing:  # The name is another user's, so only the id can find it.
+        found = await find_approval(service.runtime, body.approval_id, body.user, caller)
+        if found and session in (found[0], shown_name(found[0], caller)):
+            session, request.scope[CALLER] = found
     answer: Answer = {"decision": body.decision, "reason": body.reason}
     if body.text is not None:
-        if len(body.text) > (limit := service_and_caller(request)[0].options.max_query_chars):
+        if len(body.text) > (limit := service.options.max_query_chars):
             raise invalid(f"text: it is over the limit of {limit} characters. Shorten it, or raise --max-query-chars.")
         answer["text"] = schemas.encodable(body.text)
     return await _resume(session, body, (body.approval_id, answer), request, body.only)
 
 
-@router.post("/sessions/{session:path}/resume", responses=_TURN)
+@router.post("/sessions/{session:path}/resume", responses=TURN_RESPONSES)
 async def resume(session: str, request: Request, body: schemas.ResumeBody | None = None) -> Response:
     """Finish a turn that was interrupted or failed, repeating no finished call."""
     return await _resume(session, body or schemas.ResumeBody(), None, request)
@@ -78,8 +83,8 @@ async def show_session(session: str, request: Request, user: str | None = None) 
 async def delete_session(session: str, request: Request, user: str | None = None) -> Response:
     """Delete the session."""
     service, caller = service_and_caller(request)
-    await read_session(service.runtime, session, user or None, caller)  # Refuses another user's session.
-    await in_thread(lambda: service.runtime.store.delete(session))
+    found = await read_session(service.runtime, session, user or None, caller)  # Refuses another user's session.
+    await in_thread(lambda: service.runtime.store.delete(found.name))
     return Response(status_code=204)
 
 
@@ -103,7 +108,7 @@ async def _ask(body: schemas.AskBody, request: Request, *, streaming: bool) -> R
     check_query_length(body.query, service)
     asked = TurnRequest(
         body.query,
-        body.session,
+        await stored_name(service.runtime, body.session, caller),
         body.user,
         history=None if body.history is None else schemas.as_history(body.history),
         attachments=await schemas.as_parts([schemas.decoded(each) for each in body.attachments]),
@@ -135,7 +140,8 @@ async def _events(run: LiveRun, caller: Caller) -> AsyncIterator[str]:
     def event(fields: Json) -> str:
         return _token(fields["text"]) if fields["type"] == "token" else frame(fields, fields["type"])
 
-    yield event({"type": "start", "request_id": caller.request_id, "session": run.session if run.is_stored else None})
+    session = shown_name(run.session, caller) if run.is_stored else None
+    yield event({"type": "start", "request_id": caller.request_id, "session": session})
     async for updates in run.updates():
         yield "".join(map(event, updates)) or HEARTBEAT
     try:
@@ -145,4 +151,5 @@ async def _events(run: LiveRun, caller: Caller) -> AsyncIterator[str]:
 
 
 def _body(outcome: TurnOutcome, caller: Caller) -> Json:
-    return {"request_id": caller.request_id, **outcome.as_json(to_approver=caller.may_approve)}
+    body = {"request_id": caller.request_id, **outcome.as_json(to_approver=caller.may_approve)}
+    return body | {"session": outcome.session and shown_name(outcome.session, caller)}

@@ -111,7 +111,7 @@ class AskBody(StrictModel):
     session: Name | None = None
     """Starts or continues a stored conversation."""
     user: Name | None = None
-    """Whose memories and sessions to use. It is trusted as given."""
+    """Whose memories and sessions to use. It is trusted as given, unless `--jwks` has the token say that."""
     history: Many[ChatMessage] | None = None
     """Takes the place of the earlier turns."""
     attachments: Many[Attachment] = Field(default_factory=list, max_length=MAX_FILES)
@@ -122,9 +122,7 @@ class ResumeBody(StrictModel):
     stream: bool = False
 
 
-class ApprovalBody(ResumeBody):
-    approval_id: Name
-    """As the suspended reply or the session gave it."""
+class DecisionBody(ResumeBody):
     decision: Decision
     reason: Annotated[str, Field(max_length=MAX_REASON)] = ""
     """With `deny`, the model is told."""
@@ -134,10 +132,15 @@ class ApprovalBody(ResumeBody):
     """The `id` of one question in `pending`. The others go on waiting."""
 
     @model_validator(mode="after")
-    def _text_goes_with_answer(self) -> ApprovalBody:
+    def _text_goes_with_answer(self) -> DecisionBody:
         if (self.decision == "answer") != (self.text is not None):
             raise ValueError("the decision 'answer' needs `text`, and no other decision takes it")
         return self
+
+
+class ApprovalBody(DecisionBody):
+    approval_id: Name
+    """As the suspended reply or the session gave it."""
 
 
 class CitedSource(BaseModel):

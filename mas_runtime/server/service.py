@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import dataclasses
 import time
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -18,13 +19,14 @@ from mas_runtime.runtime.runtime import Runtime
 from mas_runtime.runtime.variants import Variants, main_model
 from mas_runtime.server.access import Caller, Keys
 from mas_runtime.server.cache import AnswerCache
-from mas_runtime.server.errors import ApiError, invalid
+from mas_runtime.server.errors import ApiError, invalid, not_an_approver, not_pending
 from mas_runtime.server.logs import JsonLog
 from mas_runtime.server.metrics import ServerMetrics
 from mas_runtime.server.outcomes import TurnOutcome, TurnRequest, approval_id, outcome_of
 from mas_runtime.server.runs import LiveRun
 from mas_runtime.server.sessions import belongs_to, no_such_session, read_session
 from mas_runtime.server.settings import ServerSettings
+from mas_runtime.server.sign_in import SignIn
 from mas_runtime.server.stores import InProcessStore
 from mas_runtime.spec.plan import AgentPlan
 
@@ -40,9 +42,16 @@ class AgentService:
     """Runs the served agent's turns, and holds what the protocols share: settings, keys, cache, log and metrics."""
 
     def __init__(
-        self, variants: Variants, options: ServerSettings, keys: Keys, store: InProcessStore, log: JsonLog
+        self,
+        variants: Variants,
+        options: ServerSettings,
+        keys: Keys,
+        sign_in: SignIn,
+        store: InProcessStore,
+        log: JsonLog,
     ) -> None:
         self.variants, self.options, self.keys, self.store, self.log = variants, options, keys, store, log
+        self.sign_in = sign_in
         self.runtime = runtime = variants.base
         self.agent = runtime.plan.agents[runtime.plan.entry]
         self.metrics = ServerMetrics(
@@ -59,6 +68,7 @@ class AgentService:
 
     def start(self, ask: TurnRequest, caller: Caller, protocol: str, run: LiveRun) -> LiveRun:
         """Starts a new turn as `run`, and returns it. Raises ApiError for a bad request or a busy server."""
+        ask = dataclasses.replace(ask, user=caller.acting_as(ask.user))
         if not ask.query.strip() and not ask.attachments:
             raise invalid("the query is empty. Give the agent something to answer.")
         try:
@@ -82,7 +92,9 @@ class AgentService:
         `answering` is an approval's id and the answer to it. `only` limits that answer to one question.
         """
         if answering and not caller.may_approve and answering[1]["decision"] not in ("answer", "deny"):
-            raise _not_an_approver()
+            raise not_an_approver(caller)
+        if answering and caller.reviewing and caller.user:
+            answering = answering[0], answering[1] | {"approver": caller.user}
         return self._track(run, lambda: self._resume(name, user, answering, only, caller, run), caller, protocol)
 
     def launch(self, work: Callable[[], Coroutine[Any, Any, _T]]) -> asyncio.Task[_T]:
@@ -155,7 +167,7 @@ class AgentService:
         session = await read_session(self.runtime, name, user, caller)
         async with (
             self.runtime.for_stored_turn(session.stored) as runtime,
-            self._conversation(runtime, name, user, run) as conversation,
+            self._conversation(runtime, session.name, user, run) as conversation,
         ):
             # Check again now that we hold the lease: the session may have changed since it was read.
             turn = conversation.state.latest
@@ -211,10 +223,6 @@ def _provider(agent: AgentPlan) -> str:
     return shown_provider(agent.endpoint.for_model(model), agent.endpoint.wire_name(model))
 
 
-def _not_an_approver() -> ApiError:
-    return ApiError(403, "not_an_approver", "only MAS_APPROVER_KEY answers approvals. Send it as the bearer token.")
-
-
 def _check_answer(turn: TurnLog, answered: str, answer: Answer, only: str | None, caller: Caller) -> None:
     """Raises ApiError unless the approval `answered` is still open and the decision fits one of its questions.
 
@@ -222,9 +230,15 @@ def _check_answer(turn: TurnLog, answered: str, answer: Answer, only: str | None
     """
     meant = [asked for key, asked in turn.pending.items() if only in (None, key)]
     if answer["decision"] == "deny" and not caller.may_approve and {asked["about"] for asked in meant} != {"question"}:
-        raise _not_an_approver()
+        raise not_an_approver(caller)
+    if (
+        "approver" in answer
+        and answer["decision"] in ("answer", "deny")
+        and any(each["about"] == "question" for each in meant)
+    ):
+        raise ApiError(403, "wrong_user", "a tool's question is for the user to answer. Name an approval with `only`.")
     if approval_id(turn) != answered:
-        raise ApiError(409, "not_pending", "that approval is not open. Read the session to see what is.")
+        raise not_pending()
     if only is not None and only not in turn.pending:
         raise invalid(f"no open question has the id {only!r}. The open ones are: {', '.join(turn.pending)}.")
     possible = [decision for asked in meant for decision in decisions_for(asked)]
