@@ -28,20 +28,31 @@ _HTTP_URL = re.compile(r"https?://([\w.-]+|\[[0-9a-f:.]+\])(:\d{1,5})?(/[^?#\s]*
 
 @dataclass(frozen=True)
 class ServeOptions:
-    host: Annotated[str, typer.Option(help="Where to listen. Beyond loopback, it needs MAS_API_KEY.")] = "127.0.0.1"
+    host: Annotated[str, typer.Option(help="Where to listen. Beyond loopback, it needs MAS_API_KEY or --jwks.")] = (
+        "127.0.0.1"
+    )
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 8000
     stdio: Annotated[bool, typer.Option("--stdio", help="Speak MCP on stdin and stdout, and open no port.")] = False
     public_url: Annotated[str | None, typer.Option(metavar="URL", help="The address that the cards give.")] = None
     allow_host: Annotated[Many, typer.Option(metavar="NAME", help="Accept this Host header.")] = None
     allow_origin: Annotated[Many, typer.Option(metavar="URL", help="Let pages from this origin call.")] = None
     trusted_proxy: Annotated[Many, typer.Option(metavar="IP|CIDR", help="Believe its X-Forwarded-For.")] = None
+    jwks: Annotated[
+        str | None, typer.Option(metavar="URL|FILE", help="Sign users in by JWTs, signed with these keys.")
+    ] = None
+    issuer: Annotated[str | None, typer.Option(help="The `iss` that tokens must have.")] = None
+    audience: Annotated[str | None, typer.Option(help="The `aud` that tokens must have.")] = None
+    user_claim: Annotated[str, typer.Option(metavar="NAME", help="The claim that names the user.")] = "sub"
+    approver_claim: Annotated[
+        Many, typer.Option(metavar="NAME=VALUE", help="Who answers approvals, such as groups=managers.")
+    ] = None
     allow_model: Annotated[Many, typer.Option(metavar="NAME", help="Let callers pick this model too.")] = None
     allow_pattern: Annotated[Many, typer.Option(metavar="NAME", help="Let callers pick only these patterns.")] = None
     cache_ttl: Annotated[
         int, typer.Option(min=0, max=365 * 86400, metavar="SECONDS", help="Store answers, and reuse them this long.")
     ] = 0
     rate_limit: Annotated[
-        str | None, typer.Option(metavar="N/PERIOD", help="Requests from one address, such as 60/minute.")
+        str | None, typer.Option(metavar="N/PERIOD", help="Requests from one user or address, such as 60/minute.")
     ] = None
     redis_url: Annotated[
         str | None, typer.Option(metavar="URL", help="Share the cache and the rate limit. Or set MAS_REDIS_URL.")
@@ -74,8 +85,27 @@ class ServeOptions:
             if each.name not in _ALSO_FOR_STDIO and (getattr(self, each.name) or 0) != (each.default or 0):
                 raise typer.BadParameter(f"--{each.name.replace('_', '-')} is for HTTP. Drop it, or drop --stdio.")
         given: dict[str, Any] = {name: value for name, value in vars(self).items() if value is not None}
-        given |= {"rate_limit": rate, "verbose": switches.verbose}
+        given |= {"rate_limit": rate, "verbose": switches.verbose, "approver_claim": self._approver_claims()}
+        self._check_sign_in()
         return ServerSettings(**given)
+
+    def _check_sign_in(self) -> None:
+        needed = {"--jwks": self.jwks, "--issuer": self.issuer, "--audience": self.audience}
+        is_wanted = self.approver_claim or self.user_claim != "sub" or any(each is not None for each in needed.values())
+        missing = [flag for flag, value in (needed | {"--user-claim": self.user_claim}).items() if not value]
+        if is_wanted and missing:  # An empty value, as from an unset variable, must not turn sign-in off.
+            raise typer.BadParameter(f"signing users in also needs a value for {' and '.join(missing)}.")
+
+    def _approver_claims(self) -> list[tuple[str, str]]:
+        claims = []
+        for text in self.approver_claim or ():
+            name, _, value = map(str.strip, text.partition("="))
+            if not name or not value:
+                raise typer.BadParameter(
+                    f"{text!r} is no claim such as groups=managers.", param_hint="--approver-claim"
+                )
+            claims.append((name, value))
+        return claims
 
 
 def command(manifest: Manifest = None, *, stack: StackOptions, options: ServeOptions) -> None:

@@ -31,7 +31,7 @@ from mas_runtime.server.outcomes import TurnRequest, turn_id
 from mas_runtime.server.runs import LiveRun
 from mas_runtime.server.schemas import APPROVAL_DECISIONS, MAX_NAME, MAX_REASON, as_parts
 from mas_runtime.server.service import AgentService
-from mas_runtime.server.sessions import read_session
+from mas_runtime.server.sessions import read_session, stored_name
 
 _KEPT_TASKS, _KEPT_BYTES = 1000, 64_000_000
 _DECISION_SYNONYMS = {"yes": "approve", "y": "approve", "no": "deny", "n": "deny"}
@@ -47,6 +47,7 @@ class A2aHandler(RequestHandler):
 
     def __init__(self, service: AgentService) -> None:
         self._service, self._tasks = service, service.tasks
+        self._shows_pending = not (service.keys.approver or service.options.jwks)
 
     async def submit(self, ask: TurnRequest, context_id: str, caller: Caller) -> LiveTask:
         """Starts a task that outlives its request, for the REST routes. Raises ApiError."""
@@ -157,11 +158,13 @@ class A2aHandler(RequestHandler):
     async def _start(self, ask: TurnRequest, context_id: str, caller: Caller, run: LiveRun) -> LiveTask:
         """Starts a turn in a context, or in a new one if `context_id` is empty, and returns its task."""
         service, earlier = self._service, self._in_context(context_id)
+        if caller.user:  # Like their session names, signed-in users' context ids are their own.
+            earlier = [each for each in earlier if each.user == caller.user]
         if any(each.user != ask.user for each in earlier):
             cause = "that context belongs to another user. Leave contextId out, or use another."
             raise ApiError(409, "session_taken", cause)
         if service.runtime.plan.telemetry.journal:
-            ask = dataclasses.replace(ask, session=context_id or None)
+            ask = dataclasses.replace(ask, session=await stored_name(service.runtime, context_id or None, caller))
         else:  # The flavour keeps conversations off the disk, so the tasks in memory are all there is.
             ask = dataclasses.replace(ask, history=_as_history(earlier) or None)
         # Skip the cache: a cached answer is in no session, so the context's next message would lack it.
@@ -170,7 +173,7 @@ class A2aHandler(RequestHandler):
         await run.begun()
         # The random part keeps the id unguessable. The turn's id at its end is for `_restore`.
         task_id = run.id[: len(run.id) - len(run.turn_id)] + run.turn_id
-        return LiveTask(task_id, context_id or run.session, ask, shows_pending=not service.keys.approver)
+        return LiveTask(task_id, context_id or run.session, ask, shows_pending=self._shows_pending)
 
     async def _restore(self, message: types.Message, context: ServerCallContext) -> tuple[LiveTask, bool]:
         """Rebuilds a waiting task from its stored session: after a restart, or on another replica.
@@ -187,7 +190,7 @@ class A2aHandler(RequestHandler):
             raise errors.UnsupportedOperationError(_NOT_WAITING) if is_same_turn else errors.TaskNotFoundError
         is_same_question = is_same_turn and session.has_waited_once
         ask = TurnRequest(outcome.query, user=session.turn.start.get("user"))
-        live = LiveTask(message.task_id, message.context_id, ask, shows_pending=not service.keys.approver)
+        live = LiveTask(message.task_id, message.context_id, ask, shows_pending=self._shows_pending)
         live.settle(outcome, note="" if is_same_question else _ASKING_AGAIN)
         if message.task_id not in self._tasks:  # A concurrent request may have restored it meanwhile.
             self._keep(live)
@@ -245,7 +248,10 @@ class A2aHandler(RequestHandler):
 
 
 def _user(context: ServerCallContext) -> str | None:
-    """The user that the request names, if any."""
+    """The user that the token or the request names, if any."""
+    caller: Caller = context.state[CALLER]
+    if caller.user:
+        return caller.user
     named = [each for each in context.state[_USERS] if each not in (None, "")]
     if not all(isinstance(each, str) and len(each) <= MAX_NAME for each in named):
         raise errors.InvalidParamsError(f"metadata.user must be text of up to {MAX_NAME} characters.")
@@ -355,6 +361,8 @@ async def endpoint(service: AgentService) -> AsyncIterator[ASGIApp]:
         body = await request.json()
         request.scope[_VERSION] = "0.3" if "/" in body["method"] else "1.0"
         request.scope[_USERS] = _users_in(request, body)
+        for named in request.scope[_USERS]:
+            request.scope[CALLER].acting_as(named)  # Before the SDK, which gives every error the status 200.
         return cast(Response, await route.endpoint(request))
 
     yield request_response(reply)

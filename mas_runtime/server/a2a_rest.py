@@ -28,7 +28,7 @@ class TaskBody(schemas.StrictModel):
     context_id: schemas.Name | None = Field(None, alias="contextId")
     """Starts or continues a conversation."""
     user: schemas.Name | None = None
-    """Whose task it is. It is trusted as given."""
+    """Whose task it is. With `--jwks`, the token says that."""
     attachments: schemas.Many[schemas.Attachment] = Field(default_factory=list, max_length=schemas.MAX_FILES)
 
 
@@ -54,7 +54,7 @@ async def submit_task(body: TaskBody, request: Request) -> Response:
     service, caller = service_and_caller(request)
     check_query_length(body.query, service)
     files = await schemas.as_parts([schemas.decoded(each) for each in body.attachments])
-    ask = TurnRequest(body.query, user=body.user, attachments=files)
+    ask = TurnRequest(body.query, user=caller.acting_as(body.user), attachments=files)
     live = await (await _handler(service)).submit(ask, body.context_id or "", caller)
     return AsciiJsonResponse(live.as_json(), 202)
 
@@ -78,8 +78,8 @@ async def cancel_task(task: str, request: Request, user: str | None = None) -> R
 async def _find(task: str, user: str | None, request: Request) -> "LiveTask":
     """As with sessions, another user's task is refused like one that does not exist."""
     service, caller = service_and_caller(request)
-    live = service.tasks.get(task)
-    if live is None or (live.user != (user or None) and not caller.is_approver):
+    live, user = service.tasks.get(task), caller.acting_as(user)
+    if live is None or (live.user != user and not caller.is_approver):
         raise ApiError(404, "no_such_task", f"this server holds no task {task[:80]!r} for this user.")
     await (await _handler(service)).refresh(live)
     return live

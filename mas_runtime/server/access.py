@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from mas_runtime import SetupError
+from mas_runtime.server.errors import ApiError
 
 _HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([\w.-]+?))\.?(?::\d{1,5})?", re.ASCII)
 CALLER = "mas.caller"
@@ -30,11 +31,27 @@ class Caller:
     may_approve: bool = False
     is_approver: bool = False
     """The client sent MAS_APPROVER_KEY, and so may read and answer the sessions of any user."""
+    user: str | None = None
+    """The user whom the client's token names. None on a server without `--jwks`."""
+    has_approver_claim: bool = False
+    """The token lets the user answer other users' approvals. `may_approve` is set only once one of those is found."""
+    reviewing: str | None = None
+    """The stored name of another user's session, whose approval this one request answers."""
+    may_inspect: bool = False
+    """The client may read system prompts, tool arguments and tool results in the sessions that it can open."""
     traceparent: str | None = None
     skip_cache: bool = False
     """The client sent `Cache-Control: no-cache`."""
     disconnected: asyncio.Future[None] | None = None
     """Completes when the client has disconnected, or its response has been sent. None over stdio."""
+
+    def acting_as(self, named: object) -> str | None:
+        """The user of a request that names the user `named`. Raises ApiError if the token names another."""
+        if self.user is None:
+            return str(named) if named else None
+        if named not in (None, "", self.user):
+            raise ApiError(403, "wrong_user", "`user` differs from the user that your token names. Leave it out.")
+        return self.user
 
     def cancel_on_disconnect(self, task: asyncio.Task[Any]) -> None:
         """Ties a task to this request, for work whose result nobody else could collect."""

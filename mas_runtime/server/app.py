@@ -15,13 +15,14 @@ from mas_runtime import MasError, __version__
 from mas_runtime.core.errors import import_extra
 from mas_runtime.core.messages import Json
 from mas_runtime.core.threads import in_thread
-from mas_runtime.server import a2a_rest, cards, completions, rest, schemas
+from mas_runtime.server import a2a_rest, cards, completions, inbox, rest, schemas, session_routes
 from mas_runtime.server.access import CALLER
 from mas_runtime.server.errors import ApiError, api_error_for, invalid
 from mas_runtime.server.middleware import HEALTH, RequestGuard
 from mas_runtime.server.responses import AsciiJsonResponse, error_response
 from mas_runtime.server.rest import service_and_caller
 from mas_runtime.server.service import AgentService
+from mas_runtime.server.sessions import shown_name
 from mas_runtime.server.stores import RedisBackedStore
 
 router = APIRouter(responses=schemas.ERROR_RESPONSES)
@@ -51,7 +52,7 @@ async def metrics(request: Request) -> Response:
 async def agent_card(request: Request) -> Json:
     """The A2A card."""
     service, _ = service_and_caller(request)
-    return cards.agent_card(service.runtime, _own_url(request), needs_key=bool(service.keys.api))
+    return cards.agent_card(service.runtime, _own_url(request), needs_key=service.sign_in.method != "none")
 
 
 @router.get(cards.OASF_RECORD, openapi_extra=_NO_KEY)
@@ -104,6 +105,7 @@ async def _handle_error(request: Request, error: Exception) -> Response:
     else:
         api_error = api_error_for(error)
     api_error.message = service_and_caller(request)[0].runtime.secrets.redact(api_error.message)
+    api_error.session = api_error.session and shown_name(api_error.session, request.scope[CALLER])
     return error_response(api_error, request.scope[CALLER].request_id)
 
 
@@ -112,7 +114,7 @@ class _AppWithBearerAuth(FastAPI):
         """Adds the bearer scheme by hand: the middleware checks the key, so no route declares it."""
         document = super().openapi()
         document["components"]["securitySchemes"] = {"bearer": {"type": "http", "scheme": "bearer"}}
-        document["security"] = [{"bearer": []}, *([] if self.state.service.keys.api else [{}])]
+        document["security"] = [{"bearer": []}, *([{}] if self.state.service.sign_in.method == "none" else [])]
         return document
 
 
@@ -132,7 +134,8 @@ def make_app(service: AgentService, *, on_loopback: bool) -> ASGIApp:
         ),
     )
     app.state.service = service
-    for each in (rest.router, completions.router, a2a_rest.router, router):
+    # The routes below a session come first, since a session's name may have slashes in it.
+    for each in (session_routes.router, inbox.router, rest.router, completions.router, a2a_rest.router, router):
         app.include_router(each)
     mcp = _LazyProtocol("mcp_http", service)
     app.router.routes += [Route("/mcp", mcp), Route("/mcp/", mcp)]

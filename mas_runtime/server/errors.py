@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 from mas_runtime import MasError, RunError, StoppedError
 from mas_runtime.core.errors import ContextOverflowError, SessionBusyError, SessionGoneError, StoreUnavailableError
 from mas_runtime.core.messages import Json
+
+if TYPE_CHECKING:
+    from mas_runtime.server.access import Caller
 
 _INTERNAL_ERROR = "the server failed. Its log has the cause under this request's id."
 _STORE_IS_DOWN = "the server cannot reach its sessions. Try again shortly, and resume a turn that had begun."
@@ -28,6 +33,20 @@ class ApiError(Exception):
 def invalid(cause: object) -> ApiError:
     """The 422 error for a request with a bad value."""
     return ApiError(422, "invalid_request", str(cause))
+
+
+def not_an_approver(caller: Caller) -> ApiError:
+    if caller.user is None:
+        cause = "only MAS_APPROVER_KEY answers approvals. Send it as the bearer token."
+    elif caller.has_approver_claim:
+        cause = "nobody answers their own approvals. Another approver has to."
+    else:
+        cause = "only approvers answer approvals, and your token lacks the claim that --approver-claim names."
+    return ApiError(403, "not_an_approver", cause)
+
+
+def not_pending() -> ApiError:
+    return ApiError(409, "not_pending", "that approval is not open. Read the session or the inbox to see what is.")
 
 
 def api_error_for(error: BaseException) -> ApiError:

@@ -14,6 +14,7 @@ from pydantic import BaseModel, Field, ValidationError
 from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from mas_runtime.core.messages import Json
 from mas_runtime.server.access import CALLER, Caller
 from mas_runtime.server.mcp_tool import mcp_server
 from mas_runtime.server.service import AgentService
@@ -23,6 +24,7 @@ _SESSION_HEADER = "mcp-session-id"
 
 class _RpcParams(BaseModel):
     cancelled: types.RequestId | None = Field(None, alias="requestId")
+    arguments: Json | None = None
 
 
 class _RpcEnvelope(BaseModel):
@@ -46,6 +48,9 @@ class _CancellingTransport:
         headers, unread = MutableHeaders(scope=scope), [await receive()]  # The middleware sends the whole body.
         headers.setdefault("accept", "application/json, text/event-stream")  # No Accept header means any type.
         envelope, client = _envelope(unread[0].get("body", b"")), headers.get(_SESSION_HEADER)
+        if envelope.params and envelope.params.arguments:  # Before the SDK, which gives every error the status 200.
+            scope[CALLER].acting_as(envelope.params.arguments.get("user"))
+        client = client and f"{client} {scope[CALLER].user}"  # One user cannot cancel another's call.
 
         async def receive_again() -> Message:
             return unread.pop() if unread else await receive()

@@ -28,7 +28,7 @@ from mas_runtime.server.outcomes import TurnOutcome, TurnRequest
 from mas_runtime.server.runs import LiveRun
 from mas_runtime.server.schemas import APPROVAL_DECISIONS, Name, StrictModel, describe_errors, encodable
 from mas_runtime.server.service import AgentService
-from mas_runtime.server.sessions import read_session
+from mas_runtime.server.sessions import read_session, stored_name
 
 _Reply = types.CallToolResult | types.InputRequiredResult
 _FORMS_END_CALLS_FROM = "2026-07-28"
@@ -111,7 +111,9 @@ class _AskCall:
             waiting = await self._outcome_in(given.session) if given.session else None
         if waiting and waiting.approval_id and _model_may_answer(waiting):
             return await self._resume(waiting, waiting.approval_id, {"decision": "answer", "text": given.query})
-        ask = TurnRequest(given.query, given.session, given.user)
+        ask = TurnRequest(
+            given.query, await stored_name(self._service.runtime, given.session, self._caller), given.user
+        )
         return await self._report_progress(self._service.start(ask, self._caller, "mcp", LiveRun()))
 
     async def _outcome_in(self, name: str) -> TurnOutcome:

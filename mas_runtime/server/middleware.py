@@ -1,9 +1,10 @@
-"""The checks that every request passes before any route: Host, Origin, rate limit, key and body size."""
+"""The checks that every request passes before any route: Host, Origin, key or token, rate limit and body size."""
 
 from __future__ import annotations
 
 import asyncio
 import contextlib
+import dataclasses
 import math
 import re
 import time
@@ -19,6 +20,7 @@ from mas_runtime.server.errors import ApiError
 from mas_runtime.server.responses import error_response
 from mas_runtime.server.service import AgentService
 from mas_runtime.server.settings import ServerSettings, origin_of
+from mas_runtime.server.sign_in import METRICS
 
 HEALTH = "/v1/health"
 _PUBLIC_PATHS = (HEALTH, *CARD_PATHS)
@@ -166,33 +168,37 @@ class RequestGuard:
             raise ApiError(403, "origin_not_allowed", cause)
 
     async def _admit(self, path: str, exchange: _HttpExchange) -> Caller:
-        """Applies the rate limit, checks the key, and returns the `Caller`."""
-        headers, keys = exchange.headers, self._service.keys
-        known, is_approver = keys.match(headers.get("authorization", ""))
-        if self._rate and path not in _PUBLIC_PATHS and not (known and path == "/metrics"):
-            # Requests without the key are counted apart, so they cannot use up the limit of a shared address.
-            client = f"{self._rate_key_prefix}:{'known' if known else 'unknown'}:{network_of(exchange.address)}"
-            if wait := math.ceil(await self._service.store.admit(client, self._rate)):
-                cause = f"the limit is {self._rate.requests} requests in {self._rate.seconds} s. Try again in {wait} s."
-                raise ApiError(429, "rate_limited", cause, headers={"retry-after": str(wait)})
-        if not known and path not in _PUBLIC_PATHS:
-            cause = "this needs the server's key. Send the header `Authorization: Bearer KEY`."
-            raise ApiError(401, "invalid_api_key", cause, headers={"www-authenticate": "Bearer"})
-        return Caller(
-            exchange.request_id,
-            may_approve=is_approver or not keys.approver,
-            is_approver=is_approver,
+        """Checks the key or the token, applies the rate limit, and returns the `Caller`."""
+        headers, address, caller = exchange.headers, network_of(exchange.address), Caller()
+        if path not in _PUBLIC_PATHS:
+            try:
+                caller = await self._service.sign_in.caller(path, headers.get("authorization", ""))
+            except ApiError:
+                # Refused requests are counted apart, so they cannot use up the limit of a shared address.
+                await self._limit_rate(f"unknown:{address}")
+                raise
+            if path != METRICS:
+                await self._limit_rate(f"user:{digest(caller.user)}" if caller.user else f"known:{address}")
+        return dataclasses.replace(
+            caller,
+            request_id=exchange.request_id,
             traceparent=headers.get("traceparent"),
             skip_cache="no-cache" in headers.get("cache-control", "").lower(),
             disconnected=exchange.disconnected,
         )
+
+    async def _limit_rate(self, client: str) -> None:
+        rate = self._rate
+        if rate and (wait := math.ceil(await self._service.store.admit(f"{self._rate_key_prefix}:{client}", rate))):
+            cause = f"the limit is {rate.requests} requests in {rate.seconds} s. Try again in {wait} s."
+            raise ApiError(429, "rate_limited", cause, headers={"retry-after": str(wait)})
 
     def _record(self, scope: Scope, exchange: _HttpExchange, seconds: float) -> None:
         route = _SDK_ROUTES.get(scope["path"]) or getattr(scope.get("route"), "path_format", "other")
         metrics = self._service.metrics
         metrics.requests.labels(route, exchange.status).inc()
         metrics.request_seconds.labels(route).observe(seconds)
-        if exchange.status != 200 or scope["path"] not in (HEALTH, "/metrics"):
+        if exchange.status != 200 or scope["path"] not in (HEALTH, METRICS):
             self._service.log.write(
                 "request",
                 request_id=exchange.request_id,

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 
 class Rate(NamedTuple):
-    """A rate limit: at most `requests` from one client address in any `seconds`."""
+    """A rate limit: at most `requests` from one signed-in user or client address in any `seconds`."""
 
     requests: int
     seconds: int
@@ -26,6 +26,12 @@ class ServerSettings:
     allow_host: Sequence[str] = ()
     allow_origin: Sequence[str] = ()
     trusted_proxy: Sequence[str] = ()
+    jwks: str | None = None
+    issuer: str | None = None
+    audience: str | None = None
+    user_claim: str = "sub"
+    approver_claim: Sequence[tuple[str, str]] = ()
+    """Each claim's name and value."""
     allow_model: Sequence[str] = ()
     allow_pattern: Sequence[str] = ()
     cache_ttl: int = 0
