@@ -61,5 +61,16 @@ def read_telemetry(spec: Node, findings: Findings) -> Telemetry:
     if backend == "file" or (backend == "otlp" and path):
         events_file = path.text if path.text.endswith(".jsonl") else posixpath.join(path.text or "logs", "events.jsonl")
     content = spec["observability"].get("trace_content", True)
+    identity = spec["observability"].get("trace_identity", None)
+    if content and identity is False:
+        remedy = "Events with content always name the user. Set trace_content: false too."
+        findings.warn(spec["observability"]["trace_identity"], "trace_identity: false has no effect", remedy)
     journal, keep_days = spec["observability"].get("journal", content), spec["sessions"]["keep_days"].plain()
-    return Telemetry(events_file, content, journal, otlp=backend == "otlp", keep_days=keep_days and float(keep_days))
+    return Telemetry(
+        events_file,
+        content,
+        journal,
+        otlp=backend == "otlp",
+        trace_identity=bool(identity and not content),
+        keep_days=keep_days and float(keep_days),
+    )

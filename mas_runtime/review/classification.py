@@ -45,6 +45,7 @@ SETTINGS: dict[str, Setting] = {
     "Telemetry.events_file": Setting(widening.events_file, "Telemetry.backend Telemetry.path"),
     "Telemetry.otlp": Setting(widening.otlp),
     "Telemetry.trace_content": Setting(unless_off("lost privacy: events hold content"), "Observability.trace_content"),
+    "Telemetry.trace_identity": Setting(widening.trace_identity, "Observability.trace_identity"),
     "Telemetry.journal": Setting(widening.journal, "Observability.journal FlavourSpec.observability"),
     "Telemetry.keep_days": Setting(widening.keep_days, "Sessions.keep_days FlavourSpec.sessions"),
     "Tools.allowed": Setting(SEPARATE),

@@ -142,6 +142,10 @@ def keep_days(edit: Edit) -> str:
     return "sessions are deleted sooner" if is_sooner else "lost privacy: sessions are kept for longer"
 
 
+def trace_identity(edit: Edit) -> str:
+    return "lost privacy: events name users and approvers" if edit.new and not edit.before.trace_content else ""
+
+
 def journal(edit: Edit) -> str:
     """A change that only follows `trace_content`, as the default does, is reported under that setting."""
     if edit.old == edit.before.trace_content and edit.new == edit.after.trace_content:

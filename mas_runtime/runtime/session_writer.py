@@ -255,7 +255,8 @@ class SessionWriter:
             self.tokens_used += event["tokens"]["in"] + event["tokens"]["out"]
 
         safe = runtime.secrets.redact(whole) if has_secret else whole
-        traced = trace_view(safe, with_content=runtime.plan.telemetry.trace_content)
+        telemetry = runtime.plan.telemetry
+        traced = trace_view(safe, with_content=telemetry.trace_content, with_identity=telemetry.trace_identity)
         if log := runtime.sinks.event_log:
             log.append(line if traced is whole else as_line(traced), starts_session=event["event"] == "session_start")
         for listener in runtime.sinks.listeners:

@@ -135,6 +135,8 @@ class Telemetry:
     otlp: bool = False
     keep_days: float | None = None
     """How long the agent's sessions are kept without use. None keeps the named ones for good."""
+    trace_identity: bool = False
+    """Whether events without content still name the user and the approver."""
 
 
 @dataclass(frozen=True)

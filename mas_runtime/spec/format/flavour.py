@@ -37,6 +37,8 @@ class TelemetryBlock(Block):
 class Observability(Block):
     trace_content: bool = True
     """With `false`, no prompt, argument or result reaches events or spans."""
+    trace_identity: bool | None = None
+    """With `trace_content: false`, whether events still name the `user` and the `approver`. By default they do not."""
     journal: bool | None = None
     """Whether sessions without a name are journalled on disk. By default, as `trace_content`."""
 
