@@ -126,6 +126,7 @@ async def _serve(request: Request, compiled: Compiled, settings: ServerSettings)
                 await server.serve_stdio(stdin, stdout())
             else:
                 await server.serve_http(lambda url: out(f"Serving {server.service.agent.name} at {url}"))
+    log.flush()
     return 130 if signal.SIGINT in received else 0
 
 

@@ -16,8 +16,7 @@ from mas_runtime.core.errors import import_extra
 from mas_runtime.core.messages import Json
 from mas_runtime.core.threads import in_thread
 from mas_runtime.server import a2a_rest, cards, completions, inbox, rest, schemas, session_routes
-from mas_runtime.server.access import CALLER
-from mas_runtime.server.errors import ApiError, api_error_for, invalid
+from mas_runtime.server.errors import ApiError, api_error_for, invalid, without_paths
 from mas_runtime.server.middleware import HEALTH, RequestGuard
 from mas_runtime.server.responses import AsciiJsonResponse, error_response
 from mas_runtime.server.rest import service_and_caller
@@ -104,9 +103,13 @@ async def _handle_error(request: Request, error: Exception) -> Response:
         api_error = ApiError(error.status_code, code, cause, headers=dict(error.headers or {}))
     else:
         api_error = api_error_for(error)
-    api_error.message = service_and_caller(request)[0].runtime.secrets.redact(api_error.message)
-    api_error.session = api_error.session and shown_name(api_error.session, request.scope[CALLER])
-    return error_response(api_error, request.scope[CALLER].request_id)
+    service, caller = service_and_caller(request)
+    if api_error.cause != api_error.message and service.log.with_content:
+        service.log.write("error", "warning", request_id=caller.request_id, error=api_error.cause)
+    # Secrets go first: one with a slash in it could lose a part as a path, and then no longer be recognised.
+    api_error.message = without_paths(service.runtime.secrets.redact(api_error.cause))
+    api_error.session = api_error.session and shown_name(api_error.session, caller)
+    return error_response(api_error, caller.request_id)
 
 
 class _AppWithBearerAuth(FastAPI):

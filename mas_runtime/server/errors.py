@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import os
+import re
+from functools import cache
 from typing import TYPE_CHECKING
 
 from mas_runtime import MasError, RunError, StoppedError
@@ -16,11 +19,15 @@ _STORE_IS_DOWN = "the server cannot reach its sessions. Try again shortly, and r
 
 
 class ApiError(Exception):
-    """A request that got no answer: its HTTP status, a stable `code`, and a message for the client."""
+    """A request that got no answer: its HTTP status, a stable `code`, and a message for the client.
+
+    The message has no paths of the server's files. `cause` keeps them, for the log.
+    """
 
     def __init__(self, status: int, code: str, message: str, *, headers: dict[str, str] | None = None) -> None:
         super().__init__(message)
-        self.status, self.code, self.message, self.headers = status, code, message, headers or {}
+        self.status, self.code, self.cause, self.headers = status, code, message, headers or {}
+        self.message = without_paths(message)
         self.session: str | None = None
 
     def body(self, request_id: str) -> Json:
@@ -28,6 +35,22 @@ class ApiError(Exception):
         kind = "server_error" if self.status >= 500 else "invalid_request_error"
         error = {"message": self.message, "type": kind, "param": None, "code": self.code}
         return {"error": error, "request_id": request_id} | ({"session": self.session} if self.session else {})
+
+
+def without_paths(text: str) -> str:
+    """Replaces each path of a file on this machine with `[path]`. URLs and routes such as /v1/ask stay."""
+    return _path_pattern().sub(lambda found: "[path]." if found[0].endswith(".") else "[path]", text)
+
+
+@cache
+def _path_pattern() -> re.Pattern[str]:
+    word = r"""[^\s/'"`,:;()]++"""
+    # A folder's name may have a few spaces in it, but does not run on into the next sentence.
+    folders = rf"(?:{word}(?:(?<!\.) {word}){{0,3}}/)*+"
+    roots = "|".join(map(re.escape, os.listdir("/")))
+    anchored = rf"(?:/(?:{roots})|~|\.\.)/{folders}(?:{word})?"
+    relative = rf"(?:{word}/)++[\w.%~-]+?\.(?:py|ya?ml|jsonl?|db)\b"
+    return re.compile(rf"""(?<![^\s'"`(=])(?:{anchored}|{relative})""")
 
 
 def invalid(cause: object) -> ApiError:

@@ -6,10 +6,13 @@ import contextlib
 import json
 import logging
 import sys
+import threading
 import traceback
 
 from mas_runtime.core.event_json import timestamp
 from mas_runtime.core.secrets import Secrets
+
+_BURST_S = 10
 
 
 class JsonLog(logging.Handler):
@@ -20,12 +23,32 @@ class JsonLog(logging.Handler):
         self.secrets = Secrets()
         self.with_content = False
         """Whether to log error messages, which may quote the conversation."""
+        self._repeats: dict[str, int] = {}
+        """The warnings and errors of this period, as JSON, and how often each has been left out since."""
+        self._repeats_lock = threading.Lock()
 
     def write(self, event: str, level: str = "info", **fields: object) -> None:
-        line = {"timestamp": timestamp(), "level": level, "event": event, **self.secrets.redact(fields)}
-        with contextlib.suppress(OSError):  # A closed stderr must not fail requests.
-            sys.stderr.write(json.dumps(line) + "\n")
-            sys.stderr.flush()
+        """A warning or an error that repeats within `_BURST_S` is only counted. `flush` then writes the count."""
+        entry = {"level": level, "event": event, **self.secrets.redact(fields)}
+        if level in ("debug", "info") or not self._is_repeat(json.dumps(entry)):
+            _write_line(entry)
+
+    def flush(self) -> None:
+        with self._repeats_lock:
+            repeats, self._repeats = self._repeats, {}
+        for entry, count in repeats.items():
+            if count:
+                _write_line(json.loads(entry) | {"repeated": count})
+
+    def _is_repeat(self, entry: str) -> bool:
+        with self._repeats_lock:
+            if not self._repeats:
+                # Not the event loop's timer: libraries log from any thread.
+                timer = threading.Timer(_BURST_S, self.flush)
+                timer.daemon = True
+                timer.start()
+            self._repeats[entry] = self._repeats.get(entry, -1) + 1
+            return self._repeats[entry] > 0
 
     def warn(self, message: str) -> None:
         self.write("warning", "warning", message=message)
@@ -43,3 +66,9 @@ class JsonLog(logging.Handler):
         if self.with_content:
             fields |= {"message": record.getMessage()} | ({"error": str(error)} if error else {})
         self.write("library", record.levelname.lower(), **fields)
+
+
+def _write_line(entry: dict[str, object]) -> None:
+    with contextlib.suppress(OSError):  # A closed stderr must not fail requests.
+        sys.stderr.write(json.dumps({"timestamp": timestamp(), **entry}) + "\n")
+        sys.stderr.flush()

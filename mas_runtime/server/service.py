@@ -204,7 +204,7 @@ class AgentService:
             status = api_error.code if api_error else "cached" if task.result().cached else task.result().status
             self.metrics.turns.labels(protocol, status).inc()
             self.metrics.turn_seconds.labels(protocol).observe(seconds)
-            cause = {"error": api_error.message} if api_error and self.log.with_content else {}
+            cause = {"error": api_error.cause} if api_error and self.log.with_content else {}
             about = {"request_id": caller.request_id, "protocol": protocol, "session": run.session, "status": status}
             level = "warning" if api_error and api_error.status >= 500 else "info"
             self.log.write("turn", level, **about, duration_ms=round(seconds * 1000), **cause)
@@ -231,11 +231,8 @@ def _check_answer(turn: TurnLog, answered: str, answer: Answer, only: str | None
     meant = [asked for key, asked in turn.pending.items() if only in (None, key)]
     if answer["decision"] == "deny" and not caller.may_approve and {asked["about"] for asked in meant} != {"question"}:
         raise not_an_approver(caller)
-    if (
-        "approver" in answer
-        and answer["decision"] in ("answer", "deny")
-        and any(each["about"] == "question" for each in meant)
-    ):
+    topics = {asked["about"] for asked in meant if answer["decision"] in decisions_for(asked)}
+    if "approver" in answer and "question" in topics:
         raise ApiError(403, "wrong_user", "a tool's question is for the user to answer. Name an approval with `only`.")
     if approval_id(turn) != answered:
         raise not_pending()
