@@ -7,9 +7,9 @@ from mas_runtime.core.effects import decisions_for
 from mas_runtime.core.messages import Json
 from mas_runtime.server import rest, schemas
 from mas_runtime.server.access import CALLER
+from mas_runtime.server.browsing import PAGE_SIZE, PageSize, summary_json
 from mas_runtime.server.errors import not_an_approver, not_pending
 from mas_runtime.server.responses import AsciiJsonResponse
-from mas_runtime.server.session_routes import PAGE_SIZE, PageSize, summary_json
 from mas_runtime.server.sessions import find_approval, list_sessions
 from mas_runtime.sessions.summary import SessionFilter
 

@@ -169,6 +169,7 @@ WIDENING = {
     "content is exported": ("", flavour("{telemetry: {backend: otlp, path: logs}}"), "lost privacy"),
     "events go elsewhere": ("", flavour("{telemetry: {path: /srv/www}}"), "outside the working folder"),
     "content is traced": (flavour("{observability: {trace_content: false}}"), flavour("{}"), "lost privacy"),
+    "users are named": (flavour("{observability: {trace_content: false}}"), flavour("{observability: {trace_content: false, trace_identity: true}}"), "lost privacy"),
     "content is journalled": (flavour("{observability: {trace_content: false}}"), flavour("{observability: {trace_content: false, journal: true}}"), "lost privacy"),
     "no journal": ("", flavour("{observability: {journal: false}}"), "a lost journal"),
     "a listener is switched off": ("plugins: ['hooks.py:Audit']", "plugins: [{name: 'hooks.py:Audit', enabled: false}]", "lost telemetry"),

@@ -44,7 +44,7 @@ _INTEGER_PARAMS = {
     "n": "choice.count",
 }
 _EVENT_FIELDS = ("tool", "about", "hook", "rule", "decision", "by", "attempt", "wait_s", "count")
-_EVENT_CONTENT_FIELDS = ("reason", "error", "message", "text", "details")
+_EVENT_CONTENT_FIELDS = ("reason", "error", "message", "text", "details", "approver")
 
 
 class SpanDescription(NamedTuple):

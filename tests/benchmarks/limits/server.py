@@ -12,6 +12,7 @@ from tests.benchmarks.limits.parts import flood, silent, sparse
 from tests.server.served import API_KEY, ASKS_FIRST, finish
 from tests.support.project import wait_for
 from tests.support.provider import call, say
+from tests.support.web import Site, page
 
 _OPENING = b"POST /v1/ask HTTP/1.1\r\nHost: localhost\r\n"
 _A2A = {"A2A-Version": "1.0"}
@@ -72,6 +73,20 @@ def body_faults(p):
             ("chat/completions", f'"messages": [{{{user}, "tool_calls": {many}}}]'),
         ):
             refuses(served, f"{{{body}}}".encode(), "", f"/v1/{path}")
+
+
+@case
+def jwks_size(p):
+    with Site({"/keys": page(" " * 2_000_000)}) as site:
+        flags = ("--jwks", f"{site.url}/keys", "--issuer", "i", "--audience", "a")
+        expect(p, ("serve", "agent.yaml", "--port", "0", *flags), 1, "limit of 1 MB")
+
+
+@case
+def page_size(p):
+    with serving(p) as served:
+        for path in ("/v1/sessions", "/v1/approvals"):
+            assert [served.http(f"{path}?limit={limit}").status for limit in (200, 201)] == [200, 422]
 
 
 @case

@@ -15,7 +15,7 @@ from mas_runtime.server import schemas
 from mas_runtime.server.access import Caller
 from mas_runtime.server.errors import ApiError
 from mas_runtime.server.responses import AsciiJsonResponse
-from mas_runtime.server.rest import service_and_caller
+from mas_runtime.server.rest import service_and_caller, show_session
 from mas_runtime.server.sessions import SessionView, list_sessions, read_session, shown_name
 from mas_runtime.server.sign_in import Method
 from mas_runtime.sessions.summary import SessionFilter, SessionSummary
@@ -106,6 +106,8 @@ async def own_sessions(
 @router.get("/sessions/{session:path}/trajectory", responses={200: {"model": Trajectory}})
 async def trajectory(session: str, request: Request, user: str | None = None, after: int = 0) -> Response:
     """The session's events whose `seq` is above `after`, up to 1,000 at a time."""
+    if not request.scope["raw_path"].endswith(b"/trajectory"):  # An escaped slash is part of a session's name.
+        return await show_session(f"{session}/trajectory", request, user)
     service, caller = service_and_caller(request)
     found = await read_session(service.runtime, session, user or None, caller)
 
@@ -124,11 +126,16 @@ async def trajectory(session: str, request: Request, user: str | None = None, af
 
 @router.get("/sessions/{session:path}/request")
 async def model_request(
-    session: str, request: Request, call: Annotated[str, Query(alias="id", max_length=2000)], user: str | None = None
+    session: str,
+    request: Request,
+    call: Annotated[str, Query(alias="id", max_length=200)] = "",
+    user: str | None = None,
 ) -> Response:
     """What the model was sent, with `messages` and `tools`. `id` is that of an `llm_call_start` event."""
     from mas_runtime.sessions.requests import request_as_sent
 
+    if not request.scope["raw_path"].endswith(b"/request"):
+        return await show_session(f"{session}/request", request, user)
     service, caller = service_and_caller(request)
     found = await read_session(service.runtime, session, user or None, caller)
     if not _may_inspect(found, caller):
