@@ -44,7 +44,8 @@ def without_paths(text: str) -> str:
 
 @cache
 def _path_pattern() -> re.Pattern[str]:
-    word = r"""[^\s/'"`,:;()]++"""
+    # A word holds no character after which a path may start, so the search takes linear time.
+    word = r"""[^\s/'"`,:;()=]++"""
     # A folder's name may have a few spaces in it, but does not run on into the next sentence.
     folders = rf"(?:{word}(?:(?<!\.) {word}){{0,3}}/)*+"
     roots = "|".join(map(re.escape, os.listdir("/")))

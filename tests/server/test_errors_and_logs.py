@@ -42,6 +42,7 @@ def test_the_path_of_a_damaged_session_is_only_in_the_log(shared):
         ("No such file: '/usr/My Agents/a.txt'", "No such file: '[path]'"),
         ("it is in /etc/mas. See /v1/models.", "it is in [path]. See /v1/models."),
         ("../state/a%20b.jsonl:3: damaged", "[path]:3: damaged"),
+        ("x=/usr/a y=b/c.db", "x=[path] y=[path]"),
         ("tools/note.py:7: ImportError (~/x/y)", "[path]:7: ImportError ([path])"),
         ("https://example.com/var/spec.json refused turn1/2.1 for openai/gpt-4o: send application/json", None),
     ],

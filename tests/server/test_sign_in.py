@@ -24,7 +24,7 @@ from tests.support.provider import call, say
 
 ISSUER = Issuer()
 ANA, BOB, MIA = ISSUER.user("ana"), ISSUER.user("bob"), ISSUER.manager("mia")
-PUBLIC = re.compile(r"/v1/health|/\.well-known/.*")
+PUBLIC = re.compile(r"/v1/health|/\.well-known/.*|/console.*")
 APPROVE = {"decision": "approve"}
 
 
@@ -168,6 +168,14 @@ def test_the_cache_and_the_audit_trail_follow_the_token(company):
     assert (me["user"], me["approver"], me["sign_in"]) == ("mia", True, "token")
     assert server.http("/v1/me").error["code"] == "invalid_token"
     assert "securitySchemes" in server.http("/.well-known/agent-card.json").json
+
+
+def test_a_request_key_is_its_users_own(company):
+    _, server = company
+    for name in ("gil", "hal"):
+        headers = ISSUER.user(name) | {"Idempotency-Key": "1"}
+        server.ask(name, ISSUER.user(name), session="keyed")
+        assert server.ask("same", headers, session="keyed").json["answer"] == f"re: {name}|same"
 
 
 def test_only_another_approver_answers(company):
