@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Callable, Iterator
-from typing import Literal
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from typing import Any, Literal
 
 from mas_runtime.core.errors import StoppedError
 from mas_runtime.core.messages import Json, estimate_tokens
@@ -40,7 +40,9 @@ def check_budget(scope: Scope, effect_id: str, kind: Literal["llm", "tool"]) -> 
             if limit is not None and used is None:
                 raise owner.stop(effect_id, f"budget.{name}", "a call had no known price.")
             if limit is not None and used is not None and used >= limit:
-                raise owner.stop(effect_id, f"budget.{name}", f"{_plain(used)} of {_plain(limit)} used. {_REMEDY}")
+                raise owner.stop(
+                    effect_id, f"budget.{name}", f"{plain_number(used)} of {plain_number(limit)} used. {_REMEDY}"
+                )
 
 
 async def wait_for_budget(scope: Scope, kind: Literal["llm", "tool"]) -> None:
@@ -80,10 +82,24 @@ def reserve_budget(scope: Scope, request: ModelRequest) -> Iterator[Callable[[Mo
         turn.model_call_ended.set()
 
 
+async def execute_within_user_budget(scope: Scope, effect_id: str, request: Json) -> Json:
+    """Has the executor make a model call. Only it can read the ledger, so it is told whose `per_user` applies."""
+    owners = [owner.key for owner in scope.chain if owner.agent.budget.per_user]
+    try:
+        return await scope.execute("llm", effect_id, request | {"per_user": owners} if owners else request)
+    except StoppedError as error:
+        raise scope.stop(effect_id, "budget.per_user", str(error)) from None
+
+
+def expected_tokens(request: Mapping[str, Any], longest_reply: int = 0) -> tuple[int, int]:
+    """The input and output tokens to set aside for a model call."""
+    sent = sum(map(estimate_tokens, request["messages"])) + len(str(request["tools"])) // 3
+    return sent, request["params"].get("max_tokens") or max(_ASSUMED_REPLY_TOKENS, longest_reply)
+
+
 def _expected_usage(owner: Scope, request: ModelRequest) -> Usage:
     turn = owner.turn
-    sent = sum(map(estimate_tokens, request["messages"])) + len(str(request["tools"])) // 3
-    reply = request["params"].get("max_tokens") or max(_ASSUMED_REPLY_TOKENS, turn.longest_reply)
+    sent, reply = expected_tokens(request, turn.longest_reply)
     price = turn.cost_per_token.get(request["model"])
     cost = (_cost_limit(owner) or 0.0) / _CALLS_AT_AN_UNKNOWN_PRICE if price is None else price * (sent + reply)
     return Usage(tokens_in=sent, tokens_out=reply, cost_usd=cost)
@@ -151,7 +167,7 @@ async def time_limit(scope: Scope) -> AsyncIterator[None]:
     if limit is None:
         yield
         return
-    left, reason = limit - scope.seconds_worked(), f"{_plain(limit)} seconds have passed. {_REMEDY}"
+    left, reason = limit - scope.seconds_worked(), f"{plain_number(limit)} seconds have passed. {_REMEDY}"
     if left <= 0:
         raise scope.stop(scope.path, "budget.max_seconds", reason)
     timer = asyncio.timeout(left)
@@ -186,5 +202,5 @@ def clock_stopped(scope: Scope) -> Iterator[None]:
                 timer.reschedule(when + waited)
 
 
-def _plain(number: float) -> str:
+def plain_number(number: float) -> str:
     return f"{number:.8f}".rstrip("0").rstrip(".")

@@ -11,6 +11,7 @@ from mas_runtime.core.messages import digest
 from mas_runtime.kernel.session import TurnLog
 from mas_runtime.server.outcomes import TurnOutcome, TurnRequest
 from mas_runtime.server.stores import InProcessStore
+from mas_runtime.tools.cache_stores import forget_in_redis, owner_tag
 
 FORMAT = 1
 _MAX_ENTRY_BYTES = 1_000_000
@@ -51,12 +52,18 @@ class AnswerCache:
             )
         elif key and outcome and outcome.status == "ok" and outcome.answer and not any(map(_is_problem, turn.events)):
             fields = {name: getattr(outcome, name) for name in _STORED}
+            fields["owner"] = owner_tag(turn.start.get("user"))
             entry = json.dumps({"v": FORMAT, "stored": time.time(), **fields}).encode()
             if len(entry) <= _MAX_ENTRY_BYTES:
                 await self._store.put(key, entry, self._ttl)
 
     def _generation_key(self, user: str | None) -> str:
         return f"mas:answers:{FORMAT}:era:{digest([self._agent, user])}"
+
+
+def forget_answers(redis_url: str, user: str) -> int:
+    """Deletes a user's cached answers from Redis, and returns how many."""
+    return forget_in_redis(redis_url, f"mas:answers:{FORMAT}:", user)
 
 
 def _changes_something(event: Event) -> bool:

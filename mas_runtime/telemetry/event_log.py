@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import fcntl
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -23,11 +24,11 @@ class EventLog:
         try:
             if starts_session and self._fd is not None and not self._is_in_place(self._fd):
                 self.close()
+            is_new = self._fd is None
             if self._fd is None:
-                self._fd, line = self._open(line)
-            # One write under O_APPEND, so that no other process's line can land inside ours.
-            if os.write(self._fd, line) < len(line):
-                raise OSError(0, "the disk is full")
+                self._path.parent.mkdir(parents=True, exist_ok=True)
+                self._fd = os.open(self._path, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o666)
+            _write(self._fd, line, is_first=is_new)
             self._failing = False
         except OSError as error:
             self.close()
@@ -46,13 +47,25 @@ class EventLog:
             return os.path.samestat(os.fstat(fd), os.stat(self._path))
         return False
 
-    def _open(self, line: bytes) -> tuple[int, bytes]:
-        """Opens the log. Returns the line to write, with a newline first if a crash left the last line incomplete."""
-        self._path.parent.mkdir(parents=True, exist_ok=True)
-        fd = os.open(self._path, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o666)
-        size = os.fstat(fd).st_size
-        torn = size and os.pread(fd, 1, size - 1) != b"\n"
-        # An empty write waits for any write in progress. A line still incomplete after it was left by a crash.
-        if torn and os.write(fd, b"") == 0 and os.lseek(fd, 0, os.SEEK_END) == size:
+
+def _write(fd: int, line: bytes, *, is_first: bool) -> None:
+    """Before the first line of a process goes a newline, if a crash left the file's last line incomplete."""
+    # Writers share the lock. It keeps them out only while `mas-ctl forget` cuts off the end of the file.
+    with contextlib.suppress(OSError):  # A file system without locks can still hold a log.
+        fcntl.flock(fd, fcntl.LOCK_SH)
+    try:
+        if is_first and _ends_torn(fd):
             line = b"\n" + line
-        return fd, line
+        # One write under O_APPEND, so that no other process's line can land inside ours.
+        if os.write(fd, line) < len(line):
+            raise OSError(0, "the disk is full")
+    finally:
+        with contextlib.suppress(OSError):
+            fcntl.flock(fd, fcntl.LOCK_UN)
+
+
+def _ends_torn(fd: int) -> bool:
+    size = os.fstat(fd).st_size
+    torn = size > 0 and os.pread(fd, 1, size - 1) != b"\n"
+    # An empty write waits for any write in progress. A line still incomplete after it was left by a crash.
+    return torn and os.write(fd, b"") == 0 and os.lseek(fd, 0, os.SEEK_END) == size

@@ -16,7 +16,7 @@ from mas_runtime.core.threads import in_thread
 from mas_runtime.core.tools import Tool, ToolContext, ToolResult, ToolSpec, user_input
 from mas_runtime.spec.endpoint import expand
 from mas_runtime.spec.tool_sources import ToolOptions
-from mas_runtime.tools.cache_stores import VERSION, CacheStore, DiskCacheStore, RedisCacheStore
+from mas_runtime.tools.cache_stores import VERSION, CacheStore, DiskCacheStore, RedisCacheStore, owner_tag
 
 MAX_RESULT_BYTES = 1_000_000
 _STORE_TIMEOUT_S = 2.0
@@ -82,7 +82,8 @@ class CachedTool:
             return hit
         result = await self._tool.call(arguments, context)
         if result["status"] == "ok" and "asks" not in result and self._secrets.redact(result) == result:
-            entry = json.dumps({"v": VERSION, "at": time.time(), "result": result}).encode()
+            owner = owner_tag(context.user)
+            entry = json.dumps({"v": VERSION, "at": time.time(), "owner": owner, "result": result}).encode()
             if len(entry) <= MAX_RESULT_BYTES:
                 await self._try_store(lambda store: store.put(key, entry, self._ttl))
         return result

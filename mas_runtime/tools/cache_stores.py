@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import json
 import math
 import os
 import sqlite3
@@ -10,7 +11,8 @@ import time
 from collections.abc import Iterator
 from typing import Protocol
 
-from mas_runtime.core.errors import SetupError, import_extra
+from mas_runtime.core.errors import RunError, SetupError, import_extra
+from mas_runtime.core.messages import digest
 from mas_runtime.core.xdg import user_folder
 from mas_runtime.net.redis_url import redis_location, redis_pool
 
@@ -40,6 +42,34 @@ class CacheStore(Protocol):
     def close(self) -> None: ...
 
 
+def owner_tag(user: str | None) -> str:
+    """The `owner` field of a cache entry, by which `mas-ctl forget` finds it."""
+    return digest(user)[:16]
+
+
+def _may_belong_to(entry: bytes | None, user: str) -> bool:
+    """Earlier releases named no owner, so their entries go with the first user who is forgotten."""
+    try:
+        return bool(json.loads(entry or b"")["owner"] == owner_tag(user))
+    except (ValueError, TypeError, KeyError):
+        return True
+
+
+def forget_in_redis(url: str, prefix: str, user: str) -> int:
+    """Deletes the user's cache entries, whose keys are `prefix` and a SHA-256. Returns how many. Raises MasError."""
+    redis = import_extra("redis", "redis", "Removing cache entries from Redis")
+    try:
+        pool = redis_pool(redis.ConnectionPool, url, socket_timeout=10, socket_connect_timeout=10)
+    except ValueError:
+        raise SetupError("the cache's address is not set to a Redis URL such as redis://localhost:6379/0.") from None
+    try:
+        with contextlib.closing(redis.Redis.from_pool(pool)) as client:
+            keys = client.scan_iter(prefix + "[0-9a-f]" * 64, count=1000)
+            return sum(client.delete(key) for key in keys if _may_belong_to(client.get(key), user))
+    except redis.RedisError as error:
+        raise RunError(f"Redis at {redis_location(url)} failed: {str(error).rstrip('.')}. Check the server.") from None
+
+
 class DiskCacheStore:
     """The cache in a SQLite file in the user's cache folder. When it is full, the oldest entries are removed."""
 
@@ -58,6 +88,20 @@ class DiskCacheStore:
             db.execute("REPLACE INTO results VALUES (?, ?, ?)", (key, time.time() + ttl, entry))
             while _is_too_full(db):
                 db.execute("DELETE FROM results WHERE rowid = (SELECT min(rowid) FROM results)")
+
+    def forget(self, user: str) -> int:
+        """Deletes the user's entries, and rewrites the file: its free pages hold those that expired earlier."""
+        if not self._path.exists():
+            return 0
+        try:
+            with self._connect() as db:
+                db.create_function("is_theirs", 1, lambda entry: _may_belong_to(entry, user))
+                with db:
+                    count = db.execute("DELETE FROM results WHERE is_theirs(entry)").rowcount
+                db.execute("VACUUM")
+                return count
+        except (sqlite3.Error, SetupError) as error:
+            raise RunError(f"the cache at {self.location} cannot be used: {error}.") from error
 
     def close(self) -> None:
         """There is nothing to close: each operation opens its own connection."""
@@ -117,6 +161,10 @@ class RedisCacheStore:
             popped := self._client.zpopmin(self._INDEX, surplus)
         ):
             self._client.delete(*(name for name, _ in popped))
+
+    @classmethod
+    def forget(cls, url: str, user: str) -> int:
+        return forget_in_redis(url, cls._PREFIX, user)
 
     def close(self) -> None:
         self._client.close()
