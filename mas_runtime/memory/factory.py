@@ -33,7 +33,7 @@ async def open_memory(
         raise SetupError(f"the agent '{agent.name}' has no memory. Add `memory: semantic-persistent` to its spec.")
     for warning in _ineffective_settings(settings, agent.embedder):
         warn(warning)
-    store = await in_thread(lambda: _open_store(plan, agent.name, settings, env))
+    store = await in_thread(lambda: open_memory_store(plan, agent.name, settings, env))
     embedder = TextEmbedder(plan, key, env, warn, feature="memory", distance=settings.distance)
     index = MemoryIndex(store, embedder, warn)
     memory = AgentMemory(settings, index, secrets)
@@ -64,7 +64,7 @@ def _ineffective_settings(settings: MemorySpec, embedder: Embedder) -> Iterator[
 _LOCATION_SETTING = {"semantic-persistent": "path", "qdrant": "path", "redis": "collection"}
 
 
-def _open_store(plan: Plan, agent: str, settings: MemorySpec, env: Mapping[str, str]) -> MemoryStore:
+def open_memory_store(plan: Plan, agent: str, settings: MemorySpec, env: Mapping[str, str]) -> MemoryStore:
     if re.search(r"(^|/)(\$[{A-Z]|env:)", settings.path):
         raise SetupError("memory.path does not take variables. Write the path out; it may start with ~.")
     stem = _file_stem(agent)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import sqlite3
 import threading
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
@@ -210,6 +211,15 @@ class QdrantStore:
         kind = models.VectorParams(size=len(example.numbers), distance=distance)
         self._create(self._vector_collection(example.space), kind)
         self._create_indexes(self._vector_collection(example.space), "owner", "category")
+
+    def purge(self) -> None:
+        """A Qdrant folder has an SQLite file for each collection, whose free pages keep what was deleted."""
+        for path in self._key[0].glob("collection/*/*.sqlite") if isinstance(self._key[0], Path) else ():
+            try:
+                with self._client.lock, contextlib.closing(sqlite3.connect(path)) as database:
+                    database.execute("VACUUM")
+            except sqlite3.Error as error:
+                raise RunError(f"{self.name} failed ({error}). Check its disk.") from error
 
     def close(self) -> None:
         with _clients_lock:

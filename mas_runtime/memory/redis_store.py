@@ -194,6 +194,9 @@ class RedisMemoryStore:
                 self._redis.sadd(self._key("unembedded"), *entries)
             self._redis.unlink(self._owner_key("vectors", owner, space))
 
+    def purge(self) -> None:
+        """Only the server can rewrite its files."""
+
     def close(self) -> None:
         self._redis.close()
 

@@ -118,6 +118,15 @@ class VectorDatabase(ABC):
         except apsw.Error as error:
             raise RunError(f"{self.name} failed ({error}). Check its disk, and what else is using it.") from error
 
+    def _rewrite_file(self) -> None:
+        """Leaves no free page, and an empty write-ahead log."""
+        try:
+            self._db.execute("vacuum")
+            if self._query_one("pragma wal_checkpoint(truncate)")[0]:
+                raise apsw.BusyError("another process keeps reading its write-ahead log")
+        except apsw.Error as error:
+            raise RunError(f"{self.name} failed ({error}). Check its disk, and what else is using it.") from error
+
     def _query_one(self, sql: str, values: Any = ()) -> Any:
         return self._db.execute(sql, values).get
 

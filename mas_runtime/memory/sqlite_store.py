@@ -89,6 +89,11 @@ class SqliteStore(VectorDatabase):
                 self._db.execute("delete from words where rowid = ?", (row,))
                 self._remove_vector(row)
 
+    def purge(self) -> None:
+        with self.transaction(write=True):  # The keyword index uses the beginnings of words, deleted too, as page keys.
+            self._db.execute("insert into words (words) values ('rebuild')")
+        self._rewrite_file()
+
     def nearest(self, vector: Vector, scope: SearchScope, limit: int) -> list[Hit]:
         values = _scope_parameters(scope) | {"vector": vector.data, "limit": limit}
         in_scope = f"select id from memories where {_IN_SCOPE}"

@@ -38,7 +38,7 @@ class MemoryStore(Protocol):
     """Describes the store in messages. It never includes a password."""
 
     def transaction(self, *, write: bool) -> AbstractContextManager[None]:
-        """Wraps every call except `close`, and turns the store's own exceptions into MasErrors."""
+        """Wraps every call except `purge` and `close`, and turns the store's own exceptions into MasErrors."""
 
     def setting(self, name: str) -> str: ...
     def set_setting(self, name: str, value: str) -> None: ...
@@ -66,6 +66,9 @@ class MemoryStore(Protocol):
 
     def reset_vectors(self, example: Vector) -> None:
         """Deletes every vector, and prepares for vectors of the same space and size as `example`."""
+
+    def purge(self) -> None:
+        """Rewrites the store's local files, so that nothing deleted is left in them. Call it outside a transaction."""
 
     def close(self) -> None: ...
 
