@@ -185,9 +185,11 @@ def migrate(workspace: Workspace = None) -> None:
     if not target.is_remote:
         raise SetupError("MAS_DATABASE_URL is not set. Set it to the database, such as postgresql://user@host/name.")
     from mas_runtime.sessions.copying import copy_workspace
+    from mas_runtime.sessions.ledger import Ledger
 
     copied, unchanged, refused = copy_workspace(source, target, warn)
     err(f"Copied {copied} sessions to {target.location}. {unchanged} were there already.")
+    Ledger(target).import_folder(source.folder)
     if copied:
         err(f"The files in {source.location} are unchanged. Delete them once you no longer need them.", style="dim")
     if refused:

@@ -6,7 +6,7 @@ import dataclasses
 import itertools
 import re
 from collections.abc import Iterable
-from typing import get_args
+from typing import Any, get_args
 
 from mas_runtime.compiler.compilation import AgentContext
 from mas_runtime.compiler.findings import Findings
@@ -14,7 +14,7 @@ from mas_runtime.compiler.nodes import Node
 from mas_runtime.core.problems import closest, suggest
 from mas_runtime.core.tools import EFFECT_PREFIX, ToolEffect, any_name_matches
 from mas_runtime.spec.conditions import parse_condition
-from mas_runtime.spec.rules import Budget, Controls, Governance, Policy
+from mas_runtime.spec.rules import Budget, Controls, Governance, Policy, UserBudget
 
 _COMMON_ROOTS = ("agent", "user", "cumulative")
 _ROOTS = {
@@ -186,13 +186,25 @@ def _sharing_words(name: str, tools: list[str]) -> str | None:
 
 def read_budget(context: AgentContext, spec: Node) -> Budget:
     """The budget. Where both `budget` and `control.budget` set a limit, the lower one applies."""
-    limits = {}
-    for name in (each.name for each in dataclasses.fields(Budget)):
+    limits: dict[str, Any] = {"per_user": _read_user_budget(context, spec)}
+    for name in (each.name for each in dataclasses.fields(Budget) if each.name != "per_user"):
         if given := [each for each in (spec["budget"][name], spec["control"]["budget"][name]) if each]:
             lowest = min(given, key=lambda each: each.value)
             limits[name] = lowest.value
             context.record_origin(lowest, "budget", name)
     return Budget(**limits)
+
+
+def _read_user_budget(context: AgentContext, spec: Node) -> UserBudget | None:
+    given = [each for each in (spec["budget"]["per_user"], spec["control"]["budget"]["per_user"]) if each]
+    if not given:
+        return None
+    if len({each["per"].text or "month" for each in given}) > 1:
+        cause = "budget.per_user and control.budget.per_user count over different periods"
+        context.findings.error(given[1].place, cause, "Keep one of them.")
+    lowest = min(given, key=lambda each: each["max_cost_usd"].value)
+    context.record_origin(lowest["max_cost_usd"], "budget", "per_user")
+    return UserBudget(lowest["max_cost_usd"].value, lowest["per"].value or "month")
 
 
 def read_controls(control: Node) -> Controls:

@@ -27,6 +27,9 @@ class EffectHost(Protocol):
     def user(self) -> str | None:
         """The user of the turn that is running."""
 
+    def usage_id(self, effect_id: str) -> str:
+        """The id under which the ledger counts the model call that has just started."""
+
     def publish(self, event: Event) -> None:
         """Stores the event, applies it to the session's state, and passes it to the listeners."""
 

@@ -18,6 +18,7 @@ from mas_runtime.core.models import Model
 from mas_runtime.core.secrets import SECRETS_IN_USE
 from mas_runtime.core.tools import Tool, is_from_mcp
 from mas_runtime.engines.controls import Control
+from mas_runtime.engines.metering import Meter
 from mas_runtime.kernel.toolset import Toolset, names_in_rules
 from mas_runtime.kernel.turn import LoadedPlan, PatternFunction
 from mas_runtime.llm.prices import price_of
@@ -42,6 +43,7 @@ class Resources:
         self.providers: dict[str, list[LoadedContextProvider]] = {}
         self.memories: dict[str, AgentMemory] = {}
         self.models_failed_at: dict[Hashable, float] = {}
+        self.meter = Meter(plan, variables, self.warn)
         self._tool_loader = ToolLoader(plan, variables, self.warn)
         self._models: dict[str, Model] = {}
         self._program: LoadedPlan | None = None
@@ -172,17 +174,14 @@ def load_patterns(plan: Plan) -> dict[str, PatternFunction]:
 
 def check_prices(plan: Plan, env: Mapping[str, str]) -> None:
     """Raises SetupError if a cost budget covers a model that has no known price."""
-    for owner in (key for key, agent in plan.agents.items() if agent.budget.max_cost_usd is not None):
-        bound, reached = {owner}, [owner]
-        while reached:
-            peers = {peer.key for peer in plan.agents[reached.pop()].peers} - bound
-            bound, reached = bound | peers, [*reached, *peers]
-        for agent in (plan.agents[key] for key in sorted(bound) if not plan.agents[key].is_team):
+    for owner in (key for key, agent in plan.agents.items() if agent.budget.limits_cost):
+        setting = "per_user" if plan.agents[owner].budget.max_cost_usd is None else "max_cost_usd"
+        for agent in (plan.agents[key] for key in sorted(plan.reached_from(owner)) if not plan.agents[key].is_team):
             for model in agent.model_names:
                 if price_of(agent.endpoint, model, env) is None:
                     name = agent.endpoint.wire_name(model)
                     raise SetupError(
-                        f"{plan.origin(owner, 'budget', 'max_cost_usd')}: max_cost_usd cannot be kept, since the model "
+                        f"{plan.origin(owner, 'budget', setting)}: {setting} cannot be kept, since the model "
                         f"'{name}' has no known price. Give it one in an LLMProxy file, in US dollars for a million "
                         f"tokens: spec.models.prices: {{{name}: {{input: 0.15, output: 0.60}}}}"
                     )

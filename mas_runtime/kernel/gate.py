@@ -27,7 +27,14 @@ from mas_runtime.core.models import ModelReply, ModelRequest
 from mas_runtime.core.tools import Source, ToolResult, source_key, source_label
 from mas_runtime.kernel import doubt, policy, untrusted
 from mas_runtime.kernel.approval import approve, make_question
-from mas_runtime.kernel.budget import admit, check_budget, reserve_budget, take_step, wait_for_budget
+from mas_runtime.kernel.budget import (
+    admit,
+    check_budget,
+    execute_within_user_budget,
+    reserve_budget,
+    take_step,
+    wait_for_budget,
+)
 from mas_runtime.kernel.context_window import fit_messages
 from mas_runtime.kernel.session import reviewed_result
 from mas_runtime.kernel.tool_questions import execute_tool
@@ -122,7 +129,7 @@ async def _send(
     retries = 0
     while True:
         try:
-            return cast(ModelReply, await scope.execute("llm", effect_id, sent))
+            return cast(ModelReply, await execute_within_user_budget(scope, effect_id, sent))
         except ContextOverflowError:
             size = sum(map(estimate_tokens, sent["messages"]))
             scope.token_limit, retries = size // 2, retries + 1

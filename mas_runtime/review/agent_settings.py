@@ -68,7 +68,7 @@ def compare_models(recorder: ChangeRecorder, key: str, old: AgentPlan, new: Agen
             recorder.value(f"model endpoint {name}", *addresses, "endpoint", ENDPOINT if now_server else "")
     for name, route, now_route in paired(old.endpoint.routes, new.endpoint.routes):
         recorder.value(f"endpoint of {name}", route, now_route, "endpoint", "" if is_mocked else ENDPOINT)
-    budgeted = any(recorder.head.agents[each].budget.max_cost_usd is not None for each in recorder.head.callers_of(key))
+    budgeted = any(recorder.head.agents[each].budget.limits_cost for each in recorder.head.callers_of(key))
     for name, was, now in paired(old.endpoint.prices, new.endpoint.prices):
         widens = "another price under a cost budget" if budgeted and not _at_least(now, was) else ""
         recorder.value(f"price of {name}", was, now, "endpoint", widens)

@@ -16,7 +16,7 @@ from mas_runtime.review.snapshot import StackSnapshot
 from mas_runtime.review.subsumption import catches_as_much, covers
 from mas_runtime.review.widening import loosened
 from mas_runtime.spec.plan import AgentPlan
-from mas_runtime.spec.rules import APPROVAL_MODES, Budget, Governance, Hook, Policy
+from mas_runtime.spec.rules import APPROVAL_MODES, Budget, Governance, Hook, Policy, UserBudget
 from mas_runtime.spec.tool_sources import is_glob
 
 _LOST_APPROVAL, _LOST_POLICY = "a lost approval", "a lost policy"
@@ -184,7 +184,9 @@ def _rules_of_its_own(agent: AgentPlan) -> bool:
 
 
 def compare_budget(recorder: ChangeRecorder, key: str, old: AgentPlan, new: AgentPlan) -> None:
-    for name, was, now in paired(dataclasses.asdict(old.budget), dataclasses.asdict(new.budget)):
+    _compare_user_budget(recorder, old.budget.per_user, new.budget.per_user)
+    before, after = (dataclasses.asdict(dataclasses.replace(each.budget, per_user=None)) for each in (old, new))
+    for name, was, now in paired(before, after):
         # A limit that moved to a team around the agent still holds.
         limits = [
             limit
@@ -194,6 +196,19 @@ def compare_budget(recorder: ChangeRecorder, key: str, old: AgentPlan, new: Agen
         ]
         widens = loosened(was, now, "budget") if loosened(was, min(limits, default=None), "budget") else ""
         recorder.value(f"budget.{name}", was, now, f"budget/{name}", widens)
+
+
+def _compare_user_budget(recorder: ChangeRecorder, old: UserBudget | None, new: UserBudget | None) -> None:
+    """A budget widens if a user can spend more in a day, or more in a month."""
+
+    def in_a_month(budget: UserBudget) -> float:
+        return budget.max_cost_usd * (31 if budget.per == "day" else 1)
+
+    widens = loosened(old.max_cost_usd if old else None, new.max_cost_usd if new else None, "budget")
+    if old and new and not widens:
+        widens = loosened(in_a_month(old), in_a_month(new), "budget")
+    was, now = (each and f"{each.max_cost_usd} US dollars a {each.per}" for each in (old, new))
+    recorder.value("budget.per_user", was, now, "budget/per_user", widens)
 
 
 def compare_require(recorder: ChangeRecorder) -> None:

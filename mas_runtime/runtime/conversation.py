@@ -25,6 +25,7 @@ from mas_runtime.runtime.result import Result, result_of
 from mas_runtime.runtime.runtime import Runtime
 from mas_runtime.runtime.session_writer import SessionWriter
 from mas_runtime.runtime.team_memory import MemberEntries, SharedValues, checked_member_memories, checked_pools
+from mas_runtime.sessions.usage_log import calls_in
 
 if TYPE_CHECKING:
     from mas_runtime.engines.replay.recorder import Recorder
@@ -242,8 +243,14 @@ class Conversation:
             self._warn_of_writes_in_doubt()
             raise
         finally:
+            await self._count_relayed_calls()
             await self._writer.flush()
         return self.result()
+
+    async def _count_relayed_calls(self) -> None:
+        """A Temporal worker counts each call too, but its ledger may be on another machine."""
+        if (turn := self.state.latest) and (relayed := [event for event in turn.events if "relayed" in event]):
+            await self.runtime.resources.meter.add(list(calls_in([turn.start, *relayed], self._host.seal)))
 
     def _may_be_on_temporal(self) -> bool:
         """Whether Temporal may have events of the latest turn that the session lacks."""
@@ -262,6 +269,7 @@ class Conversation:
         try:
             with self._redacting_errors():
                 await engine.abandon_turn(self._host)
+            await self._count_relayed_calls()
         except RunError as error:
             raise RunError(
                 f"cannot fetch what the unfinished turn in '{self.name}' did on Temporal: {error} "

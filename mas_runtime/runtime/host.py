@@ -13,6 +13,8 @@ from mas_runtime.engines.engine import RedoEvent
 from mas_runtime.kernel import doubt
 from mas_runtime.kernel.session import SessionState, TurnLog
 from mas_runtime.runtime.session_writer import SessionWriter
+from mas_runtime.sessions.store import seal_for
+from mas_runtime.sessions.usage_log import call_id
 from mas_runtime.spec.plan import Plan
 
 Approver = Callable[[Question], Awaitable[Answer | None]]
@@ -59,6 +61,11 @@ class SessionHost:
     @property
     def writes_to_restore(self) -> list[RedoEvent]:
         return self._writer.writes_to_restore
+
+    def usage_id(self, effect_id: str) -> str:
+        assert self.state.latest is not None
+        starts = (each for each in reversed(self.state.latest.events) if each["event"] == "llm_call_start")
+        return call_id(seal_for(self.seal), next(each for each in starts if each["id"] == effect_id))
 
     def publish(self, event: Event) -> None:
         # Text that a policy has yet to review is never streamed, so none of it can be kept here.

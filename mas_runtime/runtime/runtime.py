@@ -47,6 +47,7 @@ class Runtime:
         for problem in () if base else self.variables.warnings:
             self.warn(f"{problem.place}: {problem.message}")
         self.sessions: Sessions = base.sessions if base else Sessions(open_store(plan.root, self.variables.env))
+        self.resources.meter.store = self.store
         self.sinks: EventSinks = base.sinks if base else EventSinks(plan, self.variables.env, self.warn)
         self._temporal: TemporalEngine | None = None
 

@@ -313,7 +313,7 @@ class SessionWriter:
                 "Leave out the name to start a new conversation."
             )
         else:
-            where = {"workspace": self.runtime.plan.root, "folder": os.getcwd()}
+            where = {"workspace": self.runtime.plan.root, "folder": os.getcwd(), "metered": True}
             lease.create({"session": self.name, "named": self._is_named, "seal": self.session.seal, **where})
         self._is_loaded = True
 

@@ -15,7 +15,7 @@ from mas_runtime import MasError, __version__
 from mas_runtime.core.errors import import_extra
 from mas_runtime.core.messages import Json
 from mas_runtime.core.threads import in_thread
-from mas_runtime.server import a2a_rest, browsing, cards, completions, inbox, rest, schemas
+from mas_runtime.server import a2a_rest, browsing, cards, completions, inbox, rest, schemas, usage
 from mas_runtime.server.errors import ApiError, api_error_for, invalid, without_paths
 from mas_runtime.server.middleware import HEALTH, RequestGuard
 from mas_runtime.server.responses import AsciiJsonResponse, error_response
@@ -138,7 +138,7 @@ def make_app(service: AgentService, *, on_loopback: bool) -> ASGIApp:
     )
     app.state.service = service
     # The routes below a session come first, since a session's name may have slashes in it.
-    for each in (browsing.router, inbox.router, rest.router, completions.router, a2a_rest.router, router):
+    for each in (browsing.router, inbox.router, rest.router, usage.router, completions.router, a2a_rest.router, router):
         app.include_router(each)
     mcp = _LazyProtocol("mcp_http", service)
     app.router.routes += [Route("/mcp", mcp), Route("/mcp/", mcp)]

@@ -24,6 +24,7 @@ from mas_runtime.sessions.journal import JournalFile, read_header, read_journal
 from mas_runtime.sessions.retention import PRUNE_EVERY_S, UNNAMED_KEPT_COUNT, Retention
 from mas_runtime.sessions.store import Lease, SessionInfo, SessionStore, is_generated_name, open_store, session_key
 from mas_runtime.sessions.stored import StoredSession
+from mas_runtime.sessions.usage_log import keep_usage_of
 
 if TYPE_CHECKING:
     from mas_runtime.sessions.database import Database, Schema
@@ -80,6 +81,7 @@ class FileStore:
 
     def delete(self, name: str) -> None:
         with contextlib.closing(JournalFile(self.path_of(name), name)) as journal:
+            keep_usage_of(self.path_of(name))
             journal.delete()
         if (self.folder / INDEX).exists():  # At once, since the index holds some of the session's text.
             self._index.refresh(scan=False, also=self.path_of(name).name)
@@ -137,6 +139,7 @@ def _delete_if_expired(path: Path, retention: Retention, is_surplus: bool) -> No
         if retention.expires(summary, is_surplus=is_surplus):
             with contextlib.closing(JournalFile(path, summary.name)) as journal:
                 if path.stat().st_mtime == summary.updated:
+                    keep_usage_of(path)
                     journal.delete()
 
 

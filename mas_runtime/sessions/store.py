@@ -16,7 +16,7 @@ from mas_runtime.compiler.variables import workspace_variables
 from mas_runtime.core.errors import SessionBusyError, SetupError, import_extra
 from mas_runtime.core.event_json import as_line
 from mas_runtime.core.events import Event
-from mas_runtime.core.messages import Json
+from mas_runtime.core.messages import Json, digest
 from mas_runtime.sessions.stored import StoredSession
 
 if TYPE_CHECKING:
@@ -139,6 +139,11 @@ def session_busy(name: str) -> SessionBusyError:
 
 def is_generated_name(name: str) -> bool:
     return bool(_GENERATED_NAME.fullmatch(name))
+
+
+def seal_for(session_seal: str) -> str:
+    """The seal used on Temporal. It is a hash, so that the history does not reveal the journal's seal."""
+    return digest(["seal", session_seal])[:16]
 
 
 def new_session_name() -> str:

@@ -212,6 +212,14 @@ class Plan:
         """Whether untrusted text is marked. One agent's guard needs that of all, since text passes between them."""
         return any(each.governance.on_untrusted or each.governance.guard_required for each in self.agents.values())
 
+    def reached_from(self, key: str) -> set[str]:
+        """The keys of an agent and of all that it can delegate to, directly or through others."""
+        found, unvisited = {key}, [key]
+        while unvisited:
+            peers = {peer.key for peer in self.agents[unvisited.pop()].peers} - found
+            found, unvisited = found | peers, [*unvisited, *peers]
+        return found
+
     def path(self, stored: str) -> Path:
         return path_of(stored, self.root)
 

@@ -74,14 +74,27 @@ class Required(TypedDict):
 
 
 @dataclass(frozen=True, slots=True)
+class UserBudget:
+    """What one user may spend through an agent in a calendar day or month, over all of their sessions."""
+
+    max_cost_usd: float
+    per: Literal["day", "month"] = "month"
+
+
+@dataclass(frozen=True, slots=True)
 class Budget:
-    """The limits on one turn. None means no limit."""
+    """The limits on one turn, and `per_user`, which spans turns. None means no limit."""
 
     max_llm_calls: int | None = None
     max_tool_calls: int | None = None
     max_tokens: int | None = None
     max_cost_usd: float | None = None
     max_seconds: float | None = None
+    per_user: UserBudget | None = None
+
+    @property
+    def limits_cost(self) -> bool:
+        return self.max_cost_usd is not None or self.per_user is not None
 
 
 @dataclass(frozen=True, slots=True)

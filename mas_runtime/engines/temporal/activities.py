@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
@@ -35,7 +36,11 @@ class _ActivityHost:
     name: str
     user: str | None
     streaming: bool = False
+    model_call: str = ""
     events: list[Event] = field(default_factory=list)
+
+    def usage_id(self, effect_id: str) -> str:
+        return self.model_call
 
     def publish(self, event: Event) -> None:
         self.events.append(event)
@@ -68,6 +73,7 @@ class Activities:
         codec = Codec(secrets, Codec(secrets, "").unpack(data)["seal"])
         job = codec.unpack(data)
         host, heartbeat = _ActivityHost(job["session"], job["user"]), asyncio.create_task(_send_heartbeats())
+        host.model_call = job.get("usage_id") or os.urandom(12).hex()  # An earlier release's workflow sent none.
         reply: Json
         try:
             request = job.get("request") or await self._fetch(codec)

@@ -38,12 +38,13 @@ from mas_runtime.engines.temporal.codec import (
     too_large,
 )
 from mas_runtime.engines.temporal.connection import address_of, connect, refused
-from mas_runtime.engines.temporal.identity import Identity, seal_for, workflow_id
+from mas_runtime.engines.temporal.identity import Identity, workflow_id
 from mas_runtime.engines.temporal.relay import Relay, Run, cancel_run, stop_run
 from mas_runtime.engines.temporal.routing import Route, ask_for_route
 from mas_runtime.engines.temporal.snapshot import to_snapshot
 from mas_runtime.engines.temporal.variant import choices_in
 from mas_runtime.engines.temporal.watchdog import QUIET_S, Watchdog, WorkerPool, worker_timeout
+from mas_runtime.sessions.store import seal_for
 from mas_runtime.spec.plan import Plan
 
 _MAX_INPUT = 30_000_000

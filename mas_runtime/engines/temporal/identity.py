@@ -56,11 +56,6 @@ class Identity:
         return ", ".join(names[:6]) + (", ..." if len(names) > 6 else "")
 
 
-def seal_for(session_seal: str) -> str:
-    """The seal used on Temporal. It is a hash, so that the history does not reveal the journal's seal."""
-    return digest(["seal", session_seal])[:16]
-
-
 def workflow_id(session: str, session_seal: str) -> str:
     """A session's workflow id. It needs both parts: a fork keeps the seal, and `rm` frees the name for reuse."""
     return f"mas/{_safe_name(session)}/{digest([session, session_seal])[:16]}"

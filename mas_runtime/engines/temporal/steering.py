@@ -8,7 +8,8 @@ from mas_runtime.compiler.variables import variables_for
 from mas_runtime.core.errors import SetupError
 from mas_runtime.engines.temporal.codec import MAX_PAYLOAD, Codec, too_large
 from mas_runtime.engines.temporal.connection import connect, refused
-from mas_runtime.engines.temporal.identity import seal_for, workflow_id
+from mas_runtime.engines.temporal.identity import workflow_id
+from mas_runtime.sessions.store import seal_for
 from mas_runtime.sessions.stored import StoredSession
 
 

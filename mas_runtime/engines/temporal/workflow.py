@@ -36,6 +36,7 @@ from mas_runtime.engines.temporal.variant import with_choices
 from mas_runtime.kernel.run import run_turn
 from mas_runtime.kernel.session import SessionState
 from mas_runtime.kernel.turn import LoadedPlan, Turn
+from mas_runtime.sessions.usage_log import call_id
 
 HEARTBEAT_TIMEOUT = timedelta(seconds=15)
 _ATTEMPTS = 5
@@ -76,6 +77,7 @@ class TurnWorkflow:
         self._steering: list[str] = []
         self._answers: dict[int, Json | None] = {}
         self._requests: dict[str, Json] = {}
+        self._usage_ids: dict[str, str] = {}
         self._slots = asyncio.Semaphore(_MAX_ACTIVITIES)
         self._timers: list[asyncio.Timeout] = []
         self._count = 0
@@ -160,6 +162,8 @@ class TurnWorkflow:
             event = cast(Event, {key: value for key, value in event.items() if key != "request"})
         stamp = workflow.now().isoformat(timespec="milliseconds")[:-6] + "Z"
         self._outbox.put_event({**event, "timestamp": stamp})
+        if event["event"] == "llm_call_start":
+            self._usage_ids[event["id"]] = call_id(self._codec.seal, event | {"timestamp": stamp})
         self._state.observe(event)
         if redo := event.get("redo"):
             self._input["redo"].append({"id": event["id"], "redo": redo})
@@ -180,6 +184,7 @@ class TurnWorkflow:
     async def _run_activity(self, effect: Effect) -> tuple[str, Json]:
         request, writes = self._with_session(effect), effect.request.get("writes", False)
         job = {"id": effect.id, "agent": effect.agent, "session": self._input["session"], "user": self._input["user"]}
+        job |= {"usage_id": self._usage_ids[effect.id]} if effect.kind == "llm" else {}
         job |= {"request": request} if claim_check.is_small(request, self._codec) else {}
         await self._make_room()  # A write's start must be in the history before the write is.
         handle, activity_id, requeue = self._start(effect.kind, effect.id, job, 1 if writes else _ATTEMPTS)

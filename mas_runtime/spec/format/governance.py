@@ -70,6 +70,13 @@ class GovernanceBlock(Block):
     max_gov_retries: Any = ignored(REMOVE_IT)
 
 
+class UserBudget(Block):
+    max_cost_usd: NotNegative
+    """US dollars. Every model needs a known price. The call that crosses the limit is the last."""
+    per: Literal["day", "month"] = "month"
+    """The calendar period, in UTC, after which the count starts again."""
+
+
 class BudgetBlock(Block):
     max_llm_calls: CountOrZero | None = None
     """Model calls."""
@@ -81,6 +88,8 @@ class BudgetBlock(Block):
     """US dollars. Every model needs a known price. The call that crosses the limit is the last."""
     max_seconds: Positive | None = None
     """Wall time, less the time that people take to approve."""
+    per_user: UserBudget | None = None
+    """What one user may spend over all sessions. Turns without a user count as one user."""
 
 
 class CircuitBreaker(Block):
