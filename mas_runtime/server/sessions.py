@@ -14,12 +14,11 @@ from mas_runtime.runtime.runtime import Runtime
 from mas_runtime.server.access import Caller
 from mas_runtime.server.errors import ApiError, invalid
 from mas_runtime.server.outcomes import TurnOutcome, outcome_of
-from mas_runtime.sessions.store import session_key
+from mas_runtime.sessions.store import is_generated_name, session_key
 from mas_runtime.sessions.stored import StoredSession
 from mas_runtime.sessions.summary import SessionFilter, SessionPage
 from mas_runtime.spec.plan import Plan
 
-_GENERATED_NAME = re.compile(r"\d{8}-\d{6}-[0-9a-f]{10}")
 _USER_SUFFIX = re.compile(r"~[0-9a-f]{16}$")
 
 
@@ -73,7 +72,7 @@ async def stored_name(base: Runtime, name: str | None, caller: Caller) -> str | 
     if name is None:
         return None
     _check_name(name)
-    if caller.user is None or name == caller.reviewing or _GENERATED_NAME.fullmatch(name):
+    if caller.user is None or name == caller.reviewing or is_generated_name(name):
         return name
     suffix = f"~{digest(caller.user)[:16]}"
     own = name.removesuffix(suffix) + suffix
