@@ -19,6 +19,7 @@ _JOURNAL_ONLY = frozenset(
         *("plan", "folder", "attachments", "history", "redo", "pool", "relayed", "lost", "pools", "member_memories"),
         *("asks", "continuation", "replies"),
         *("images", "uncut"),
+        *("origin", "cancelled"),
         *("doubt", "grant", "settles", "settles_for", "limits", "require", "layout", "refused", "partial_answer"),
         "keeps_marks",
     }

@@ -98,6 +98,8 @@ class TurnStart(Envelope):
     """The values that the caller adds to each team's shared pool."""
     member_memories: NotRequired[dict[str, list[Json]]]
     """The entries with which the caller replaces these members' memories."""
+    origin: NotRequired[Json]
+    """Journal only: what a server needs to recognise the request that began the turn."""
 
 
 @final
@@ -107,6 +109,8 @@ class TurnResume(Envelope):
     traceparent: NotRequired[str]
     require: NotRequired[Json]
     """Journal only: what today's `require` blocks demand, by the agent's key."""
+    origin: NotRequired[Json]
+    """Journal only: as in `TurnStart`."""
 
 
 @final
@@ -124,6 +128,8 @@ class TurnEnd(Envelope):
     """Journal only: the provider refused what the last request held, so later turns must not send that again."""
     partial_answer: NotRequired[str]
     """Journal only: the text that had been streamed to the user when the turn was interrupted."""
+    cancelled: NotRequired[bool]
+    """Journal only: the turn was interrupted on request, so a server must not resume it by itself."""
 
 
 @final

@@ -50,6 +50,8 @@ class TurnHost(EffectHost, Protocol):
     """What the user has said during the turn that no model call has seen yet. The engine removes what it delivers."""
     on_steer: Callable[[], object]
     """Called, possibly from another thread, after text is added to `steering`. The engine may replace it."""
+    is_detached: bool
+    """If this process stops following the turn, an engine that runs it elsewhere lets it go on, with no `turn_end`."""
 
     @property
     def plan(self) -> Plan: ...

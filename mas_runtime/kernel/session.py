@@ -17,6 +17,7 @@ from mas_runtime.core.events import (
     ToolCallEnd,
     ToolCallPause,
     ToolCallStart,
+    TurnEnd,
     TurnStart,
 )
 from mas_runtime.core.marks import merged
@@ -139,6 +140,18 @@ class TurnLog:
     @property
     def running_writes(self) -> list[ToolCallStart]:
         return [start for start in self.running.values() if start["effect"] == "write"]
+
+    @property
+    def end(self) -> TurnEnd | None:
+        """The turn's last `turn_end`, unless it has been resumed since."""
+        for event in reversed(self.events):
+            if event["event"] in ("turn_end", "turn_resume"):
+                return event if event["event"] == "turn_end" else None
+        return None
+
+    @property
+    def was_cancelled(self) -> bool:
+        return "cancelled" in (self.end or ())
 
     def withdrawals(self, by: str, kept: Collection[str] = ()) -> list[GovernanceDecision]:
         """Events that close the open questions. They have no digest, so that no resume takes them for answers."""

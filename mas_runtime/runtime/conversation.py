@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Self
 from mas_runtime.compiler.requirements import required_today
 from mas_runtime.core.effects import Answer
 from mas_runtime.core.errors import ManifestError, MasError, RunError, SetupError
-from mas_runtime.core.events import Event, TurnResume, TurnStart
+from mas_runtime.core.events import Event, TurnEnd, TurnResume, TurnStart
 from mas_runtime.core.messages import Json, Message
 from mas_runtime.core.threads import in_thread
 from mas_runtime.engines.engine import Engine
@@ -58,6 +58,8 @@ class Conversation:
         self.name, self.steering = self._writer.name, self._host.steering
         self._user, self._fills_cache, self._recorder = user, fills_cache, recorder
         self._agent = runtime.plan.agents[runtime.plan.entry].name
+        self.origin: Json = {}
+        """Stored with the start of each turn and each resume."""
         self._lock = None if name is None else runtime.sessions.lock(name)
 
     @property
@@ -68,6 +70,11 @@ class Conversation:
     def is_stored(self) -> bool:
         """Whether the session is in the store, where it can be read and resumed."""
         return self._writer.is_stored
+
+    @property
+    def seal(self) -> str:
+        """A random token, which tells this session from an earlier or later one with the same name."""
+        return self._host.seal
 
     async def __aenter__(self) -> Self:
         if self._lock:
@@ -134,6 +141,8 @@ class Conversation:
             start["pools"] = pools
         if memories:
             start["member_memories"] = memories
+        if self.origin:
+            start["origin"] = self.origin
         if self._writer.session.plan_digest != plan.digest:
             start["plan"] = plan.as_json
         if parent := _TRACEPARENT.fullmatch(traceparent or ""):
@@ -172,6 +181,35 @@ class Conversation:
                 self.runtime = self._writer.runtime = current
                 await self._writer.reload()  # Today's Plan may not know, and so not redact, the earlier one's secrets.
 
+    def detach(self) -> None:
+        """Has the session stored whatever the flavour, and leaves a turn on Temporal running if this task ends."""
+        self._writer.keep()
+        self._host.is_detached = True
+
+    def expect_cancel(self) -> None:
+        """Call it before cancelling the task that runs the turn, and then have that task await `cancel`."""
+        self._host.is_detached = self._host.is_cancelled = True
+
+    async def cancel(self) -> None:
+        """Ends an unfinished turn as interrupted on request: stops its run on Temporal, and withdraws its questions."""
+        self.expect_cancel()
+        if self._may_be_on_temporal():
+            await self._abandon_temporal_turn()
+        turn = self.state.latest
+        if turn and turn.status in RESUMABLE and not turn.was_cancelled:
+            self._writer.trace_id, number = turn.start["trace_id"], turn.start["turn"]
+            if turn.status != "running":
+                self.publish({"event": "turn_resume", "agent": self._agent, "turn": number})
+            self._withdraw_questions("cancel")
+            usage = turn.spending.as_usage()
+            end = TurnEnd(event="turn_end", turn=number, status="interrupted", answer="", usage=usage, duration_ms=0)
+            self.publish(end | {"id": f"turn{number}", "agent": self._agent})
+        await self.flush()
+
+    async def flush(self) -> None:
+        """Returns once all events so far would survive a power cut."""
+        await self._writer.flush(durable=True)
+
     def switch_to(self, runtime: Runtime) -> None:
         """Runs later turns in `runtime`, which must share the current one's `sessions`. Call it between turns."""
         self.runtime = self._writer.runtime = runtime
@@ -209,6 +247,8 @@ class Conversation:
             event["traceparent"] = turn.start["traceparent"]
         if required:
             event["require"] = required
+        if self.origin:
+            event["origin"] = self.origin
         self._writer.trace_id = turn.start["trace_id"]
         self.publish(event)
         self._host.preset_answer = preset
@@ -288,6 +328,8 @@ class Conversation:
         """After a stop or a failure no model call follows that could tell the user, so a warning does."""
         turn = self.state.latest
         assert turn is not None
+        if self._host.is_detached and turn.status == "running":  # It goes on without this process.
+            return
         tools = [start["tool"] for start in turn.running_writes]
         tools += [event["tool"] for event in turn.events if event["event"] == "tool_call_end" and "doubt" in event]
         command = f" Go on with: mas-ctl resume {shlex.quote(self.name)}" if turn.status in RESUMABLE else ""

@@ -31,6 +31,7 @@ class SessionHost:
         self.steering: list[str] = []
         self._streamed: list[str] = []
         self.on_steer: Callable[[], object] = lambda: None
+        self.is_detached = self.is_cancelled = False
         self.preset_answer: PresetAnswer | None = None
         """Gives the answer that was passed to `resume`. It is tried before a person is asked."""
 
@@ -71,6 +72,8 @@ class SessionHost:
         # Text that a policy has yet to review is never streamed, so none of it can be kept here.
         if event["event"] == "turn_end" and event["status"] == "interrupted" and "".join(self._streamed).strip():
             event = event | {"partial_answer": "".join(self._streamed).rstrip()}
+        if event["event"] == "turn_end" and event["status"] == "interrupted" and self.is_cancelled:
+            event = event | {"cancelled": True}
         if event["event"] in (*RESETS_STREAMED_TEXT, "turn_end"):
             self._streamed.clear()
         self._writer.publish(event)
