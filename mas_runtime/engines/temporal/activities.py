@@ -17,16 +17,18 @@ from temporalio.service import RPCError, RPCStatusCode
 from mas_runtime.core.cutting import without_middle
 from mas_runtime.core.effects import Answer, Effect, EffectKind, Executor, Question, Suspension
 from mas_runtime.core.errors import MasError, RunError
-from mas_runtime.core.events import Event
+from mas_runtime.core.events import RESETS_STREAMED_TEXT, Envelope, Event
 from mas_runtime.core.messages import Json
 from mas_runtime.engines.local import LocalExecutor
 from mas_runtime.engines.mock import CachingExecutor
 from mas_runtime.engines.resources import Resources
 from mas_runtime.engines.temporal.claim_check import RequestCache
 from mas_runtime.engines.temporal.codec import MAX_PAYLOAD, SEND_EVENTS, Codec, as_raw, error_as_json, too_large
+from mas_runtime.engines.temporal.streaming import TextSender
 
 HEARTBEAT_EVERY = timedelta(seconds=2)
 _MIN_UNCUT = 20_000
+_LOST = "its worker was lost"
 
 
 @dataclass(slots=True)
@@ -38,15 +40,19 @@ class _ActivityHost:
     streaming: bool = False
     model_call: str = ""
     events: list[Event] = field(default_factory=list)
+    text: TextSender = field(default_factory=TextSender)
 
     def usage_id(self, effect_id: str) -> str:
         return self.model_call
 
     def publish(self, event: Event) -> None:
         self.events.append(event)
+        if event["event"] in RESETS_STREAMED_TEXT:
+            self.text.start_again()
 
     def show(self, event: Event) -> None:
-        """Does nothing: a worker has no watcher."""
+        if event["event"] == "text_delta":
+            self.text.add(event["text"])
 
     async def flush(self, *, durable: bool = False) -> None:
         """Does nothing: Temporal stored the call's start before it handed out the activity."""
@@ -72,20 +78,27 @@ class Activities:
         secrets, data = self._resources.variables.secrets, arguments[0].payload.data
         codec = Codec(secrets, Codec(secrets, "").unpack(data)["seal"])
         job = codec.unpack(data)
-        host, heartbeat = _ActivityHost(job["session"], job["user"]), asyncio.create_task(_send_heartbeats())
+        host = _ActivityHost(job["session"], job["user"], job.get("streams", False))
         host.model_call = job.get("usage_id") or os.urandom(12).hex()  # An earlier release's workflow sent none.
+        helpers = [asyncio.create_task(_send_heartbeats())]
+        if host.streaming:
+            helpers.append(asyncio.create_task(host.text.send(job["id"], codec)))
         reply: Json
         try:
             request = job.get("request") or await self._fetch(codec)
             self._log(secrets.redact(f"{host.name} {job['id']}: {kind} {request.get('name', '')}".strip()))
             effect = Effect(job["id"], cast(EffectKind, kind), job["agent"], request)
+            if host.streaming and (attempt := activity.info().attempt) > 1:
+                about: Envelope = {"agent": self._resources.plan.agents[effect.agent].name, "id": effect.id}
+                host.publish({"event": "llm_retry", **about, "attempt": attempt - 1, "error": _LOST, "wait_s": 0})
             reply = {"outcome": await self._execute(effect, host)}
         except MasError as error:
             reply = {"error": error_as_json(error)}
         except Exception as error:  # If raised, Temporal would store its text unredacted.
             reply = {"error": error_as_json(RunError(f"A worker failed: {type(error).__name__}: {error}"))}
         finally:
-            heartbeat.cancel()
+            for task in helpers:
+                task.cancel()
         return as_raw(_within_limit(reply | {"events": host.events}, kind, codec))
 
     async def _execute(self, effect: Effect, host: _ActivityHost) -> Json:

@@ -71,7 +71,8 @@ class TemporalEngine:
         try:
             await turn.finish()
         except asyncio.CancelledError:
-            turn.end("interrupted")
+            if not host.is_detached:
+                turn.end("interrupted")
             raise
         except Exception as error:
             turn.end("failed", error)
@@ -288,7 +289,8 @@ class _RemoteTurn:
                 memo=memo | {"turn": self._turn, "after": len(self._relayed()), "variant": self._is_variant},
             )
         except asyncio.CancelledError:  # The server may have it all the same.
-            await cancel_run(client.get_workflow_handle(self._id))
+            if not host.is_detached:
+                await cancel_run(client.get_workflow_handle(self._id))
             raise
         run: Run = client.get_workflow_handle(self._id, run_id=started.result_run_id)
         for part in parts if len(parts) > 1 else ():

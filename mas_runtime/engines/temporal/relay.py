@@ -6,18 +6,18 @@ import asyncio
 import contextlib
 import time
 from datetime import timedelta
-from typing import cast
 
 from temporalio.api.history.v1 import HistoryEvent
 from temporalio.client import WorkflowHandle
 from temporalio.service import RPCError, RPCStatusCode
 
 from mas_runtime.core.effects import Answer, Question, Suspension
-from mas_runtime.core.events import Event, TextDelta, TurnEnd
+from mas_runtime.core.events import Event, TurnEnd
 from mas_runtime.core.messages import Json
 from mas_runtime.engines.engine import TurnHost
-from mas_runtime.engines.temporal.codec import MAX_PAYLOAD, Codec, too_large
+from mas_runtime.engines.temporal.codec import MAX_PAYLOAD, Codec, single_payload, too_large
 from mas_runtime.engines.temporal.event_transport import Inbox
+from mas_runtime.engines.temporal.streaming import TEXT_SIGNAL, TextReceiver
 from mas_runtime.engines.temporal.watchdog import FatalRunError, Watchdog
 
 Run = WorkflowHandle[object, object]
@@ -68,6 +68,7 @@ class Relay:
         self._host, self._run, self._codec, self._watchdog = host, run, codec, watchdog
         self._seen, self._is_over = seen, is_over
         self._inbox = Inbox(codec)
+        self._text = TextReceiver(host, codec)
         self._last_entry = 0
         self._questions: asyncio.Queue[Json] = asyncio.Queue()
         self._asking: tuple[str, asyncio.Task[Answer | None]] | None = None
@@ -80,7 +81,7 @@ class Relay:
         return self._inbox.ending or {}
 
     async def follow(self) -> None:
-        """Relays until the run is closed. Cancelling this cancels the run."""
+        """Relays until the run is closed. Cancelling this cancels the run, unless the host is detached."""
         reading = asyncio.create_task(self._read())
         helpers = [asyncio.create_task(self._watchdog.watch(self._run, lambda: self._asking is not None))]
         if not self._is_over:
@@ -93,7 +94,8 @@ class Relay:
                 await self._run.terminate(reason="no worker can run it", rpc_timeout=_CANCEL)
             raise fatal.error from None
         except BaseException as error:
-            if not (helpers[0].done() and not isinstance(error, asyncio.CancelledError)):
+            gave_up_waiting = helpers[0].done() and not isinstance(error, asyncio.CancelledError)
+            if not gave_up_waiting and not self._host.is_detached:
                 await self._cancel(reading, helpers)
             raise
         finally:
@@ -135,20 +137,25 @@ class Relay:
             self.cause = entry.workflow_execution_failed_event_attributes.failure.message or "it failed"
         elif kind == "workflow_execution_terminated_event_attributes":
             self.cause = f"it was terminated ({entry.workflow_execution_terminated_event_attributes.reason})"
+        elif kind == "workflow_execution_signaled_event_attributes":
+            signal = entry.workflow_execution_signaled_event_attributes
+            if signal.signal_name == TEXT_SIGNAL and not self._seen:
+                self._text.on_piece(self._codec.unpack(single_payload(signal.input.payloads)))
         for item in self._inbox.read(entry):
             if "question" in item:
                 self._questions.put_nowait(item)
             elif "event" in item and self._seen:
                 self._seen -= 1
+                self._text.on_event(item["event"])
             elif "event" in item:
                 self._publish(item["event"])
             elif not self._seen:
-                delta = cast(TextDelta, {"event": "text_delta", **item["show"]})
-                self._host.show(self._codec.secrets.redact(delta))
+                self._text.on_whole(item["show"])
 
     def _publish(self, event: Event) -> None:
         event["relayed"] = True
         self._host.publish(event)
+        self._text.on_event(event)
         if event["event"] == "turn_end":
             self.turn_end = event
         if self._asking and not self._is_open(self._asking[0]):  # An earlier client had answered it.

@@ -32,6 +32,7 @@ from mas_runtime.engines.temporal.codec import (
 )
 from mas_runtime.engines.temporal.event_transport import Outbox
 from mas_runtime.engines.temporal.snapshot import from_snapshot
+from mas_runtime.engines.temporal.streaming import TEXT_SIGNAL
 from mas_runtime.engines.temporal.variant import with_choices
 from mas_runtime.kernel.run import run_turn
 from mas_runtime.kernel.session import SessionState
@@ -42,6 +43,7 @@ HEARTBEAT_TIMEOUT = timedelta(seconds=15)
 _ATTEMPTS = 5
 _MAX_HISTORY_EVENTS = 48_000  # A server terminates a workflow at 51,200,
 _MAX_ACTIVITIES = 500  # and refuses it a 2,001st activity at once.
+_MAX_EVENTS_TO_STREAM = 8_000  # Past 10,000 signals it would refuse a person's answer too.
 _MAX_BURST = 2_000_000
 """Bytes. All that one workflow task starts is one message, and at 4 MiB the server terminates the workflow."""
 _COMMAND_BYTES = 500
@@ -117,6 +119,10 @@ class TurnWorkflow:
         reply = self._codec.unpack(given.payload.data)
         self._answers.setdefault(reply["number"], reply["answer"])
 
+    @workflow.signal(name=TEXT_SIGNAL)
+    def text(self, piece: RawValue) -> None:
+        """Does nothing: the client reads the piece from the history. See streaming.py."""
+
     @workflow.query
     def request(self, activity_id: str, known: list[str], offset: int) -> bytes:
         """Gives an activity one page of its request. See claim_check.py."""
@@ -186,6 +192,8 @@ class TurnWorkflow:
         job = {"id": effect.id, "agent": effect.agent, "session": self._input["session"], "user": self._input["user"]}
         job |= {"usage_id": self._usage_ids[effect.id]} if effect.kind == "llm" else {}
         job |= {"request": request} if claim_check.is_small(request, self._codec) else {}
+        if request.get("speaks") and self._input["streaming"]:
+            job["streams"] = workflow.info().get_current_history_length() < _MAX_EVENTS_TO_STREAM
         await self._make_room()  # A write's start must be in the history before the write is.
         handle, activity_id, requeue = self._start(effect.kind, effect.id, job, 1 if writes else _ATTEMPTS)
         self._requests[activity_id] = request

@@ -10,6 +10,7 @@ import trustme
 from mas_runtime import Agent, RunError, SetupError, StoppedError
 from mas_runtime.compiler.planning import compile_manifest
 from mas_runtime.compiler.request import Request
+from mas_runtime.core.events import RESETS_STREAMED_TEXT
 from mas_runtime.runtime.conversation import Conversation
 from mas_runtime.runtime.runtime import Runtime
 from mas_runtime.runtime.variants import Choice, Variants
@@ -49,12 +50,23 @@ async def test_events_requests_and_results_are_those_of_a_local_run(t):
 
 
 @on_a_loop
-async def test_a_stream_gets_the_answer_in_one_piece(t):
+async def test_a_stream_gets_the_answer_as_it_is_written(t):
     t.with_note()
-    t.llm.script += [call("note", {"text": "a"}), say("the whole answer")]
+    answer = f"The key is {KEY}, and that is the whole answer."
+    t.llm.script += [
+        call("note", {"text": "a"}),
+        say("at once"),
+        say(answer, pace=0.1, cut=True),
+        say(answer, pace=0.1),
+    ]
+    t.llm.script += [say(answer, pace=0.1)]
     async with served() as agent:
-        events = [each async for each in agent.stream("go")]
-    assert [each["text"] for each in events if each["event"] == "text_delta"] == ["the whole answer"]
+        turns = [[each async for each in agent.stream("go", "s")] for _ in range(3)]
+    for events, whole in zip(turns, ["at once", *[answer.replace(KEY, "[redacted]")] * 2], strict=True):
+        last_reset = max(at for at, each in enumerate(events) if each["event"] in RESETS_STREAMED_TEXT)
+        pieces = [each["text"] for each in events[last_reset:] if each["event"] == "text_delta"]
+        assert "".join(pieces) == whole
+    assert len(pieces) > 2 and KEY.encode() not in await history_of(t, "s")
 
 
 @on_a_loop
