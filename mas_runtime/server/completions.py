@@ -17,6 +17,7 @@ from mas_runtime.server.access import Caller
 from mas_runtime.server.chat_questions import continue_turn, with_reference, without_reference
 from mas_runtime.server.errors import ApiError, invalid
 from mas_runtime.server.outcomes import TurnOutcome, TurnRequest
+from mas_runtime.server.request_keys import request_key
 from mas_runtime.server.responses import HEARTBEAT, TEXT_SLOT, AsciiJsonResponse, EventStream, frame, text_frames
 from mas_runtime.server.rest import service_and_caller
 from mas_runtime.server.runs import LiveRun
@@ -79,7 +80,7 @@ def _listed(service: AgentService) -> dict[str, Json]:
     return {name: {"id": name, "object": "model", "created": 0, "owned_by": "mas-ctl"} for name in names}
 
 
-@router.post("/chat/completions", responses={200: schemas.STREAMS})
+@router.post("/chat/completions", responses={200: schemas.STREAMS}, openapi_extra=schemas.TAKES_KEY)
 async def chat_completions(body: CompletionBody, request: Request) -> Response:
     """Answer the last message. The agent runs its own tools."""
     service, caller = service_and_caller(request)
@@ -100,10 +101,10 @@ async def chat_completions(body: CompletionBody, request: Request) -> Response:
     ask = _as_ask(body, model)
     # JSON is sent in one piece once it is checked, since no other text may come before it.
     streaming = bool(body.stream) and not ask.choice.output_schema
-    run = LiveRun(streaming=streaming, delay_preamble=uses_tools)
-    if not await continue_turn(service, body.messages, ask, caller, run):
-        service.start(ask, caller, "openai", run)
-    caller.cancel_on_disconnect(run.task)
+    key = await request_key(request, ask.user, may_imply=uses_tools)
+    run = LiveRun(streaming=streaming, delay_preamble=uses_tools, key=key)
+    run = await continue_turn(service, body.messages, ask, caller, run) or service.start(ask, caller, "openai", run)
+    run.cancel_on_disconnect(caller)
     # A client that parses the content would fail on a notice that the turn is waiting.
     notice_field = "refusal" if ask.choice.output_schema else "content"
     head = {"id": f"chatcmpl-{caller.request_id}", "created": int(time.time()), "model": model or service.agent.name}
@@ -157,6 +158,8 @@ async def _chunks(run: LiveRun, head: Json, caller: Caller, with_usage: bool, no
         return head | {"choices": [{"index": 0, "delta": delta, "finish_reason": finish}], **more}
 
     content = text_frames(chunk({"content": TEXT_SLOT}))
+    if caller.disconnected and not caller.disconnected.done():
+        run.retry_gap_s = 0  # No client retries a stream that it has begun to read.
     yield frame(chunk({"role": "assistant", "content": ""}))
     async for updates in run.updates():
         # Streamed text cannot be taken back, so a reset becomes a blank line.

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from mas_runtime.core.display import choices, question_text
-from mas_runtime.core.effects import Question, decisions_for
+from mas_runtime.core.effects import Answer, Question, decisions_for
 from mas_runtime.core.events import TurnStart
 from mas_runtime.core.messages import Json, Message, digest, text_of
 from mas_runtime.core.secrets import Secrets
@@ -17,8 +17,8 @@ from mas_runtime.runtime.variants import Choice, main_model
 from mas_runtime.sessions.summary import approval_id_of
 from mas_runtime.spec.plan import Plan
 
-_PUBLIC_QUESTION_FIELDS = ("about", "agent", "tool")
-_FIELDS_FOR_THE_USER = (*_PUBLIC_QUESTION_FIELDS, "id", "rule", "text", "options", "schema")
+PUBLIC_QUESTION_FIELDS = ("about", "agent", "tool")
+_FIELDS_FOR_THE_USER = (*PUBLIC_QUESTION_FIELDS, "id", "rule", "text", "options", "schema")
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,6 +31,14 @@ class TurnRequest:
     history: Sequence[Message] | None = None
     attachments: Sequence[Json] = ()
     choice: Choice = field(default_factory=Choice)
+
+
+class Answering(NamedTuple):
+    """A person's answer to the approval `approval_id`. `only` limits it to the question with that id."""
+
+    approval_id: str
+    answer: Answer
+    only: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,7 +73,7 @@ class TurnOutcome:
         """The REST body. Only approvers see a pending approval's details, which governance may be holding back."""
         pending = []
         for asked in self.pending:
-            public = _FIELDS_FOR_THE_USER if asked["about"] == "question" else _PUBLIC_QUESTION_FIELDS
+            public = _FIELDS_FOR_THE_USER if asked["about"] == "question" else PUBLIC_QUESTION_FIELDS
             shown = {key: value for key, value in asked.items() if to_approver or key in public}
             pending.append(shown | {"decisions": decisions_for(asked)})
         plain = ("status", "session", "answer", "output", "sources", "agent_type", "iterations", "tools_called")
@@ -128,6 +136,9 @@ def turn_id(start: TurnStart) -> str:
 
 def approval_id(turn: TurnLog) -> str | None:
     """Identifies the questions that are open now, so that a late or repeated answer cannot apply to other ones."""
-    if turn.status != "suspended":
-        return None
+    return pending_id(turn) if turn.status == "suspended" else None
+
+
+def pending_id(turn: TurnLog) -> str:
+    """The `approval_id` of the unanswered questions, even while the turn is not waiting for them."""
     return approval_id_of(turn.start["trace_id"], turn.start["turn"], turn.pending)

@@ -90,6 +90,7 @@ class AgentServer:
 
         from mas_runtime.server.app import make_app
         from mas_runtime.server.connections import HeadTimeoutProtocol
+        from mas_runtime.server.upkeep import start_upkeep
 
         class WithoutSignalHandlers(uvicorn.Server):
             @contextlib.contextmanager
@@ -112,6 +113,7 @@ class AgentServer:
             forwarded_allow_ips=[*options.trusted_proxy],
             timeout_keep_alive=_KEEP_ALIVE_S,
         )
+        upkeep = await start_upkeep(service)
         for listener in self._listeners:
             listener.listen(config.backlog)
         server, url = WithoutSignalHandlers(config), f"http://{f'[{address}]' if ':' in address else address}:{port}"
@@ -129,6 +131,9 @@ class AgentServer:
             connection.transport.abort()
         server.force_exit = True
         await serving
+        for task in upkeep:
+            task.cancel()
+        await asyncio.wait(upkeep)
 
     async def _until_stopped(self, serving: asyncio.Task[None]) -> None:
         requested = asyncio.create_task(self.shutdown.requested.wait())

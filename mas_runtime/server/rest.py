@@ -1,6 +1,7 @@
 """The REST routes: asking (as JSON or Server-Sent Events), sessions, approvals and evaluation."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator
 
 from fastapi import APIRouter, Request, Response
@@ -11,18 +12,22 @@ from mas_runtime.core.threads import in_thread
 from mas_runtime.runtime.variants import Choice
 from mas_runtime.server import schemas
 from mas_runtime.server.access import CALLER, Caller
+from mas_runtime.server.background import is_background
 from mas_runtime.server.errors import ApiError, invalid
 from mas_runtime.server.outcomes import TurnOutcome, TurnRequest
+from mas_runtime.server.request_keys import request_key
 from mas_runtime.server.responses import HEARTBEAT, TEXT_SLOT, AsciiJsonResponse, EventStream, frame, text_frames
 from mas_runtime.server.runs import LiveRun
 from mas_runtime.server.service import AgentService
-from mas_runtime.server.sessions import find_approval, read_session, shown_name, stored_name
+from mas_runtime.server.sessions import SessionView, find_approval, read_session, shown_name, stored_name
+from mas_runtime.server.stored_turns import error_of, was_cut_off
 
 router = APIRouter(prefix="/v1", responses=schemas.ERROR_RESPONSES)
+_TAKE_UP_S = 15
 _token = text_frames({"type": "token", "text": TEXT_SLOT}, "token")
 TURN_RESPONSES: dict[int | str, Json] = {
     200: {"model": schemas.TurnReply, "description": "The answer.", **schemas.STREAMS},
-    202: {"model": schemas.TurnReply, "description": "The turn waits for a person."},
+    202: {"model": schemas.TurnReply, "description": "The turn waits for a person, or runs in the background."},
 }
 
 
@@ -37,19 +42,19 @@ def check_query_length(query: str, service: AgentService) -> None:
         )
 
 
-@router.post("/ask", responses=TURN_RESPONSES)
+@router.post("/ask", responses=TURN_RESPONSES, openapi_extra=schemas.TAKES_KEY)
 async def ask(body: schemas.AskBody, request: Request) -> Response:
     """Run one turn."""
     return await _ask(body, request, streaming=body.stream)
 
 
-@router.post("/ask/stream", response_class=Response, responses={200: schemas.STREAMS})
+@router.post("/ask/stream", response_class=Response, responses={200: schemas.STREAMS}, openapi_extra=schemas.TAKES_KEY)
 async def ask_stream(body: schemas.AskBody, request: Request) -> Response:
     """Run one turn, as events: `start`, then `token`, `reset`, `tool` and `delegation`, and last `done` or `error`."""
     return await _ask(body, request, streaming=True)
 
 
-@router.post("/sessions/{session:path}/approval", responses=TURN_RESPONSES)
+@router.post("/sessions/{session:path}/approval", responses=TURN_RESPONSES, openapi_extra=schemas.TAKES_KEY)
 async def answer_approval(session: str, body: schemas.ApprovalBody, request: Request) -> Response:
     """Answer all that the session's turn waits for, or `only` one question, and go on with it."""
     service, caller = service_and_caller(request)
@@ -65,7 +70,7 @@ async def answer_approval(session: str, body: schemas.ApprovalBody, request: Req
     return await _resume(session, body, (body.approval_id, answer), request, body.only)
 
 
-@router.post("/sessions/{session:path}/resume", responses=TURN_RESPONSES)
+@router.post("/sessions/{session:path}/resume", responses=TURN_RESPONSES, openapi_extra=schemas.TAKES_KEY)
 async def resume(session: str, request: Request, body: schemas.ResumeBody | None = None) -> Response:
     """Finish a turn that was interrupted or failed, repeating no finished call."""
     return await _resume(session, body or schemas.ResumeBody(), None, request)
@@ -76,7 +81,12 @@ async def show_session(session: str, request: Request, user: str | None = None) 
     """The conversation so far, and how its latest turn stands."""
     service, caller = service_and_caller(request)
     found = await read_session(service.runtime, session, user or None, caller)
-    return AsciiJsonResponse(_body(found.outcome(), caller) | {"messages": found.messages()})
+    # A client that polls would take `interrupted` for the end, so wait until this or another replica has resumed it.
+    goes_on, deadline = is_background(found.turn), time.monotonic() + _TAKE_UP_S
+    while goes_on and found.turn.status != "running" and was_cut_off(found.turn) and time.monotonic() < deadline:
+        goes_on = await service.background.take_up(found.name) and service.has_room
+        found = await read_session(service.runtime, session, user or None, caller)
+    return session_reply(found, caller)
 
 
 @router.delete("/sessions/{session:path}", status_code=204)
@@ -114,24 +124,35 @@ async def _ask(body: schemas.AskBody, request: Request, *, streaming: bool) -> R
         attachments=await schemas.as_parts([schemas.decoded(each) for each in body.attachments]),
         choice=Choice(body.agent_type, body.model, body.max_iterations),
     )
-    return await _reply(service.start(asked, caller, "rest", LiveRun(streaming=streaming)), caller)
+    run = await new_run(request, body.user, streaming=streaming, background=body.background)
+    return await reply_to(service.start(asked, caller, "rest", run), caller)
 
 
 async def _resume(
     name: str, body: schemas.ResumeBody, answering: tuple[str, Answer] | None, request: Request, only: str | None = None
 ) -> Response:
     service, caller = service_and_caller(request)
-    run = service.resume(name, body.user, answering, caller, "rest", LiveRun(streaming=body.stream), only)
-    return await _reply(run, caller)
+    run = await new_run(request, body.user, streaming=body.stream, background=body.background)
+    return await reply_to(service.resume(name, body.user, answering, caller, "rest", run, only), caller)
 
 
-async def _reply(run: LiveRun, caller: Caller) -> Response:
-    caller.cancel_on_disconnect(run.task)
+async def new_run(request: Request, user: str | None, *, streaming: bool, background: bool) -> LiveRun:
+    """A background turn always streams, since a client may come to follow it."""
+    key, at_once = await request_key(request, user), background and not streaming
+    return LiveRun(streaming=streaming or background, background=background, replies_at_once=at_once, key=key)
+
+
+async def reply_to(run: LiveRun, caller: Caller) -> Response:
+    run.cancel_on_disconnect(caller)
+    if run.replies_at_once:
+        return AsciiJsonResponse(reply_body(await run.accepted(), caller), 202)
     if run.streaming:
         await run.begun()
+        if run.is_background:
+            await run.flush()
         return EventStream(_events(run, caller))
     outcome = await run.outcome()
-    return AsciiJsonResponse(_body(outcome, caller), 202 if outcome.status == "suspended" else 200)
+    return AsciiJsonResponse(reply_body(outcome, caller), 202 if outcome.status == "suspended" else 200)
 
 
 async def _events(run: LiveRun, caller: Caller) -> AsyncIterator[str]:
@@ -145,11 +166,21 @@ async def _events(run: LiveRun, caller: Caller) -> AsyncIterator[str]:
     async for updates in run.updates():
         yield "".join(map(event, updates)) or HEARTBEAT
     try:
-        yield event({"type": "done", **_body(await run.outcome(), caller)})
+        yield event({"type": "done", **reply_body(await run.outcome(), caller)})
     except ApiError as api_error:
-        yield event({"type": "error", **api_error.body(caller.request_id)})
+        yield event({"type": "error", **error_body(api_error, caller)})
 
 
-def _body(outcome: TurnOutcome, caller: Caller) -> Json:
+def session_reply(session: SessionView, caller: Caller, status: int = 200) -> Response:
+    error = error_of(session.turn)
+    more = {"messages": session.messages(), "error": error and error.body(caller.request_id)["error"]}
+    return AsciiJsonResponse(reply_body(session.outcome(), caller) | more, status)
+
+
+def error_body(error: ApiError, caller: Caller) -> Json:
+    return error.body(caller.request_id) | ({"session": shown_name(error.session, caller)} if error.session else {})
+
+
+def reply_body(outcome: TurnOutcome, caller: Caller) -> Json:
     body = {"request_id": caller.request_id, **outcome.as_json(to_approver=caller.may_approve)}
     return body | {"session": outcome.session and shown_name(outcome.session, caller)}

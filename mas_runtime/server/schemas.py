@@ -14,6 +14,7 @@ from mas_runtime.core.messages import Json, Message, checked_history
 from mas_runtime.core.problems import suggest
 from mas_runtime.core.threads import in_thread
 from mas_runtime.server.errors import invalid
+from mas_runtime.server.request_keys import MAX_KEY_CHARS
 
 MAX_NAME, MAX_REASON, MAX_FILES = 200, 2000, 20
 APPROVAL_DECISIONS: tuple[Decision, ...] = ("approve", "always", "deny", "retry", "skip")
@@ -108,6 +109,8 @@ class AskBody(StrictModel):
     max_iterations: Annotated[int, Field(ge=1, le=20)] | None = None
     """Model calls. It can lower the manifest's `max_steps`, and never raises it."""
     stream: bool = False
+    background: bool = False
+    """The turn goes on without its client. Unless it is streamed, the reply is 202 and comes at once."""
     session: Name | None = None
     """Starts or continues a stored conversation."""
     user: Name | None = None
@@ -117,9 +120,14 @@ class AskBody(StrictModel):
     attachments: Many[Attachment] = Field(default_factory=list, max_length=MAX_FILES)
 
 
-class ResumeBody(StrictModel):
+class CancelBody(StrictModel):
     user: Name | None = None
+
+
+class ResumeBody(CancelBody):
     stream: bool = False
+    background: bool = False
+    """As for `/v1/ask`."""
 
 
 class DecisionBody(ResumeBody):
@@ -168,7 +176,7 @@ class TurnReply(BaseModel):
     request_id: str
     query: str
     status: str
-    """`ok`, or `suspended` while a person has yet to answer what is `pending`."""
+    """`ok`, or `suspended` while a person has yet to answer what is `pending`, or `running` in the background."""
     session: str | None
     """Give it with the next query to go on. Null if nothing was stored."""
     answer: str
@@ -185,19 +193,21 @@ class TurnReply(BaseModel):
     metadata: Json
 
 
+class Cause(BaseModel):
+    message: str
+    type: str
+    code: str
+    param: None
+
+
 class SessionReply(TurnReply):
     """The latest turn, whose `status` may also be `running`, `interrupted`, `failed` or `stopped`."""
 
     model_config = ConfigDict(title="SessionReply")
 
     messages: list[ChatMessage]
-
-
-class Cause(BaseModel):
-    message: str
-    type: str
-    code: str
-    param: None
+    error: Cause | None = None
+    """Why the turn failed, was stopped or was interrupted."""
 
 
 class Failure(BaseModel):
@@ -209,6 +219,16 @@ class Failure(BaseModel):
 ERROR_RESPONSES: dict[int | str, Json] = {
     "4XX": {"model": Failure, "description": "The request was refused, or a limit or a policy stopped the turn."},
     "5XX": {"model": Failure, "description": "The run failed, or the server is busy."},
+}
+TAKES_KEY: Json = {
+    "parameters": [
+        {
+            "name": "Idempotency-Key",
+            "in": "header",
+            "description": "A request that is repeated with its key joins the first one's turn.",
+            "schema": {"type": "string", "minLength": 1, "maxLength": MAX_KEY_CHARS},
+        }
+    ]
 }
 STREAMS: Json = {"content": {"text/event-stream": {}}}
 

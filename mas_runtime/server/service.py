@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import dataclasses
 import time
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from mas_runtime import SetupError
 from mas_runtime.core.answers import check_answer
 from mas_runtime.core.effects import Answer, decisions_for
+from mas_runtime.core.errors import SessionBusyError, StoreUnavailableError
 from mas_runtime.core.events import Event
 from mas_runtime.kernel.session import TurnLog
 from mas_runtime.llm.providers import shown_provider
@@ -18,16 +20,21 @@ from mas_runtime.runtime.conversation import Conversation
 from mas_runtime.runtime.runtime import Runtime
 from mas_runtime.runtime.variants import Variants, main_model
 from mas_runtime.server.access import Caller, Keys
+from mas_runtime.server.background import BackgroundTurns, is_background
 from mas_runtime.server.cache import AnswerCache
 from mas_runtime.server.errors import ApiError, invalid, not_an_approver, not_pending
 from mas_runtime.server.logs import JsonLog
 from mas_runtime.server.metrics import ServerMetrics
-from mas_runtime.server.outcomes import TurnOutcome, TurnRequest, approval_id, outcome_of
+from mas_runtime.server.outcomes import Answering, TurnOutcome, TurnRequest, approval_id, outcome_of, pending_id
+from mas_runtime.server.retries import Retries
 from mas_runtime.server.runs import LiveRun
 from mas_runtime.server.sessions import belongs_to, no_such_session, read_session
 from mas_runtime.server.settings import ServerSettings
 from mas_runtime.server.sign_in import SignIn
+from mas_runtime.server.stored_turns import StoredTurn, last_seq
 from mas_runtime.server.stores import InProcessStore
+from mas_runtime.server.tables import Tables
+from mas_runtime.server.webhooks import Receiver, Webhooks
 from mas_runtime.spec.plan import AgentPlan
 
 if TYPE_CHECKING:
@@ -58,16 +65,26 @@ class AgentService:
             {each.name: _provider(each) for each in runtime.plan.agents.values() if not each.is_team}
         )
         self._cache = AnswerCache(store, options.cache_ttl, self.agent.name) if options.cache_ttl else None
+        self.tables = Tables(runtime.store)
+        self.background, self._retries = BackgroundTurns(self), Retries(self)
+        self.webhooks: Webhooks | None = None
+        if options.notify is not None:
+            receiver = Receiver.read(options.notify, runtime.variables.env)
+            self.webhooks = Webhooks(receiver, self.tables, self.agent.name, runtime.variables.env, log)
         self.runs: dict[str, LiveRun] = {}
         """The turns that are running, by `Run.id`."""
         self.tasks: dict[str, LiveTask] = {}
         """The latest A2A tasks, by id."""
         self._running: set[asyncio.Task[Any]] = set()
-        self._closing = False
+        self._holders: dict[str, LiveRun] = {}
+        self.is_closing = False
         self.metrics.active.set_function(lambda: len(self._running))
 
     def start(self, ask: TurnRequest, caller: Caller, protocol: str, run: LiveRun) -> LiveRun:
-        """Starts a new turn as `run`, and returns it. Raises ApiError for a bad request or a busy server."""
+        """Starts a new turn as `run`, and returns it, or the run that a request with the same key has started.
+
+        Raises ApiError for a bad request or a busy server.
+        """
         ask = dataclasses.replace(ask, user=caller.acting_as(ask.user))
         if not ask.query.strip() and not ask.attachments:
             raise invalid("the query is empty. Give the agent something to answer.")
@@ -92,15 +109,52 @@ class AgentService:
         `answering` is an approval's id and the answer to it. `only` limits that answer to one question.
         """
         if answering and not caller.may_approve and answering[1]["decision"] not in ("answer", "deny"):
-            raise not_an_approver(caller)
+            return self.repeat_or_refuse(not_an_approver(caller), caller, protocol, run)
         if answering and caller.reviewing and caller.user:
             answering = answering[0], answering[1] | {"approver": caller.user}
-        return self._track(run, lambda: self._resume(name, user, answering, only, caller, run), caller, protocol)
+        run.answering = Answering(*answering, only) if answering else None
+        return self._track(run, lambda: self._resume(name, user, caller, run), caller, protocol)
+
+    def repeat_or_refuse(self, refusal: ApiError, caller: Caller, protocol: str, run: LiveRun) -> LiveRun:
+        """Refuses an answer to an approval, unless its key shows that it is the answer that closed the approval."""
+
+        async def refuse() -> TurnOutcome:
+            raise refusal
+
+        if run.key is None:
+            raise refusal
+        return self._track(run, refuse, caller, protocol)
+
+    def take_up(self, turn: StoredTurn, run: LiveRun) -> LiveRun:
+        """Finishes a background turn as `run`, with no request behind it. Raises ApiError if the server is busy."""
+        return self._track(run, lambda: self.finish_stored(turn, run), Caller(), "background")
+
+    async def finish_stored(self, seen: StoredTurn, run: LiveRun) -> TurnOutcome:
+        """Finishes a turn that broke off. Raises SessionBusyError if someone else has got to it since it was `seen`."""
+        name = seen.stored.name
+        async with (
+            self.runtime.for_stored_turn(seen.stored) as runtime,
+            self._opened(self._conversation(runtime, name, seen.stored.user, run), run) as conversation,
+        ):
+            turn = conversation.state.latest
+            if turn is None or last_seq(turn) != last_seq(seen.log):
+                raise SessionBusyError(f"the session '{name}' has gone on meanwhile.")
+            if run.answering and run.answering.approval_id != pending_id(turn):  # The answer is on record already.
+                run.answering = None
+            return await self._continue(conversation, turn, run, claims_key=False)
+
+    def run_in(self, session: str) -> LiveRun | None:
+        """The run that holds the session in this process, if any."""
+        return self._holders.get(session)
+
+    @property
+    def has_room(self) -> bool:
+        return not self.is_closing and len(self._running) < self.options.max_runs
 
     def launch(self, work: Callable[[], Coroutine[Any, Any, _T]]) -> asyncio.Task[_T]:
         """Starts `work` as a task that counts against `max_runs` and is drained at shutdown. Raises ApiError."""
-        if self._closing or len(self._running) >= self.options.max_runs:
-            cause = "is shutting down" if self._closing else f"has {len(self._running)} turns under way, its limit"
+        if not self.has_room:
+            cause = "is shutting down" if self.is_closing else f"has {len(self._running)} turns under way, its limit"
             raise ApiError(503, "busy", f"the server {cause}. Try again shortly.", headers={"retry-after": "1"})
         task = asyncio.create_task(work())
         self._running.add(task)
@@ -112,7 +166,7 @@ class AgentService:
 
         A write that is still running gets a little longer. After that it is left in doubt, and the log says so.
         """
-        self._closing = True
+        self.is_closing = True
         waiting = asyncio.ensure_future(grace_period)
         if self._running:
             finished = asyncio.create_task(asyncio.wait(self._running.copy()))
@@ -138,47 +192,86 @@ class AgentService:
 
     async def _ask(self, conversation: Conversation, ask: TurnRequest, caller: Caller, run: LiveRun) -> TurnOutcome:
         key = None
-        if self._cache and ask.session is None:
+        earlier = self.run_in(conversation.name)
+        if run.replies_at_once and earlier and not any(each["event"] == "turn_end" for each in earlier.events):
+            raise SessionBusyError(f"a turn is running in the session {ask.session!r}. Wait for it, or cancel it.")
+        # A cached answer is in no session, where a client could look for it later.
+        if self._cache and ask.session is None and not run.is_background and not (run.key and not run.key.is_implied):
             key = await self._cache.key(conversation.runtime.plan.digest, ask)
             known = None if caller.skip_cache else await self._cache.get(key, self.runtime.secrets.redact(ask.query))
             self.metrics.cache.labels("hit" if known else "miss").inc()
             if known:
                 run.is_stored = False
                 return known
-        async with conversation:
+        async with self._opened(conversation, run):
             latest = conversation.state.latest
             if latest and not belongs_to(latest, self.runtime, ask.user):
                 cause = f"the session {ask.session!r} belongs to another user or agent. Choose another name."
                 raise ApiError(409, "session_taken", cause)
+            await self._register(conversation, run, claims_key=True)
             turn = conversation.run(
                 ask.query, attachments=ask.attachments, history=ask.history, traceparent=caller.traceparent
             )
             return await self._finish(conversation, turn, key)
 
-    async def _resume(
-        self,
-        name: str,
-        user: str | None,
-        answering: tuple[str, Answer] | None,
-        only: str | None,
-        caller: Caller,
-        run: LiveRun,
-    ) -> TurnOutcome:
+    async def _resume(self, name: str, user: str | None, caller: Caller, run: LiveRun) -> TurnOutcome:
         session = await read_session(self.runtime, name, user, caller)
         async with (
             self.runtime.for_stored_turn(session.stored) as runtime,
-            self._conversation(runtime, session.name, user, run) as conversation,
+            self._opened(self._conversation(runtime, session.name, user, run), run) as conversation,
         ):
             # Check again now that we hold the lease: the session may have changed since it was read.
             turn = conversation.state.latest
             if turn is None or not belongs_to(turn, self.runtime, user, caller):
                 raise no_such_session(name)
-            if answering:
-                _check_answer(turn, *answering, only, caller)
+            if run.answering:
+                _check_answer(turn, *run.answering, caller)
             elif turn.status == "stopped":
                 raise ApiError(409, "not_resumable", "that turn was stopped by a limit or a policy, which is final.")
-            resumed = conversation.resume(answering[1], only) if answering else conversation.resume()
-            return await self._finish(conversation, resumed, None)
+            return await self._continue(conversation, turn, run, claims_key=True)
+
+    async def _continue(
+        self, conversation: Conversation, turn: TurnLog, run: LiveRun, *, claims_key: bool
+    ) -> TurnOutcome:
+        run.is_background = run.is_background or is_background(turn)
+        await self._register(conversation, run, claims_key=claims_key)
+        given = run.answering
+        resumed = conversation.resume(given.answer, given.only) if given else conversation.resume()
+        return await self._finish(conversation, resumed, None)
+
+    @contextlib.asynccontextmanager
+    async def _opened(self, conversation: Conversation, run: LiveRun) -> AsyncIterator[Conversation]:
+        """Opens the conversation, and meanwhile lets other requests find the run by its session, and cancel it."""
+        async with conversation:
+            run.session, run.conversation, self._holders[conversation.name] = conversation.name, conversation, run
+            try:
+                yield conversation
+            except asyncio.CancelledError:
+                if run.is_cancelled and run.has_begun:
+                    await conversation.cancel()
+                raise
+            finally:
+                run.conversation, run.events = None, []
+                del self._holders[conversation.name]
+        # Only now, since whoever is told may answer at once, on another replica.
+        if self.webhooks and (turn := conversation.state.latest) and turn.status == "suspended":
+            try:
+                await self.webhooks.announce(conversation.name, turn)
+            except StoreUnavailableError as error:  # The client must hear that the turn waits all the same.
+                self.log.warn(f"cannot store the webhook for the session '{conversation.name}': {error}")
+
+    async def _register(self, conversation: Conversation, run: LiveRun, *, claims_key: bool) -> None:
+        """Stores what lets another process find the turn that is about to start or resume."""
+        if run.is_background:
+            conversation.detach()
+            await conversation.flush()
+            run.is_stored = True
+        if run.is_background or run.key:
+            conversation.origin = {"run": run.id, "background": run.is_background}
+        if run.key and claims_key:
+            await self._retries.claim(run, run.key, conversation)
+        if run.is_background and not run.is_taken_up:
+            await self.background.add(run, conversation)
 
     async def _finish(self, conversation: Conversation, turn: Awaitable[object], key: str | None) -> TurnOutcome:
         """Awaits the turn, and updates the cache however it ends. `key` is the cache key for its answer, if any."""
@@ -196,7 +289,16 @@ class AgentService:
         self, run: LiveRun, work: Callable[[], Coroutine[Any, Any, TurnOutcome]], caller: Caller, protocol: str
     ) -> LiveRun:
         """Launches the run, keeps it in `runs` until it ends, and then logs and counts it."""
+        if run.key and (first := self._retries.run_to_join(run.key)):
+            return first
         began = time.monotonic()
+
+        async def see_through() -> TurnOutcome:
+            try:
+                return await (self._retries.once(run, run.key, work) if run.key else work())
+            finally:
+                if run.is_background:
+                    await self.background.release(run)
 
         def report(task: asyncio.Task[TurnOutcome]) -> None:
             del self.runs[run.id]
@@ -211,9 +313,11 @@ class AgentService:
             if api_error and api_error.status == 500:
                 self.log.bug(task.exception() or api_error, request_id=caller.request_id)
 
-        run.attach(self.launch(work))
+        run.attach(self.launch(see_through))
         self.runs[run.id] = run
         run.task.add_done_callback(report)
+        if run.key:
+            self._retries.remember(run, run.key)
         return run
 
 

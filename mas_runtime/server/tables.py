@@ -1,0 +1,80 @@
+"""The server's own tables, beside the sessions: what must outlast a restart, or be seen by other replicas."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+from collections.abc import Awaitable, Callable, Sequence
+
+from mas_runtime.core.errors import StoreUnavailableError
+from mas_runtime.core.threads import in_thread
+from mas_runtime.server.logs import JsonLog
+from mas_runtime.sessions.database import Row, Schema, SqliteDatabase
+from mas_runtime.sessions.store import SessionStore
+
+SCHEMA = Schema(
+    "server",
+    [
+        """
+        CREATE TABLE mas_background_turns (
+            id TEXT PRIMARY KEY, agent TEXT NOT NULL, session TEXT NOT NULL, answer TEXT NOT NULL,
+            attempts BIGINT NOT NULL DEFAULT 0, text_seq BIGINT NOT NULL DEFAULT 0, text TEXT NOT NULL DEFAULT ''
+        );
+        CREATE INDEX mas_background_turns_session ON mas_background_turns (session);
+        CREATE TABLE mas_cancellations (session TEXT PRIMARY KEY, expires DOUBLE PRECISION NOT NULL);
+        CREATE TABLE mas_request_keys (
+            key TEXT PRIMARY KEY, body TEXT NOT NULL, run TEXT NOT NULL, session TEXT NOT NULL, seal TEXT NOT NULL,
+            expires DOUBLE PRECISION NOT NULL
+        );
+        CREATE INDEX mas_request_keys_expires ON mas_request_keys (expires);
+        CREATE TABLE mas_webhooks (
+            id TEXT PRIMARY KEY, agent TEXT NOT NULL, body TEXT NOT NULL, attempts BIGINT NOT NULL,
+            due DOUBLE PRECISION, expires DOUBLE PRECISION NOT NULL
+        );
+        CREATE INDEX mas_webhooks_due ON mas_webhooks (due)
+        """
+    ],
+)
+_EXPIRING = ("mas_cancellations", "mas_request_keys", "mas_webhooks")
+_AT_ONCE = 4
+
+
+class Tables:
+    """Runs statements on threads, a few at a time. Raises StoreUnavailableError."""
+
+    def __init__(self, store: SessionStore) -> None:
+        self._database, self._slots = store.database(SCHEMA), asyncio.Semaphore(_AT_ONCE)
+
+    async def execute(self, sql: str, *parameters: object) -> list[Row]:
+        # Otherwise a server that uses none of this would create the file, by looking for work.
+        is_new = isinstance(self._database, SqliteDatabase) and not self._database.path.exists()
+        if is_new and not sql.lstrip().startswith("INSERT"):
+            return []
+        async with self._slots:
+            return await in_thread(lambda: self._database.execute(sql, parameters))
+
+    async def execute_each(self, sql: str, rows: Sequence[Row]) -> None:
+        """Runs the statement once for each row of parameters, in one transaction."""
+
+        def execute_all() -> None:
+            with self._database.transaction() as execute:
+                for row in rows:
+                    execute(sql, row)
+
+        async with self._slots:
+            await in_thread(execute_all)
+
+    async def delete_expired(self, now: float) -> None:
+        for table in _EXPIRING:
+            await self.execute(f"DELETE FROM {table} WHERE expires < ?", now)
+
+
+async def repeat(job: Callable[[], Awaitable[object]], pause: Callable[[], Awaitable[object]], log: JsonLog) -> None:
+    """Pauses and runs `job` until cancelled. A store that is down is not logged here, since requests report it."""
+    while True:
+        await pause()
+        try:
+            with contextlib.suppress(StoreUnavailableError):
+                await job()
+        except Exception as error:
+            log.bug(error)
