@@ -57,6 +57,9 @@ class ServeOptions:
     redis_url: Annotated[
         str | None, typer.Option(metavar="URL", help="Share the cache and the rate limit. Or set MAS_REDIS_URL.")
     ] = None
+    notify: Annotated[
+        str | None, typer.Option(metavar="URL", help="Post a webhook when a turn waits or a background turn ends.")
+    ] = None
     max_runs: Annotated[int, typer.Option(min=1, help="Turns at once.")] = 1000
     max_body_bytes: Annotated[int, typer.Option(min=1, help="The largest request.")] = 4_000_000
     max_query_chars: Annotated[int, typer.Option(min=1, help="The longest query of /v1/ask.")] = 2000

@@ -213,7 +213,7 @@ class A2aHandler(RequestHandler):
         only = seen.question["id"] if seen.question else None
         answering = seen.approval_id, _as_reply(message) if only else _as_answer(message)
         self._service.resume(seen.session, live.user, answering, caller, "a2a", run, only)
-        caller.cancel_on_disconnect(run.task)
+        run.cancel_on_disconnect(caller)
         await run.begun()
         return live
 

@@ -58,13 +58,15 @@ async def list_approvals(
     return AsciiJsonResponse({"approvals": approvals, "next_cursor": page.cursor})
 
 
-@router.post("/{approval_id}", responses=rest.TURN_RESPONSES)
+@router.post("/{approval_id}", responses=rest.TURN_RESPONSES, openapi_extra=schemas.TAKES_KEY)
 async def answer_by_id(approval_id: str, body: schemas.DecisionBody, request: Request) -> Response:
     """Answer all that a turn waits for, or `only` one question, and go on with it."""
     service, caller = rest.service_and_caller(request)
     found = await find_approval(service.runtime, approval_id, body.user, caller)
     if found is None:
-        raise not_pending() if caller.may_approve or caller.has_approver_claim else not_an_approver(caller)
+        refusal = not_pending() if caller.may_approve or caller.has_approver_claim else not_an_approver(caller)
+        run = await rest.new_run(request, body.user, streaming=body.stream, background=body.background)
+        return await rest.reply_to(service.repeat_or_refuse(refusal, caller, "rest", run), caller)
     name, request.scope[CALLER] = found
     answer = schemas.ApprovalBody(approval_id=approval_id, **body.model_dump(exclude_unset=True))
     return await rest.answer_approval(name, answer, request)

@@ -126,7 +126,7 @@ class _AskCall:
 
     async def _report_progress(self, run: LiveRun) -> TurnOutcome:
         """Waits for the run's outcome, and sends progress notifications meanwhile."""
-        self._caller.cancel_on_disconnect(run.task)
+        run.cancel_on_disconnect(self._caller)
         try:
             # Hosts give up on a call that stays silent.
             async for updates in run.updates():
@@ -136,7 +136,7 @@ class _AskCall:
                     await self._context.session.report_progress(self._steps, message=", ".join(doing) or None)
             return await run.outcome()
         finally:
-            run.task.cancel()
+            run.abandon()
 
 
 def _supports_forms(context: ServerRequestContext[Any]) -> bool:

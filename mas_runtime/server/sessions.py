@@ -14,6 +14,7 @@ from mas_runtime.runtime.runtime import Runtime
 from mas_runtime.server.access import Caller
 from mas_runtime.server.errors import ApiError, invalid
 from mas_runtime.server.outcomes import TurnOutcome, outcome_of
+from mas_runtime.server.stored_turns import read_state
 from mas_runtime.sessions.store import is_generated_name, session_key
 from mas_runtime.sessions.stored import StoredSession
 from mas_runtime.sessions.summary import SessionFilter, SessionPage
@@ -94,10 +95,9 @@ async def read_session(base: Runtime, name: str, user: str | None, caller: Calle
     user, key = caller.acting_as(user), await stored_name(base, name, caller) or name
 
     def read() -> SessionView:
-        stored = base.store.read(key)
+        stored, state = read_state(base.store, key)
         if stored is None:
             raise no_such_session(name)
-        state = stored.state()
         if state.latest is None or not belongs_to(state.latest, base, user, caller):
             raise no_such_session(name)
         plan = base.plan if stored.plan_digest == base.plan.digest else stored.plan()

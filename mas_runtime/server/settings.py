@@ -37,6 +37,7 @@ class ServerSettings:
     cache_ttl: int = 0
     rate_limit: Rate | None = None
     redis_url: str | None = None
+    notify: str | None = None
     max_runs: int = 1000
     max_body_bytes: int = 4_000_000
     max_query_chars: int = 2000
