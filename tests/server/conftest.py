@@ -1,5 +1,6 @@
 import pytest
 
+from tests.server.clerk import prepare
 from tests.server.served import Served
 from tests.support.project import Project
 
@@ -10,6 +11,17 @@ def _running(tmp_path_factory):
     project.with_note()
     try:
         yield project, Served(project)
+    finally:
+        project.close()
+
+
+@pytest.fixture(scope="session")
+def replicas(tmp_path_factory):
+    """A project with the agent of clerk.py, and two servers that share its folder of sessions."""
+    project = Project(tmp_path_factory.mktemp("replicas"))
+    prepare(project)
+    try:
+        yield project, Served(project), Served(project)
     finally:
         project.close()
 

@@ -1,5 +1,6 @@
 """A real `mas-ctl serve` on a port that the system picked."""
 
+import contextlib
 import http.client
 import json
 import re
@@ -48,6 +49,13 @@ class Served:
     def stream(self, query="hi", headers=(), **fields):
         return events_in(self.http("/v1/ask/stream", {"query": query, **fields}, headers).text)
 
+    def session(self, name, user=""):
+        return self.http(f"/v1/sessions/{name}?user={user}").json
+
+    def wait_for_end(self, name, user="", seconds=30):
+        wait_for(lambda: self.session(name, user)["status"] != "running", seconds)
+        return self.session(name, user)
+
     def metric(self, name):
         values = dict(line.rsplit(" ", 1) for line in self.http("/metrics").text.splitlines() if line[0] != "#")
         return float(values.get(name, 0))
@@ -80,6 +88,26 @@ def finish(connection):
 
 def events_in(text):
     return [json.loads(line[6:]) for line in text.splitlines() if line.startswith("data: ")]
+
+
+def read_events(connection):
+    """Yields each event of a stream as it arrives, with its `id`. Closing the generator hangs up."""
+    with contextlib.closing(connection), connection.getresponse() as reply:
+        assert reply.status == 200, reply.read()
+        last_id = None
+        for line in map(bytes.decode, reply):
+            if line.startswith("id: "):
+                last_id = line[4:].strip()
+            elif line.startswith("data: "):
+                yield json.loads(line[6:]) | {"id": last_id}
+
+
+def text_in(events):
+    """The tokens since the last reset."""
+    text = ""
+    for event in events:
+        text = "" if event["type"] == "reset" else text + event.get("text", "")
+    return text
 
 
 def with_held_tool(p):

@@ -153,6 +153,7 @@ def request_fields(p):
         assert served.ask(**most).status == 200
         for field, value in (over | dict.fromkeys(("user", "session", "model", "agent_type"), "n" * 201)).items():
             refuses(served, most | {field: value}, f"{field}: ")
+        assert "Idempotency-Key: " in served.ask(headers={"Idempotency-Key": "k" * 256}).error["message"]
         denial = {"approval_id": "a", "decision": "deny", "reason": "r" * 2001}
         refuses(served, denial, "2000", "/v1/sessions/s/approval")
 
