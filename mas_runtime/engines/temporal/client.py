@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import math
 import shlex
 import time
 from collections.abc import Callable, Mapping
@@ -105,7 +106,8 @@ class _RemoteTurn:
 
     @property
     def _worker_timeout(self) -> float:
-        return worker_timeout(self._engine.variables.env)
+        """A detached turn waits for a worker without limit, since no client is there to try again."""
+        return math.inf if self._host.is_detached else worker_timeout(self._engine.variables.env)
 
     async def finish(self) -> None:
         self._check_tools()
@@ -218,7 +220,7 @@ class _RemoteTurn:
         self._has_asked_for_route, plan = True, self._host.plan
         notice = asyncio.get_running_loop().call_later(QUIET_S, self._pool(client).warn_of_waiting, self._engine.warn)
         try:
-            self._route = await ask_for_route(client, plan, self._host.name, max(self._worker_timeout, QUIET_S))
+            self._route = await self._ask_for_route(client)
         except TimeoutError:
             raise RunError(
                 f"no worker of {plan.entry} with this version of mas-ctl has answered on {address_of(client)}. "
@@ -230,6 +232,16 @@ class _RemoteTurn:
             self._identity, self._is_variant = self._route.identity, self._route.needs_choices
         else:
             self._identity, self._is_variant = Identity.of(plan), False
+
+    async def _ask_for_route(self, client: Client) -> Route | None:
+        seconds = max(worker_timeout(self._engine.variables.env), QUIET_S)
+        while True:
+            try:
+                return await ask_for_route(client, self._host.plan, self._host.name, seconds)
+            except TimeoutError:
+                if not self._host.is_detached:
+                    raise
+            await asyncio.sleep(1)
 
     async def _reattach(self, client: Client) -> Relay | None:
         """Follows the turn's existing run to its end. Returns None if the turn needs a new run."""

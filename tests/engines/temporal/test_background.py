@@ -15,11 +15,14 @@ async def test_a_background_turn_outlives_its_replica_with_a_write_under_way(t):
     t.agent("tools: [gate]")
     t.llm.policy = lambda request: say(STORY, pace=0.2) if texts(request, "tool") else call("gate", {})
     flags = "--flavour", "distributed", "--shutdown-timeout", "0"
+    t.env["MAS_WORKER_WAIT"] = "0.1"
     killed, stopped, last = await asyncio.gather(*(asyncio.to_thread(Served, t, *flags) for _ in range(3)))
+    for server, name in ((killed, "killed"), (stopped, "stopped"), (last, "cancelled")):
+        assert server.ask(session=name, background=True).status == 202
+    await until(lambda: "waiting for a worker" in last.stderr())
+    assert last.session("killed")["status"] == "running"
     async with worker():
-        for count, (server, name) in enumerate([(killed, "killed"), (stopped, "stopped"), (last, "cancelled")], 1):
-            assert (await asyncio.to_thread(server.ask, session=name, background=True)).status == 202
-            await until(lambda: len(t.lines("gate.txt")) == count)  # noqa: B023
+        await until(lambda: len(t.lines("gate.txt")) == 3)
         t.kill(killed.child)
         stopped.child.terminate()
         assert await asyncio.to_thread(stopped.child.wait, 30) == 0
