@@ -10,6 +10,7 @@ from mas_ctl.terminal.output import err, out, printable
 from mas_runtime import RunError
 from mas_runtime.runtime.forgetting import Forgetting
 from mas_runtime.server.cache import forget_answers
+from mas_runtime.server.tables import forget_records
 
 
 def command(
@@ -32,6 +33,8 @@ def command(
             "the answers of `serve --cache-ttl`, until they expire. For Redis, add --redis-url"
         )
     forgetting.run()
+    for store in forgetting.stores:
+        forgetting.remove("server records", partial(forget_records, store, user, forgetting.deleted_sessions))
     out(printable(f"Removed for {user}:"), style="bold")
     for what, count in forgetting.removed.items():
         out(f"  {what}: {count:,}")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import json
 from collections.abc import Awaitable, Callable, Sequence
 
 from mas_runtime.core.errors import StoreUnavailableError
@@ -67,6 +68,18 @@ class Tables:
     async def delete_expired(self, now: float) -> None:
         for table in _EXPIRING:
             await self.execute(f"DELETE FROM {table} WHERE expires < ?", now)
+
+
+def forget_records(store: SessionStore, user: str, sessions: Sequence[str]) -> int:
+    """Deletes the rows that may hold a user's text: their sessions' background turns, and undelivered webhooks."""
+    deleted: list[Row] = []
+    with store.database(SCHEMA).transaction() as execute:
+        for session in sessions:
+            deleted += execute("DELETE FROM mas_background_turns WHERE session = ? RETURNING id", [session])
+        for message_id, body in execute("SELECT id, body FROM mas_webhooks WHERE body != ''"):
+            if json.loads(body)["data"]["user"] == user:
+                deleted += execute("DELETE FROM mas_webhooks WHERE id = ? RETURNING id", [message_id])
+    return len(deleted)
 
 
 async def repeat(job: Callable[[], Awaitable[object]], pause: Callable[[], Awaitable[object]], log: JsonLog) -> None:

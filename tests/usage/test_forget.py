@@ -12,6 +12,7 @@ from mas_runtime import Agent
 from mas_runtime.compiler.planning import compile_manifest
 from mas_runtime.compiler.request import Request
 from mas_runtime.runtime.forgetting import Forgetting
+from mas_runtime.server.tables import SCHEMA
 from mas_runtime.sessions.store import open_store
 from mas_runtime.telemetry.event_log import EventLog
 from mas_runtime.telemetry.log_erasure import remove_lines
@@ -177,3 +178,14 @@ def test_lines_that_are_appended_meanwhile_stay_whole_and_in_order(tmp_path):
     assert removed + sum(name == "gone" for name, _ in lines) == sum(counts.values()) and not warnings
     for name, count in counts.items():
         assert [int(number) for each, number in lines if each == name] == list(range(count))
+
+
+def test_the_servers_records_of_the_users_turns_go(inside):
+    inside.agent()
+    talk(inside)
+    database = open_store(inside.root).database(SCHEMA)
+    for user, word in WORDS.items():
+        database.execute("INSERT INTO mas_background_turns VALUES (?, 'clerk', ?, '', 0, 0, ?)", [user, user, word])
+        message = json.dumps({"data": {"user": user, "pending": [word]}})
+        database.execute("INSERT INTO mas_webhooks VALUES (?, 'clerk', ?, 0, 0, 0)", [user, message])
+    assert "server records: 2" in inside.run("forget", "--user", "ana").stdout and has_only_bob(inside.stored())
