@@ -22,7 +22,7 @@ MAX_NODES = 1_000_000
 MAX_EXPANDED_CHARACTERS = 50_000_000
 
 _TOO_DEEP = f"the nesting goes past the limit of {MAX_DEPTH} levels"
-_Parser = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
+Parser = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _CONSTANTS = {
     **dict.fromkeys(("", "~", "null", "Null", "NULL")),
     **dict.fromkeys(("true", "True", "TRUE"), True),
@@ -54,7 +54,7 @@ def parse_yaml(text: str, name: str, findings: Findings) -> Node:
         # On a syntax error, let the builder run: it may find an earlier, clearer problem.
         with contextlib.suppress(yaml.YAMLError):
             _check_limits(text, name)
-        return _Builder(yaml.parse(text, _Parser), name, findings).document()
+        return _Builder(yaml.parse(text, Parser), name, findings).document()
     except yaml.MarkedYAMLError as error:
         raise ManifestError([_syntax_problem(error, text, name)]) from None
     except (yaml.YAMLError, UnicodeError, ValueError, OverflowError) as error:
@@ -63,7 +63,7 @@ def parse_yaml(text: str, name: str, findings: Findings) -> Node:
 
 def is_safe_unquoted(text: str) -> bool:
     """Whether the text, written without quotes, is read back as the same string."""
-    return _resolve_scalar(text) is text and text[0] not in _INVISIBLE + "“‘"
+    return resolve_scalar(text) is text and text[0] not in _INVISIBLE + "“‘"
 
 
 def _is_json(text: str) -> bool:
@@ -87,7 +87,7 @@ def _check_limits(text: str, name: str) -> None:
     anchors: dict[str, tuple[int, int, int]] = {}  # With aliases expanded: nodes, characters and height.
     unclosed: list[tuple[str | None, int, int, int]] = []  # Anchor, and the counts and the depth reached before it.
     reached = 0
-    for event in iter(_Parser(text).get_event, None):
+    for event in iter(Parser(text).get_event, None):
         kind = type(event)
         if kind is yaml.ScalarEvent:
             nodes += 1
@@ -160,7 +160,7 @@ class _Builder:
             return Node(text, place)
         if text[:1] in ("“", "‘") and text[-1] in "”’":
             self._findings.warn(place, "curly quotes are part of the text", "To quote it, use straight ones.")
-        return Node(_resolve_scalar(text), place, raw_text=text)
+        return Node(resolve_scalar(text), place, raw_text=text)
 
     def _sequence(self, place: Place) -> Node:
         entries = []
@@ -202,7 +202,7 @@ class _Builder:
                 entries.setdefault(key, each)
 
 
-def _resolve_scalar(text: str) -> object:
+def resolve_scalar(text: str) -> object:
     """The null, boolean, number or string that an unquoted scalar means."""
     if text in _CONSTANTS:
         return _CONSTANTS[text]
