@@ -258,8 +258,29 @@ def test_a_response_format_moves_into_the_prompt(llm):
     assert "response_format" not in llm.requests[0] and "Tide" in texts(llm.requests[0], "system")[0]
 
 
-def test_a_call_that_was_cut_off_is_not_run(llm):
-    reply = ask(llm, say("Action: memory_store\nAction Input: half a sen", finish="length"))
+@pytest.mark.parametrize(
+    "given",
+    ['{"content": "tea"}\nThat will store it, and then', "tea\nThought: now\nAction: memory_store\nAction Input: cof"],
+)
+def test_a_call_that_ended_before_the_reply_was_cut_off_is_run(llm, given):
+    reply = ask(llm, say(f"Action: memory_store\nAction Input: {given}", finish="length"))
+    (made,) = reply["message"]["tool_calls"]
+    assert made["function"] == {"name": "memory_store", "arguments": '{"content": "tea"}'}
+    assert reply["finish"] == "tool_calls"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Action: memory_store\nAction Input: half a sen",
+        'Action: memory_store\nAction Input: {"content": "one\nThought: two',
+        "Action: memory_store: half a sen",
+        "Action: clock\nAction Input:",
+        "Action: clock",
+    ],
+)
+def test_a_call_that_was_cut_off_is_not_run(llm, text):
+    reply = ask(llm, say(text, finish="length"))
     assert "cut off" in reply["malformed"] and "tool_calls" not in reply["message"]
 
 

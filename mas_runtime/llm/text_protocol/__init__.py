@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from mas_runtime.core.messages import FunctionCall, Json, Message, ToolCall, assistant, text_of
 from mas_runtime.core.models import CallObserver, Model, ModelReply, ModelRequest
-from mas_runtime.llm.text_protocol.parse import Action, FinalAnswer, parse
+from mas_runtime.llm.text_protocol.parse import CUT_OFF, Action, FinalAnswer, parse
 from mas_runtime.llm.text_protocol.render import ProtocolPrompt, render
 from mas_runtime.llm.text_protocol.stream import AnswerStream
 
@@ -15,7 +15,6 @@ __all__ = ["as_text_request", "complete_in_text"]
 
 _STOP = "\nObservation:"
 _NATIVE_ONLY = ("tool_choice", "parallel_tool_calls")
-_CUT_OFF = "Your reply was cut off at the length limit, so keep it shorter."
 
 
 async def complete_in_text(model: Model, request: ModelRequest, observer: CallObserver, prompt: str) -> ModelReply:
@@ -63,19 +62,20 @@ def _parse_reply(
     raw: ModelReply, tools: dict[str, Json], history: Sequence[Message], wording: ProtocolPrompt
 ) -> ModelReply:
     """Turns the model's text into an answer, a tool call, or feedback on why it could not be parsed."""
-    thought, step = parse(text_of(raw["message"]), tools)
+    cut_off = raw["finish"] == "length"
+    thought, step = parse(text_of(raw["message"]), tools, cut_off=cut_off)
     reply: ModelReply = {**raw, "text_protocol": True}
     if reasoning := "\n".join(filter(None, (raw.get("reasoning"), thought))):
         reply["reasoning"] = reasoning
     if isinstance(step, FinalAnswer):
         reply["message"] = assistant(step.text)
-    elif isinstance(step, Action) and raw["finish"] != "length":
+    elif isinstance(step, Action):
         function: FunctionCall = {"name": step.tool, "arguments": json.dumps(step.arguments, ensure_ascii=False)}
         call: ToolCall = {"id": _next_call_id(history), "type": "function", "function": function}
         reply["message"] = {"role": "assistant", "content": None, "tool_calls": [call]}
         reply["finish"] = "tool_calls"
     else:
-        cause = _CUT_OFF if isinstance(step, Action) or raw["finish"] == "length" else step.cause
+        cause = CUT_OFF if cut_off else step.cause
         reply["malformed"] = wording.fill(
             "unreadable" if tools else "no tools", cause=cause, tool_names=", ".join(tools)
         )

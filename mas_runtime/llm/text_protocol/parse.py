@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ LABEL = re.compile(
     r"(?(bold)(?:\*\*:|:\*\*|:)| ?:)",
     re.I | re.M,
 )
+CUT_OFF = "Your reply was cut off at the length limit, so keep it shorter."
 _NO_TOOL = ("none", "n_a", "no_action", "no_tool", "null", "nothing")
 _ANSWERING = ("final_answer", "answer", "finish", "respond")
 
@@ -42,13 +44,19 @@ def label_of(found: re.Match[str]) -> str:
     return found["label"].lower().replace("_", " ")
 
 
-def parse(text: str, tools: Mapping[str, Json]) -> tuple[str, Action | FinalAnswer | Unreadable]:
-    """Returns the thought and the next step. Only the first action counts: later ones rest on invented results."""
+def parse(
+    text: str, tools: Mapping[str, Json], *, cut_off: bool = False
+) -> tuple[str, Action | FinalAnswer | Unreadable]:
+    """Returns the thought and the next step. Only the first action counts: later ones rest on invented results.
+
+    If the text was `cut_off`, the action counts only if it had ended by then.
+    """
     if (first := LABEL.search(text)) and re.fullmatch(r"\s*```\w*\s*", text[: first.start()]):
         text = text[first.start() :].rstrip().removesuffix("```")
     marks = list(LABEL.finditer(text))
     if not marks:
-        return "", _unlabelled(text.strip(), tools)
+        bare = _unlabelled(text.strip(), tools)
+        return "", Unreadable(CUT_OFF) if cut_off and isinstance(bare, Action) else bare
     ends = [mark.start() for mark in marks[1:]] + [len(text)]
     parts = [(label_of(mark), text[mark.end() : end].strip()) for mark, end in zip(marks, ends, strict=True)]
     labels = [label for label, _ in parts]
@@ -59,7 +67,8 @@ def parse(text: str, tools: Mapping[str, Json]) -> tuple[str, Action | FinalAnsw
             given = parts[at + 1][1] if labels[at + 1 : at + 2] == ["action input"] else None
             # Inside an answer, "Action:" may be the answer's own word.
             if step := _action(body, given, tools, only_offered=at > final):
-                return thought, step
+                has_ended = at + (given is not None) < len(parts) - 1 or _starts_with_object(given or "")
+                return thought, Unreadable(CUT_OFF) if cut_off and isinstance(step, Action) and not has_ended else step
     while labels[final + 1 : final + 2] == ["final answer"] and not parts[final][1]:
         final += 1
     if final < len(parts):
@@ -68,6 +77,13 @@ def parse(text: str, tools: Mapping[str, Json]) -> tuple[str, Action | FinalAnsw
     if "action" in labels or "action input" in labels:
         return thought, Unreadable("Your Action does not name a tool.")
     return thought, Unreadable("Your reply has neither an Action nor a Final Answer.")
+
+
+def _starts_with_object(text: str) -> bool:
+    try:
+        return isinstance(json.JSONDecoder(strict=False).raw_decode(unfenced(text))[0], dict)
+    except (ValueError, RecursionError):
+        return False
 
 
 def _normalize_name(name: str) -> str:
