@@ -1,7 +1,7 @@
 """What choosing 20 operations from a 13 MB document adds to a run: python -m tests.benchmarks.openapi_start
 
 Figures are the CPU seconds of a whole `mas-ctl chat` against a scripted model, the best of three, less those of an
-agent with no tools. Exits with 1 if the JSON document adds a second or more.
+agent with no tools. Exits with 1 if either document adds a second or more.
 """
 
 import contextlib
@@ -66,7 +66,7 @@ def main():
             added[form] = cpu_seconds(p) - plain
             assert len(offered(p.last)) == CHOSEN
             print(f"{form}, {len(text) / 1e6:.1f} MB: adds {added[form]:.2f} s to {plain:.2f} s", flush=True)
-    return added["JSON"] >= 1
+    return max(added.values()) >= 1
 
 
 if __name__ == "__main__":

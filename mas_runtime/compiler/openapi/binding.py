@@ -51,14 +51,17 @@ def bind_operations(context: AgentContext, apis: Mapping[str, DeclaredApi], name
         return []
     select, operations = written[len(server.id) + 1 :] or "*", []
     for listed in _chosen(context, api, document, name, select):
+        ignored: list[str] = []
         try:
-            operations.append(read_operation(document, listed, server))
+            operations.append(read_operation(document, listed, server, ignored.append))
         except UnusableError as error:
             cause = f"'{listed.id}' ({listed.method} {listed.route}) cannot be a tool, as {error}"
             if is_glob(select):
                 findings.warn(name, cause, "It is left out.")
             else:
                 findings.error(name, cause, f"Remove it, or change {display_path(api.document or '')}.")
+        for cause in ignored:
+            findings.warn(name, f"in '{listed.id}', {cause}", f"Correct {display_path(api.document or '')}.")
     return operations
 
 

@@ -9,6 +9,7 @@ from urllib.parse import unquote
 
 from mas_runtime.compiler.files import Files
 from mas_runtime.compiler.findings import Findings
+from mas_runtime.compiler.openapi.plain_yaml import plain_yaml
 from mas_runtime.compiler.yaml_loader import parse_yaml
 from mas_runtime.core.errors import ManifestError
 from mas_runtime.core.messages import Json
@@ -134,6 +135,9 @@ def _parsed(text: str, name: str, findings: Findings) -> object:
     import orjson
 
     try:
-        return orjson.loads(text)  # Many times faster than the YAML parser, which words the errors of both.
+        return orjson.loads(text)
     except orjson.JSONDecodeError:
-        return parse_yaml(text, name, findings).plain()
+        # The slow parser words the errors of both forms, and takes the comments that a JSON file may have.
+        return (not text.lstrip().startswith(("{", "/")) and plain_yaml(text)) or parse_yaml(
+            text, name, findings
+        ).plain()

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any
 
 from mas_runtime.compiler.openapi.document import Document, Listed, UnusableError, as_map
+from mas_runtime.compiler.yaml_loader import resolve_scalar
 from mas_runtime.core.messages import Json
 from mas_runtime.core.nesting import MAX_JSON_DEPTH, nests_too_deep
 from mas_runtime.spec.openapi_tools import FORM, PLACEHOLDER, ApiField, ApiOperation, ApiServer
@@ -28,13 +29,14 @@ _RESERVED_HEADER = re.compile(
 )
 _JSON_TYPE = re.compile(r"application/(json|[\w.-]+\+json)\s*(;.*)?")
 _BY_NAME = ("properties", "patternProperties", "dependentSchemas")
+_BOUND = re.compile(r"(min|max)(imum|Length|Items|Properties|Contains)|exclusiveM(in|ax)imum|multipleOf")
 _DATA = ("enum", "const", "default")
 _FOR_READERS = ("example", "examples", "xml", "externalDocs", "discriminator", "readOnly", "writeOnly", "$defs")
 
 
-def read_operation(document: Document, listed: Listed, api: ApiServer) -> ApiOperation:
+def read_operation(document: Document, listed: Listed, api: ApiServer, warn: Callable[[str], None]) -> ApiOperation:
     """Raises UnusableError if the operation is malformed, or needs something that is not supported."""
-    schemas, fields = _Schemas(document), dict[str, ApiField]()
+    schemas, fields = _Schemas(document, warn), dict[str, ApiField]()
     properties: Json = {}
     required = []
     for parameter in _parameters(document, listed, api):
@@ -141,8 +143,8 @@ def _described(schema: object, owner: Json, note: str = "") -> Json:
 class _Schemas:
     """Copies schemas out of the document, and collects those that they refer to as the tool's own `$defs`."""
 
-    def __init__(self, document: Document) -> None:
-        self._document = document
+    def __init__(self, document: Document, warn: Callable[[str], None]) -> None:
+        self._document, self._warn = document, warn
         self._names: dict[str, str] = {}
         self._waiting: list[str] = []
 
@@ -172,9 +174,18 @@ class _Schemas:
                 copied[key] = {name: self._copy(each) for name, each in as_map(value).items() if name not in read_only}
             elif key == "required" and isinstance(value, list):
                 copied[key] = [name for name in value if name not in read_only]
+            elif _BOUND.fullmatch(key) and isinstance(value, str | float):
+                copied[key] = self._bound(key, value)
             elif key not in _FOR_READERS and not key.startswith("x-"):
                 copied[key] = value if key in _DATA else self._copy(value)
         return copied
+
+    def _bound(self, key: str, written: str | float) -> object:
+        """Generated documents often have "10" or 10.0 for 10, which JSON Schema does not take as a length."""
+        value = resolve_scalar(written.strip()) if isinstance(written, str) else written
+        if isinstance(value, str):
+            self._warn(f"the {key} {written!r} is not a number, so it is not enforced")
+        return int(value) if isinstance(value, float) and value.is_integer() else value
 
     def _is_read_only(self, schema: object) -> bool:
         return as_map(schema).get("readOnly", as_map(self._document.resolved(schema)).get("readOnly")) is True

@@ -7,6 +7,9 @@ import pytest
 import yaml
 from jsonschema import Draft202012Validator
 
+from mas_runtime.compiler.findings import Findings
+from mas_runtime.compiler.openapi.plain_yaml import plain_yaml
+from mas_runtime.compiler.yaml_loader import parse_yaml
 from tests.compiler.helpers import compiled, function, infra, planned, refused, warnings
 from tests.review.checkout import changes, commit, edit, widenings
 from tests.support.in_process import ask
@@ -51,6 +54,49 @@ def test_yaml_keeps_dates_and_words_as_text(inside):
         "openapi.json", f"openapi: 3.0\npaths:\n  /a:\n    get: {{parameters: [{enum}], responses: {{200: {{}}}}}}"
     )
     assert planned().tools[0].parameters["properties"]["since"]["enum"] == ["2024-01-31", "NO", "on"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "a: [007, 1e3, 0x1F, ~, '', '12', true, NO, 2024-01-31, {b: [], c: {}}]\n200: |\n  1\ntrue:\n1.50: >-\n  x\n",
+        "\ufeff---\n# A comment\na:\n- b: 1\n  'c': \"\\u00e9\"\n...\n",
+    ],
+)
+def test_the_fast_yaml_reader_agrees_with_the_usual_one(text):
+    assert json.dumps(plain_yaml(text)) == json.dumps(parse_yaml(text, "a.yaml", Findings()).plain())
+
+
+@pytest.mark.parametrize(
+    "more, message",
+    [
+        ("paths: {}", "openapi.json:4:1: error: the key 'paths' is repeated"),
+        ("info: !include a.yaml", "the tag !include is not supported"),
+        ("info: {{title}}", "a key must be text"),
+        ("info: [a", "openapi.json:4:7: error: invalid YAML"),
+        ("info: \x07", "the control character"),
+        ("info: " + "[" * 101 + "]" * 101, "limit of 100 levels"),
+        ("---\na: b", "a second YAML document"),
+    ],
+)
+def test_a_mistake_in_yaml_is_named(inside, more, message):
+    inside.write("openapi.json", f"openapi: 3.0.0\npaths:\n  /a: {{get: {{}}}}\n{more}")
+    assert message in refused()
+
+
+def test_yaml_aliases_are_expanded(inside):
+    inside.write("openapi.json", "openapi: 3.0.0\npaths:\n  /a: &a {get: {}}\n  /b: *a\n  /c: {<<: {put: {}}}")
+    assert [tool.name for tool in planned().tools] == ["get_a", "get_b", "put_c"]
+
+
+def test_a_bound_that_is_written_as_text_holds_or_warns(inside):
+    size = {"type": "integer", "minimum": "0", "exclusiveMinimum": "true", "maximum": " 20"}
+    fields = {"size": size, "name": {"maxLength": 3.0}, "maximum": {"type": "string", "maximum": "2030-01-01"}}
+    document(inside, {"/a": {"post": operation("make", body={"type": "object", "properties": fields})}})
+    assert "agent.yaml:10:11: warning: in 'make', the maximum '2030-01-01' is not a number" in warnings()
+    for body, cause in [({"size": 21}, "20"), ({"size": 0}, "minimum of 0"), ({"name": "four"}, "too long")]:
+        ask(inside, call("make", {"body": body}), say("ok"))
+        assert cause in texts(inside.last, "tool")[-1]
 
 
 def test_schemas_come_out_as_providers_accept_them(inside):
