@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from mas_runtime.compiler.builtin_tools import BUILTINS
 from mas_runtime.compiler.code import parse_python
 from mas_runtime.compiler.compilation import Binding
-from mas_runtime.compiler.file_tools import DESCRIPTIONS
 from mas_runtime.compiler.files import Files, absolute, is_file
 from mas_runtime.compiler.findings import Findings
 from mas_runtime.compiler.planning import Compiled, compile_as_far_as_possible
@@ -68,7 +68,7 @@ def catalogue(kind: Kind, request: Request | None) -> tuple[list[Entry], list[Pr
         nearest.setdefault(normalize_name(found.name), entry.location)
         if not is_helper:
             entries.append((found, dataclasses.replace(entry, shadowed_by=winner)))
-    for name, description in DESCRIPTIONS.items() if kind == "tools" else ():
+    for name, (description, _) in BUILTINS.items() if kind == "tools" else ():
         entries.append((Found(name, None), Entry(name, "bundled", "the runtime", description, nearest.get(name))))
     if compiled is None:
         return [entry for _, entry in entries], findings.problems

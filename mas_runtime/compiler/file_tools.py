@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import re
 from collections.abc import Iterable
 from pathlib import Path
@@ -13,39 +12,35 @@ from mas_runtime.compiler.folders import stored_folder
 from mas_runtime.compiler.infra import keep_out_of_plan
 from mas_runtime.compiler.nodes import Node
 from mas_runtime.compiler.proximity import ResourceKind
-from mas_runtime.compiler.validation import check
 from mas_runtime.core.xdg import user_folder
 from mas_runtime.spec.file_tools import FileTools, ShellTool, split_command
 from mas_runtime.spec.plan import AgentPlan
 
-FILE_TOOLS: dict[str, FileTools | ShellTool] = {"files": FileTools("files", "."), "shell": ShellTool("shell", ".")}
-DESCRIPTIONS = {"files": "List, read, search and edit the files in a folder.", "shell": "Run commands in a sandbox."}
+
+def bind_files(context: AgentContext, params: Node) -> FileTools:
+    return FileTools("files", _root(context, params), **params.pick("write"))
 
 
-def with_params(context: AgentContext, tool: FileTools | ShellTool, entry: Node) -> FileTools | ShellTool:
-    """The tool with the entry's `params`, which are checked against its schema."""
+def bind_shell(context: AgentContext, params: Node) -> ShellTool:
     compilation, findings = context.compilation, context.findings
-    params = entry["params"] or Node({}, entry.place)
-    params = check(params, f"{tool.kind}-params", findings, name=f"{tool.kind}.params")
-    for key, value in params.items():
-        context.record_origin(value, tool.origin, key)
-    root = stored_folder(compilation, params["root"] or Node(".", (entry["name"] or entry).place))
-    if isinstance(tool, FileTools):
-        return dataclasses.replace(tool, root=root, write=params.get("write", False))
     for key in () if params.get("sandbox", True) else ("write", "network", "read"):
         if params[key] and params[key].value is not True:
             findings.warn(params[key], f"{key} has no effect with `sandbox: false`", "Nothing confines the commands.")
     for name, value in params["env"].items():
         if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
             findings.error(value, f"'{name}' cannot be a variable's name", "Use letters, digits and `_`.")
-    return dataclasses.replace(
-        tool,
-        root=root,
+    return ShellTool(
+        "shell",
+        _root(context, params),
         read=tuple(stored_folder(compilation, each) for each in params["read"]),
         env={name: keep_out_of_plan(compilation, value, name) for name, value in params["env"].items()},
         allowed=_allowed(context, params["allowed"]) if params["allowed"] else None,
         **params.pick("write", "network", "sandbox"),
     )
+
+
+def _root(context: AgentContext, params: Node) -> str:
+    return stored_folder(context.compilation, params["root"] or Node(".", params.place))
 
 
 def _allowed(context: AgentContext, entries: Node) -> tuple[str, ...]:

@@ -5,24 +5,18 @@ from __future__ import annotations
 from pathlib import Path
 
 from mas_runtime.compiler.compilation import AgentContext, folder_of
-from mas_runtime.compiler.findings import Findings
 from mas_runtime.compiler.infra import keep_out_of_plan
 from mas_runtime.compiler.nodes import Node
-from mas_runtime.compiler.validation import check
 from mas_runtime.spec.endpoint import variables_in
 from mas_runtime.spec.sql_tools import POSTGRES_SCHEME, SqlTools
 
 _EXAMPLE = "Write `{name: sql, params: {path: ./ops.db}}` for SQLite, or `url: env:DATABASE_URL` for Postgres."
 
 
-def bind_sql(context: AgentContext, entry: Node) -> SqlTools | None:
+def bind_sql(context: AgentContext, params: Node) -> SqlTools | None:
     """The entry's database, or None after reporting what is wrong with its params."""
-    own = Findings()
-    params = check(entry["params"] or Node({}, entry.place), "sql-params", own, name="sql.params")
-    context.findings.extend(own.problems)
     path, url, settings = params["path"], params["url"], params.pick("write", "max_rows")
-    for key, value in params.items():
-        context.record_origin(value, SqlTools.origin, "database" if key in ("path", "url") else key)
+    context.record_origin(path or url, SqlTools.origin, "database")
     if path and url:
         context.findings.error(url, "sql takes a path or a url, not both", "Remove one of them.")
     elif url and not (POSTGRES_SCHEME.match(url.text) or url.text.startswith(("env:", "${"))):
@@ -41,6 +35,6 @@ def bind_sql(context: AgentContext, entry: Node) -> SqlTools | None:
         # An absolute path means the same file wherever the project is checked out.
         stored = str(file) if Path(path.text).is_absolute() else context.compilation.stored(file)
         return SqlTools("SQLite", stored, **settings)
-    elif not own.failed:
+    else:
         context.findings.error(params, "sql needs a database", _EXAMPLE)
     return None

@@ -8,25 +8,22 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from mas_runtime.compiler.builtin_tools import BUILTINS, BuiltinSource, bind_builtin
 from mas_runtime.compiler.code import check_params, code_at, code_in_file, describe_code, offered_names, registered_code
 from mas_runtime.compiler.compilation import AgentContext
-from mas_runtime.compiler.file_tools import FILE_TOOLS, with_params
 from mas_runtime.compiler.findings import Findings
 from mas_runtime.compiler.flavour import Flavour
 from mas_runtime.compiler.infra import Infra, keep_out_of_plan
 from mas_runtime.compiler.nodes import Node
 from mas_runtime.compiler.openapi.binding import bind_operations, bind_plain_name, chosen_twice, name_operations
 from mas_runtime.compiler.proximity import BUNDLED_TOOL_ALIASES, Found
-from mas_runtime.compiler.sql import bind_sql
 from mas_runtime.core.bundled import LIBRARY
 from mas_runtime.core.messages import Json
 from mas_runtime.core.problems import Place, suggest
 from mas_runtime.core.tools import any_name_matches, normalize_name
 from mas_runtime.spec.code import Code
-from mas_runtime.spec.file_tools import FileTools, ShellTool
 from mas_runtime.spec.openapi_tools import ApiOperation
 from mas_runtime.spec.plan import StoredToolSource
-from mas_runtime.spec.sql_tools import SqlTools
 from mas_runtime.spec.tool_sources import (
     OFFERED_AS,
     MemoryTools,
@@ -196,11 +193,9 @@ class _Binder:
         options = dataclasses.replace(
             options, effect=options.effect or tool.options.effect, timeout=options.timeout or tool.options.timeout
         )
-        if isinstance(tool, FileTools | ShellTool):
-            return dataclasses.replace(with_params(self._context, tool, entry), options=options)
         if not isinstance(tool, PythonTool):
-            if entry["params"] and not isinstance(tool, SqlTools):
-                self._context.findings.warn(entry["params"], "params has no effect here", "Only Python tools take it.")
+            if entry["params"] and not isinstance(tool, BuiltinSource):
+                self._context.findings.warn(entry["params"], "params has no effect here", "Remove it.")
             return dataclasses.replace(tool, options=options)
         if entry["ref"] and entry["name"]:
             tool = dataclasses.replace(tool, name=entry["name"].text, aliases=(tool.name, *tool.aliases))
@@ -232,12 +227,10 @@ class _Binder:
         off = [server for server, entry in self._disabled.items() if _declares(entry, name.text)]
         if not tools and off:
             self._refuse_disabled(name, off[-1])
-        elif not tools and name.text in FILE_TOOLS:  # Last, so that any other tool of that name keeps it.
-            tools = [FILE_TOOLS[name.text]]
-        elif not tools and name.text == "sql":
-            tools = [bind_sql(self._context, entry)]
+        elif not tools and name.text in BUILTINS:  # Last, so that any other tool of that name keeps it.
+            tools = [bind_builtin(self._context, name, entry)]
         elif not tools:
-            remedy = search.remedy("tools", name.text, (*FILE_TOOLS, "sql", *(tool for _, tool in declared)))
+            remedy = search.remedy("tools", name.text, (*BUILTINS, *(tool for _, tool in declared)))
             self._context.findings.error(name, f"unknown tool '{name.text}'", remedy)
         return tools
 

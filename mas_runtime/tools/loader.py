@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-import itertools
+import functools
+import inspect
 import sys
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -22,16 +23,15 @@ from mas_runtime.spec.file_tools import FileTools, ShellTool
 from mas_runtime.spec.openapi_tools import ApiOperation
 from mas_runtime.spec.plan import AgentPlan, Plan
 from mas_runtime.spec.sql_tools import SqlTools
-from mas_runtime.spec.tool_sources import OFFERED_AS, PythonTool, ServerTools, ToolOptions
+from mas_runtime.spec.tool_sources import OFFERED_AS, PythonTool, ServerTools, ToolOptions, ToolSource
 from mas_runtime.tools.mas_lab import MasLabProvider, is_mas_lab_class
 from mas_runtime.tools.python import FunctionTool
 from mas_runtime.user_code.loader import has_changed, load_code
 
 if TYPE_CHECKING:
-    from mas_runtime.knowledge.search import Knowledge
     from mas_runtime.memory import AgentMemory
     from mas_runtime.tools.mcp import ToolServers
-    from mas_runtime.tools.shell.tool import Shell
+    from mas_runtime.tools.openapi import ApiClient
 
 
 _T = TypeVar("_T")
@@ -50,32 +50,28 @@ class ToolLoader:
         self._plan, self._warn = plan, warn
         self._env, self._secrets = variables.env, variables.secrets
         self._servers: ToolServers | None = None
-        self._shells: dict[str, Shell] = {}
-        self._knowledge: dict[str, Knowledge] = {}
+        self._apis: dict[tuple[str, str], ApiClient] = {}
         self._listings: dict[str, object] = {}
         """By agent, the version of the servers' listings from which its tools were chosen."""
         self._mcp_names: dict[str, dict[str, str]] = {}
         """By agent, the name that each `mcp:SERVER/TOOL` has been given, even if it has been removed since."""
         self._converters: dict[str, dict[str, Callable[[Json], Json]]] = {key: {} for key in plan.agents}
         self._closing = contextlib.AsyncExitStack()
-        self._checks: list[Callable[[], object]] = []
-        """They raise SetupError for a missing variable, file or extra. A replay needs none of those, and skips them."""
+        self._preparations: list[Callable[[], object]] = []
+        """What `own_tools` leaves for `open`, since a replay needs no sandbox, database, key or index."""
 
     async def open(self, key: str, live: dict[str, Any], memory: AgentMemory | None) -> list[Tool]:
         """Opens every tool of an agent, in the order that the model is offered them. Starts its MCP servers."""
         tools = self.own_tools(key, live)
-        if key in self._shells:
-            await self._shells[key].check(self._warn)
-        while self._checks:
-            self._checks.pop()()
-        # Each kind of ToolSource is opened by one line here. Servers come last, as they must avoid the names taken.
-        if key in self._knowledge:
-            await self._knowledge[key].update_at_start()
+        preparations, self._preparations = self._preparations, []
+        for prepare in preparations:
+            if inspect.isawaitable(preparing := prepare()):
+                await preparing
         if memory:
             from mas_runtime.memory.tools import memory_tools
 
             tools += memory_tools(memory)
-        tools += await self.server_tools(key, tools)
+        tools += await self.server_tools(key, tools)  # Last, as they must avoid the names that are taken.
         return tools + self.discovery(key, [tool.spec for tool in tools])
 
     async def reopen(self, key: str, tools: list[Tool]) -> list[Tool] | None:
@@ -106,10 +102,11 @@ class ToolLoader:
         tools = [tool for each in declared if (tool := self._python_tool(key, each, live, providers))]
         for name in sorted(name for each in providers.values() for name in each.unused):
             self._warn(f"a tool class of {agent.name} also offers '{name}'. To use it, list the class under that name.")
-        for entry in (each for each in agent.tools if isinstance(each, FileTools | ShellTool)):
-            identity = [self._plan.root, in_first_form(entry)]
-            tools += [self._cached(tool, entry.options, identity) for tool in self._file_tools(key, entry)]
-        tools += self._sql_tools(key) + self._api_tools(key)
+        # Files and commands come first, then the database, then the APIs. Recorded requests hold this order.
+        for kinds in (FileTools | ShellTool, SqlTools, ApiOperation):
+            for source in (each for each in agent.tools if isinstance(each, kinds)):
+                opened, identity = self._builtin_tools(key, source)
+                tools += [self._cached(tool, source.options, identity) for tool in opened]
         if agent.skills:
             from mas_runtime.tools.skills import skill_tools
 
@@ -118,8 +115,9 @@ class ToolLoader:
             from mas_runtime.knowledge.search import Knowledge
             from mas_runtime.knowledge.tool import SearchKnowledge
 
-            self._knowledge[key] = self._closed_later(Knowledge(self._plan, key, self._env, self._secrets, self._warn))
-            tools.append(SearchKnowledge(self._knowledge[key]))
+            knowledge = self._closed_later(Knowledge(self._plan, key, self._env, self._secrets, self._warn))
+            self._preparations.append(knowledge.update_at_start)
+            tools.append(SearchKnowledge(knowledge))
         if agent.remote:
             from mas_runtime.tools.a2a import remote_tool
 
@@ -171,7 +169,7 @@ class ToolLoader:
         return Toolset(everything, self._converters[key])
 
     async def aclose(self) -> None:
-        self._servers = None
+        self._servers, self._apis = None, {}
         await self._closing.aclose()
 
     def _python_tool(
@@ -204,41 +202,35 @@ class ToolLoader:
         self._converters[key][declared.name] = tool.as_received
         return self._cached(tool, declared.options, [plan.root, in_first_form(declared)])
 
-    def _file_tools(self, key: str, entry: FileTools | ShellTool) -> list[Tool]:
-        if isinstance(entry, FileTools):
+    def _builtin_tools(self, key: str, source: ToolSource) -> tuple[Sequence[Tool], object]:
+        """An entry's tools, and what their cached results depend on."""
+        plan, env = self._plan, self._env
+        if isinstance(source, FileTools):
             from mas_runtime.tools.files import file_tools
 
-            return file_tools(self._plan, key, entry)
-        from mas_runtime.tools.shell.tool import Shell
+            return file_tools(plan, key, source), [plan.root, in_first_form(source)]
+        if isinstance(source, ShellTool):
+            from mas_runtime.tools.shell.tool import Shell
 
-        self._shells[key] = Shell(self._plan, key, entry, self._env)
-        return [self._shells[key]]
+            shell = Shell(plan, key, source, env)
+            self._preparations.append(functools.partial(shell.check, self._warn))
+            return [shell], [plan.root, in_first_form(source)]
+        if isinstance(source, SqlTools):
+            from mas_runtime.tools.sql import SqlClient
 
-    def _sql_tools(self, key: str) -> list[Tool]:
-        source = next((each for each in self._plan.agents[key].tools if isinstance(each, SqlTools)), None)
-        if source is None:
-            return []
-        from mas_runtime.tools.sql import SqlClient
-
-        client = SqlClient(source, self._plan, key, self._env, self._secrets)
-        self._checks.append(client.prepare)
-        identity = [self._plan.root, expand(source.database, self._env), source.max_rows]
-        return [self._cached(tool, source.options, identity) for tool in client.tools()]
-
-    def _api_tools(self, key: str) -> list[Tool]:
-        operations = [each for each in self._plan.agents[key].tools if isinstance(each, ApiOperation)]
-        if not operations:
-            return []
+            database = SqlClient(source, plan, key, env, self._secrets)
+            self._preparations.append(database.prepare)
+            return database.tools(), [plan.root, expand(source.database, env), source.max_rows]
         from mas_runtime.tools.openapi import ApiClient
 
-        tools = []
-        for api, group in itertools.groupby(operations, lambda each: each.api):
-            client = self._closed_later(ApiClient(api, self._plan, self._env, self._secrets, self._warn))
-            self._checks.append(client.prepare)
-            # Another key may be another account, which must not be served this one's cached results.
-            account = [expand(each, self._env) for each in (api.url, *api.headers.values())]
-            tools += [self._cached(client.tool(each), each.options, [account, each.identity()]) for each in group]
-        return tools
+        assert isinstance(source, ApiOperation)
+        api = source.api
+        if (key, api.id) not in self._apis:
+            self._apis[key, api.id] = self._closed_later(ApiClient(api, plan, env, self._secrets, self._warn))
+            self._preparations.append(self._apis[key, api.id].prepare)
+        # Another key may be another account, which must not be served this one's cached results.
+        account = [expand(each, env) for each in (api.url, *api.headers.values())]
+        return [self._apis[key, api.id].tool(source)], [account, source.identity()]
 
     def _cached(self, tool: Tool, options: ToolOptions, identity: object) -> Tool:
         if not options.cache_ttl:

@@ -10,7 +10,6 @@ import re
 import threading
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 
 import regex
 from pathspec import GitIgnoreSpec
@@ -19,9 +18,10 @@ from mas_runtime.core.messages import Json
 from mas_runtime.core.problems import closest
 from mas_runtime.core.secrets import shorten
 from mas_runtime.core.threads import in_thread
-from mas_runtime.core.tools import DEFAULT_TIMEOUT_S, Tool, ToolContext, ToolResult, ToolSpec
+from mas_runtime.core.tools import DEFAULT_TIMEOUT_S, Tool, ToolResult
 from mas_runtime.spec.file_tools import FileTools
 from mas_runtime.spec.plan import Plan
+from mas_runtime.tools.builtin import BuiltinTool, object_schema, spec_of
 from mas_runtime.tools.files.root import FileError, Root
 from mas_runtime.tools.files.text import TextFile, text_in
 from mas_runtime.tools.files.walk import walk
@@ -59,38 +59,22 @@ def file_tools(plan: Plan, key: str, entry: FileTools) -> list[Tool]:
     timeout = entry.options.timeout or DEFAULT_TIMEOUT_S
     calls = _Calls(plan, entry, plan.agents[key].max_tool_output_words, timeout)
     tools: list[Tool] = []
-    for (name, *aliases), (effect,), _ in entry.list_tools():
-        description, words = _OFFERS[name][0], _OFFERS[name][1].split()
-        parameters = {
-            "type": "object",
-            "properties": {word: _NUMBERS.get(word, {"type": "string"}) for word in (w.rstrip("?") for w in words)},
-            "required": [word for word in words if not word.endswith("?")],
-            "additionalProperties": False,
-        }
-        spec = ToolSpec(
-            name=name,
-            description=description,
-            parameters=parameters,
-            effect=entry.options.effect or effect,
-            timeout=timeout,
-            aliases=aliases,
-        )
-        tools.append(_FileTool(spec | {"hidden": True} if entry.options.hidden else spec, getattr(calls, name)))
+    for listed in entry.list_tools():
+        description, words = _OFFERS[listed.names[0]]
+        properties = {name: _NUMBERS.get(name, {"type": "string"}) for name in re.findall(r"\w+", words)}
+        parameters = object_schema(properties, optional=re.findall(r"(\w+)\?", words))
+        spec = spec_of(listed, entry.options, description, parameters, timeout)
+        tools.append(BuiltinTool(spec, functools.partial(_call, getattr(calls, spec["name"]))))
     return tools
 
 
-@dataclass(frozen=True, slots=True)
-class _FileTool:
-    spec: ToolSpec
-    work: Callable[..., str]
-
-    async def call(self, arguments: Json, context: ToolContext) -> ToolResult:
-        try:
-            return {"status": "ok", "content": await in_thread(lambda: self.work(**arguments))}
-        except FileError as error:
-            return {"status": "error", "content": f"Error: {error}"}
-        except OSError as error:
-            return {"status": "error", "content": f"Error: '{arguments.get('path')}' cannot be used: {error.strerror}."}
+async def _call(work: Callable[..., str], arguments: Json) -> ToolResult:
+    try:
+        return {"status": "ok", "content": await in_thread(lambda: work(**arguments))}
+    except FileError as error:
+        return {"status": "error", "content": f"Error: {error}"}
+    except OSError as error:
+        return {"status": "error", "content": f"Error: '{arguments.get('path')}' cannot be used: {error.strerror}."}
 
 
 class _Calls:

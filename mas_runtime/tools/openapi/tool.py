@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import re
 from collections.abc import Callable, Mapping
@@ -12,13 +11,14 @@ from urllib.parse import unquote, urljoin
 from mas_runtime.core.messages import Json
 from mas_runtime.core.secrets import Secrets
 from mas_runtime.core.threads import in_thread
-from mas_runtime.core.tools import Tool, ToolContext, ToolResult, ToolSpec
+from mas_runtime.core.tools import Tool, ToolResult
 from mas_runtime.llm.tool_schemas import portable
 from mas_runtime.net.address import Url, parse_url
 from mas_runtime.net.client import ConnectError, HttpClient, HttpError
 from mas_runtime.spec.openapi_tools import ApiOperation, ApiServer
 from mas_runtime.spec.plan import Plan
 from mas_runtime.spec.tool_sources import ToolServer
+from mas_runtime.tools.builtin import BuiltinTool, spec_of
 from mas_runtime.tools.mcp.settings import HttpTarget, resolve
 from mas_runtime.tools.openapi.request import BadArgumentError, Request, build_request
 from mas_runtime.tools.results import bytes_as_text
@@ -42,18 +42,10 @@ class ApiClient:
         self._target: HttpTarget | None = None
 
     def tool(self, operation: ApiOperation) -> Tool:
-        options = operation.options
-        spec: ToolSpec = {
-            "name": operation.name,
-            "description": operation.description,
-            "parameters": portable(operation.parameters),
-            "effect": options.effect or operation.method_effect,
-            "timeout": options.timeout or self._api.timeout,
-            "aliases": list(operation.names[1:]),
-        }
-        if options.hidden:
-            spec["hidden"] = True
-        return _ApiTool(spec, self, operation)
+        (listed,), options = operation.list_tools(), operation.options
+        parameters, timeout = portable(operation.parameters), options.timeout or self._api.timeout
+        spec = spec_of(listed, options, operation.description, parameters, timeout)
+        return BuiltinTool(spec, functools.partial(self.call, operation))
 
     def prepare(self) -> HttpTarget:
         """Expands the URL and the headers, by the same rules as for an MCP server. Raises SetupError."""
@@ -90,16 +82,6 @@ class ApiClient:
                 return _in_doubt(operation, result) if status in _FROM_A_GATEWAY else result
             url = moved
         return {"status": "error", "content": f"Error: the API redirected more than {MAX_REDIRECTS} times."}
-
-
-@dataclasses.dataclass(frozen=True)
-class _ApiTool:
-    spec: ToolSpec
-    client: ApiClient
-    operation: ApiOperation
-
-    async def call(self, arguments: Json, context: ToolContext) -> ToolResult:
-        return await self.client.call(self.operation, arguments)
 
 
 def _redirect(url: Url, headers: Mapping[str, str]) -> Url | None:

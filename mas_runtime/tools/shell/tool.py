@@ -11,10 +11,11 @@ from mas_runtime.core.errors import SetupError
 from mas_runtime.core.messages import Json
 from mas_runtime.core.problems import display_path
 from mas_runtime.core.threads import in_thread
-from mas_runtime.core.tools import ToolContext, ToolResult, ToolSpec
+from mas_runtime.core.tools import ToolContext, ToolResult
 from mas_runtime.spec.endpoint import expand, variables_in
 from mas_runtime.spec.file_tools import FileTools, ShellTool, is_allowed, split_command
 from mas_runtime.spec.plan import Plan
+from mas_runtime.tools.builtin import object_schema, spec_of
 from mas_runtime.tools.protected_paths import protection_for, real_path
 from mas_runtime.tools.shell.process import Deadline, Outcome, run_in_sandbox, run_unconfined
 from mas_runtime.tools.shell.sandbox import Sandbox
@@ -24,12 +25,6 @@ DEFAULT_TIMEOUT_S = 120.0
 MAX_COMMAND_BYTES = 100_000
 """Linux takes no argument over 128 KiB."""
 _CLEAN_UP_S = 5.0
-_PARAMETERS = {
-    "type": "object",
-    "properties": {"command": {"type": "string"}},
-    "required": ["command"],
-    "additionalProperties": False,
-}
 
 
 class Shell:
@@ -39,17 +34,9 @@ class Shell:
         self._plan, self._key, self._entry = plan, key, entry
         self._root, self._timeout = real_path(plan, entry.root), entry.options.timeout or DEFAULT_TIMEOUT_S
         self._env = {name: text for name, value in entry.env.items() if (text := expand(value, env)) or not value}
-        self.spec = ToolSpec(
-            name="shell",
-            description=_description(entry),
-            parameters=_PARAMETERS,
-            effect=entry.options.effect or entry.list_tools()[0].effects[0],
-            # The command's own time-out comes first, so that the model gets the output so far.
-            timeout=self._timeout + _CLEAN_UP_S,
-            aliases=[],
-        )
-        if entry.options.hidden:
-            self.spec["hidden"] = True
+        (listed,), parameters = entry.list_tools(), object_schema({"command": {"type": "string"}})
+        # The command's own time-out comes first, so that the model gets the output so far.
+        self.spec = spec_of(listed, entry.options, _description(entry), parameters, self._timeout + _CLEAN_UP_S)
 
     async def check(self, warn: Callable[[str], None]) -> None:
         """Raises SetupError if commands cannot run as the manifest says."""

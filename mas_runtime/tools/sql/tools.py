@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import dataclasses
+import functools
 import os
 from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
@@ -11,10 +11,11 @@ from mas_runtime.core.errors import SetupError, import_extra
 from mas_runtime.core.messages import Json
 from mas_runtime.core.problems import display_path
 from mas_runtime.core.secrets import Secrets
-from mas_runtime.core.tools import DEFAULT_TIMEOUT_S, Tool, ToolContext, ToolEffect, ToolResult, ToolSpec
+from mas_runtime.core.tools import DEFAULT_TIMEOUT_S, Tool, ToolResult
 from mas_runtime.spec.endpoint import expand, variables_in
 from mas_runtime.spec.plan import Plan
 from mas_runtime.spec.sql_tools import POSTGRES_SCHEME, SqlTools
+from mas_runtime.tools.builtin import BuiltinTool, object_schema, spec_of
 from mas_runtime.tools.sql.database import Database, OutcomeUnknownError, Rows, StatementError, cell
 
 # The database stops a statement itself, and then it is certain that nothing changed. The caller's time-out comes later.
@@ -38,11 +39,15 @@ class SqlClient:
             f"Run one statement on the {source.dialect} database. {access}. Returns the column names, and then up to "
             f"{source.max_rows} rows, each as a JSON array. Look at sql_schema first."
         )
-        schema = self._spec("sql_schema", "List the database's tables and views, with their columns.", {}, "read")
-        return [
-            _SqlTool(schema, self._schema),
-            _SqlTool(self._spec("sql", about, _QUERY, source.query_effect), self._run),
+        offers = [
+            ("List the database's tables and views, with their columns.", {}, self._schema),
+            (about, _QUERY, self._run),
         ]
+        tools: list[Tool] = []
+        for listed, (description, properties, work) in zip(source.list_tools(), offers, strict=True):
+            spec = spec_of(listed, source.options, description, object_schema(properties), self._seconds + _GRACE_S)
+            tools.append(BuiltinTool(spec, functools.partial(_call, work)))
+        return tools
 
     def prepare(self) -> Database:
         """Finds the database, without connecting to it. Raises SetupError if it cannot be used."""
@@ -76,20 +81,6 @@ class SqlClient:
         database: Database = module.Postgres(url, self._source.write, self._seconds)
         return database
 
-    def _spec(self, name: str, description: str, properties: Json, effect: ToolEffect) -> ToolSpec:
-        parameters = {"type": "object", "properties": properties, "required": [*properties]}
-        spec: ToolSpec = {
-            "name": name,
-            "description": description,
-            "parameters": parameters | {"additionalProperties": False},
-            "effect": self._source.options.effect or effect,
-            "timeout": self._seconds + _GRACE_S,
-            "aliases": [],
-        }
-        if self._source.options.hidden:
-            spec["hidden"] = True
-        return spec
-
     async def _schema(self, _: Json) -> str:
         return "\n".join(await self.prepare().schema()) or "The database has no tables that you may read."
 
@@ -101,17 +92,12 @@ class SqlClient:
         return _as_text(await self.prepare().run(statement, limit + 1), limit)
 
 
-@dataclasses.dataclass(frozen=True)
-class _SqlTool:
-    spec: ToolSpec
-    work: Callable[[Json], Awaitable[str]]
-
-    async def call(self, arguments: Json, context: ToolContext) -> ToolResult:
-        try:
-            return {"status": "ok", "content": await self.work(arguments)}
-        except StatementError as error:
-            result: ToolResult = {"status": "error", "content": f"Error: {str(error).rstrip('.')}."}
-            return result | {"no_reply": True} if isinstance(error, OutcomeUnknownError) else result
+async def _call(work: Callable[[Json], Awaitable[str]], arguments: Json) -> ToolResult:
+    try:
+        return {"status": "ok", "content": await work(arguments)}
+    except StatementError as error:
+        result: ToolResult = {"status": "error", "content": f"Error: {str(error).rstrip('.')}."}
+        return result | {"no_reply": True} if isinstance(error, OutcomeUnknownError) else result
 
 
 def _as_text(result: Rows, limit: int) -> str:
