@@ -71,6 +71,7 @@ def bind_tools(context: AgentContext, spec: Node, flavour: Flavour, infra: Infra
             taken[normalize_name(name)] = _as_wary_as(tool, first), entry
         else:
             taken[normalize_name(name)] = _as_wary_as(first, tool), listed_at
+    _check_builtin_names(context, taken)
     context.record_origin(spec["tool_registry"], "tool_registry")
     return name_operations(context, spec, [tool for tool, _ in taken.values()])
 
@@ -82,6 +83,15 @@ def _as_wary_as(tool: Bound, other: Bound) -> Bound:
         tool.options, trusted=trusted, outbound=other.options.outbound or tool.options.outbound
     )
     return dataclasses.replace(tool, options=options)
+
+
+def _check_builtin_names(context: AgentContext, taken: dict[str, tuple[Bound, Node]]) -> None:
+    for tool, entry in taken.values():
+        for name in (each.names[0] for each in tool.list_tools()) if isinstance(tool, BuiltinSource) else ():
+            other, listed_at = taken.get(name, (None, entry))
+            if isinstance(other, PythonTool) and other.name == name:
+                remedy = f"`{tool.listed_name}`, at {entry.place.short}, gives one too. Rename yours."
+                context.findings.error(listed_at, f"two different tools are named '{name}'", remedy)
 
 
 def _implied_tools(context: AgentContext, listed: list[tuple[Bound, Node, bool]]) -> Iterator[tuple[Bound, Node, bool]]:

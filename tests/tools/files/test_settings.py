@@ -55,6 +55,13 @@ def test_paths_start_from_the_file_that_names_them_and_keys_stay_out_of_the_plan
     assert "written-out-1" not in compiled("more/a.yaml").plan.as_text
 
 
+@pytest.mark.parametrize("name, entry", [("read_file", "files"), ("sql_schema", "{name: sql, params: {path: env:DB}}")])
+def test_a_tool_of_ones_own_with_a_name_that_an_entry_gives_fails_validation(inside, name, entry):
+    function(inside, name)
+    inside.agent(f"tools:\n  - {entry}\n  - {name}")
+    assert f"agent.yaml:11:7: error: two different tools are named '{name}'" in refused()
+
+
 def test_other_tools_with_these_names_keep_them(inside):
     function(inside, "files")
     inside.write("mcp.json", json.dumps({"mcpServers": {"a": {"command": "a", "tools": ["shell"], "sandbox": {"network": {}}}}}))  # fmt: skip
