@@ -1,12 +1,15 @@
-"""Reads from Python source the parameters of functions and classes, and the names of MAS-Lab tools."""
+"""Reads from Python source its imports, the parameters of functions and classes, and the names of MAS-Lab tools."""
 
 from __future__ import annotations
 
 import ast
+import re
+import warnings
 from collections import Counter
 from collections.abc import Iterator
 
 _Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
+_IMPORTERS = ("import_module", "__import__")
 
 
 def keyword_parameters(module: ast.Module) -> dict[str, list[str]]:
@@ -73,3 +76,31 @@ def _bindings(tree: ast.AST) -> Iterator[str]:
             yield node.asname or node.name
         elif isinstance(node, ast.Name | ast.Attribute) and isinstance(node.ctx, ast.Store):
             yield ast.unparse(node).partition(".")[0]
+
+
+def syntax_nodes(source: str) -> list[ast.AST]:
+    """Every node of the source's syntax tree. Empty if it is not valid Python."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return list(ast.walk(ast.parse(source)))
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return []
+
+
+def text_constant(node: ast.AST) -> str:
+    return node.value if isinstance(node, ast.Constant) and isinstance(node.value, str) else ""
+
+
+def imported_names(nodes: list[ast.AST]) -> Iterator[tuple[int, str]]:
+    """Each module that the code may import, at any depth, after the number of dots that make it relative."""
+    for node in nodes:
+        if isinstance(node, ast.Import):
+            yield from ((0, each.name) for each in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield node.level, node.module or ""
+            names = (each.name for each in node.names if each.name != "*")
+            yield from ((node.level, f"{node.module or ''}.{name}".lstrip(".")) for name in names)
+        elif isinstance(node, ast.Call) and node.args:
+            called = getattr(node.func, "attr", getattr(node.func, "id", ""))
+            if called in _IMPORTERS and (found := re.fullmatch(r"(\.*)(\w[\w.]*)", text_constant(node.args[0]))):
+                yield len(found[1]), found[2]

@@ -7,13 +7,13 @@ import hashlib
 import itertools
 import os
 import re
-import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
 from mas_runtime.compiler.files import Files, absolute, is_file, is_folder
 from mas_runtime.compiler.findings import Findings
 from mas_runtime.compiler.proximity import module_source
+from mas_runtime.compiler.static_analysis import imported_names, syntax_nodes, text_constant
 from mas_runtime.core.text import MAX_FILE_BYTES
 from mas_runtime.review.git import Tree
 
@@ -33,7 +33,6 @@ _DATA_AND_PROSE = (".db", ".sqlite", ".sqlite3", ".csv", ".tsv", ".parquet", ".j
 # With no script named, these run the project in their working folder.
 _PROJECT_RUNNERS = ("npm", "pnpm", "yarn", "bun", "deno", "uv", "poetry", "pipenv", "cargo", "go", "make", "dotnet")
 _BETWEEN_WORDS = re.compile(r"[\s=:;&|\"']+")
-_IMPORTERS = ("import_module", "__import__")
 _JAVASCRIPT_IMPORT = re.compile(r"""\b(?:from|import|require)[\s(]{0,9}["'](\.[^"'\n\0]{1,200})["']""")
 
 
@@ -128,13 +127,13 @@ class SourceReader:
         return [path for path in paths if self._tree.holds(path)]
 
     def _python_imports(self, path: Path, text: str) -> Iterator[Path]:
-        nodes = _nodes(text)
+        nodes = syntax_nodes(text)
         above = [folder for folder in path.parents if folder == path.parent or self._tree.holds(folder)]
         # Where a module adds to the search path, any of its texts may be the name of the folder.
-        names = {"src", *(name for node in nodes if "sys.path" in text and (name := _constant(node)))}
+        names = {"src", *(name for node in nodes if "sys.path" in text and (name := text_constant(node)))}
         named = {self._tree.here(absolute(name, folder)) for name in names for folder in above}
         near = above + sorted(folder for folder in named if self._tree.holds(folder) and is_folder(folder))
-        for level, name in set(_imports(nodes)):
+        for level, name in set(imported_names(nodes)):
             if level:
                 yield from _module_files(name, above[level - 1 : level])
             elif name.partition(".")[0] != "mas_runtime":
@@ -170,7 +169,7 @@ def same_program(path: str, old: str | None, new: str | None) -> bool:
 
 def _without_docstrings(source: str) -> str:
     """A dump of the source's syntax tree without docstrings. Empty if it is not valid Python."""
-    nodes = _nodes(source)
+    nodes = syntax_nodes(source)
     for node in nodes:
         if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef | ast.AsyncFunctionDef):
             node.body = node.body[ast.get_docstring(node) is not None :]
@@ -209,29 +208,3 @@ def _javascript_imports(path: Path, text: str) -> Iterator[Path]:
         yield from (absolute(stem + ending, path.parent) for stem in stems for ending in _JAVASCRIPT)
         if name.endswith((".json", *_JAVASCRIPT)):
             yield absolute(name, path.parent)
-
-
-def _nodes(source: str) -> list[ast.AST]:
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            return list(ast.walk(ast.parse(source)))
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return []
-
-
-def _constant(node: ast.AST) -> str:
-    return node.value if isinstance(node, ast.Constant) and isinstance(node.value, str) else ""
-
-
-def _imports(nodes: list[ast.AST]) -> Iterator[tuple[int, str]]:
-    for node in nodes:
-        if isinstance(node, ast.Import):
-            yield from ((0, each.name) for each in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            yield node.level, node.module or ""
-            names = (each.name for each in node.names if each.name != "*")
-            yield from ((node.level, f"{node.module or ''}.{name}".lstrip(".")) for name in names)
-        elif isinstance(node, ast.Call) and node.args:
-            called = getattr(node.func, "attr", getattr(node.func, "id", ""))
-            if called in _IMPORTERS and (found := re.fullmatch(r"(\.*)(\w[\w.]*)", _constant(node.args[0]))):
-                yield len(found[1]), found[2]
