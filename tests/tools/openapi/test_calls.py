@@ -38,8 +38,11 @@ def get(service, **more):
 def test_reads_writes_and_errors(inside, site):
     results = ask(inside, get("web", zone="x&y=1"), SCALE, ("delete_service", {"service": "db"}))
     assert results == ['{"state": "green"}', "HTTP 204", "Error: HTTP 404\nnothing here"]
-    assert [(each.method, each.target, each.body) for each in site.requests] == [
-        ("GET", "/v2/services/web?zone=x%26y%3D1", b""),
+    sent = [(each.method, each.target, each.body) for each in site.requests]
+    sent.remove(
+        ("GET", "/v2/services/web?zone=x%26y%3D1", b"")
+    )  # A read runs beside the writes, which keep their order.
+    assert sent == [
         ("POST", "/v2/services/web/scale", b'{"replicas": 3}'),
         ("DELETE", "/v2/services/db", b""),
     ]
