@@ -1,0 +1,4 @@
+spec:
+  tools:
+    - {name: sql, params: {path: ../orders.db}}
+    - ask_user

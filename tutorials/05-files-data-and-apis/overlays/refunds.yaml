@@ -1,0 +1,5 @@
+spec:
+  infra_refs: [../servers.yaml]
+  tools: ["openapi:payments"]
+  governance:
+    hitl_on_tool: ["effect:write"]

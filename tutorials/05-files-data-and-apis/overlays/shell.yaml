@@ -1,0 +1,3 @@
+spec:
+  tools:
+    - {name: shell, params: {root: ../replies, allowed: ["wc *", "cat *"]}}
