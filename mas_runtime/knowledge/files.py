@@ -21,7 +21,7 @@ MAX_BYTES = 100_000_000
 MAX_TEXT_BYTES = 10_000_000
 """For files other than PDFs, which are mostly pictures and have limits of their own."""
 _OTHER_KIND = "is not Markdown, text, HTML or PDF. Export it as one of those, or add it to `exclude`"
-_OUTSIDE = "is a link to a folder, or to a file outside its folder. Add its target to `paths`"
+_OUTSIDE = "is a link to a folder, or to a file outside its folder or of another kind. Add its target to `paths`"
 
 
 class Folder(NamedTuple):
@@ -74,7 +74,7 @@ def list_files(folder: Folder, location: Path, root: str) -> Listing:
                 raise entry
             if not path.isascii() and path != (legible := os.fsencode(path).decode(errors="backslashreplace")):
                 listing.skipped[legible] = "has a name that is not UTF-8. Rename it"
-            elif entry.is_symlink() and (entry.is_dir() or not os.path.realpath(entry).startswith(inside)):
+            elif entry.is_symlink() and (entry.is_dir() or not _is_document(os.path.realpath(entry), inside)):
                 listing.skipped[path] = _OUTSIDE
             elif name.lower().endswith(SUFFIXES) and stat.S_ISREG((status := entry.stat()).st_mode):
                 listing.stamps[path] = _stamp(status)
@@ -83,6 +83,12 @@ def list_files(folder: Folder, location: Path, root: str) -> Listing:
         except OSError as error:
             listing.skipped[path or "."] = _cannot_be_read(error)
     return listing
+
+
+def _is_document(target: str, folder: str) -> bool:
+    """Whether a link's target is a document in `folder`. A link named notes.md must not get `.env` indexed."""
+    name = os.path.basename(target).lower()
+    return target.startswith(folder) and name.endswith(SUFFIXES) and not name.startswith(".")
 
 
 def _walk(top: str, is_wanted: Callable[[str], bool]) -> Iterator[tuple[str, os.DirEntry[str] | OSError]]:

@@ -205,6 +205,10 @@ class ToolLoader:
     def _builtin_tools(self, key: str, source: ToolSource) -> tuple[Sequence[Tool], object]:
         """An entry's tools, and what their cached results depend on."""
         plan, env = self._plan, self._env
+        if isinstance(source, FileTools | ShellTool) and source.write:
+            from mas_runtime.tools.protected_paths import real_path, warn_of_imports
+
+            warn_of_imports(plan, real_path(plan, source.root), plan.origin(key, source.origin), self._warn)
         if isinstance(source, FileTools):
             from mas_runtime.tools.files import file_tools
 

@@ -11,7 +11,7 @@ import os
 import stat
 import sys
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Literal
 
 Rule = Literal["hidden", "read-only"]
@@ -62,16 +62,27 @@ class Protection:
     def find(self, root: str) -> Found:
         """Every protected path in `root`, the targets of protected links included."""
         found: Found = {}
-        pending = [root]
-        while pending:
-            folders, named = self._listing(pending.pop())
-            pending += folders
-            for path, rule in named.items():
-                _add(found, path, rule)
+        for path, rule in self._named_in(root):
+            _add(found, path, rule)
         for path, rule in self.paths.items():
             if is_within(path, root):
                 _add(found, path, rule)  # Resolved again, since a command may have put a link on the way to it.
         return {path: rule for path, rule in found.items() if is_within(path, root) and os.path.lexists(path)}
+
+    def follow_links(self, root: str) -> Protection:
+        """Extends the rule of each link in `root` that has a protected name to its target, which need not exist."""
+        for path, rule in list(self._named_in(root)):
+            if os.path.islink(path):
+                _add(self.paths, path, rule)
+        self._folded = {path.casefold(): rule for path, rule in self.paths.items()}
+        return self
+
+    def _named_in(self, root: str) -> Iterator[tuple[str, Rule]]:
+        pending = [root]
+        while pending:
+            folders, named = self._listing(pending.pop())
+            pending += folders
+            yield from named.items()
 
     def _listing(self, folder: str) -> tuple[list[str], Found]:
         """A folder's subfolders to search, and its protected entries. It is listed again only once it has changed."""

@@ -88,7 +88,7 @@ class _Calls:
     def _root(self) -> Root:
         if not os.path.isdir(self._path):
             raise FileError("The root folder does not exist any more.")
-        return Root(self._path, protection_for(self._plan, self._path))
+        return Root(self._path, protection_for(self._plan, self._path).follow_links(self._path))
 
     def list_files(self, pattern: str = "") -> str:
         matches = self._matcher(_glob_as_regex(pattern.removeprefix(self._path).removeprefix("./").strip()))

@@ -53,7 +53,7 @@ class Sandbox:
     mounted_at: Mapping[str, str] = field(default_factory=dict)
     """More places where readable folders appear, with the folder for each."""
     fixed: Sequence[str] = ()
-    """Folders that must not be renamed, since other tools would follow a link put in their place."""
+    """Paths that must not be renamed, since other tools would follow a link put in their place."""
     workspace: str = ""
     """It is hidden if it lies among the system's programs, as /usr/src/app does."""
     programs: Sequence[str] = ()

@@ -10,7 +10,7 @@ from mas_runtime.core.errors import SetupError
 from mas_runtime.core.problems import display_path
 from mas_runtime.spec.plan import Plan
 from mas_runtime.spec.tool_sources import ToolServer
-from mas_runtime.tools.protected_paths import protection_for, real_path
+from mas_runtime.tools.protected_paths import opened_outside, protection_for, real_path
 from mas_runtime.tools.protection import is_within
 from mas_runtime.tools.shell.sandbox import Sandbox
 
@@ -37,6 +37,7 @@ def server_sandbox(plan: Plan, server: ToolServer, command: str, cwd: str, env: 
         writable=writable,
         network=server.sandbox.network,
         env={name: value for name, value in env.items() if name in server.env or not name.startswith(_FOLDERS_OUTSIDE)},
+        fixed=[os.path.realpath(each) for each in opened_outside(plan)],
         workspace=os.path.realpath(plan.root),
         programs=[os.path.abspath(program)] if program else [],
     )

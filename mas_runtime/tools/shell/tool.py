@@ -16,7 +16,7 @@ from mas_runtime.spec.endpoint import expand, variables_in
 from mas_runtime.spec.file_tools import FileTools, ShellTool, is_allowed, split_command
 from mas_runtime.spec.plan import Plan
 from mas_runtime.tools.builtin import object_schema, spec_of
-from mas_runtime.tools.protected_paths import protection_for, real_path
+from mas_runtime.tools.protected_paths import opened_outside, protection_for, real_path
 from mas_runtime.tools.shell.process import Deadline, Outcome, run_in_sandbox, run_unconfined
 from mas_runtime.tools.shell.sandbox import Sandbox
 from mas_runtime.tools.skills import skill_mounts
@@ -84,13 +84,16 @@ class Shell:
     @functools.cached_property
     def _sandbox_for_calls(self) -> Sandbox:
         """Made at the first call, when the code of every agent has been imported and can be protected."""
-        return self._sandbox()
+        sandbox = self._sandbox()
+        sandbox.protection.follow_links(self._root)
+        return sandbox
 
     def _sandbox(self) -> Sandbox:
         plan, entry, skills = self._plan, self._entry, skill_mounts(self._plan, self._key)
         others = [tool for agent in plan.agents.values() for tool in agent.tools]
         folders = [tool.root for tool in others if isinstance(tool, FileTools | ShellTool)]
         folders += [folder for tool in others if isinstance(tool, ShellTool) for folder in tool.read]
+        folders += map(str, opened_outside(plan))
         for server in (tool.server for tool in others if tool.server):
             folders += [server.cwd, *server.sandbox.read, *server.sandbox.write] if server.sandbox else []
         return Sandbox(

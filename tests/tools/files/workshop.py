@@ -22,7 +22,14 @@ def workshop(p, tool, params="", more=""):
 
 def own_folder(p, tool):
     """The root holds the agent's own files, of every kind."""
-    for name in (".env", "deep/er/.env.production", "vault/keys", "secrets.cfg", "state/mas/sessions/a.jsonl"):
+    for name in (
+        ".env",
+        "deep/er/.env.production",
+        "vault/keys",
+        "vault/more",
+        "secrets.cfg",
+        "state/mas/sessions/a.jsonl",
+    ):
         p.write(name, f"SHOP={SECRET}\n")
     p.write("logs/events.jsonl", f'"{SECRET}"\n')
     for name in (".git/config", "deep/er/config.yaml", "lib/.git", "deep/role.md", "notes/todo.txt"):
@@ -32,17 +39,19 @@ def own_folder(p, tool):
     p.write("tools/note.py", 'def note() -> str:\n    """Notes."""\n')
     (p.root / "linked").symlink_to("shared")
     (p.root / ".env.local").symlink_to("vault/keys")
+    (p.root / "deep/.env").symlink_to("../vault/more")
+    (p.root / "deep/mas.lock").symlink_to("../vault/pins")
     p.agent(f"tools: [note, {{name: {tool}, params: {{write: true}}}}]")
     os.environ["XDG_STATE_HOME"] = str(p.root / "state")  # `inside` restores it.
     return opened("linked/strict.yaml")
 
 
-HIDDEN = [".env", ".env.local", "deep/er/.env.production", "vault/keys", "secrets.cfg"]
+HIDDEN = [".env", ".env.local", "deep/er/.env.production", "vault/keys", "vault/more", "secrets.cfg"]
 HIDDEN += ["state/mas/sessions/a.jsonl", "logs/events.jsonl"]
 READ_ONLY = [".git/config", "lib/.git", "config.yaml", "deep/er/config.yaml", "agent.yaml", "tools/note.py"]
 READ_ONLY += ["linked/strict.yaml", "shared/strict.yaml", "deep/role.md"]
 ABSENT = ["mas.lock", "notes/config.yaml", "notes/.git/config", ".git/hooks/pre-commit", "notes/.env"]
-ABSENT += ["tools/calculator.py", "flavours/local.yaml", "prompts/react.md"]
+ABSENT += ["tools/calculator.py", "flavours/local.yaml", "prompts/react.md", "vault/pins"]
 
 
 def protected_state(p):
