@@ -1,7 +1,7 @@
 """The kinds of entry that an agent's `tools` can hold: a Python tool, an MCP server's tools, and the memory tools.
 
 Each kind is a `ToolSource`, and governance, `require`, `explain` and `diff` use only that protocol. A new kind is a
-class here, a rule in compiler/tools.py that binds it, and a line in `ToolLoader.open`: those two need files and
+class here, a rule in compiler/tools.py that binds it, and a branch in tools/loader.py: those two need files and
 connections, which a Plan may not depend on. tests/compiler/test_tool_sources.py holds every kind to the contract.
 """
 

@@ -24,6 +24,6 @@ steps:
     says: I did not make it
   - run: mas-ctl explain agent.yaml -o orders -o replies -o shell -o refunds
     says:
-      - the SQLite database orders.db, read-only (from overlays/orders.yaml:3)
-      - the files in replies, writable (from overlays/replies.yaml:3)
+      - orders.db, read-only (from overlays/orders.yaml:3)
+      - replies, writable (from overlays/replies.yaml:3)
       - POST /orders/{order}/refunds of the API payments (from overlays/refunds.yaml:3)
