@@ -16,7 +16,7 @@ def plain_yaml(text: str) -> Any:
     resolve, get_event = functools.cache(resolve_scalar), Parser(text).get_event
     items: list[Any] = []
     """Of the innermost open list, or of a map, its keys and values in turn."""
-    is_map, outer = False, []
+    is_map, outer = False, list[tuple[list[Any], bool]]()
     try:
         for event in itertools.islice(iter(get_event, None), MAX_NODES):
             kind = type(event)
