@@ -14,6 +14,7 @@ from mas_ctl.terminal.output import err, out, reserve_stdout, warn
 from mas_ctl.terminal.verdicts import as_lines
 from mas_runtime.compiler.findings import Verdict
 from mas_runtime.core.display import one_line, strip_control
+from mas_runtime.core.errors import SetupError
 from mas_runtime.core.problems import display_path
 from mas_runtime.evals.cases.live import LiveRunner
 from mas_runtime.evals.cases.offline import replay_case
@@ -58,7 +59,14 @@ async def _run(suites: Sequence[Suite], form: str, *, offline: bool, runs: int, 
     async with contextlib.aclosing(LiveRunner(warn, runs=runs, records=record)) as live:
         for suite in suites:
             for case in suite.test.cases:
-                problems = await (replay_case(suite, case) if offline else live.run(suite, case))
+                try:
+                    problems = await (replay_case(suite, case) if offline else live.run(suite, case))
+                except SetupError as error:
+                    if record or not suite.existing_recording(case):
+                        raise
+                    raise SetupError(
+                        f"{error}\nThis test has recordings, which --offline runs with no model."
+                    ) from None
                 verdicts.append(Verdict(suite.shown_name(case), display_path(suite.test.path), case.place, problems))
                 if form == "text":
                     _print_case(verdicts[-1])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Iterator
 
@@ -11,9 +12,10 @@ from mas_runtime.compiler.schemas import load_schema
 from mas_runtime.compiler.untrusted_paths import exposure_of
 from mas_runtime.core.errors import SetupError
 from mas_runtime.core.messages import Json
-from mas_runtime.core.problems import Place, suggest
+from mas_runtime.core.problems import Place, display_path, suggest
 from mas_runtime.core.secrets import Secrets
 from mas_runtime.core.tools import normalize_name
+from mas_runtime.core.xdg import library_cache
 from mas_runtime.spec.normalize import leaves
 
 _MEMBERS = "spec.agency.agents"
@@ -37,9 +39,21 @@ def explain(compiled: Compiled, field: str = "") -> Json:
     report = {"v": 1, "values": values, "bindings": bindings}
     if not field or "on_untrusted" in field:
         report["untrusted"] = list(_exposure(compiled))
+    report = _with_library_names(report, compiled.plan.libraries)
     # A URL that an overlay replaced or deleted was never compiled, so a key in it is not yet known as a secret.
     urls = {str(at): text for at, text in enumerate(leaves(values)) if isinstance(text, str) and "://" in text}
     return Secrets([urls]).redact(compiled.secrets().redact(report))
+
+
+def _with_library_names(report: Json, libraries: dict[str, str]) -> Json:
+    """Writes a git library's files as `NAME:path`, as `diff` does, instead of by their place in the cache."""
+    if not libraries:
+        return report
+    text = json.dumps(report)
+    for name, commit in libraries.items():
+        folder = f"{display_path(library_cache() / commit)}/"
+        text = text.replace(json.dumps(folder)[1:-1], json.dumps(f"{name}:")[1:-1])
+    return dict(json.loads(text))
 
 
 def _exposure(compiled: Compiled) -> Iterator[Json]:

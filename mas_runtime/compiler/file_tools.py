@@ -40,7 +40,7 @@ def bind_shell(context: AgentContext, params: Node) -> ShellTool:
 
 
 def _root(context: AgentContext, params: Node) -> str:
-    return stored_folder(context.compilation, params["root"] or Node(".", params.place))
+    return stored_folder(context.compilation, params["root"] or Node(".", params.place), in_project=True)
 
 
 def _allowed(context: AgentContext, entries: Node) -> tuple[str, ...]:

@@ -7,9 +7,10 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from mas_runtime.compiler.compilation import AgentContext, folder_of
+from mas_runtime.compiler.compilation import AgentContext
 from mas_runtime.compiler.files import absolute, is_file, is_folder
 from mas_runtime.compiler.flavour import Flavour
+from mas_runtime.compiler.folders import data_base
 from mas_runtime.compiler.nodes import Node
 from mas_runtime.compiler.tools import check_allowed
 from mas_runtime.core.problems import closest, display_path
@@ -56,7 +57,7 @@ def _read_path(context: AgentContext, name: str, written: Node) -> DocumentPath 
         remedy = "Put the documents in a folder, and write its path out."
         context.findings.error(written, "knowledge paths take no URLs or variables", remedy)
         return None
-    path, glob = _split_glob(absolute(written.text, folder_of(written)))
+    path, glob = _split_glob(absolute(written.text, data_base(context.compilation, written)))
     if not (is_folder(path) or (is_file(path) and not glob)):
         match = closest(path.name, context.compilation.files.listing(path.parent))
         remedy = f"Did you mean '{match}'?" if match else "A path starts from the file that names it."

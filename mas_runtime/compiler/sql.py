@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from mas_runtime.compiler.compilation import AgentContext, folder_of
+from mas_runtime.compiler.compilation import AgentContext
+from mas_runtime.compiler.folders import data_base
 from mas_runtime.compiler.infra import keep_out_of_plan
 from mas_runtime.compiler.nodes import Node
 from mas_runtime.spec.endpoint import variables_in
@@ -28,7 +29,8 @@ def bind_sql(context: AgentContext, params: Node) -> SqlTools | None:
     elif variables_in(path.text):
         return SqlTools("SQLite", path.text, **settings)
     elif path:
-        file = context.search.file(path.text, folder_of(path))
+        base = data_base(context.compilation, path, in_project=params.get("write", False))
+        file = context.search.file(path.text, base)
         if not context.compilation.files.has_data_file(file):
             cause, remedy = context.search.missing_file(file)
             context.findings.error(path, cause, f"{remedy} If it exists only where the agent runs, write `env:VAR`.")

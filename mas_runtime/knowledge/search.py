@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from mas_runtime.core.display import one_line
 from mas_runtime.core.secrets import Secrets
+from mas_runtime.core.xdg import library_cache
 from mas_runtime.knowledge.files import Folder
 from mas_runtime.knowledge.index import KnowledgeIndex
 from mas_runtime.knowledge.indexing import Indexer, Update
@@ -99,7 +100,12 @@ class Knowledge:
         return list(found.values())
 
     def _source(self, path: str) -> str:
-        return os.path.relpath(self._plan.path(path), self._plan.path(self._plan.manifest).parent)
+        """A document's path from the manifest, or `LIBRARY:path`, so that no citation names this machine's cache."""
+        file = self._plan.path(path)
+        for name, commit in self._plan.libraries.items():
+            if file.is_relative_to(library := library_cache() / commit):
+                return f"{name}:{file.relative_to(library)}"
+        return os.path.relpath(file, self._plan.path(self._plan.manifest).parent)
 
 
 def _fused(index: KnowledgeIndex, query: str, vector: Vector | None, limit: int) -> list[tuple[int, float]]:

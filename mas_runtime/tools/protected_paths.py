@@ -26,7 +26,7 @@ _INSTALLED = (Path(__file__).parents[1], *([Path(sys.prefix)] if sys.prefix != s
 
 def real_path(plan: Plan, stored: str) -> str:
     """The absolute path of a folder that a Plan stores with its links resolved."""
-    return os.path.realpath(os.path.join(plan.root, stored))
+    return os.path.realpath(plan.path(stored) if stored.startswith("git:") else os.path.join(plan.root, stored))
 
 
 def protection_for(plan: Plan, root: str) -> Protection:
