@@ -84,7 +84,8 @@ class Compilation:
 
     @cached_property
     def env(self) -> dict[str, str]:
-        return layered(self._env_layers(self.findings))
+        layers = self._env_layers(self.findings)
+        return self.files.remember(("env", *self.env_paths()), lambda: layered(layers))
 
     def secrets(self) -> Secrets:
         layers = [os.environ, *self._env_layers(Findings()), self.written_credentials]
@@ -92,11 +93,13 @@ class Compilation:
 
     def problems(self) -> list[Problem]:
         """The problems found so far, with secrets redacted: a message may quote a value that holds a key."""
-        return without_secrets(self.findings.problems, self.secrets)
+        key = ("secrets", *self.env_paths(), frozenset(self.credentials), *self.written_credentials.items())
+        return without_secrets(self.findings.problems, lambda: self.files.remember(key, self.secrets))
 
     def env_paths(self) -> list[Path]:
         """The `.env` files that apply, highest precedence first."""
-        return env_files([Path.cwd(), *self.workspace.folders_from(self.manifest.parent)], self.named_env_files)
+        folders, named = [Path.cwd(), *self.workspace.folders_from(self.manifest.parent)], self.named_env_files
+        return self.files.remember(("env files", tuple(folders), *named), lambda: env_files(folders, named))
 
     def _env_layers(self, findings: Findings) -> list[dict[str, str]]:
         return [self.files.env(path, findings) for path in self.env_paths()]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -62,6 +62,7 @@ class Files:
         self._results: dict[tuple[str, Path], tuple[Any, list[Problem]]] = {}
         self._used: dict[Path, dict[str, object]] = {}
         self._listings: dict[Path, list[str]] = {}
+        self._remembered: dict[Hashable, Any] = {}
 
     def read(self, path: Path) -> bytes:
         """Raises ManifestError if the file cannot be read or is over the size limit."""
@@ -106,10 +107,16 @@ class Files:
             self._results[what, path] = result, own.problems
         result, problems = self._results[what, path]
         self._used.setdefault(path, {})[what] = result
-        if what != "index":  # Searching a folder is no use of it.
-            _track(path)
-        findings.extend(problems)
-        return cast(_T | None, result)
+        _track(path)
+        if problems:
+            findings.extend(problems)
+        return cast("_T | None", result)
+
+    def remember(self, key: Hashable, work: Callable[[], _T]) -> _T:
+        """Caches what many manifests would each work out alike. Unlike `once`, it counts as no use of a file."""
+        if key not in self._remembered:
+            self._remembered[key] = work()
+        return cast("_T", self._remembered[key])
 
     def text(self, path: Path, findings: Findings) -> str | None:
         return self.once("text", path, findings, lambda _: decode(self.read(path), str(path)))

@@ -47,7 +47,7 @@ class Node:
         return self.value is not None
 
     def __getitem__(self, key: str) -> Node:
-        if self.is_map and key in self.value:
+        if isinstance(self.value, dict) and key in self.value:  # Not `is_map`: this is the compiler's hottest line.
             found: Node = self.value[key]
             return found
         return self.removed[key] if key in self.removed else Node(None, self.place)
@@ -85,7 +85,7 @@ class Node:
         return list(self.value.values() if self.is_map else self.value if self.is_list else ())
 
     def get(self, key: str, default: Any = None) -> Any:
-        return self[key].plain() if self[key] else default
+        return default if (found := self[key]).value is None else found.plain()
 
     def first(self, *keys: str) -> Node:
         """The value of the first of these keys that is set."""
@@ -97,9 +97,9 @@ class Node:
 
     def plain(self) -> Any:
         """The value as ordinary dicts, lists and scalars."""
-        if self.is_map:
+        if isinstance(self.value, dict):
             return {key: each.plain() for key, each in self.value.items()}
-        return [each.plain() for each in self.value] if self.is_list else self.value
+        return [each.plain() for each in self.value] if isinstance(self.value, list) else self.value
 
     def with_value(self, value: Any) -> Node:
         return Node(value, self.place, self.raw_text, self.overrode, self.removed)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,8 +16,11 @@ from mas_runtime.compiler.merge import Merger
 from mas_runtime.compiler.nodes import Node
 from mas_runtime.compiler.patterns import pattern_name
 from mas_runtime.compiler.validation import check
-from mas_runtime.core.problems import suggest
+from mas_runtime.core.problems import Problem, suggest
 from mas_runtime.core.tools import normalize_name
+
+_SHARED_OVERLAYS = 32
+"""Stacks share overlays, so the latest ones are checked only once. A Node is immutable, and is cached by identity."""
 
 
 @dataclass(slots=True)
@@ -82,12 +86,26 @@ def read_overlay(compilation: Compilation, path: Path) -> Overlay | None:
         remedy = "An overlay has `kind: Overlay`, or nothing but a `spec:`."
         findings.error(document["kind"], f"this file's kind is {document['kind'].text}, not Overlay", remedy)
         return None
-    spec = document["spec"]
+    patch, target, problems = _unwrap(document)
+    findings.extend(problems)
+    return Overlay(patch, target)
+
+
+@functools.lru_cache(maxsize=_SHARED_OVERLAYS)
+def _unwrap(document: Node) -> tuple[Node, Node, list[Problem]]:
+    """An overlay's patch and target, and what is wrong with the rest of it."""
+    spec, findings = document["spec"], Findings()
     if not spec.is_map or "patch" in spec or "overrides" in spec:
         checked = check(document, "overlay-envelope", findings)["spec"]
-        return Overlay(spec["patch"] if checked["patch"] else Node({}, spec.place), checked["target"])
+        return spec["patch"] if checked["patch"] else Node({}, spec.place), checked["target"], findings.problems
     envelope = document.with_key("spec", spec.with_value({"target": spec["target"]}))
-    return Overlay(spec.without("target"), check(envelope, "overlay-envelope", findings)["spec"]["target"])
+    return spec.without("target"), check(envelope, "overlay-envelope", findings)["spec"]["target"], findings.problems
+
+
+@functools.lru_cache(maxsize=_SHARED_OVERLAYS)
+def _patch_problems(patch: Node, schema: str) -> list[Problem]:
+    check_patch(patch, schema, findings := Findings())
+    return findings.problems
 
 
 def check_patch(patch: Node, schema: str, findings: Findings) -> Node:
@@ -111,7 +129,7 @@ def apply_patches(document: Node, patches: list[Node], schema: str, findings: Fi
     if patches:
         check(document.with_key("spec", spec), schema, findings, partial=True)
     for patch in patches:
-        check_patch(patch, schema, findings)
+        findings.extend(_patch_problems(patch, schema))
     merger, layers = Merger(findings, pattern_name), [spec]
     for step in [*follow_ups, *(step for patch in patches for step in upgrade_legacy_keys(patch, findings))]:
         # An `$op` can bring in the list form of governance, which only shows once it is merged.

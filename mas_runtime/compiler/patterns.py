@@ -109,7 +109,11 @@ def _schema_of(name: str, code: Code) -> Json | None:
 
 def _may_use(pattern: Pattern, prompt: str) -> bool:
     schema = _schema_of(pattern.name, pattern.code)
-    globs = (f"{pattern.name}*", *_FOR_EVERY_PATTERN, *(schema["x-prompts"] if schema else ()))
+    return _matches(prompt, f"{pattern.name}*", *_FOR_EVERY_PATTERN, *(schema["x-prompts"] if schema else ()))
+
+
+@functools.cache
+def _matches(prompt: str, *globs: str) -> bool:
     return any(fnmatch.fnmatchcase(prompt, normalize_name(glob)) for glob in globs)
 
 

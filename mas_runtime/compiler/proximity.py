@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from mas_runtime.compiler.files import Files, absolute, is_file, is_folder
-from mas_runtime.compiler.findings import Findings
 from mas_runtime.compiler.libraries import folder_libraries, git_library_around, library_folder
 from mas_runtime.compiler.nodes import Node
 from mas_runtime.compiler.workspace import Workspace, folders_between
@@ -140,8 +139,8 @@ class Search:
 
     def sources(self, kind: ResourceKind) -> Iterator[dict[str, Found]]:
         """Each place to search, nearest first, as an index by normalised name."""
-        for folder in self._own_folders(kind):
-            yield self._in(folder, kind)
+        key = (kind, self.folder, self._workspace.root, *self._first)
+        yield from self._files.remember(key, lambda: [self._in(folder, kind) for folder in self._own_folders(kind)])
         if kind == "tools":
             yield {normalize_name(name): Found(name, None, target) for name, target in entry_points("tools").items()}
         for package in entry_points("libraries").values():
@@ -152,12 +151,15 @@ class Search:
             yield self._in(folder / kind, kind)
 
     def _bundled(self, kind: ResourceKind) -> dict[str, Found]:
-        hits = self._in((BUNDLED if kind in ("overlays", "flavours") else LIBRARY) / kind, kind)
+        return self._files.remember(("bundled", kind), lambda: self._index_bundled(kind))
+
+    def _index_bundled(self, kind: ResourceKind) -> dict[str, Found]:
+        hits = self._index((BUNDLED if kind in ("overlays", "flavours") else LIBRARY) / kind, kind)
         aliases = BUNDLED_TOOL_ALIASES if kind == "tools" else {}
         return hits | {alias: Found(alias, hits[name].path) for alias, name in aliases.items()}
 
     def _in(self, folder: Path, kind: ResourceKind) -> dict[str, Found]:
-        return self._files.once("index", folder, Findings(), lambda _: self._index(folder, kind)) or {}
+        return self._files.remember(("index", folder), lambda: self._index(folder, kind))
 
     def _index(self, folder: Path, kind: ResourceKind) -> dict[str, Found]:
         names = [name for name in self._files.listing(folder) if not name.startswith((".", "__"))]

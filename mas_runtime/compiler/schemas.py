@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import json
 import re
+from collections.abc import Sequence
 
 from mas_runtime.compiler.findings import Findings
 from mas_runtime.compiler.nodes import Node
@@ -13,6 +14,7 @@ from mas_runtime.core.messages import Json
 from mas_runtime.core.problems import closest
 
 _GROUPED_DIGITS = re.compile(r"[0-9][0-9_]{0,30}")
+_JSON_TYPES = {dict: "object", list: "array", str: "string", bool: "boolean", int: "integer", float: "number"}
 
 
 @functools.cache
@@ -35,8 +37,7 @@ def _inline(schema: object, definitions: Json) -> None:
 
 
 def json_type(value: object) -> str:
-    names = {dict: "object", list: "array", str: "string", bool: "boolean", int: "integer", float: "number"}
-    return names.get(type(value), "null")
+    return _JSON_TYPES.get(type(value), "null")
 
 
 def accepts_type(schema: Json, value: object) -> bool:
@@ -49,11 +50,13 @@ def accepts_type(schema: Json, value: object) -> bool:
 
 def coerce_to_schema(node: Node, schema: Json, findings: Findings, name: str = "") -> Node:
     """Coerces scalars to the schema's types, drops keys left empty, and warns of keys that have no effect."""
-    choices = schema.get("anyOf", [schema])
-    if not node.is_map and not node.is_list:
+    choices = schema.get("anyOf") or (schema,)
+    for chosen in choices:
+        if accepts_type(chosen, node.value):
+            break
+    else:
         return _coerce_scalar(node, choices)
-    chosen = next((choice for choice in choices if accepts_type(choice, node.value)), None)
-    if chosen is None:
+    if not isinstance(node.value, (dict, list)):
         return node
     if node.is_list:
         if "items" not in chosen or not chosen["items"]:
@@ -77,8 +80,9 @@ def coerce_to_schema(node: Node, schema: Json, findings: Findings, name: str = "
     return node.with_value(entries)
 
 
-def _coerce_scalar(node: Node, choices: list[Json]) -> Node:
-    if node.raw_text is None or not node or any(accepts_type(choice, node.value) for choice in choices):
+def _coerce_scalar(node: Node, choices: Sequence[Json]) -> Node:
+    """Converts a value whose type no choice accepts, if it is a scalar that can be read in another way."""
+    if node.raw_text is None or not node or node.is_map or node.is_list:
         return node
     if any(accepts_type(choice, "") for choice in choices):
         return node.with_value(node.raw_text)

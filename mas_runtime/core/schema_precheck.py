@@ -74,7 +74,12 @@ def _other_holds(keyword: str, wanted: Any, value: Any) -> bool:
 
 
 def _field_fits(schema: Any, key: str, value: Any, partial: bool) -> bool:
-    rules = [rule for pattern, rule in schema.get("patternProperties", {}).items() if re.search(pattern, key)]
-    if key in schema.get("properties", ()):
-        rules.append(schema["properties"][key])
-    return all(_fits(rule, value, partial) for rule in rules or [schema.get("additionalProperties", True)])
+    is_named = key in schema.get("properties", ())
+    if is_named and not _fits(schema["properties"][key], value, partial):
+        return False
+    for pattern, rule in schema.get("patternProperties", {}).items():
+        if re.search(pattern, key):
+            is_named = True
+            if not _fits(rule, value, partial):
+                return False
+    return is_named or _fits(schema.get("additionalProperties", True), value, partial)

@@ -9,8 +9,12 @@ _DEFAULTS = {"config": ".config", "data": ".local/share", "state": ".local/state
 
 
 def user_folder(kind: Literal["config", "data", "state", "cache"]) -> Path:
-    base = os.environ.get(f"XDG_{kind.upper()}_HOME")
-    return (Path(base).absolute() if base else Path.home() / _DEFAULTS[kind]) / "mas"
+    return _user_folder(kind, os.environ.get(f"XDG_{kind.upper()}_HOME"), os.environ.get("HOME")).absolute()
+
+
+@functools.cache  # The compiler asks several times for each stack.
+def _user_folder(kind: str, base: str | None, home: str | None) -> Path:
+    return (Path(base) if base else Path.home() / _DEFAULTS[kind]) / "mas"
 
 
 def library_cache() -> Path:

@@ -29,6 +29,7 @@ from mas_runtime.spec.tool_sources import MemoryTools, PythonTool, ServerTools, 
 
 DEFAULT_MAX_TURNS = 20
 _BUNDLED_MARK = "@bundled/"
+_BUNDLED_FOLDERS = tuple(f"{BUNDLED / folder}/" for folder in ("library", "flavours", "overlays"))
 _LIBRARY_MARK = "git:"
 
 StoredToolSource = PythonTool | ServerTools | FileTools | ShellTool | SqlTools | ApiOperation
@@ -239,7 +240,7 @@ def path_of(stored: str, root: str | Path) -> Path:
 
 def stored_path(path: Path, root: Path) -> str:
     """A path as a Plan stores it: relative to `root`, or starting with `@bundled/` or `git:COMMIT/`."""
-    if any(path.is_relative_to(BUNDLED / folder) for folder in ("library", "flavours", "overlays")):
+    if f"{path}/".startswith(_BUNDLED_FOLDERS):
         return _BUNDLED_MARK + path.relative_to(BUNDLED).as_posix()
     if str(path).startswith(cache := f"{library_cache()}/"):
         return _LIBRARY_MARK + str(path).removeprefix(cache)
