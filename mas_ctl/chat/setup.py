@@ -19,6 +19,7 @@ from mas_runtime.compiler.request import Request
 from mas_runtime.core.messages import Json
 from mas_runtime.runtime.runtime import Runtime
 from mas_runtime.sessions.store import summaries
+from mas_runtime.sessions.stored import StoredSession
 from mas_runtime.spec.plan import Plan
 
 STDIN = Path("-")
@@ -70,6 +71,7 @@ class ChatOptions:
         for info in summaries(runtime.store, {"agent": agent, "user": self.user}):
             with contextlib.suppress(SetupError):  # Its journal is damaged.
                 if (stored := runtime.store.read(info.name)) and (stored.agent, stored.user) == (agent, self.user):
+                    _warn_of_another_stack(stored, runtime.plan)
                     return stored.name
         whose = "" if self.user is None else " and this user"
         raise SetupError(f"there is no session of '{agent}'{whose} to continue. Start one without --continue.")
@@ -110,6 +112,15 @@ class ChatOptions:
 
             options["recorder"] = Recorder(self.record, request, compiled, runtime.secrets)
         return options
+
+
+def _warn_of_another_stack(stored: StoredSession, plan: Plan) -> None:
+    """Leaving `--stack` out would otherwise drop the stack's tools and rules unnoticed."""
+    with contextlib.suppress(SetupError):
+        if (stack := stored.plan().stack) and stack != plan.stack:
+            warn(
+                f"the session '{stored.name}' ran as the stack '{stack}', and goes on without it. Add --stack {stack}."
+            )
 
 
 def start_runtime(plan: Plan, on_warning: Callable[[str], None] = warn) -> Runtime:

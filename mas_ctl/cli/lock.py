@@ -27,6 +27,9 @@ async def _lock(path: Path | None) -> int:
         old, new = getattr(before, part, {}), getattr(lock, part)
         for name in sorted(name for name in old | new if old.get(name) != new.get(name)):
             verb = "added" if name not in old else "changed" if name in new else "removed"
-            out(one_line(f"{verb} {kind} {name}"))
+            commits = " -> ".join(
+                each[name]["commit"][:12] for each in (old, new) if kind == "library" and name in each
+            )
+            out(one_line(f"{verb} {kind} {name}") + (commits and f" ({commits})"))
     out(f"{display_path(lock.path)} is up to date." if lock == before else f"Wrote {display_path(lock.path)}.")
     return 0

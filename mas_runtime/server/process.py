@@ -120,7 +120,10 @@ class AgentServer:
         serving = asyncio.create_task(server.serve(self._listeners))
         gc.freeze()  # Otherwise each full collection walks everything that was imported, while every stream waits.
         gc.set_threshold(*_GC_THRESHOLDS)
-        service.log.write("listening", url=url, agent=service.agent.name, needs_key=service.sign_in.method != "none")
+        plan = service.runtime.plan
+        shipped = {name: value for name, value in (("stack", plan.stack), ("libraries", plan.libraries)) if value}
+        needs_key = service.sign_in.method != "none"
+        service.log.write("listening", url=url, agent=service.agent.name, needs_key=needs_key, **shipped)
         on_listening(url)
         await self._until_stopped(serving)
         service.log.write("stopping", timeout_s=options.shutdown_timeout)

@@ -31,6 +31,11 @@ def test_a_stack_is_run_recorded_and_replayed(shop):
     assert "Be brief." in shop.run("replay", "recordings/one.jsonl", "--stack", "prod", code=1).stderr
 
 
+def test_continuing_a_stacks_session_without_the_stack_warns(shop):
+    run(shop, session="first")
+    assert "ran as the stack 'prod'" in shop.chat(say("ok"), args=("--continue",)).stderr
+
+
 def test_arguments_after_the_manifest_move_up(shop):
     assert "Be brief." in shop.run("explain", "--stack", "prod", "context.tone").stdout
     assert "You are clerk." in shop.run("explain", "context.role").stdout
