@@ -33,6 +33,7 @@ stacks:
     manifest: tutorials/04-agents-in-ci/agent.yaml
     overlays: [refunds, prod]
     flavour: prod
+    tests: [tutorials/04-agents-in-ci/tests]
     recordings: [tutorials/04-agents-in-ci/recordings/*.jsonl]
   operations:
     manifest: library/examples/operations/agent.yaml

@@ -5,6 +5,7 @@ stacks:
     manifest: agent.yaml
     overlays: [overlays/refunds.yaml, overlays/prod.yaml]
     flavour: prod
+    tests: [tests/*.test.yaml]
     recordings: [recordings/*.jsonl]
 
 require:

@@ -1,4 +1,5 @@
 # Copy this to .github/workflows/. It expects a requirements.txt that pins mas-ctl and what your tools import.
+# Both jobs fetch the git libraries at the commits in mas.lock, so the runner's git must be able to read them.
 name: Agents
 on: pull_request
 permissions:
@@ -15,6 +16,7 @@ jobs:
         with:
           python-version: "3.12"
       - run: pip install -r requirements.txt
+      # This enforces `require` and mas.lock, and replays each stack's tests and recordings with no model.
       # Replaying imports the pull request's code, so this job has no secrets and cannot write.
       - run: mas-ctl check --format github
 
