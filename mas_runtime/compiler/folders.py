@@ -28,7 +28,7 @@ def data_base(compilation: Compilation, value: Node, *, in_project: bool = False
     """The folder that a path to a tool's data starts from: that of the file that names it.
 
     A git library's path starts from the manifest if the library has no such data, or with `in_project`. That is set for
-    whatever gets written, since a library is a cached copy that other projects share.
+    a root and whatever gets written, since a library is a cached copy that other projects share.
     """
     base = folder_of(value)
     if not (library := git_library_around(base)):

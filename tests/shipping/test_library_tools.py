@@ -9,9 +9,11 @@ from mas_runtime import ManifestError
 from mas_runtime.compiler.explanation import explain
 from mas_runtime.compiler.planning import compile_manifest
 from mas_runtime.compiler.stacks import stack_request
+from mas_runtime.core.xdg import library_cache
 from tests.evals.cases import cases, obedient, outcomes
 from tests.review.checkout import commit
 from tests.shipping.helpers import changes, lock, publish, run, with_library
+from tests.support.programs import need
 from tests.support.project import texts
 from tests.support.provider import call, say
 
@@ -42,19 +44,16 @@ def with_database(p):
     [
         ("files", "."),
         ("{name: shell, params: {root: .}}", "."),
-        ("{name: files, params: {root: work}}", "work"),
-        ("{name: files, params: {root: both, write: true}}", "both"),
+        ("{name: files, params: {root: both}}", "both"),
         ("{name: shell, params: {root: both, write: true}}", "both"),
-        ("{name: files, params: {root: both}}", "git:COMMIT/overlays/both"),
         ("{name: files, params: {root: ../..}}", "../.."),
     ],
 )
-def test_a_root_is_the_projects_unless_the_library_has_it_and_it_is_only_read(inside, entry, root):
-    head = with_library(inside, f"{{tools: [{entry}]}}", **{"overlays/both/a.txt": "theirs"})
-    for folder in ("work", "both"):
-        inside.write(f"{folder}/a.txt", "ours")
+def test_a_root_that_a_library_names_is_the_projects(inside, entry, root):
+    with_library(inside, f"{{tools: [{entry}]}}", **{"overlays/both/a.txt": "theirs"})
+    inside.write("both/a.txt", "ours")
     lock()
-    assert compiled().plan.agents["clerk"].tools[0].root == root.replace("COMMIT", head)
+    assert compiled().plan.agents["clerk"].tools[0].root == root
 
 
 def test_a_missing_root_is_looked_for_in_the_project(inside):
@@ -64,9 +63,12 @@ def test_a_missing_root_is_looked_for_in_the_project(inside):
 
 
 def test_a_librarys_own_documents_are_read_and_named_after_it(inside):
-    with_library(inside, f"{{tools: [{{name: files, params: {{root: ../docs}}}}], {KNOWLEDGE}}}", **MANUALS)
+    shell = "{name: shell, params: {read: [../docs]}}"
+    head = with_library(inside, f"{{tools: [{shell}], {KNOWLEDGE}}}", **MANUALS)
+    need("bwrap")
     lock()
-    run(inside, call("read_file", {"path": "kettle.md"}), call("search_knowledge", {"query": "kettle"}), say("ok"))
+    cat = call("shell", {"command": f"cat {library_cache() / head}/docs/kettle.md"})
+    run(inside, cat, call("search_knowledge", {"query": "kettle"}), say("ok"))
     read, found = texts(inside.last, "tool")
     assert "boils water" in read and found.startswith("[1] acme:docs/kettle.md: Kettle")
     assert explain(compiled(), "tools")["values"][0]["source"] == "acme:overlays/base.yaml:1"
@@ -74,9 +76,9 @@ def test_a_librarys_own_documents_are_read_and_named_after_it(inside):
     publish(inside, {"README.md": "Nothing that the agent uses."})
     lock()
     assert list(changes()) == ["library acme"]
-    publish(inside, {"overlays/base.yaml": f"spec: {{tools: [{{name: files, params: {{root: ..}}}}], {KNOWLEDGE}}}"})
+    publish(inside, {"overlays/base.yaml": f"spec: {{tools: [{shell.replace('../docs', '..')}], {KNOWLEDGE}}}"})
     lock()
-    assert "a wider root" in [widens for widens, _ in changes().values()]
+    assert "more folders can be read" in [widens for widens, _ in changes().values()]
 
 
 def test_cases_over_a_librarys_tools_write_nothing_and_replay(inside):
