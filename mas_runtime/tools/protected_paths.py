@@ -14,7 +14,7 @@ from mas_runtime.compiler.static_analysis import imported_names, syntax_nodes
 from mas_runtime.compiler.variables import variables_for
 from mas_runtime.core.bundled import LIBRARY
 from mas_runtime.core.problems import display_path
-from mas_runtime.core.xdg import user_folder
+from mas_runtime.core.xdg import library_cache, user_folder
 from mas_runtime.spec.endpoint import expand, variables_in
 from mas_runtime.spec.plan import Plan
 from mas_runtime.spec.sql_tools import SqlTools
@@ -55,7 +55,8 @@ def protection_for(plan: Plan, root: str) -> Protection:
     steps = (each for path in opened_outside(plan) for each in (path, *path.parents))
     links = [each for each in steps if each.is_symlink() and is_within(os.path.realpath(each.parent), root)]
     read_only = [*sources, *links, mock_cache, *code, *bytecode]
-    return Protection(map(str, hidden), map(str, read_only), map(str, [*state, *logs]))
+    libraries = (library_cache() / commit for commit in plan.libraries.values())
+    return Protection(map(str, hidden), map(str, read_only), map(str, [*state, *logs]), map(str, libraries))
 
 
 def opened_outside(plan: Plan) -> Iterator[Path]:

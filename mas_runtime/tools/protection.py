@@ -37,9 +37,17 @@ class Protection:
     """`hidden` paths are neither read nor written, and `read_only` ones are not written. They need not exist.
 
     `state` is hidden too. It is what the runtime itself writes, and so may appear while a command runs.
+    `libraries` lie in that state. A root inside one of them can be read.
     """
 
-    def __init__(self, hidden: Iterable[str] = (), read_only: Iterable[str] = (), state: Iterable[str] = ()) -> None:
+    def __init__(
+        self,
+        hidden: Iterable[str] = (),
+        read_only: Iterable[str] = (),
+        state: Iterable[str] = (),
+        libraries: Iterable[str] = (),
+    ) -> None:
+        self._libraries = [os.path.realpath(each) for each in libraries]
         self.paths: Found = {}
         for path in state:
             _add(self.paths, path, "hidden")
@@ -56,6 +64,9 @@ class Protection:
         rules = {rule_for_name(name) for name in path[len(root) :].split("/")}
         while path != "/":
             rules.add(self._folded.get(path.casefold()))
+            if path in self._libraries and is_within(root, path):
+                rules.add("read-only")
+                break
             path = os.path.dirname(path)
         return "hidden" if "hidden" in rules else "read-only" if "read-only" in rules else None
 

@@ -26,7 +26,7 @@ API = {
         metadata: {name: servers}
         spec: {tool_servers: [{id: ops, protocol: openapi, spec: ./api.yaml, url: "env:OPENAI_BASE_URL"}]}
     """,
-    "api.yaml": "{openapi: 3.0.0, paths: {/size: {post: {operationId: scale}}}}",
+    "api.yaml": "{openapi: 3.0.0, paths: {/size: {post: {operationId: scale, parameters: [{name: to, in: query}]}}}}",
 }
 
 
@@ -79,6 +79,26 @@ def test_a_librarys_own_documents_are_read_and_named_after_it(inside):
     publish(inside, {"overlays/base.yaml": f"spec: {{tools: [{shell.replace('../docs', '..')}], {KNOWLEDGE}}}"})
     lock()
     assert "more folders can be read" in [widens for widens, _ in changes().values()]
+
+
+@pytest.mark.parametrize(("read", "secret"), [("", ".env"), ("CACHE", "CACHE/other.txt")])
+def test_a_sandbox_sees_a_librarys_skill_but_neither_its_keys_nor_the_rest_of_the_cache(inside, read, secret):
+    need("bwrap")
+    skill = {
+        "SKILL.md": "---\nname: tidy\ndescription: Tidies.\n---\nRun it.",
+        "run.sh": "echo tidied",
+        ".env": "K=hush",
+    }
+    files = {f"skills/tidy/{name}": text for name, text in skill.items()}
+    inside.write("../home/cache/mas/other.txt", "hush")
+    read, secret = (each.replace("CACHE", str(library_cache().parents[1])) for each in (read, secret))
+    shell = f"{{name: shell, params: {{read: [{read}]}}}}"
+    with_library(inside, f"{{tools: [{shell}], skills: [{{name: tidy, load: on-demand}}]}}", **files)
+    lock()
+    command = f"cd /skills/tidy; sh run.sh; cat {secret}; touch new"
+    run(inside, call("shell", {"command": command}), say("ok"))
+    [said] = texts(inside.last, "tool")
+    assert "tidied" in said and "hush" not in said and "Read-only" in said
 
 
 def test_cases_over_a_librarys_tools_write_nothing_and_replay(inside):
