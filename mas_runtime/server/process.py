@@ -121,7 +121,7 @@ class AgentServer:
         gc.freeze()  # Otherwise each full collection walks everything that was imported, while every stream waits.
         gc.set_threshold(*_GC_THRESHOLDS)
         plan = service.runtime.plan
-        shipped = {name: value for name, value in (("stack", plan.stack), ("libraries", plan.libraries)) if value}
+        shipped: dict[str, Any] = {"stack": plan.stack, "libraries": plan.libraries} if plan.stack else {}
         needs_key = service.sign_in.method != "none"
         service.log.write("listening", url=url, agent=service.agent.name, needs_key=needs_key, **shipped)
         on_listening(url)
