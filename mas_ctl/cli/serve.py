@@ -66,6 +66,7 @@ class ServeOptions:
     shutdown_timeout: Annotated[
         int, typer.Option(min=0, metavar="SECONDS", help="How long turns may go on after SIGTERM.")
     ] = 30
+    console: Annotated[bool, typer.Option("--console/--no-console", help="Serve the web page at /console.")] = True
 
     def settings(self) -> ServerSettings:
         """Checks the options and converts them. Raises BadParameter."""

@@ -16,6 +16,7 @@ from mas_runtime.core.errors import import_extra
 from mas_runtime.core.messages import Json
 from mas_runtime.core.threads import in_thread
 from mas_runtime.server import a2a_rest, browsing, cards, completions, inbox, rest, schemas, turn_routes, usage
+from mas_runtime.server.console import router as console_router
 from mas_runtime.server.errors import ApiError, api_error_for, invalid, without_paths
 from mas_runtime.server.middleware import HEALTH, RequestGuard
 from mas_runtime.server.responses import AsciiJsonResponse, error_response
@@ -141,6 +142,8 @@ def make_app(service: AgentService, *, on_loopback: bool) -> ASGIApp:
     for each in (turn_routes, browsing, inbox, rest, usage, completions, a2a_rest):
         app.include_router(each.router)
     app.include_router(router)
+    if service.options.console:
+        app.include_router(console_router)
     mcp = _LazyProtocol("mcp_http", service)
     app.router.routes += [Route("/mcp", mcp), Route("/mcp/", mcp)]
     app.router.routes.append(Route("/a2a", _LazyProtocol("a2a_handler", service), methods=["POST"]))

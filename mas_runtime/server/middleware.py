@@ -16,6 +16,7 @@ from mas_runtime.core.hosts import is_loopback
 from mas_runtime.core.messages import digest
 from mas_runtime.server.access import CALLER, Caller, host_name, network_of, new_request_id
 from mas_runtime.server.cards import CARD_PATHS
+from mas_runtime.server.console import CONSOLE_PATHS
 from mas_runtime.server.errors import ApiError
 from mas_runtime.server.responses import error_response
 from mas_runtime.server.service import AgentService
@@ -23,7 +24,7 @@ from mas_runtime.server.settings import ServerSettings, origin_of
 from mas_runtime.server.sign_in import METRICS
 
 HEALTH = "/v1/health"
-_PUBLIC_PATHS = (HEALTH, *CARD_PATHS)
+_PUBLIC_PATHS = (HEALTH, *CARD_PATHS, *CONSOLE_PATHS)
 # The SDKs' routes do not name themselves in the scope, as FastAPI's do.
 _SDK_ROUTES = {"/mcp": "/mcp", "/mcp/": "/mcp", "/a2a": "/a2a"}
 _REQUEST_ID = re.compile(r"[A-Za-z0-9_.:-]{1,64}")

@@ -42,6 +42,7 @@ class ServerSettings:
     max_body_bytes: int = 4_000_000
     max_query_chars: int = 2000
     shutdown_timeout: int = 30
+    console: bool = True
     verbose: bool = False
 
     @property
