@@ -1,7 +1,7 @@
 // The approvals inbox. Cards never move or vanish while it is open, so that a click cannot land on another approval.
 
 import { api } from "./api.js";
-import { announce, el, emptyState, fill, load, pageHeader, poll } from "./dom.js";
+import { announce, button, el, emptyState, errorState, fill, pageHeader, poll, waitingState } from "./dom.js";
 import { ago } from "./format.js";
 import { pendingItem } from "./pending.js";
 
@@ -31,23 +31,24 @@ export function approvalsPage({ view, me, signal }) {
   fill(view, pageHeader("Approvals"), body);
   if (!me.approver) return fill(body, emptyState("shield", "This page is for approvers", "You may not answer approvals."));
   const list = el("div.stack");
-  const nothing = emptyState("check", "Nothing is waiting", "When the agent needs a person's approval, it appears here.");
+  const state = el("div", waitingState());
   const cards = new Map();
   const refresh = async () => {
     const { approvals, isAll } = await openApprovals(signal);
     const open = new Set(approvals.map((each) => each.approval_id));
-    for (const [id, card] of cards) if (isAll && !open.has(id)) card.close("No longer waiting");
+    for (const [id, card] of cards) if (isAll && !open.has(id) && cards.delete(id)) card.close("No longer waiting");
     for (const approval of approvals.filter((each) => !cards.has(each.approval_id))) {
-      cards.set(approval.approval_id, approvalCard(approval, refresh));
+      cards.set(approval.approval_id, approvalCard(approval, update));
       list.append(cards.get(approval.approval_id).node);
     }
-    nothing.hidden = cards.size > 0;
-    return [list, nothing];
+    fill(state, !list.firstChild && emptyState("check", "Nothing is waiting", "What needs your approval appears here."));
   };
-  load(body, refresh).then(() => poll(5, signal, refresh));
+  const update = () => refresh().catch((error) => fill(state, errorState(error, el("small", "Trying again…"))));
+  fill(body, el("div.stack", list, state));
+  update().then(() => poll(5, signal, update));
 }
 
-function approvalCard({ approval_id, user, query, updated, pending }, refresh) {
+function approvalCard({ approval_id, user, query, updated, pending }, update) {
   const outcome = el("span.badge.attention", { tabindex: -1 }, "Waiting");
   const close = (text, tone = "neutral") => {
     if (node.classList.contains("closed") && tone === "neutral") return;
@@ -57,14 +58,18 @@ function approvalCard({ approval_id, user, query, updated, pending }, refresh) {
   };
   const decide = async (body) => {
     await api(`approvals/${approval_id}`, { body: { ...body, background: true } });
-    const text = pending.length > 1 ? `${OUTCOMES[body.decision]} 1 of ${pending.length}. The rest follow below` : OUTCOMES[body.decision];
+    // What is left of the turn's approvals gets a new id, and so a new card.
+    const text = OUTCOMES[body.decision] + (body.only && pending.length > 1 ? ` 1 of ${pending.length}, the rest follow` : "");
     close(text, body.decision === "deny" ? "bad" : "good");
     outcome.focus();
     announce(text);
-    refresh().catch(() => {});
+    setTimeout(update, 500);
   };
   const who = el("div.who", el("strong", user ?? "Someone"), " asked ", ago(updated), el("q", { dir: "auto" }, query));
   const avatar = el("span.avatar", { "aria-hidden": "true" }, [...(user ?? "?")][0]);
-  const node = el("article.card.approval", el("header", avatar, who, outcome), pending.map((asked) => pendingItem(asked, decide)));
+  const approveAll = () => decide({ decision: "approve" }).catch((error) => fill(footer, errorState(error)));
+  const areApprovals = pending.length > 1 && pending.every((asked) => asked.decisions.includes("approve"));
+  const footer = areApprovals && el("footer", el("fieldset", button(`Approve all ${pending.length}`, approveAll)));
+  const node = el("article.card.approval", el("header", avatar, who, outcome), pending.map((asked) => pendingItem(asked, decide)), footer);
   return { node, close };
 }

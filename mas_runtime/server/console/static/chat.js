@@ -37,11 +37,14 @@ class Chat {
 
   /** Follows new text, unless the user has scrolled up to read. */
   keepAtBottom() {
-    let height = 0;
-    new ResizeObserver(() => {
-      if (this.body.scrollTop + this.body.clientHeight >= height - 60) this.body.scrollTop = this.body.scrollHeight;
-      height = this.body.scrollHeight;
-    }).observe(this.transcript);
+    let bottom = 0;
+    const observer = new ResizeObserver(() => {
+      const wasAtBottom = this.body.scrollTop >= bottom - 60;
+      bottom = this.body.scrollHeight - this.body.clientHeight;
+      if (wasAtBottom) this.body.scrollTop = bottom;
+    });
+    observer.observe(this.transcript);
+    observer.observe(this.body);
   }
 
   open() {

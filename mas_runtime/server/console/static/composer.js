@@ -2,12 +2,14 @@
 
 import { el, fill, icon } from "./dom.js";
 
+const DRAFT = "mas-ctl.draft";
+
 export class Composer {
   #files = [];
   #busy = false;
   #chips = el("div.actions");
   #action = el("button.primary");
-  input = el("textarea", { rows: 1, "aria-label": "Message", dir: "auto" });
+  input = el("textarea", { rows: 1, "aria-label": "Message", placeholder: "Write a message", dir: "auto" });
 
   /** `send(text, files)` and `stop()` are called when the user asks for them. */
   constructor(send, stop) {
@@ -20,6 +22,9 @@ export class Composer {
       picker.value = "";
     };
     const submit = () => this.#busy || !this.input.value.trim() || send(this.input.value, this.#files);
+    // The draft outlasts a visit to another page, and signing in again.
+    this.input.value = sessionStorage.getItem(DRAFT);
+    this.input.oninput = () => sessionStorage.setItem(DRAFT, this.input.value);
     picker.onchange = (event) => take(event, picker);
     this.input.onkeydown = (event) => {
       if (event.key === "Escape" && this.#busy) stop();
@@ -55,6 +60,7 @@ export class Composer {
   set(text, files) {
     this.input.value = text;
     this.#files = files;
+    this.input.oninput();
     const remove = (file) => this.set(this.input.value, files.filter((each) => each !== file));
     const removal = (file) => el("button.quiet", { type: "button", "aria-label": `Remove ${file.name}`, onclick: () => remove(file) }, icon("cross"));
     fill(this.#chips, files.map((file) => fileChip(file, removal(file))));

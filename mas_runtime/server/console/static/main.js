@@ -27,7 +27,7 @@ function start() {
 
 function keyButton() {
   const signOut = () => {
-    key.forget();
+    sessionStorage.clear();
     location.replace("console");
   };
   if (key.get()) return button("Sign out", signOut, "quiet");

@@ -3,7 +3,7 @@
 import { button, el, errorState, fill, icon } from "./dom.js";
 import { fieldList, literal } from "./format.js";
 
-const LABELS = { approve: "Approve", always: "Approve for this session", deny: "Deny", retry: "Run it again", skip: "Skip it" };
+const LABELS = { approve: "Approve", always: "Always approve in this session", deny: "Deny", retry: "Run it again", skip: "Skip it" };
 
 /** One entry of `pending`. `decide(body)` sends the answer, and rejects if it is refused. Without it there are no controls. */
 export function pendingItem(asked, decide) {
@@ -24,7 +24,7 @@ export function pendingItem(asked, decide) {
   const isQuestion = asked.about === "question";
   if (decide) fill(controls, isQuestion ? answerForm(asked, send) : decisionButtons(asked, send));
   const details = isQuestion ? el("p.asked", { dir: "auto" }, literal(asked.text)) : evidence(asked);
-  return el("section.pending", el("h3", icon(isQuestion ? "chat" : "shield"), el("span", headline(asked))), details, decide && controls, problem);
+  return el("section.pending", el("h2", icon(isQuestion ? "chat" : "shield"), el("span", headline(asked))), details, decide && controls, problem);
 }
 
 function headline({ about, agent, tool, rule }) {
@@ -45,7 +45,7 @@ function evidence({ args, diff, text, reason, rule }) {
   return [
     diff ? diffView(diff) : args && Object.keys(args).length > 0 && fieldList(args),
     text && el("pre", literal(text)),
-    rule && el("p.reason", el("strong", "Reason "), reason && `${literal(reason)} `, el("code", rule)),
+    rule && el("p.reason", el("strong", "Reason "), literal(reason || "This needs a person's approval."), " ", el("code", rule)),
   ];
 }
 
@@ -55,7 +55,7 @@ export function diffView(diff) {
 }
 
 function decisionButtons({ decisions }, send) {
-  const label = "Why you deny it (optional)";
+  const label = "Reason to deny (optional)";
   const reason = el("input", { "aria-label": label, placeholder: label, maxlength: 2000 });
   const choice = (decision, index) => {
     const body = () => (decision === "deny" ? { decision, reason: reason.value } : { decision });

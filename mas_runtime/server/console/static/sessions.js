@@ -50,6 +50,6 @@ function sessionPage(view, body, name) {
     );
   };
   const chat = el("a.button", { href: `#/chat/${encodeURIComponent(name)}` }, "Open in chat");
-  fill(view, pageHeader(name, chat, button("Delete", remove, "danger")), body);
-  load(body, async () => [problem, await trajectory(name)]);
+  fill(view, pageHeader("Session", chat, button("Delete", remove, "danger")), body);
+  load(body, async () => el("div.stack", problem, await trajectory(name), el("p.note", "Its name is ", el("code", name))));
 }

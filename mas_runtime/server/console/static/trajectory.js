@@ -96,6 +96,7 @@ function stepDetails(step, requestOf) {
   const shown = Object.entries(step).filter(([name, value]) => !NOT_DETAILS.has(name) && value !== "" && value !== null);
   const fields = Object.fromEntries(shown);
   if (step.tokens) fields.tokens = Object.entries(step.tokens).map(([name, number]) => `${number} ${name}`).join(", ");
+  if (step.sources) fields.sources = step.sources.map(({ n, title, url }) => `[${n}] ${title} ${url}`).join("\n");
   if (step.message) fields[step.event === "warning" ? "message" : "reply"] = step.event === "warning" ? step.message : messageText(step.message);
   const request = el("div.request", { tabindex: -1 });
   const showRequest = () => {
@@ -111,7 +112,7 @@ function requestView({ messages, tools }) {
   return [
     el("h3", "What the model was sent"),
     el("dl.fields", messages.map((message) => [el("dt", message.role), el("dd", literal(messageText(message)))])),
-    tools?.length > 0 && [el("h3", `${count(tools.length, "tool")} offered`), tools.map(tool)],
+    tools?.length > 0 && [el("h3", `${count(tools.length, "tool")} offered`), el("div.offered", tools.map(tool))],
   ];
 }
 

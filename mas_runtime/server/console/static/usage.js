@@ -11,7 +11,7 @@ const dayName = (day) => new Date(day).toLocaleDateString("en", { month: "short"
 const MEASURES = {
   known_cost_usd: { name: "Cost", format: dollars },
   total_tokens: { name: "Tokens", format: compact },
-  llm_calls: { name: "Model calls", format: compact },
+  llm_calls: { name: "Calls", format: compact },
 };
 
 export function usagePage({ view }) {
@@ -58,10 +58,10 @@ function chart(days, usage, firstField) {
   return el("section.card.chart", el("header", el("h2", "Per day"), measure), plot);
 }
 
-/** The next round number whose half is round too. */
+/** The next round number, for the top of the scale. */
 function roundUp(value) {
   const power = 10 ** Math.floor(Math.log10(value));
-  return [1, 2, 4, 6, 8, 10].find((step) => step * power >= value) * power;
+  return [1, 2, 3, 4, 6, 8, 10].find((step) => step * power >= value) * power;
 }
 
 function breakdown(since, groups) {
@@ -70,7 +70,7 @@ function breakdown(since, groups) {
     load(body, async () => {
       const { usage } = await api("usage", { query: { by, since } });
       const cost = (row) => (row.unpriced_calls === row.llm_calls ? "unknown" : dollars(row.known_cost_usd) + (row.unpriced_calls ? "+" : ""));
-      const figures = (row) => [cost(row), row.total_tokens.toLocaleString("en"), row.llm_calls.toLocaleString("en")];
+      const figures = (row) => [cost(row), compact(row.total_tokens), row.llm_calls.toLocaleString("en")];
       return el("table",
         el("thead", el("tr", el("th", by[0].toUpperCase() + by.slice(1)), ["Cost", "Tokens", "Calls"].map((name) => el("th.number", name)))),
         el("tbody", usage.map((row) => el("tr", el("th", { scope: "row" }, row[by] ?? "No user"), figures(row).map((text) => el("td.number", text))))),
