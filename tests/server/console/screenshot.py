@@ -26,7 +26,7 @@ def converse(page, p):
     ):
         page.get_by_label("Message").fill(message)
         page.keyboard.press("Enter")
-        page.get_by_text(awaited).wait_for()
+        page.locator("main").get_by_text(awaited).wait_for()
 
 
 if __name__ == "__main__":

@@ -31,7 +31,9 @@ export async function api(path, options) {
 
 /** An approver must see an id such as 9007199254740993 as it is, and a double would round it. */
 const keepLongNumbers = (_, value, context) =>
-  context && typeof value === "number" && Math.abs(value) > Number.MAX_SAFE_INTEGER ? JSON.rawJSON(context.source) : value;
+  context && typeof value === "number" && Math.abs(value) > Number.MAX_SAFE_INTEGER
+    ? JSON.rawJSON(context.source)
+    : value;
 
 /** Resolves to an iterator over the data of a route's Server-Sent Events. EventSource cannot send the key. */
 export const events = async (path, options) => dataOf(await request(path, options));
@@ -60,7 +62,9 @@ async function request(path, { body, method = body ? "POST" : "GET", query = {},
   // A sign-in proxy redirects to its own page once the user's sign-in has expired.
   const status = response.type === "opaqueredirect" ? 401 : response.status;
   const reply = await response.json().catch(() => null);
-  const error = reply?.error?.message ? new ApiError(reply, status) : failure("proxy", `The server answered with status ${status}.`, status);
+  const error = reply?.error?.message
+    ? new ApiError(reply, status)
+    : failure("proxy", `The server answered with status ${status}.`, status);
   if (status === 401) dispatchEvent(new CustomEvent("signed-out", { detail: error }));
   throw error;
 }

@@ -21,15 +21,13 @@ async function openApprovals(signal) {
   return { approvals: approvals.reverse(), isAll: !cursor };
 }
 
-export function watchInbox(signal) {
-  openApprovals(signal).catch(() => {});
-  poll(30, signal, () => openApprovals(signal));
-}
+export const countApprovals = (signal) => openApprovals(signal).catch(() => {});
 
 export function approvalsPage({ view, me, signal }) {
   const body = el("div.page-body");
   fill(view, pageHeader("Approvals"), body);
-  if (!me.approver) return fill(body, emptyState("shield", "This page is for approvers", "You may not answer approvals."));
+  if (!me.approver)
+    return fill(body, emptyState("shield", "This page is for approvers", "You may not answer approvals."));
   const list = el("div.stack");
   const state = el("div", waitingState());
   const cards = new Map();
@@ -41,7 +39,10 @@ export function approvalsPage({ view, me, signal }) {
       cards.set(approval.approval_id, approvalCard(approval, update));
       list.append(cards.get(approval.approval_id).node);
     }
-    fill(state, !list.firstChild && emptyState("check", "Nothing is waiting", "What needs your approval appears here."));
+    fill(
+      state,
+      !list.firstChild && emptyState("check", "Nothing is waiting", "What needs your approval appears here."),
+    );
   };
   const update = () => refresh().catch((error) => fill(state, errorState(error, el("small", "Trying again…"))));
   fill(body, el("div.stack", list, state));
@@ -59,7 +60,8 @@ function approvalCard({ approval_id, user, query, updated, pending }, update) {
   const decide = async (body) => {
     await api(`approvals/${approval_id}`, { body: { ...body, background: true } });
     // What is left of the turn's approvals gets a new id, and so a new card.
-    const text = OUTCOMES[body.decision] + (body.only && pending.length > 1 ? ` 1 of ${pending.length}, the rest follow` : "");
+    const text =
+      OUTCOMES[body.decision] + (body.only && pending.length > 1 ? ` 1 of ${pending.length}, the rest follow` : "");
     close(text, body.decision === "deny" ? "bad" : "good");
     outcome.focus();
     announce(text);
@@ -70,6 +72,11 @@ function approvalCard({ approval_id, user, query, updated, pending }, update) {
   const approveAll = () => decide({ decision: "approve" }).catch((error) => fill(footer, errorState(error)));
   const areApprovals = pending.length > 1 && pending.every((asked) => asked.decisions.includes("approve"));
   const footer = areApprovals && el("footer", el("fieldset", button(`Approve all ${pending.length}`, approveAll)));
-  const node = el("article.card.approval", el("header", avatar, who, outcome), pending.map((asked) => pendingItem(asked, decide)), footer);
+  const node = el(
+    "article.card.approval",
+    el("header", avatar, who, outcome),
+    pending.map((asked) => pendingItem(asked, decide)),
+    footer,
+  );
   return { node, close };
 }

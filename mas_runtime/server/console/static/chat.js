@@ -1,8 +1,21 @@
 // The chat page. Turns run in the background, so they outlive the page, and are rejoined when it opens again.
 
 import { api, events, sessionPath } from "./api.js";
+import { countApprovals } from "./approvals.js";
 import { Composer, encoded, fileChip } from "./composer.js";
-import { announce, button, el, emptyState, errorState, fill, icon, load, pageHeader, poll, waitingState } from "./dom.js";
+import {
+  announce,
+  button,
+  el,
+  emptyState,
+  errorState,
+  fill,
+  icon,
+  load,
+  pageHeader,
+  poll,
+  waitingState,
+} from "./dom.js";
 import { pendingItem } from "./pending.js";
 import { Reply } from "./reply.js";
 
@@ -15,7 +28,10 @@ export const chatPage = (page) => new Chat(page);
 class Chat {
   transcript = el("div.transcript");
   problem = el("div");
-  composer = new Composer((text, files) => this.send(text, files), () => this.stop());
+  composer = new Composer(
+    (text, files) => this.send(text, files),
+    () => this.stop(),
+  );
   /** The latest turn's Reply, and its outcome while it waits for a person. */
   reply = null;
   waiting = null;
@@ -31,7 +47,11 @@ class Chat {
     this.keepAtBottom();
     document.querySelector("[data-page=chat]").href = "#/chat";
     if (name) this.open();
-    else fill(this.body, emptyState("chat", `Ask ${me.agent}`, "Type a message below. You can attach text files, PDFs and images."));
+    else
+      fill(
+        this.body,
+        emptyState("chat", `Ask ${me.agent}`, "Type a message below. You can attach text files, PDFs and images."),
+      );
     poll(3, signal, () => this.checkWaiting());
   }
 
@@ -50,9 +70,12 @@ class Chat {
   open() {
     this.composer.busy = true;
     load(this.body, async () => {
-      const { messages } = await api(sessionPath(this.name), { signal: this.signal }).finally(() => (this.composer.busy = false));
+      const { messages } = await api(sessionPath(this.name), { signal: this.signal }).finally(
+        () => (this.composer.busy = false),
+      );
       const earlier = messages.slice(0, messages.findLastIndex((each) => each.role === "user") + 1);
-      const shown = ({ role, content }) => (role === "user" ? storedMessage(content) : new Reply().show({ answer: content }).node);
+      const shown = ({ role, content }) =>
+        role === "user" ? storedMessage(content) : new Reply().show({ answer: content }).node;
       this.reply = new Reply();
       this.remember();
       this.follow();
@@ -81,7 +104,14 @@ class Chat {
   }
 
   async ask(query, files) {
-    const sending = el("div.transcript", userMessage(query, files.map((file) => fileChip(file))), waitingState("Sending…"));
+    const sending = el(
+      "div.transcript",
+      userMessage(
+        query,
+        files.map((file) => fileChip(file)),
+      ),
+      waitingState("Sending…"),
+    );
     if (!this.transcript.isConnected) fill(this.body, this.transcript);
     this.transcript.append(sending);
     this.body.scrollTop = this.body.scrollHeight;
@@ -113,10 +143,12 @@ class Chat {
   /** Starts or continues a turn, and resolves to its events once the server has accepted it. */
   async begin(path, body, headers) {
     this.composer.busy = true;
-    return events(path, { body: { ...body, stream: true, background: true }, headers, signal: this.signal }).catch((error) => {
-      this.composer.busy = false;
-      throw error;
-    });
+    return events(path, { body: { ...body, stream: true, background: true }, headers, signal: this.signal }).catch(
+      (error) => {
+        this.composer.busy = false;
+        throw error;
+      },
+    );
   }
 
   /** Shows the turn until it ends. Without a `stream`, or when that breaks, it reads the turn again from its start. */
@@ -144,23 +176,34 @@ class Chat {
     if (this.signal.aborted) return;
     this.composer.busy = false;
     this.reply.endSteps();
+    if (this.me.approver) countApprovals(this.signal);
     if (end.error) return fill(this.reply.state, this.failure(end));
     this.reply.show(end);
     this.waiting = end.status === "suspended" ? end : null;
     // Only those who may answer an approval get its `id`.
     const item = (asked) => pendingItem(asked, asked.id && ((answer) => this.decide(end, answer)));
-    const note = end.pending.some((asked) => !asked.id) && waitingState("Waiting for an approver. You can leave, and come back later.");
+    const note =
+      end.pending.some((asked) => !asked.id) &&
+      waitingState("Waiting for an approver. You can leave, and come back later.");
     fill(this.reply.state, this.waiting && [el("div.card", end.pending.map(item)), note]);
     announce(this.waiting ? this.reply.state.innerText : end.answer);
   }
 
   failure({ error, request_id, isRefused }) {
-    if (isRefused) return errorState(error, button("Try again", () => this.follow()));
+    if (isRefused)
+      return errorState(
+        error,
+        button("Try again", () => this.follow()),
+      );
     const resume = () => {
       this.composer.input.focus();
-      this.begin(sessionPath(this.name, "/resume"), {}).then((stream) => this.follow(stream), (error) => this.report(error));
+      this.begin(sessionPath(this.name, "/resume"), {}).then(
+        (stream) => this.follow(stream),
+        (error) => this.report(error),
+      );
     };
-    if (error.code === "interrupted") return el("div.actions", el("p.note", "This turn was interrupted."), button("Continue", resume));
+    if (error.code === "interrupted")
+      return el("div.actions", el("p.note", "This turn was interrupted."), button("Continue", resume));
     return errorState({ ...error, requestId: request_id }, error.code !== "stopped" && button("Try again", resume));
   }
 
@@ -169,13 +212,16 @@ class Chat {
     const seen = this.waiting;
     const now = seen && (await api(sessionPath(this.name), { signal: this.signal }));
     if (!now || this.waiting !== seen || this.composer.busy) return;
-    const state = ({ status, approval_id, iterations, pending }) => JSON.stringify([status, approval_id, iterations, pending]);
+    const state = ({ status, approval_id, iterations, pending }) =>
+      JSON.stringify([status, approval_id, iterations, pending]);
     if (now.query !== seen.query) this.open();
     else if (state(now) !== state(seen)) this.follow();
   }
 
   stop() {
-    api(sessionPath(this.name, "/cancel"), { body: {} }).catch((error) => error.code === "not_cancelable" || this.report(error));
+    api(sessionPath(this.name, "/cancel"), { body: {} }).catch(
+      (error) => error.code === "not_cancelable" || this.report(error),
+    );
   }
 
   report(error) {
@@ -189,5 +235,8 @@ const userMessage = (text, ...more) => el("div.from-user", el("p", { dir: "auto"
 function storedMessage(content) {
   const found = /\nAttached (?:file|image) .*:$/m.exec(content);
   if (!found) return userMessage(content);
-  return userMessage(content.slice(0, found.index), el("details", el("summary.note", "Attachments"), el("pre", content.slice(found.index + 1))));
+  return userMessage(
+    content.slice(0, found.index),
+    el("details", el("summary.note", "Attachments"), el("pre", content.slice(found.index + 1))),
+  );
 }

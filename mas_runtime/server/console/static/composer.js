@@ -14,7 +14,11 @@ export class Composer {
   /** `send(text, files)` and `stop()` are called when the user asks for them. */
   constructor(send, stop) {
     const picker = el("input", { type: "file", multiple: true, hidden: true });
-    const attach = el("button.quiet", { type: "button", "aria-label": "Attach files", title: "Attach files", onclick: () => picker.click() }, icon("clip"));
+    const attach = el(
+      "button.quiet",
+      { type: "button", "aria-label": "Attach files", title: "Attach files", onclick: () => picker.click() },
+      icon("clip"),
+    );
     const take = (event, { files }) => {
       if (!files.length) return;
       event.preventDefault();
@@ -61,9 +65,21 @@ export class Composer {
     this.input.value = text;
     this.#files = files;
     this.input.oninput();
-    const remove = (file) => this.set(this.input.value, files.filter((each) => each !== file));
-    const removal = (file) => el("button.quiet", { type: "button", "aria-label": `Remove ${file.name}`, onclick: () => remove(file) }, icon("cross"));
-    fill(this.#chips, files.map((file) => fileChip(file, removal(file))));
+    const remove = (file) =>
+      this.set(
+        this.input.value,
+        files.filter((each) => each !== file),
+      );
+    const removal = (file) =>
+      el(
+        "button.quiet",
+        { type: "button", "aria-label": `Remove ${file.name}`, onclick: () => remove(file) },
+        icon("cross"),
+      );
+    fill(
+      this.#chips,
+      files.map((file) => fileChip(file, removal(file))),
+    );
     this.input.focus();
   }
 }

@@ -11,7 +11,8 @@ function build(namespace, selector, content) {
   const attributes = content[0]?.constructor === Object ? content.shift() : {};
   for (const [name, value] of Object.entries(attributes)) {
     if (name.startsWith("on")) node.addEventListener(name.slice(2), value);
-    else if (name === "style") Object.assign(node.style, value); // The policy forbids the attribute.
+    else if (name === "style")
+      Object.assign(node.style, value); // The policy forbids the attribute.
     else if (value != null && value !== false) node.setAttribute(name, value === true ? "" : value);
   }
   return fill(node, content);
@@ -57,7 +58,12 @@ export function errorState(error, ...actions) {
 export async function load(node, render) {
   const waiting = waitingState();
   fill(node, waiting);
-  const content = await render().catch((error) => errorState(error, button("Try again", () => load(node, render))));
+  const content = await render().catch((error) =>
+    errorState(
+      error,
+      button("Try again", () => load(node, render)),
+    ),
+  );
   if (waiting.parentNode === node) fill(node, content); // Otherwise a later load has taken over.
 }
 
@@ -70,4 +76,8 @@ export async function poll(seconds, signal, check) {
 }
 
 export const select = (label, options, onchange) =>
-  el("select", { "aria-label": label, onchange }, options.map(([value, text]) => el("option", { value }, text)));
+  el(
+    "select",
+    { "aria-label": label, onchange },
+    options.map(([value, text]) => el("option", { value }, text)),
+  );

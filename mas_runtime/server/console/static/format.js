@@ -29,7 +29,12 @@ export function dollars(amount) {
 export function ago(timestamp) {
   const date = new Date(timestamp);
   const seconds = (Date.now() - date) / 1000;
-  const [unit, size] = [["day", 86400], ["hour", 3600], ["minute", 60]].find(([, size]) => seconds >= size) ?? [];
+  const [unit, size] =
+    [
+      ["day", 86400],
+      ["hour", 3600],
+      ["minute", 60],
+    ].find(([, size]) => seconds >= size) ?? [];
   const text = unit ? `${count(Math.floor(seconds / size), unit)} ago` : "just now";
   return el("time", { datetime: timestamp, title: date.toLocaleString() }, text);
 }
@@ -42,4 +47,7 @@ export function literal(value) {
 
 /** An object's names and values, whole. */
 export const fieldList = (fields) =>
-  el("dl.fields", Object.entries(fields).map(([name, value]) => [el("dt", literal(name)), el("dd", literal(value))]));
+  el(
+    "dl.fields",
+    Object.entries(fields).map(([name, value]) => [el("dt", literal(name)), el("dd", literal(value))]),
+  );

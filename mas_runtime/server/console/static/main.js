@@ -2,13 +2,15 @@
 // An address only ever reads: were it to send or approve anything, another site could link to it.
 
 import { api, key } from "./api.js";
-import { approvalsPage, watchInbox } from "./approvals.js";
+import { approvalsPage, countApprovals } from "./approvals.js";
 import { chatPage } from "./chat.js";
-import { button, el, errorState, fill, icon, load } from "./dom.js";
+import { button, el, errorState, fill, icon, load, poll } from "./dom.js";
 import { sessionsPage } from "./sessions.js";
 import { usagePage } from "./usage.js";
 
-const PAGES = new Map(Object.entries({ chat: chatPage, approvals: approvalsPage, sessions: sessionsPage, usage: usagePage }));
+const PAGES = new Map(
+  Object.entries({ chat: chatPage, approvals: approvalsPage, sessions: sessionsPage, usage: usagePage }),
+);
 const main = document.querySelector("main");
 const sidebar = document.getElementById("sidebar");
 let me = null;
@@ -35,6 +37,9 @@ function keyButton() {
   return me.sign_in === "none" && !me.approver && button("Enter a key", () => showSignIn(), "quiet");
 }
 
+/** Unlike decodeURIComponent, this takes a stray % as it is. */
+const decoded = (text = "") => new URLSearchParams(`text=${text}`).get("text");
+
 /** Each page gets `view` to fill, the `name` from the address, `me`, and a `signal` that aborts when the user leaves. */
 function showPage() {
   if (!me) return;
@@ -42,12 +47,16 @@ function showPage() {
   leaving = new AbortController();
   const [, given, name] = /^#\/(\w+)(?:\/(.+))?/.exec(location.hash) ?? [];
   const page = PAGES.has(given) ? given : "chat";
-  for (const link of sidebar.querySelectorAll("[data-page]")) link.ariaCurrent = link.dataset.page === page ? "page" : null;
+  for (const link of sidebar.querySelectorAll("[data-page]"))
+    link.ariaCurrent = link.dataset.page === page ? "page" : null;
   document.title = `${page[0].toUpperCase()}${page.slice(1)} · ${me.agent}`;
   const view = el(`div.page.${page}`);
   fill(main, view);
-  PAGES.get(page)({ view, name: new URLSearchParams(`name=${name ?? ""}`).get("name"), me, signal: leaving.signal });
-  if (me.approver && page !== "approvals") watchInbox(leaving.signal);
+  PAGES.get(page)({ view, name: decoded(name), me, signal: leaving.signal });
+  if (me.approver && page !== "approvals") {
+    countApprovals(leaving.signal);
+    poll(30, leaving.signal, () => countApprovals(leaving.signal));
+  }
   (view.querySelector("textarea") ?? view.querySelector("h1")).focus();
 }
 
@@ -59,20 +68,33 @@ function showSignIn(refusal) {
   key.forget();
   leaving.abort();
   sidebar.hidden = true;
-  const input = el("input", { type: "password", required: true, autocomplete: "current-password", pattern: "\\s*[!-~][ -~]*\\s*" });
+  const input = el("input", {
+    type: "password",
+    required: true,
+    autocomplete: "current-password",
+    pattern: "\\s*[!-~][ -~]*\\s*",
+  });
   const onsubmit = (event) => {
     event.preventDefault();
     key.set(input.value.trim());
     start();
   };
-  const form = el("form", { onsubmit }, el("label", wantsKey ? "Key" : "Token", input), el("button.primary", "Sign in"));
+  const form = el(
+    "form",
+    { onsubmit },
+    el("label", wantsKey ? "Key" : "Token", input),
+    el("button.primary", "Sign in"),
+  );
   const throughProxy = [
     el("p", "You are not signed in, or your sign-in has expired."),
     button("Sign in again", () => location.reload(), "primary"),
-    refusal?.code === "invalid_token" && el("details", { open: Boolean(wasRefused) }, el("summary", "I have a token"), form),
+    refusal?.code === "invalid_token" &&
+      el("details", { open: Boolean(wasRefused) }, el("summary", "I have a token"), form),
   ];
   const problem = wasRefused && errorState(wantsKey ? { message: "That key was not accepted." } : refusal);
-  const ways = wantsKey ? [el("p", "Enter the key that you were given. It is kept until you close this tab."), form] : throughProxy;
+  const ways = wantsKey
+    ? [el("p", "Enter the key that you were given. It is kept until you close this tab."), form]
+    : throughProxy;
   fill(main, el("div.card.sign-in", el("span.state-icon", icon("key")), el("h1", "Sign in"), ways, problem));
   main.querySelector("button, input").focus();
 }

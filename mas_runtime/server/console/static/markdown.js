@@ -20,7 +20,9 @@ const INLINE = new RegExp(
     /\*\*(?<strong>\S.{0,500}?)\*\*(?!\*)/,
     /~~(?<del>\S.{0,500}?)~~/,
     /(?<![\w*])(?<mark>[*_])(?<em>[^\s*_].{0,500}?)(?<!\s)\k<mark>(?![\w*])/,
-  ].map((each) => each.source).join("|"),
+  ]
+    .map((each) => each.source)
+    .join("|"),
   "g",
 );
 
@@ -58,12 +60,23 @@ function blocks(lines, cite, depth) {
       nodes.push(el("blockquote", blocks(quoted, cite, depth + 1)));
     } else if ((found = ITEM.exec(line))) {
       const sameKind = (next) => ITEM.test(next) && !ITEM.exec(next)[2] === !found[2];
-      nodes.push(list(takeWhile((next) => !next || next.startsWith("  ") || sameKind(next)), cite, depth));
+      nodes.push(
+        list(
+          takeWhile((next) => !next || next.startsWith("  ") || sameKind(next)),
+          cite,
+          depth,
+        ),
+      );
     } else if (startsTable()) {
-      nodes.push(table(takeWhile((next) => next.includes("|")), cite));
+      nodes.push(
+        table(
+          takeWhile((next) => next.includes("|")),
+          cite,
+        ),
+      );
     } else {
       const paragraph = takeWhile((next) => next.trim() && !startsBlock(next));
-      nodes.push(el("p", { dir: "auto" }, inline(paragraph.join("\n"), cite)));
+      nodes.push(el("p", inline(paragraph.join("\n"), cite)));
     }
   }
   return nodes;
@@ -77,15 +90,31 @@ function list(lines, cite, depth) {
     if (found && found[1].length < indent.length + 2) items.push([line.slice(found[0].length)]);
     else items.at(-1).push(line.replace(/^ +/, (spaces) => spaces.slice(marker.length)));
   }
-  return el(start ? "ol" : "ul", { start }, items.map((item) => el("li", blocks(item, cite, depth + 1))));
+  return el(
+    start ? "ol" : "ul",
+    { start },
+    items.map((item) => el("li", blocks(item, cite, depth + 1))),
+  );
 }
 
 function table(lines, cite) {
-  const cells = (line) => line.trim().replace(/^\||\|$/g, "").split(/(?<!\\)\|/).map((cell) => cell.trim());
+  const cells = (line) =>
+    line
+      .trim()
+      .replace(/^\||\|$/g, "")
+      .split(/(?<!\\)\|/)
+      .map((cell) => cell.trim());
   const [head, rule, ...rows] = lines.map(cells);
   const alignment = (column) => ({ class: /^-+:$/.test(rule[column]) && "number" });
-  const row = (tag, texts) => el("tr", texts.map((text, column) => el(tag, alignment(column), inline(text, cite))));
-  const body = el("tbody", rows.map((each) => row("td", each)));
+  const row = (tag, texts) =>
+    el(
+      "tr",
+      texts.map((text, column) => el(tag, alignment(column), inline(text, cite))),
+    );
+  const body = el(
+    "tbody",
+    rows.map((each) => row("td", each)),
+  );
   return el("div.scrolls", { tabindex: 0 }, el("table", el("thead", row("th", head)), body));
 }
 
@@ -94,7 +123,10 @@ function inline(text, cite, depth = 0) {
   const nodes = [];
   let end = 0;
   for (const found of text.matchAll(INLINE)) {
-    nodes.push(text.slice(end, found.index), span(found.groups, cite, (inner) => inline(inner, cite, depth + 1)) ?? found[0]);
+    nodes.push(
+      text.slice(end, found.index),
+      span(found.groups, cite, (inner) => inline(inner, cite, depth + 1)) ?? found[0],
+    );
     end = found.index + found[0].length;
   }
   return [...nodes, text.slice(end)];

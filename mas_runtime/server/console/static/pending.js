@@ -3,7 +3,13 @@
 import { button, el, errorState, fill, icon } from "./dom.js";
 import { fieldList, literal } from "./format.js";
 
-const LABELS = { approve: "Approve", always: "Always approve in this session", deny: "Deny", retry: "Run it again", skip: "Skip it" };
+const LABELS = {
+  approve: "Approve",
+  always: "Always approve in this session",
+  deny: "Deny",
+  retry: "Run it again",
+  skip: "Skip it",
+};
 
 /** One entry of `pending`. `decide(body)` sends the answer, and rejects if it is refused. Without it there are no controls. */
 export function pendingItem(asked, decide) {
@@ -24,20 +30,29 @@ export function pendingItem(asked, decide) {
   const isQuestion = asked.about === "question";
   if (decide) fill(controls, isQuestion ? answerForm(asked, send) : decisionButtons(asked, send));
   const details = isQuestion ? el("p.asked", { dir: "auto" }, literal(asked.text)) : evidence(asked);
-  return el("section.pending", el("h2", icon(isQuestion ? "chat" : "shield"), el("span", headline(asked))), details, decide && controls, problem);
+  return el(
+    "section.pending",
+    el("h2", icon(isQuestion ? "chat" : "shield"), el("span", headline(asked))),
+    details,
+    decide && controls,
+    problem,
+  );
 }
 
 function headline({ about, agent, tool, rule }) {
   const call = el("code", tool);
   // A tool server's question names the server, so that it cannot pose as the agent.
-  if (about === "question" && rule.startsWith("mcp:")) return [`The tool server ${rule.slice(4)} asks, in a call of `, call];
-  return {
-    tool_call: [`${agent} wants to call `, call],
-    tool_result: [`${agent} is about to read the result of `, call],
-    interrupted_write: [`${agent} was interrupted while calling `, call],
-    model_output: `${agent} is about to use a reply`,
-    budget: `${agent} has reached a limit, and wants to go on`,
-  }[about] ?? `${agent} asks`;
+  if (about === "question" && rule.startsWith("mcp:"))
+    return [`The tool server ${rule.slice(4)} asks, in a call of `, call];
+  return (
+    {
+      tool_call: [`${agent} wants to call `, call],
+      tool_result: [`${agent} is about to read the result of `, call],
+      interrupted_write: [`${agent} was interrupted while calling `, call],
+      model_output: `${agent} is about to use a reply`,
+      budget: `${agent} has reached a limit, and wants to go on`,
+    }[about] ?? `${agent} asks`
+  );
 }
 
 /** All that is being approved, uncut, and why approval is needed. */
@@ -45,13 +60,23 @@ function evidence({ args, diff, text, reason, rule }) {
   return [
     diff ? diffView(diff) : args && Object.keys(args).length > 0 && fieldList(args),
     text && el("pre", literal(text)),
-    rule && el("p.reason", el("strong", "Reason "), literal(reason || "This needs a person's approval."), " ", el("code", rule)),
+    rule &&
+      el(
+        "p.reason",
+        el("strong", "Reason "),
+        literal(reason || "This needs a person's approval."),
+        " ",
+        el("code", rule),
+      ),
   ];
 }
 
 export function diffView(diff) {
-  const kind = (line, index) => (index < 2 ? "b" : { "+": "ins", "-": "del" }[line[0]] ?? "span");
-  return el("pre.diff", diff.split("\n").map((line, index) => el(kind(line, index), literal(line || " "))));
+  const kind = (line, index) => (index < 2 ? "b" : ({ "+": "ins", "-": "del" }[line[0]] ?? "span"));
+  return el(
+    "pre.diff",
+    diff.split("\n").map((line, index) => el(kind(line, index), literal(line || " "))),
+  );
 }
 
 function decisionButtons({ decisions }, send) {
@@ -70,7 +95,12 @@ function answerForm({ options = [], schema }, send) {
   const decline = button("Don't answer", () => send({ decision: "deny" }), "quiet");
   const fields = Object.entries(schema?.properties ?? {});
   if (schema && !fields.length) {
-    return el("div.actions", button("Yes", () => answer("yes"), "primary"), button("No", () => answer("no")), decline);
+    return el(
+      "div.actions",
+      button("Yes", () => answer("yes"), "primary"),
+      button("No", () => answer("no")),
+      decline,
+    );
   }
   const inputs = fields.map(([name, field]) => formInput(field, schema.required.includes(name)));
   const free = el("input", { "aria-label": "Your answer", placeholder: "Your answer", required: true, dir: "auto" });
@@ -80,9 +110,17 @@ function answerForm({ options = [], schema }, send) {
     const given = fields.map(([name], index) => [name, valueOf(inputs[index])]).filter(([, value]) => value.length);
     answer(schema ? JSON.stringify(Object.fromEntries(given)) : free.value);
   };
-  return el("form", { onsubmit },
-    options.length > 0 && el("div.actions", options.map((option) => button(option, () => answer(option)))),
-    fields.map(([name, field], index) => el("label", field.title || name, field.description && el("small", field.description), inputs[index])),
+  return el(
+    "form",
+    { onsubmit },
+    options.length > 0 &&
+      el(
+        "div.actions",
+        options.map((option) => button(option, () => answer(option))),
+      ),
+    fields.map(([name, field], index) =>
+      el("label", field.title || name, field.description && el("small", field.description), inputs[index]),
+    ),
     el("div.actions", !schema && free, el("button.primary", "Answer"), decline),
   );
 }
@@ -90,12 +128,19 @@ function answerForm({ options = [], schema }, send) {
 /** The control for one field of a tool server's form. The server converts and checks the values. */
 function formInput(field, isRequired) {
   const required = isRequired && !("default" in field);
-  const { enum: values, enumNames: names } = field.type === "boolean" ? { enum: ["true", "false"], enumNames: ["Yes", "No"] } : field.items ?? field;
+  const { enum: values, enumNames: names } =
+    field.type === "boolean" ? { enum: ["true", "false"], enumNames: ["Yes", "No"] } : (field.items ?? field);
   if (values) {
     const [multiple, defaults] = [field.type === "array", [field.default].flat().map(String)];
-    const options = values.map((value, index) => el("option", { value, selected: defaults.includes(value) }, names?.[index] ?? value));
+    const options = values.map((value, index) =>
+      el("option", { value, selected: defaults.includes(value) }, names?.[index] ?? value),
+    );
     return el("select", { required, multiple }, !multiple && el("option"), options);
   }
   const step = { integer: 1, number: "any" }[field.type];
-  return el("input", { required, value: field.default, ...(step && { type: "number", step, min: field.minimum, max: field.maximum }) });
+  return el("input", {
+    required,
+    value: field.default,
+    ...(step && { type: "number", step, min: field.minimum, max: field.maximum }),
+  });
 }

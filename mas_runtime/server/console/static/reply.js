@@ -17,7 +17,8 @@ export class Reply {
 
   /** Takes in one event of the stream. */
   update(event) {
-    if (event.type === "tool" || event.type === "delegation") return this.#step(event.tool ?? event.member, event.status);
+    if (event.type === "tool" || event.type === "delegation")
+      return this.#step(event.tool ?? event.member, event.status);
     if (event.type !== "token" && event.type !== "reset") return;
     this.#text = event.type === "token" ? this.#text + event.text : "";
     this.#frame ||= requestAnimationFrame(() => this.show({ answer: this.#text }));
@@ -28,8 +29,21 @@ export class Reply {
     cancelAnimationFrame(this.#frame);
     [this.#frame, this.#text] = [0, answer];
     const items = new Map(sources.map((source) => [source.n, sourceItem(source)]));
-    const citation = (n) => el("button.citation", { type: "button", "aria-label": `Source ${n}`, title: items.get(n).lastChild.textContent, onclick: () => items.get(n).focus() }, n);
-    fill(this.#prose, markdown(answer, (n) => items.has(n) && citation(n)));
+    const citation = (n) =>
+      el(
+        "button.citation",
+        {
+          type: "button",
+          "aria-label": `Source ${n}`,
+          title: items.get(n).lastChild.textContent,
+          onclick: () => items.get(n).focus(),
+        },
+        n,
+      );
+    fill(
+      this.#prose,
+      markdown(answer, (n) => items.has(n) && citation(n)),
+    );
     fill(this.#sources, [...items.values()]);
     return this;
   }

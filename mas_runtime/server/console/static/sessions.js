@@ -15,16 +15,30 @@ export function sessionsPage({ view, name, me }) {
       const page = await api("sessions", { query: { status } });
       if (page.sessions.length) return el("div.card.rows", rows(page, status, me));
       if (status) return emptyState("list", "No such sessions", "None of your sessions has this status.");
-      return emptyState("list", "No sessions yet", el("a", { href: "#/chat" }, "Start a chat"), ", and it appears here.");
+      return emptyState(
+        "list",
+        "No sessions yet",
+        el("a", { href: "#/chat" }, "Start a chat"),
+        ", and it appears here.",
+      );
     });
   const options = [["", "All statuses"], ...FILTERS.map((status) => [status, statusName(status)])];
-  fill(view, pageHeader("Sessions", select("Status", options, (event) => show(event.target.value))), body);
+  fill(
+    view,
+    pageHeader(
+      "Sessions",
+      select("Status", options, (event) => show(event.target.value)),
+    ),
+    body,
+  );
   show("");
 }
 
 function rows({ sessions, next_cursor }, status, me) {
   const row = ({ session, title, user, turns, updated, status }) =>
-    el("a.row", { href: `#/sessions/${encodeURIComponent(session)}` },
+    el(
+      "a.row",
+      { href: `#/sessions/${encodeURIComponent(session)}` },
       el("span.row-title", { dir: "auto" }, title || session),
       statusBadge(status),
       el("small", user !== me.user && user && `${user} · `, count(turns, "turn"), " · ", ago(updated)),
@@ -51,5 +65,7 @@ function sessionPage(view, body, name) {
   };
   const chat = el("a.button", { href: `#/chat/${encodeURIComponent(name)}` }, "Open in chat");
   fill(view, pageHeader("Session", chat, button("Delete", remove, "danger")), body);
-  load(body, async () => el("div.stack", problem, await trajectory(name), el("p.note", "Its name is ", el("code", name))));
+  load(body, async () =>
+    el("div.stack", problem, await trajectory(name), el("p.note", "Its name is ", el("code", name))),
+  );
 }

@@ -13,9 +13,11 @@ const KINDS = {
   approval_request: ["Asks", (step) => step.tool ?? step.about],
   governance_decision: ["Decision", (step) => `${step.decision}, by ${step.approver ?? step.by}`],
 };
-const NOT_STEPS = /^(session_|turn_|tool_call_(pause|resume))/;
+const NOT_STEPS = /^(turn_|tool_call_(pause|resume))/;
 const NOT_DETAILS = new Set(
-  "v event timestamp session trace_id seq dp_state digest call_id kept ran duration_ms message diff ended depth".split(" "),
+  "v event timestamp session trace_id seq dp_state digest call_id kept ran duration_ms diff began ended depth".split(
+    " ",
+  ),
 );
 
 export async function trajectory(name) {
@@ -27,7 +29,11 @@ export async function trajectory(name) {
   } while (page.next_after);
   const requestOf = page.with_content && ((id) => api(sessionPath(name, "/request"), { query: { id } }));
   const note = !page.with_content && el("p.note", "You may see each step, but not its arguments, result or request.");
-  return el("div.stack", note, turnsOf(events).map((turn) => turnCard(turn, requestOf)));
+  return el(
+    "div.stack",
+    note,
+    turnsOf(events).map((turn) => turnCard(turn, requestOf)),
+  );
 }
 
 /** Groups events by turn, and merges each call's start and end into one step. */
@@ -36,16 +42,22 @@ function turnsOf(events) {
   const calls = new Map();
   const delegations = new Set();
   for (const event of events) {
-    if (event.event === "turn_start") turns.push({ start: event, steps: [] });
+    if (event.event === "turn_start") turns.push({ start: event, steps: [], elapsed: 0, latest: event });
     const turn = turns.at(-1);
-    if (!turn) continue;
+    if (!turn || event.event.startsWith("session_")) continue;
+    // Waiting for a person is left out, or an hour of it would flatten all the bars.
+    const hasWaited = event.event === "turn_resume" || (event.wait_s > 0 && event.event === "governance_decision");
+    if (!hasWaited) turn.elapsed += Math.max(0, Date.parse(event.timestamp) - Date.parse(turn.latest.timestamp));
+    turn.latest = event;
     if (event.event === "turn_end") turn.end = event;
     if (event.event === "turn_resume") turn.end = null;
     if (NOT_STEPS.test(event.event)) continue;
     const kind = event.event.replace(/_(start|end)$/, "");
     const known = kind !== event.event && calls.get(kind + event.id);
-    const depth = [...(event.id ?? "").matchAll(/\//g)].filter(({ index }) => delegations.has(event.id.slice(0, index))).length;
-    const step = Object.assign(known || {}, event, { event: kind, depth, ended: event.timestamp, timestamp: (known || event).timestamp });
+    const depth = [...(event.id ?? "").matchAll(/\//g)].filter(({ index }) =>
+      delegations.has(event.id.slice(0, index)),
+    ).length;
+    const step = Object.assign(known || { began: turn.elapsed }, event, { event: kind, depth, ended: turn.elapsed });
     if (!known) turn.steps.push(step);
     calls.set(kind + event.id, step);
     if (kind === "delegation") delegations.add(event.id);
@@ -53,27 +65,33 @@ function turnsOf(events) {
   return turns;
 }
 
-function turnCard({ start, end, steps }, requestOf) {
-  // Bars show working time, or an hour's wait for an approver would flatten them all.
-  let total = 0;
-  let reached = 0;
-  const spans = steps.map((step) => {
-    const [to, length] = [Date.parse(step.ended), step.duration_ms ?? 0];
-    const from = to - length;
-    const offset = Math.max(0, total - Math.max(0, reached - from));
-    [total, reached] = [Math.max(total, offset + length), Math.max(reached, to)];
-    return { offset, length };
-  });
-  const percent = (ms) => `${(100 * ms) / (total || 1)}%`;
-  const bar = ({ offset, length }) => el("span.track", length > 0 && el("span", { style: { left: percent(offset), width: percent(length) } }));
+function turnCard({ start, end, steps, elapsed }, requestOf) {
+  const percent = (ms) => `${(100 * ms) / (elapsed || 1)}%`;
+  const bar = ({ began, ended }) =>
+    el("span.track", ended > began && el("span", { style: { left: percent(began), width: percent(ended - began) } }));
   const usage = end?.usage;
-  const facts = [start.user, usage && count(usage.total_tokens, "token"), usage?.cost_usd > 0 && dollars(usage.cost_usd)];
-  return el("article.card.turn",
-    el("header",
-      el("div", el("h2", { dir: "auto" }, start.query), el("small", `Turn ${start.turn} · `, facts.filter(Boolean).map((fact) => `${fact} · `), ago(start.timestamp))),
+  const facts = [
+    start.user,
+    usage && count(usage.total_tokens, "token"),
+    usage?.cost_usd > 0 && dollars(usage.cost_usd),
+  ];
+  return el(
+    "article.card.turn",
+    el(
+      "header",
+      el(
+        "div",
+        el("h2", { dir: "auto" }, start.query),
+        el(
+          "small",
+          `Turn ${start.turn} · `,
+          facts.filter(Boolean).map((fact) => `${fact} · `),
+          ago(start.timestamp),
+        ),
+      ),
       end ? statusBadge(end.status) : el("span.badge.neutral", "Not finished"),
     ),
-    steps.map((step, index) => stepRow(step, bar(spans[index]), requestOf)),
+    steps.map((step) => stepRow(step, bar(step), requestOf)),
     (end?.answer || end?.error) && el("div.prose", end.answer ? markdown(end.answer) : el("p", end.error)),
   );
 }
@@ -82,9 +100,18 @@ function stepRow(step, bar, requestOf) {
   const [kind, title] = KINDS[step.event] ?? ["Event", () => step.event.replaceAll("_", " ")];
   const details = el("div.step-details");
   const ontoggle = () => details.firstChild || fill(details, stepDetails(step, requestOf));
-  return el(`details.step.${kind.toLowerCase()}`, { ontoggle },
-    el("summary",
-      el("span.step-name", { style: { paddingLeft: `${step.depth}rem` } }, el("span.kind", kind), el("span", title(step)), ["error", "denied"].includes(step.status) && statusBadge(step.status)),
+  return el(
+    `details.step.${kind.toLowerCase()}`,
+    { ontoggle },
+    el(
+      "summary",
+      el(
+        "span.step-name",
+        { style: { paddingLeft: `${step.depth}rem` } },
+        el("span.kind", kind),
+        el("span", title(step)),
+        ["error", "denied"].includes(step.status) && statusBadge(step.status),
+      ),
       bar,
       el("small.number", "duration_ms" in step && duration(step.duration_ms)),
     ),
@@ -93,11 +120,16 @@ function stepRow(step, bar, requestOf) {
 }
 
 function stepDetails(step, requestOf) {
-  const shown = Object.entries(step).filter(([name, value]) => !NOT_DETAILS.has(name) && value !== "" && value !== null);
+  const shown = Object.entries(step).filter(
+    ([name, value]) => !NOT_DETAILS.has(name) && value !== "" && value !== null,
+  );
   const fields = Object.fromEntries(shown);
-  if (step.tokens) fields.tokens = Object.entries(step.tokens).map(([name, number]) => `${number} ${name}`).join(", ");
+  if (step.tokens)
+    fields.tokens = Object.entries(step.tokens)
+      .map(([name, number]) => `${number} ${name}`)
+      .join(", ");
   if (step.sources) fields.sources = step.sources.map(({ n, title, url }) => `[${n}] ${title} ${url}`).join("\n");
-  if (step.message) fields[step.event === "warning" ? "message" : "reply"] = step.event === "warning" ? step.message : messageText(step.message);
+  if (step.message?.role) fields.message = messageText(step.message);
   const request = el("div.request", { tabindex: -1 });
   const showRequest = () => {
     request.focus();
@@ -111,7 +143,10 @@ function requestView({ messages, tools }) {
   const tool = ({ function: { name, ...rest } }) => el("details", el("summary", el("code", name)), fieldList(rest));
   return [
     el("h3", "What the model was sent"),
-    el("dl.fields", messages.map((message) => [el("dt", message.role), el("dd", literal(messageText(message)))])),
+    el(
+      "dl.fields",
+      messages.map((message) => [el("dt", message.role), el("dd", literal(messageText(message)))]),
+    ),
     tools?.length > 0 && [el("h3", `${count(tools.length, "tool")} offered`), el("div.offered", tools.map(tool))],
   ];
 }
