@@ -46,6 +46,7 @@ def test_init_and_chat_with_a_bundled_tool_and_skill(p, tmp_path, source, way):
         with zipfile.ZipFile(target) as wheel:
             names = wheel.namelist()
         assert "mas_runtime/py.typed" in names and not [name for name in names if name.endswith(".env")]
+        assert "mas_runtime/server/console/static/index.html" in names
         assert {name.partition("/")[0] for name in names if ".dist-info" not in name} == {"mas_runtime", "mas_ctl"}
     venv = tmp_path / "venv"
     run(sys.executable, "-m", "venv", "--without-pip", venv)
