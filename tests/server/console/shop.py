@@ -23,6 +23,9 @@ SPEC = """
     governance:
       hitl_on_tool: [edit_file]
       policies:
+        - name: staff-files
+          trigger: {on: tool_input, tool: search_policies, condition: "arguments.query == 'salaries'"}
+          action: hitl
         - name: large-refunds
           trigger: {on: tool_input, tool: refund, condition: "arguments.eur > 50"}
           action: hitl

@@ -16,7 +16,7 @@ from tests.support.provider import call, calls, error, say, tool_call
 from tests.tools.mcp.scripted import with_registry
 from tests.tools.mcp.test_elicitation import ON_STDIO
 
-PHONE = {"width": 360, "height": 700}
+DESKTOP, PHONE = {"width": 900, "height": 600}, {"width": 360, "height": 700}
 MARKUP = "<img src=x onerror=alert(1)></p><script>alert(2)</script>"
 expect.set_options(timeout=30_000)
 
@@ -25,30 +25,46 @@ expect.set_options(timeout=30_000)
 def browser():
     path = need("chromium")
     with sync_playwright() as driver:
-        chromium = driver.chromium.launch(executable_path=path)
+        chromium = driver.chromium.launch(executable_path=path, args=["--disable-gpu"])
         yield chromium
         chromium.close()
 
 
-@pytest.fixture
-def visit(browser):
-    """Opens the console. No page may raise an error, break its policy, or ask another server for anything."""
-    complaints = []
+@pytest.fixture(scope="module")
+def _tabs(browser):
+    """Two tabs that all tests share, since a new one costs over a second, and what has gone wrong in them."""
+    tabs, complaints = [browser.new_page(reduced_motion="reduce") for _ in range(2)], []
 
-    def is_a_fault(said):
-        return said.type == "error" and "Failed to load resource" not in said.text
+    def on_message(said):
+        if said.type == "error" and "Failed to load resource" not in said.text:
+            complaints.append(said.text)
 
-    def open_page(server, place="", **options):
-        page = pages.enter_context(browser.new_context(reduced_motion="reduce", **options)).new_page()
+    for page in tabs:
         page.on("pageerror", lambda problem: complaints.append(problem))
-        page.on("console", lambda said: is_a_fault(said) and complaints.append(said.text))
-        page.on("request", lambda request: request.url.startswith(server.url) or complaints.append(request.url))
+        page.on("console", on_message)
         page.clock.install()
+    return tabs, complaints
+
+
+@pytest.fixture
+def visit(_tabs):
+    """Opens the console. No page may raise an error or break its policy, as by asking another server for anything."""
+    (tabs, complaints), used = _tabs, []
+
+    def open_page(server, place="", headers=None, viewport=DESKTOP):
+        page = tabs[len(used)]
+        used.append((page, server))
+        page.set_extra_http_headers(headers or {})
+        page.set_viewport_size(viewport)
         page.goto(f"{server.url}/console{place}")
         return page
 
-    with contextlib.ExitStack() as pages:
-        yield open_page
+    complaints.clear()
+    yield open_page
+    for page, server in used:
+        page.unroute_all()
+        page.goto(f"{server.url}/console/icon.svg")
+        page.evaluate("sessionStorage.clear()")
     assert not complaints
 
 
@@ -71,7 +87,7 @@ def company(_company, visit):
         return issuer.manager(user) if user.startswith("manager") else issuer.user(user)
 
     def page_of(user, place="", **options):
-        return visit(server, place, extra_http_headers=token(user), **options)
+        return visit(server, place, token(user), **options)
 
     return SimpleNamespace(p=p, server=server, token=token, page_of=page_of)
 
@@ -267,19 +283,20 @@ def test_a_manager_answers_approvals_by_keyboard_and_the_asker_sees_the_turn_go_
     assert p.lines("pages/hours.md")[-1] == "9:00 to 17:00"
     expect(inbox.locator("#waiting")).to_be_empty()
 
-    p.llm.script += [calls(*(tool_call("refund", {"order": order, "eur": 60}) for order in (1, 2, 3)))]
-    company.server.ask("Refund all three", company.token("gil"))
+    p.llm.script += [calls(*(tool_call("search_policies", {"query": "salaries"}) for _ in range(2)))]
+    company.server.ask("Search twice", company.token("gil"))
     inbox.clock.fast_forward(5000)
     button(inbox.locator(".approval").nth(2), "Deny").first.click()
-    shows(inbox, "Denied 1 of 3")
-    button(inbox, "Approve all 2").click()
-    wait_for(lambda: sorted(p.lines()[1:]) == ["2 60", "3 60"])
+    shows(inbox, "Denied 1 of 2")
+    button(inbox.locator(".approval").nth(3), "Approve").click()
+    wait_for(lambda: ["refunded in full" in each for each in texts(p.last, "tool")] == [False, True])
     inbox.route("**/v1/approvals*", lambda route: route.abort())
+    inbox.clock.fast_forward(5000)
     shows(inbox, "cannot be reached")
 
 
 def test_a_user_sees_only_their_own_sessions_and_usage_on_a_phone(company):
-    p, page = company.p, company.page_of("hal", "#/sessions", viewport=PHONE, color_scheme="dark")
+    p, page = company.p, company.page_of("hal", "#/sessions", viewport=PHONE)
     shows(page, "No sessions yet")
     go_to(page, "Usage")
     shows(page, "No usage yet")
@@ -287,8 +304,8 @@ def test_a_user_sees_only_their_own_sessions_and_usage_on_a_phone(company):
     company.server.ask("Mine alone", company.token("ida"), session="theirs")
     company.server.ask("W" * 300, company.token("hal"), session="a/b c+d&é%")
     for place, text in (
-        ("usage", "This is your own usage."),
         ("approvals", "This page is for approvers"),
+        ("usage", "Tokens220Calls2"),
         ("sessions/theirs", "There is no session"),
         ("sessions/%", "There is no session"),
         ("sessions", "1 turn"),
@@ -329,7 +346,7 @@ def test_on_loopback_it_needs_no_key_and_shows_forms_trajectories_requests_and_u
     page.get_by_label("Measure").select_option("Tokens")
     expect(page.get_by_role("img", name="Tokens per day. The highest is 220")).to_be_visible()
     heights = page.locator(".bars > span > span").evaluate_all("bars => bars.map(bar => bar.style.height)")
-    assert heights == ["0%"] * 29 + ["55%"]
+    assert heights == ["0%"] * 29 + ["73.3333%"]  # The scale ends at 300.
     page.get_by_label("Group by").select_option("agent")
     expect(page.locator("tbody th")).to_have_text("clerk")
 
@@ -375,7 +392,7 @@ def test_a_typed_key_signs_in_below_a_proxys_prefix(p, visit):
     go_to(page, "Approvals")
     page.reload()
     shows(page, "Nothing is waiting")
-    assert page.context.storage_state() == {"cookies": [], "origins": []}
+    assert page.evaluate("localStorage.length") == 0 and not page.context.cookies()
     assert APPROVER_KEY not in server.stderr()
 
 

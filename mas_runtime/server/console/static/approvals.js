@@ -1,7 +1,7 @@
 // The approvals inbox. Cards never move or vanish while it is open, so that a click cannot land on another approval.
 
 import { api } from "./api.js";
-import { announce, button, el, emptyState, errorState, fill, pageHeader, poll, waitingState } from "./dom.js";
+import { announce, el, emptyState, errorState, fill, pageHeader, poll, waitingState } from "./dom.js";
 import { ago } from "./format.js";
 import { pendingItem } from "./pending.js";
 
@@ -61,7 +61,7 @@ function approvalCard({ approval_id, user, query, updated, pending }, update) {
     await api(`approvals/${approval_id}`, { body: { ...body, background: true } });
     // What is left of the turn's approvals gets a new id, and so a new card.
     const text =
-      OUTCOMES[body.decision] + (body.only && pending.length > 1 ? ` 1 of ${pending.length}, the rest follow` : "");
+      OUTCOMES[body.decision] + (pending.length > 1 ? ` 1 of ${pending.length}, the rest follow` : "");
     close(text, body.decision === "deny" ? "bad" : "good");
     outcome.focus();
     announce(text);
@@ -69,14 +69,10 @@ function approvalCard({ approval_id, user, query, updated, pending }, update) {
   };
   const who = el("div.who", el("strong", user ?? "Someone"), " asked ", ago(updated), el("q", { dir: "auto" }, query));
   const avatar = el("span.avatar", { "aria-hidden": "true" }, [...(user ?? "?")][0]);
-  const approveAll = () => decide({ decision: "approve" }).catch((error) => fill(footer, errorState(error)));
-  const areApprovals = pending.length > 1 && pending.every((asked) => asked.decisions.includes("approve"));
-  const footer = areApprovals && el("footer", el("fieldset", button(`Approve all ${pending.length}`, approveAll)));
   const node = el(
     "article.card.approval",
     el("header", avatar, who, outcome),
     pending.map((asked) => pendingItem(asked, decide)),
-    footer,
   );
   return { node, close };
 }
