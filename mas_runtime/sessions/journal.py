@@ -85,9 +85,11 @@ class JournalFile:
             return  # `append` does not buffer.
         # On a fast disk a thread costs more than the wait. On a slow one, other conversations must not wait too.
         if JournalFile._fsync_is_fast:
-            self._fsync()
+            self._fsync(self._fd)
         else:
-            await in_thread(self._fsync)
+            # A copy, since a background turn can end, and close the journal, while its request waits here.
+            with open(os.dup(self._fd), "rb", buffering=0) as copy:
+                await in_thread(lambda: self._fsync(copy.fileno()))
 
     def close(self) -> None:
         if not self.size:
@@ -98,10 +100,10 @@ class JournalFile:
         self._path.unlink()
         marker_of(self._path).unlink(missing_ok=True)
 
-    def _fsync(self) -> None:
+    def _fsync(self, fd: int) -> None:
         began = time.monotonic()
         try:
-            os.fsync(self._fd)
+            os.fsync(fd)
             if not self._folder_is_synced:  # Or a power cut could lose the new file's name.
                 self._folder_is_synced = True
                 folder = os.open(self._path.parent, os.O_RDONLY)
