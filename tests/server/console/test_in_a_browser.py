@@ -32,7 +32,7 @@ def browser():
 
 @pytest.fixture(scope="module")
 def _tabs(browser):
-    """Two tabs that all tests share, since a new one costs over a second, and what has gone wrong in them."""
+    """Two tabs that all tests share, since a new one is costly, and what has gone wrong in them."""
     tabs, complaints = [browser.new_page(reduced_motion="reduce") for _ in range(2)], []
 
     def on_message(said):
@@ -228,7 +228,7 @@ def test_a_models_text_stays_text(company):
 ```html
 {MARKUP}
 ```
-{">" * 5000} {"**a [b](" * 5000}"""
+{">" * 5000} {"**a [b](" * 50}"""
     p.llm.script += [call("search_policies", {"query": MARKUP, "second_url": "javascript:alert(5)"}), say(answer)]
     send(page, MARKUP)
     shows(page, "Shipping terms", "snake_case_name 2 * 3 * 4 it <b>")

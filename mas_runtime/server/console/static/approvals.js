@@ -60,8 +60,7 @@ function approvalCard({ approval_id, user, query, updated, pending }, update) {
   const decide = async (body) => {
     await api(`approvals/${approval_id}`, { body: { ...body, background: true } });
     // What is left of the turn's approvals gets a new id, and so a new card.
-    const text =
-      OUTCOMES[body.decision] + (pending.length > 1 ? ` 1 of ${pending.length}, the rest follow` : "");
+    const text = OUTCOMES[body.decision] + (pending.length > 1 ? ` 1 of ${pending.length}, the rest follow` : "");
     close(text, body.decision === "deny" ? "bad" : "good");
     outcome.focus();
     announce(text);
