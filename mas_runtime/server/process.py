@@ -9,7 +9,7 @@ import resource
 import socket
 from collections.abc import AsyncIterator, Callable, Iterator
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, TextIO
+from typing import TYPE_CHECKING, Any, TextIO
 
 from mas_runtime import SetupError
 from mas_runtime.compiler.planning import Compiled
