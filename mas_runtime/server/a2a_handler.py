@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import json
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from typing import Any, NoReturn, cast
 
 from a2a import types
@@ -22,12 +22,16 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import request_response
 from starlette.types import ASGIApp
 
+from mas_runtime import MasError
 from mas_runtime.core.effects import Answer
 from mas_runtime.core.messages import Json, Message
+from mas_runtime.kernel.session import RESUMABLE
 from mas_runtime.server.a2a_tasks import LiveTask, Update
 from mas_runtime.server.access import CALLER, Caller
+from mas_runtime.server.cancelling import cancel_turn
 from mas_runtime.server.errors import ApiError
 from mas_runtime.server.outcomes import TurnRequest, turn_id
+from mas_runtime.server.request_keys import given_key
 from mas_runtime.server.runs import LiveRun
 from mas_runtime.server.schemas import APPROVAL_DECISIONS, MAX_NAME, MAX_REASON, as_parts
 from mas_runtime.server.service import AgentService
@@ -49,13 +53,20 @@ class A2aHandler(RequestHandler):
         self._service, self._tasks = service, service.tasks
         self._shows_pending = not (service.keys.approver or service.options.jwks)
 
-    async def submit(self, ask: TurnRequest, context_id: str, caller: Caller) -> LiveTask:
+    async def submit(self, ask: TurnRequest, context_id: str, caller: Caller, run: LiveRun) -> LiveTask:
         """Starts a task that outlives its request, for the REST routes. Raises ApiError."""
-        run = LiveRun()
-        live = await self._start(ask, context_id, dataclasses.replace(caller, disconnected=None), run)
-        live.begin(run, types.Message(message_id=run.id, role=types.Role.ROLE_USER, parts=[types.Part(text=ask.query)]))
-        self._keep(live)
-        return live
+        message = types.Message(message_id=run.id, role=types.Role.ROLE_USER, parts=[types.Part(text=ask.query)])
+        message.context_id = context_id
+        return await self._start(ask, message, dataclasses.replace(caller, disconnected=None), run)
+
+    async def cancel(self, live: LiveTask) -> None:
+        """Cancels the stored turn too. Otherwise its approval would stay in the inbox, and could still run the call."""
+        with contextlib.suppress(ApiError):  # The flavour stores no turns, or the session has been deleted.
+            session = await read_session(self._service.runtime, live.session, live.user, Caller())
+            if live.task.id.endswith(turn_id(session.turn.start)) and session.turn.status in RESUMABLE:
+                await cancel_turn(self._service, session)
+        await self.refresh(live)
+        await live.cancel()
 
     @validate_request_params
     async def on_message_send(self, params: types.SendMessageRequest, context: ServerCallContext) -> types.Task:
@@ -110,7 +121,8 @@ class A2aHandler(RequestHandler):
         live = await self._find(params.id, context)
         if not live.is_working and not live.is_waiting:
             raise errors.TaskNotCancelableError("that task has ended.")
-        await live.cancel()
+        with self._as_a2a_errors(context):
+            await self.cancel(live)
         return live.snapshot()
 
     async def _no_push(self, params: Any, context: ServerCallContext) -> NoReturn:
@@ -138,26 +150,32 @@ class A2aHandler(RequestHandler):
         if not cancel_on_disconnect:  # The client can collect the result later, by the task's id.
             caller = dataclasses.replace(caller, disconnected=None)
         message = params.message
-        if message.task_id and message.context_id and message.task_id not in self._tasks:
-            live, is_same_question = await self._restore(message, context)
-            if not is_same_question:
-                return live
-        run = LiveRun(streaming=streaming, delay_preamble=True)
-        try:
+        with self._as_a2a_errors(context):
+            if message.task_id and message.context_id and message.task_id not in self._tasks:
+                live, is_same_question = await self._restore(message, context)
+                if not is_same_question:
+                    return live
+            # Not the whole message: clients give each attempt a new `messageId`.
+            content = ["a2a", message.task_id, message.context_id, *map(MessageToDict, message.parts)]
+            key = given_key(self._service.agent.name, caller, _user(context), content)
+            run = LiveRun(streaming=streaming, delay_preamble=True, key=key)
             if message.task_id:
-                live = await self._answer(message, context, caller, run)
-            else:
-                live = await self._start(await _as_ask(message, _user(context)), message.context_id, caller, run)
-        except ApiError as api_error:
-            kind = errors.InvalidParamsError if api_error.status < 500 else errors.InternalError
-            raise kind(api_error.message) from None
-        live.begin(run, message)
-        self._keep(live)
-        return live
+                return await self._answer(message, context, caller, run)
+            return await self._start(await _as_ask(message, _user(context)), message, caller, run)
 
-    async def _start(self, ask: TurnRequest, context_id: str, caller: Caller, run: LiveRun) -> LiveTask:
-        """Starts a turn in a context, or in a new one if `context_id` is empty, and returns its task."""
-        service, earlier = self._service, self._in_context(context_id)
+    @contextlib.contextmanager
+    def _as_a2a_errors(self, context: ServerCallContext) -> Iterator[None]:
+        """The SDK would send any other exception's text as it is, with the server's paths."""
+        try:
+            yield
+        except (ApiError, MasError) as error:
+            shown = self._service.error_for(error, context.state[CALLER])
+            raise (errors.InvalidParamsError if shown.status < 500 else errors.InternalError)(shown.message) from None
+
+    async def _start(self, ask: TurnRequest, message: types.Message, caller: Caller, run: LiveRun) -> LiveTask:
+        """Starts a turn in the message's context, or in a new one, and returns its task."""
+        service, context_id = self._service, message.context_id
+        earlier = self._in_context(context_id)
         if caller.user:  # Like their session names, signed-in users' context ids are their own.
             earlier = [each for each in earlier if each.user == caller.user]
         if any(each.user != ask.user for each in earlier):
@@ -169,11 +187,15 @@ class A2aHandler(RequestHandler):
             ask = dataclasses.replace(ask, history=_as_history(earlier) or None)
         # Skip the cache: a cached answer is in no session, so the context's next message would lack it.
         caller = dataclasses.replace(caller, skip_cache=caller.skip_cache or service.runtime.plan.telemetry.journal)
-        caller.cancel_on_disconnect(service.start(ask, caller, "a2a", run).task)
+        run = service.start(ask, caller, "a2a", run)
+        run.cancel_on_disconnect(caller)
         await run.begun()
-        # The random part keeps the id unguessable. The turn's id at its end is for `_restore`.
-        task_id = run.id[: len(run.id) - len(run.turn_id)] + run.turn_id
-        return LiveTask(task_id, context_id or run.session, ask, shows_pending=self._shows_pending)
+        live = self._tasks.get(run.task_id) or LiveTask(
+            run.task_id, context_id or run.session, ask, run.session, shows_pending=self._shows_pending
+        )
+        live.begin(run, message)
+        self._keep(live)
+        return live
 
     async def _restore(self, message: types.Message, context: ServerCallContext) -> tuple[LiveTask, bool]:
         """Rebuilds a waiting task from its stored session: after a restart, or on another replica.
@@ -190,7 +212,7 @@ class A2aHandler(RequestHandler):
             raise errors.UnsupportedOperationError(_NOT_WAITING) if is_same_turn else errors.TaskNotFoundError
         is_same_question = is_same_turn and session.has_waited_once
         ask = TurnRequest(outcome.query, user=session.turn.start.get("user"))
-        live = LiveTask(message.task_id, message.context_id, ask, shows_pending=self._shows_pending)
+        live = LiveTask(message.task_id, message.context_id, ask, session.name, shows_pending=self._shows_pending)
         live.settle(outcome, note="" if is_same_question else _ASKING_AGAIN)
         if message.task_id not in self._tasks:  # A concurrent request may have restored it meanwhile.
             self._keep(live)
@@ -208,13 +230,18 @@ class A2aHandler(RequestHandler):
             raise errors.InvalidParamsError("that task belongs to a user. Send the metadata.user that it began with.")
         if message.context_id not in ("", live.task.context_id):
             raise errors.InvalidParamsError("that task is in another context.")
-        if not live.is_waiting or not seen or not seen.session or not seen.approval_id:
+        if live.is_waiting and seen and seen.session and seen.approval_id:
+            only = seen.question["id"] if seen.question else None
+            answering = seen.approval_id, _as_reply(message) if only else _as_answer(message)
+            run = self._service.resume(seen.session, live.user, answering, caller, "a2a", run, only)
+        elif run.key:
+            run = self._service.repeat_or_refuse(ApiError(409, "not_pending", _NOT_WAITING), caller, "a2a", run)
+        else:
             raise errors.UnsupportedOperationError(_NOT_WAITING)
-        only = seen.question["id"] if seen.question else None
-        answering = seen.approval_id, _as_reply(message) if only else _as_answer(message)
-        self._service.resume(seen.session, live.user, answering, caller, "a2a", run, only)
         run.cancel_on_disconnect(caller)
         await run.begun()
+        live.begin(run, message)
+        self._keep(live)
         return live
 
     async def _find(self, task_id: str, context: ServerCallContext) -> LiveTask:
@@ -222,7 +249,8 @@ class A2aHandler(RequestHandler):
         live = self._tasks.get(task_id)
         if live is None or not _may_see(live, context):
             raise errors.TaskNotFoundError
-        await self.refresh(live)
+        with self._as_a2a_errors(context):
+            await self.refresh(live)
         return live
 
     async def refresh(self, live: LiveTask) -> None:

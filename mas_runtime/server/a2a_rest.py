@@ -11,8 +11,10 @@ from mas_runtime.core.threads import in_thread
 from mas_runtime.server import schemas
 from mas_runtime.server.errors import ApiError
 from mas_runtime.server.outcomes import TurnRequest
+from mas_runtime.server.request_keys import request_key
 from mas_runtime.server.responses import AsciiJsonResponse
 from mas_runtime.server.rest import check_query_length, service_and_caller
+from mas_runtime.server.runs import LiveRun
 from mas_runtime.server.service import AgentService
 
 if TYPE_CHECKING:
@@ -48,14 +50,15 @@ class TaskReply(BaseModel):
     """The `sources` and `tools_called` of a completed task."""
 
 
-@router.post("", status_code=202, response_model=TaskReply)
+@router.post("", status_code=202, response_model=TaskReply, openapi_extra=schemas.TAKES_KEY)
 async def submit_task(body: TaskBody, request: Request) -> Response:
     """Start a task, and return without waiting for its answer."""
     service, caller = service_and_caller(request)
     check_query_length(body.query, service)
     files = await schemas.as_parts([schemas.decoded(each) for each in body.attachments])
     ask = TurnRequest(body.query, user=caller.acting_as(body.user), attachments=files)
-    live = await (await _handler(service)).submit(ask, body.context_id or "", caller)
+    run = LiveRun(key=await request_key(request, body.user))
+    live = await (await _handler(service)).submit(ask, body.context_id or "", caller, run)
     return AsciiJsonResponse(live.as_json(), 202)
 
 
@@ -71,7 +74,7 @@ async def cancel_task(task: str, request: Request, user: str | None = None) -> R
     live = await _find(task, user, request)
     if not live.is_working and not live.is_waiting:
         raise ApiError(409, "not_cancelable", "that task has ended. GET gives its result.")
-    await live.cancel()
+    await (await _handler(service_and_caller(request)[0])).cancel(live)
     return AsciiJsonResponse(live.as_json())
 
 

@@ -32,8 +32,8 @@ Update = Task | TaskStatusUpdateEvent | TaskArtifactUpdateEvent
 class LiveTask:
     """An A2A task in memory. It spans each run of one turn, and any number of clients may subscribe to it."""
 
-    def __init__(self, task_id: str, context_id: str, ask: TurnRequest, *, shows_pending: bool) -> None:
-        self.task = Task(id=task_id, context_id=context_id)
+    def __init__(self, task_id: str, context_id: str, ask: TurnRequest, session: str, *, shows_pending: bool) -> None:
+        self.task, self.session = Task(id=task_id, context_id=context_id), session
         self.query, self.user, self._shows_pending = ask.query, ask.user, shows_pending
         self.outcome: TurnOutcome | None = None
         self.size = 0
@@ -51,7 +51,9 @@ class LiveTask:
         return self.task.status.state == TaskState.TASK_STATE_INPUT_REQUIRED
 
     def begin(self, run: LiveRun, message: Message) -> None:
-        """Adds the client's message to the history, and starts relaying the run's updates."""
+        """Adds the client's message to the history, and starts relaying the run's updates, unless it is a repeat."""
+        if self.is_working:
+            return
         recorded = self.task.history.add()
         recorded.CopyFrom(message)
         recorded.task_id, recorded.context_id = self.task.id, self.task.context_id
@@ -88,7 +90,7 @@ class LiveTask:
             await asyncio.wait([self._relaying])
 
     async def cancel(self) -> None:
-        if self._run:
+        if self._run and not self._run.is_cancelled:
             self._run.task.cancel()
         await self.wait_until_idle()
         if self.is_waiting:
@@ -111,7 +113,8 @@ class LiveTask:
             self._write(outcome.answer[len(sent) :], append=bool(sent), last=True)
             self._set(TaskState.TASK_STATE_COMPLETED)
         else:
-            self._set(TaskState.TASK_STATE_FAILED, f"The turn ended as: {outcome.status}.")
+            state = TaskState.TASK_STATE_CANCELED if outcome.status == "interrupted" else TaskState.TASK_STATE_FAILED
+            self._set(state, f"The turn ended as: {outcome.status}.")
 
     async def _relay(self, run: LiveRun) -> None:
         """Copies the run's streamed text into the artifact, and sets the status when the run ends."""
@@ -129,7 +132,7 @@ class LiveTask:
         try:
             self.settle(await run.outcome(), sent=sent)
         except ApiError as api_error:
-            state = TaskState.TASK_STATE_CANCELED if run.task.cancelled() else TaskState.TASK_STATE_FAILED
+            state = TaskState.TASK_STATE_CANCELED if api_error.code == "interrupted" else TaskState.TASK_STATE_FAILED
             self._set(state, api_error.message)
         self._run = None
 

@@ -9,7 +9,6 @@ import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
 from mas_runtime import SetupError
 from mas_runtime.server.errors import ApiError
@@ -40,6 +39,7 @@ class Caller:
     may_inspect: bool = False
     """The client may read system prompts, tool arguments and tool results in the sessions that it can open."""
     traceparent: str | None = None
+    idempotency_key: str | None = None
     skip_cache: bool = False
     """The client sent `Cache-Control: no-cache`."""
     disconnected: asyncio.Future[None] | None = None
@@ -52,11 +52,6 @@ class Caller:
         if named not in (None, "", self.user):
             raise ApiError(403, "wrong_user", "`user` differs from the user that your token names. Leave it out.")
         return self.user
-
-    def cancel_on_disconnect(self, task: asyncio.Task[Any]) -> None:
-        """Ties a task to this request, for work whose result nobody else could collect."""
-        if self.disconnected:
-            self.disconnected.add_done_callback(lambda _: task.cancel())
 
 
 @dataclass(frozen=True, slots=True, repr=False)

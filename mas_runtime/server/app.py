@@ -17,7 +17,7 @@ from mas_runtime.core.messages import Json
 from mas_runtime.core.threads import in_thread
 from mas_runtime.server import a2a_rest, browsing, cards, completions, inbox, rest, schemas, turn_routes, usage
 from mas_runtime.server.console import router as console_router
-from mas_runtime.server.errors import ApiError, api_error_for, invalid, without_paths
+from mas_runtime.server.errors import ApiError, invalid
 from mas_runtime.server.middleware import HEALTH, RequestGuard
 from mas_runtime.server.responses import AsciiJsonResponse, error_response
 from mas_runtime.server.rest import service_and_caller
@@ -94,21 +94,16 @@ class _LazyProtocol:
 async def _handle_error(request: Request, error: Exception) -> Response:
     """Turns any exception into the API's JSON error, with secrets redacted."""
     if isinstance(error, RequestValidationError):
-        api_error = invalid(schemas.describe_errors(error.errors()))
+        error = invalid(schemas.describe_errors(error.errors()))
     elif isinstance(error, HTTPException):
         cause = {
             400: "the body is not JSON in UTF-8, or is nested too deeply.",
             404: "there is no such route. /docs lists them.",
         }.get(error.status_code, f"{error.detail}.")
         code = {404: "not_found", 405: "method_not_allowed"}.get(error.status_code, "invalid_request")
-        api_error = ApiError(error.status_code, code, cause, headers=dict(error.headers or {}))
-    else:
-        api_error = api_error_for(error)
+        error = ApiError(error.status_code, code, cause, headers=dict(error.headers or {}))
     service, caller = service_and_caller(request)
-    if api_error.cause != api_error.message and service.log.with_content:
-        service.log.write("error", "warning", request_id=caller.request_id, error=api_error.cause)
-    # Secrets go first: one with a slash in it could lose a part as a path, and then no longer be recognised.
-    api_error.message = without_paths(service.runtime.secrets.redact(api_error.cause))
+    api_error = service.error_for(error, caller)
     api_error.session = api_error.session and shown_name(api_error.session, caller)
     return error_response(api_error, caller.request_id)
 

@@ -17,7 +17,7 @@ from mas_runtime.core.messages import Json, text_of
 from mas_runtime.core.threads import in_thread
 from mas_runtime.server.access import Caller
 from mas_runtime.server.background import is_background
-from mas_runtime.server.errors import ApiError, api_error_for
+from mas_runtime.server.errors import ApiError
 from mas_runtime.server.responses import HEARTBEAT, frame
 from mas_runtime.server.rest import error_body, reply_body
 from mas_runtime.server.runs import HEARTBEAT_S, LiveRun, progress_of
@@ -101,7 +101,8 @@ class TurnStream:
                     last_sent = time.monotonic()
                     yield frames or HEARTBEAT
         except (ApiError, MasError) as error:
-            yield frame({"type": "error", **error_body(api_error_for(error), self._caller)}, "error")
+            shown = self._service.error_for(error, self._caller)
+            yield frame({"type": "error", **error_body(shown, self._caller)}, "error")
 
     async def _follow(self) -> AsyncIterator[str]:
         service = self._service

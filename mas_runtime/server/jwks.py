@@ -13,6 +13,7 @@ import jwt
 
 from mas_runtime import SetupError
 from mas_runtime.core.hosts import is_loopback
+from mas_runtime.core.messages import Json
 from mas_runtime.core.text import read_text
 from mas_runtime.core.threads import in_thread
 from mas_runtime.net.address import Url, parse_url
@@ -81,7 +82,7 @@ class SigningKeys:
     async def _load(self) -> None:
         text = await (self._fetch(self._url) if self._url else in_thread(lambda: read_text(Path(self._source))))
         try:
-            found = jwt.PyJWKSet(json.loads(text)["keys"]).keys
+            found = jwt.PyJWKSet([each for key in json.loads(text)["keys"] for each in _with_algorithms(key)]).keys
         except (ValueError, KeyError, TypeError, RecursionError, jwt.PyJWTError):
             found = []
         if not (usable := list(filter(_verifies_tokens, found))):
@@ -107,6 +108,13 @@ class SigningKeys:
         if response.status >= 500 or response.status == 429:
             raise _IssuerDownError(f"{failure}: HTTP {response.status}.")
         raise SetupError(f"{failure}: HTTP {response.status}. Give the exact address; redirects are not followed.")
+
+
+def _with_algorithms(key: Json) -> list[Json]:
+    """`alg` is optional in a key. PyJWT would take an RSA key without it for RS256 alone."""
+    if not isinstance(key, dict) or key.get("kty") != "RSA" or key.get("alg"):
+        return [key]
+    return [key | {"alg": name} for name in ALGORITHMS if name.startswith(("RS", "PS"))]
 
 
 def _verifies_tokens(key: jwt.PyJWK) -> bool:

@@ -18,6 +18,7 @@ from mcp.server.stdio import stdio_server
 from mcp.shared.message import SessionMessage
 from pydantic import Field, ValidationError
 
+from mas_runtime import MasError
 from mas_runtime.core.display import asker, question_text
 from mas_runtime.core.effects import Answer, Question, decisions_for
 from mas_runtime.core.threads import in_thread
@@ -25,6 +26,7 @@ from mas_runtime.server.access import CALLER, Caller
 from mas_runtime.server.cards import identity
 from mas_runtime.server.errors import ApiError
 from mas_runtime.server.outcomes import TurnOutcome, TurnRequest
+from mas_runtime.server.request_keys import RequestKey, given_key
 from mas_runtime.server.runs import LiveRun
 from mas_runtime.server.schemas import APPROVAL_DECISIONS, Name, StrictModel, describe_errors, encodable
 from mas_runtime.server.service import AgentService
@@ -59,10 +61,11 @@ def mcp_server(service: AgentService) -> Server[Any]:
             given = Arguments.model_validate(params.arguments or {})
         except ValidationError as error:
             return _result(describe_errors(error.errors()), is_error=True)
+        call = _AskCall(service, context, given)
         try:
-            return await _AskCall(service, context, given).reply(params)
-        except ApiError as api_error:
-            return _result(api_error.message, is_error=True)
+            return await call.reply(params)
+        except (ApiError, MasError) as error:
+            return _result(service.error_for(error, call.caller).message, is_error=True)
 
     return Server(own["name"], version=own["version"], on_list_tools=list_tools, on_call_tool=call_tool)
 
@@ -72,7 +75,7 @@ class _AskCall:
 
     def __init__(self, service: AgentService, context: ServerRequestContext[Any], given: Arguments) -> None:
         self._service, self._context, self._given, self._steps = service, context, given, 0
-        self._caller = (
+        self.caller = (
             context.request.scope[CALLER] if context.request else Caller(may_approve=not service.keys.approver)
         )
 
@@ -88,7 +91,7 @@ class _AskCall:
             outcome = await self._resume(outcome, approval, answer)
         else:
             outcome = await self._start()
-        while outcome.approval_id and (outcome.question or self._caller.may_approve) and _supports_forms(self._context):
+        while outcome.approval_id and (outcome.question or self.caller.may_approve) and _supports_forms(self._context):
             form = _question_form(outcome.question) if outcome.question else _approval_form(outcome)
             if self._context.protocol_version >= _FORMS_END_CALLS_FROM:
                 requests: types.InputRequests = {"approval": types.ElicitRequest(params=form)}
@@ -107,26 +110,28 @@ class _AskCall:
     async def _start(self) -> TurnOutcome:
         """Runs a new turn, unless the session waits for the answer to `ask_user`, which the query then is."""
         given, waiting = self._given, None
+        key = given_key(self._service.agent.name, self.caller, given.user, ["mcp", given.model_dump()])
         with contextlib.suppress(ApiError):
             waiting = await self._outcome_in(given.session) if given.session else None
         if waiting and waiting.approval_id and _model_may_answer(waiting):
-            return await self._resume(waiting, waiting.approval_id, {"decision": "answer", "text": given.query})
-        ask = TurnRequest(
-            given.query, await stored_name(self._service.runtime, given.session, self._caller), given.user
-        )
-        return await self._report_progress(self._service.start(ask, self._caller, "mcp", LiveRun()))
+            return await self._resume(waiting, waiting.approval_id, {"decision": "answer", "text": given.query}, key)
+        ask = TurnRequest(given.query, await stored_name(self._service.runtime, given.session, self.caller), given.user)
+        return await self._report_progress(self._service.start(ask, self.caller, "mcp", LiveRun(key=key)))
 
     async def _outcome_in(self, name: str) -> TurnOutcome:
-        return (await read_session(self._service.runtime, name, self._given.user, self._caller)).outcome()
+        return (await read_session(self._service.runtime, name, self._given.user, self.caller)).outcome()
 
-    async def _resume(self, waiting: TurnOutcome, approval: str, answer: Answer) -> TurnOutcome:
+    async def _resume(
+        self, waiting: TurnOutcome, approval: str, answer: Answer, key: RequestKey | None = None
+    ) -> TurnOutcome:
         name, only = waiting.session or "", waiting.question["id"] if waiting.question else None
-        run = self._service.resume(name, self._given.user, (approval, answer), self._caller, "mcp", LiveRun(), only)
+        run = LiveRun(key=key)
+        run = self._service.resume(name, self._given.user, (approval, answer), self.caller, "mcp", run, only)
         return await self._report_progress(run)
 
     async def _report_progress(self, run: LiveRun) -> TurnOutcome:
         """Waits for the run's outcome, and sends progress notifications meanwhile."""
-        run.cancel_on_disconnect(self._caller)
+        run.cancel_on_disconnect(self.caller)
         try:
             # Hosts give up on a call that stays silent.
             async for updates in run.updates():

@@ -184,6 +184,7 @@ class RequestGuard:
             caller,
             request_id=exchange.request_id,
             traceparent=headers.get("traceparent"),
+            idempotency_key=headers.get("idempotency-key"),
             skip_cache="no-cache" in headers.get("cache-control", "").lower(),
             disconnected=exchange.disconnected,
         )

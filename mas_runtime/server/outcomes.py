@@ -14,7 +14,7 @@ from mas_runtime.core.secrets import Secrets
 from mas_runtime.kernel.session import SessionState, TurnLog
 from mas_runtime.runtime.result import result_of
 from mas_runtime.runtime.variants import Choice, main_model
-from mas_runtime.sessions.summary import approval_id_of
+from mas_runtime.sessions.summary import approval_id_of, approval_scope
 from mas_runtime.spec.plan import Plan
 
 PUBLIC_QUESTION_FIELDS = ("about", "agent", "tool")
@@ -134,6 +134,12 @@ def turn_id(start: TurnStart) -> str:
     return digest([start["trace_id"], start["turn"]])[:12]
 
 
+def task_id(run_id: str, start: TurnStart) -> str:
+    """The id of a turn's A2A task. The run's id makes it unguessable, and its end tells which turn it is."""
+    ending = turn_id(start)
+    return run_id[: -len(ending)] + ending
+
+
 def approval_id(turn: TurnLog) -> str | None:
     """Identifies the questions that are open now, so that a late or repeated answer cannot apply to other ones."""
     return pending_id(turn) if turn.status == "suspended" else None
@@ -141,4 +147,4 @@ def approval_id(turn: TurnLog) -> str | None:
 
 def pending_id(turn: TurnLog) -> str:
     """The `approval_id` of the unanswered questions, even while the turn is not waiting for them."""
-    return approval_id_of(turn.start["trace_id"], turn.start["turn"], turn.pending)
+    return approval_id_of(approval_scope(turn.start), turn.start["turn"], turn.pending)

@@ -29,18 +29,26 @@ class RequestKey(NamedTuple):
     """The client says that this is a first attempt, so it gets a turn of its own even if the body is known."""
 
 
+def given_key(agent: str, caller: Caller, user: str | None, content: object) -> RequestKey | None:
+    """The caller's `Idempotency-Key`, if any, for a request whose JSON is `content`. Raises ApiError for a bad one."""
+    if (given := caller.idempotency_key) is None:
+        return None
+    if not 0 < len(given) <= MAX_KEY_CHARS:
+        raise invalid(f"Idempotency-Key: it takes 1 to {MAX_KEY_CHARS} characters. A UUID will do.")
+    return RequestKey(digest([_owner(agent, caller, user), given]), digest(content))
+
+
 async def request_key(request: Request, user: str | None, *, may_imply: bool = False) -> RequestKey | None:
     """The key of a request that `user` makes, if it has one. Raises ApiError for a bad one."""
-    given, retries = request.headers.get("idempotency-key"), request.headers.get(_RETRY_COUNT)
-    if given is None and not (may_imply and retries):
+    agent, caller = request.app.state.service.agent.name, request.scope[CALLER]
+    if caller.idempotency_key is not None:
+        # Parsed, since a client that builds its body again may order or space it differently.
+        return given_key(agent, caller, user, [request.url.path, await request.json() if await request.body() else {}])
+    if not may_imply or not (retries := request.headers.get(_RETRY_COUNT)):
         return None
-    if given is not None and not 0 < len(given) <= MAX_KEY_CHARS:
-        raise invalid(f"Idempotency-Key: it takes 1 to {MAX_KEY_CHARS} characters. A UUID will do.")
-    caller: Caller = request.scope[CALLER]
-    owner = [request.app.state.service.agent.name, caller.acting_as(user), caller.is_approver]
-    if given is None:
-        body = hashlib.sha256(await request.body()).hexdigest()
-        return RequestKey(digest([owner, None, body]), body, is_implied=True, is_new=retries == "0")
-    # Parsed, since a client that builds its body again may order or space it differently.
-    parsed = await request.json() if await request.body() else {}
-    return RequestKey(digest([owner, given]), digest([request.url.path, parsed]))
+    body = hashlib.sha256(await request.body()).hexdigest()
+    return RequestKey(digest([_owner(agent, caller, user), None, body]), body, is_implied=True, is_new=retries == "0")
+
+
+def _owner(agent: str, caller: Caller, user: str | None) -> list[object]:
+    return [agent, caller.acting_as(user), caller.is_approver]

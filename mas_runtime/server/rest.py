@@ -106,7 +106,8 @@ async def evaluate(body: schemas.EvaluateBody, request: Request) -> Json:
     service, caller = service_and_caller(request)
     given: Json = body.model_dump(exclude_none=True)
     scoring = service.launch(lambda: evaluate_answer(service.runtime, **given))
-    caller.cancel_on_disconnect(scoring)
+    if caller.disconnected:
+        caller.disconnected.add_done_callback(lambda _: scoring.cancel())
     await asyncio.wait([scoring])
     if scoring.cancelled():
         raise ApiError(503, "interrupted", "the evaluation was interrupted.")

@@ -16,8 +16,8 @@ from mas_runtime.core.errors import MasError, SessionBusyError, StoreUnavailable
 from mas_runtime.core.messages import digest
 from mas_runtime.core.threads import in_thread
 from mas_runtime.runtime.conversation import Conversation
-from mas_runtime.server.errors import ApiError
-from mas_runtime.server.outcomes import TurnOutcome
+from mas_runtime.server.errors import ApiError, api_error_for
+from mas_runtime.server.outcomes import TurnOutcome, task_id
 from mas_runtime.server.request_keys import RETRY_GAP_S, RequestKey
 from mas_runtime.server.runs import LiveRun
 from mas_runtime.server.stored_turns import StoredTurn, read_state, was_cut_off
@@ -83,11 +83,15 @@ class Retries:
                 break
             except _AlreadyClaimedError:
                 continue
-            except MasError:
-                if not run.has_begun:  # A later retry could not tell that from a turn that is not stored.
-                    with contextlib.suppress(StoreUnavailableError):
-                        await self._tables.execute(_RELEASE, key.id, run.id)
-                raise
+            except (ApiError, MasError) as error:
+                if run.has_begun:
+                    raise
+                with contextlib.suppress(StoreUnavailableError):
+                    # A later retry could not tell this from a turn that is not stored.
+                    await self._tables.execute(_RELEASE, key.id, run.id)
+                # The same request, on another replica, may be what holds the session or has closed the approval.
+                if key.is_new or api_error_for(error).status != 409 or not await self._find(key):
+                    raise
         if key.is_implied and run.has_clients and not outcome.cached:
             # The client has its answer. A later retry with this body is more likely that of another request.
             with contextlib.suppress(StoreUnavailableError):
@@ -131,7 +135,7 @@ class Retries:
                 await self._tables.execute(_RELEASE, key.id, claim.run)
                 return None
             if turn:
-                run.session, run.is_stored = claim.session, True
+                run.session, run.is_stored, run.task_id = claim.session, True, task_id(claim.run, turn.log.start)
                 is_running = turn.log.status == "running"
                 if not is_running and turn.is_latest and (was_cut_off(turn.log) or turn.log.status == "failed"):
                     with contextlib.suppress(SessionBusyError):

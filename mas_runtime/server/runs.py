@@ -12,7 +12,7 @@ from mas_runtime.core.messages import Json
 from mas_runtime.runtime.conversation import Conversation
 from mas_runtime.server.access import Caller
 from mas_runtime.server.errors import ApiError, api_error_for
-from mas_runtime.server.outcomes import Answering, TurnOutcome, outcome_of, turn_id
+from mas_runtime.server.outcomes import Answering, TurnOutcome, outcome_of, task_id
 from mas_runtime.server.request_keys import RETRY_GAP_S, RequestKey
 from mas_runtime.server.stored_turns import interrupted
 
@@ -78,8 +78,8 @@ class LiveRun:
         self.session = ""
         self.is_stored = False
         """Whether the session is in the session store, so that a later request can continue it."""
-        self.turn_id = ""
-        """See `outcomes.turn_id`. Empty for a resumed turn or a cached answer."""
+        self.task_id = self.id
+        """See `outcomes.task_id`."""
         self._begun = self._ended = False
         self._updates: list[Json] = []
         self._answer_so_far: list[str] = []
@@ -155,7 +155,8 @@ class LiveRun:
             case "text_delta":
                 self._on_text(event["text"])
             case "turn_start" | "turn_resume":
-                self.turn_id = turn_id(event) if event["event"] == "turn_start" else ""
+                if event["event"] == "turn_start":
+                    self.task_id = task_id(self.id, event)
                 self.mark_begun()
 
     async def begun(self) -> None:

@@ -22,7 +22,7 @@ from mas_runtime.runtime.variants import Variants, main_model
 from mas_runtime.server.access import Caller, Keys
 from mas_runtime.server.background import BackgroundTurns, is_background
 from mas_runtime.server.cache import AnswerCache
-from mas_runtime.server.errors import ApiError, invalid, not_an_approver, not_pending
+from mas_runtime.server.errors import ApiError, api_error_for, invalid, not_an_approver, not_pending, without_paths
 from mas_runtime.server.logs import JsonLog
 from mas_runtime.server.metrics import ServerMetrics
 from mas_runtime.server.outcomes import Answering, TurnOutcome, TurnRequest, approval_id, outcome_of, pending_id
@@ -42,6 +42,7 @@ if TYPE_CHECKING:
 
 _T = TypeVar("_T")
 _CLEAN_UP_S = 10
+_LEASE_ATTEMPTS, _LEASE_PAUSE_S = 10, 0.1
 _LOGGED = ("session", "trace_id", "agent", "model", "tool", "member", "status", "tokens", "duration_ms")
 
 
@@ -143,6 +144,15 @@ class AgentService:
                 run.answering = None
             return await self._continue(conversation, turn, run, claims_key=False)
 
+    def error_for(self, error: BaseException, caller: Caller) -> ApiError:
+        """The error as a client may see it, with no secrets or paths. The log gets the paths."""
+        api_error = api_error_for(error)
+        if api_error.cause != api_error.message and self.log.with_content:
+            self.log.write("error", "warning", request_id=caller.request_id, error=api_error.cause)
+        # Secrets go first: one with a slash in it could lose a part as a path, and then no longer be recognised.
+        api_error.message = without_paths(self.runtime.secrets.redact(api_error.cause))
+        return api_error
+
     def run_in(self, session: str) -> LiveRun | None:
         """The run that holds the session in this process, if any."""
         return self._holders.get(session)
@@ -192,9 +202,6 @@ class AgentService:
 
     async def _ask(self, conversation: Conversation, ask: TurnRequest, caller: Caller, run: LiveRun) -> TurnOutcome:
         key = None
-        earlier = self.run_in(conversation.name)
-        if run.replies_at_once and earlier and not any(each["event"] == "turn_end" for each in earlier.events):
-            raise SessionBusyError(f"a turn is running in the session {ask.session!r}. Wait for it, or cancel it.")
         # A cached answer is in no session, where a client could look for it later.
         if self._cache and ask.session is None and not run.is_background and not (run.key and not run.key.is_implied):
             key = await self._cache.key(conversation.runtime.plan.digest, ask)
@@ -242,7 +249,11 @@ class AgentService:
     @contextlib.asynccontextmanager
     async def _opened(self, conversation: Conversation, run: LiveRun) -> AsyncIterator[Conversation]:
         """Opens the conversation, and meanwhile lets other requests find the run by its session, and cancel it."""
-        async with conversation:
+        earlier = self.run_in(conversation.name)
+        if run.is_background and earlier and not any(each["event"] == "turn_end" for each in earlier.events):
+            raise SessionBusyError("a turn is running in that session. Wait for it, or cancel it.")
+        async with contextlib.AsyncExitStack() as closing:
+            await _open_when_free(conversation, closing)
             run.session, run.conversation, self._holders[conversation.name] = conversation.name, conversation, run
             try:
                 yield conversation
@@ -319,6 +330,16 @@ class AgentService:
         if run.key:
             self._retries.remember(run, run.key)
         return run
+
+
+async def _open_when_free(conversation: Conversation, closing: contextlib.AsyncExitStack) -> None:
+    """Another replica holds the lease for a moment after it has stored a turn's end, and before it claims a key."""
+    for _ in range(_LEASE_ATTEMPTS):
+        with contextlib.suppress(SessionBusyError):
+            await closing.enter_async_context(conversation)
+            return
+        await asyncio.sleep(_LEASE_PAUSE_S)
+    await closing.enter_async_context(conversation)
 
 
 def _provider(agent: AgentPlan) -> str:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, TypedDict, cast
 
 from mas_runtime.core.effects import Question
-from mas_runtime.core.events import Event
+from mas_runtime.core.events import Event, TurnStart
 from mas_runtime.core.messages import Json, digest
 from mas_runtime.core.secrets import Secrets
 
@@ -36,6 +36,7 @@ class SessionSummary:
     query: str = ""
     """Like `first_query`, cut to 200 characters."""
     trace_id: str = ""
+    """See `approval_scope`."""
     engine: str = ""
     """An `unfinished` turn may still be running on `temporal`."""
     keep_days: float | None = None
@@ -71,7 +72,7 @@ class SessionSummary:
         self.timestamp = event["timestamp"]
         match event["event"]:
             case "turn_start":
-                self.agent, self.user, self.trace_id = event["agent"], event.get("user"), event["trace_id"]
+                self.agent, self.user, self.trace_id = event["agent"], event.get("user"), approval_scope(event)
                 self.status, self.turns, self.pending = "running", event["turn"], {}
                 self.query = event["query"][:_QUERY_CHARACTERS]
                 self.first_query = self.first_query or self.query
@@ -107,6 +108,14 @@ class SessionPage(NamedTuple):
     sessions: list[SessionSummary]
     cursor: str | None
     """Asks for the next page, or is None on the last."""
+
+
+def approval_scope(start: TurnStart) -> str:
+    """The turn's trace id. One that a caller gave may span many sessions, so the session's name is added to it.
+
+    A turn without a `layout` is an earlier release's, and keeps the approval id that its client has.
+    """
+    return start["trace_id"] + (start["session"] if "traceparent" in start and "layout" in start else "")
 
 
 def approval_id_of(trace_id: str, turn: int, pending: Mapping[str, Question]) -> str:

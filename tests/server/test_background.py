@@ -28,6 +28,7 @@ def test_a_background_turn_is_polled_on_any_replica(replicas):
         assert server.ask("more", session=name, user="ana", background=True).error["code"] == "session_busy"
         assert server.http(f"/v1/sessions/{name}/events?user=bob").status == 404
         assert server.http(f"/v1/sessions/{name}/cancel", {"user": "bob"}).status == 404
+    assert first.http(f"/v1/sessions/{name}/resume", {"user": "ana", "background": True}).status == 409
     (p.root / "polled").unlink()
     assert second.wait_for_end(name, "ana")["answer"] == "filed polled"
     assert second.http(f"/v1/sessions/{name}/cancel", {"user": "ana"}).error["code"] == "not_cancelable"

@@ -7,6 +7,8 @@ import pytest
 
 from mas_runtime.server import logs
 from mas_runtime.server.errors import without_paths
+from tests.server.test_a2a_users import message, rpc
+from tests.server.test_sign_in import mcp_call
 from tests.support.project import wait_for
 from tests.support.provider import say
 
@@ -24,8 +26,11 @@ def test_the_path_of_a_damaged_session_is_only_in_the_log(shared):
             server.ask(session="torn"),
             server.http("/a2a/tasks", {"query": "hi", "contextId": "torn"}),
         )
+        over_a2a = rpc(server, "SendMessage", message("approve", taskId="lost", contextId="torn"))
+        over_mcp = server.http("/mcp", mcp_call(query="hi", session="torn")).text
     finally:
         journal.unlink()
+    assert over_a2a["error"]["message"].startswith("[path]:2") and "[path]:2" in over_mcp
     for reply in replies:
         assert "[path]" in reply.error["message"] and "/" not in reply.error["message"]
         assert any(

@@ -5,6 +5,8 @@ import pytest
 
 from tests.server.clerk import model_has, prepare
 from tests.server.served import ASKS_FIRST, Served, events_in, finish, text_in
+from tests.server.test_a2a_users import message, rpc
+from tests.server.test_sign_in import mcp_call
 from tests.support.project import wait_for
 from tests.support.provider import call, error, say
 
@@ -37,6 +39,33 @@ def test_a_repeat_joins_the_running_turn_on_any_replica(replicas):
     assert p.lines().count("joined") == 2
     assert first.http(f"/v1/sessions/{name}?user=ana", method="DELETE").status == 204
     assert first.http(*request).error["code"] == "answer_not_kept" and p.lines().count("joined") == 2
+
+
+def test_repeats_that_reach_two_replicas_at_once_share_a_turn(replicas):
+    p, *servers = replicas
+    for name in ("twin1", "twin2", "twin3"):
+        p.write(name, "")
+        body = {"query": name, "session": name, "background": True}
+        sent = [server.send("/v1/ask", body, key(name)) for server in servers]
+        assert [finish(each).status for each in sent] == [202, 202]
+        (p.root / name).unlink()
+        assert servers[0].wait_for_end(name)["answer"] == f"filed {name}" and p.lines().count(name) == 1
+
+
+def test_keys_work_over_a2a_and_mcp(replicas):
+    p, first, second = replicas
+    p.write("tasked", "")
+    submitted = [each.http("/a2a/tasks", {"query": "tasked"}, key("task")).json for each in (first, first, second)]
+    assert len({(each["id"], each["contextId"], len(each["history"])) for each in submitted}) == 1
+    (p.root / "tasked").unlink()
+    wait_for(lambda: "filed tasked" in second.http(f"/a2a/tasks/{submitted[0]['id']}").text)
+
+    sent = [rpc(first, "SendMessage", message("sent", messageId=each), headers=key("a2a")) for each in "12"]
+    assert len({each["result"]["task"]["id"] for each in sent}) == 1 and "filed sent" in str(sent[1])
+    assert "another request" in rpc(first, "SendMessage", message("other"), headers=key("a2a"))["error"]["message"]
+    for number in (1, 2):
+        assert "filed called" in first.http("/mcp", mcp_call(query="called") | {"id": number}, key("mcp")).text
+    assert [p.lines().count(each) for each in ("tasked", "sent", "called")] == [1, 1, 1]
 
 
 def test_a_repeat_is_answered_in_the_form_that_it_asks_for(replicas):

@@ -211,6 +211,44 @@ def test_only_another_approver_answers(company):
     assert server.http(f"/a2a/tasks/{task['id']}", headers=eve).json["status"]["state"] == "TASK_STATE_COMPLETED"
 
 
+def test_equal_calls_in_one_trace_have_approvals_of_their_own(company):
+    p, server = company
+    p.llm.script += [call("note", {"text": "a"}), call("note", {"text": "a"})]
+    for name in ("ida", "jon"):
+        server.ask("go", ISSUER.user(name) | {"traceparent": f"00-{'a' * 32}-{'b' * 16}-01"}, session="s")
+    by_id = f"/v1/approvals/{inbox(server, 'ida')[0]['approval_id']}"
+    assert [server.http(by_id, APPROVE, MIA).status for _ in range(2)] == [200, 409]
+    assert (len(inbox(server, "ida")), len(inbox(server, "jon")), p.lines()) == (0, 1, ["a"])
+
+
+def test_a_cancelled_task_leaves_the_inbox(company):
+    p, server = company
+    kim = ISSUER.user("kim")
+    for cancel in (
+        lambda task: server.http("/a2a", rpc("CancelTask", {"id": task}), kim),
+        lambda task: server.http(f"/a2a/tasks/{task}", None, kim, "DELETE"),
+        lambda task: server.http("/v1/sessions/s/cancel", {}, kim),
+    ):
+        p.llm.script += [call("note", {"text": "a"})]
+        task = server.http("/a2a", rpc("SendMessage", message("go", contextId="s")), kim).json["result"]["task"]["id"]
+        [waiting] = inbox(server, "kim")
+        assert cancel(task).status == 200 and inbox(server, "kim") == []
+        assert server.http(f"/a2a/tasks/{task}", headers=kim).json["status"]["state"] == "TASK_STATE_CANCELED"
+        assert server.http(f"/v1/approvals/{waiting['approval_id']}", APPROVE, MIA).status == 409
+    assert p.lines() == []
+
+
+def test_a_repeated_answer_over_a2a_does_not_answer_the_next_question(company):
+    p, server = company
+    lee = ISSUER.user("lee")
+    p.llm.script += [call("ask_user", {"question": "Which?"}), call("ask_user", {"question": "Sure?"}), say("ok")]
+    task = server.http("/a2a", rpc("SendMessage", message("go")), lee).json["result"]["task"]["id"]
+    for text, expected in (("red", "Sure?"), ("yes", "TASK_STATE_COMPLETED")):
+        answer = "/a2a", rpc("SendMessage", message(text, taskId=task)), lee | {"Idempotency-Key": text}
+        for _ in range(2):
+            assert expected in str(server.http(*answer).json["result"]["task"]["status"])
+
+
 def test_a_tools_question_is_for_the_user_alone(company):
     p, server = company
     fay = ISSUER.user("fay")

@@ -101,7 +101,7 @@ async def test_a_file_from_windows_with_several_kinds_of_key(file, encoding):
     keys = [{"kty": "new"}, for_encryption.jwk | {"use": "enc"}, *keys_of(*issuers)["keys"]]
     file.write_text(json.dumps({"keys": keys}, indent=2), encoding, newline="\r\n")
     async with signing_in(file) as check:
-        for each in (*issuers, Issuer(None, ISSUER.key)):
+        for each in (*issuers, Issuer(None, ISSUER.key), Issuer("r", issuers[0].key, "PS384")):
             assert (await check(each.token("ana"))).user == "ana"
         assert (await check(for_encryption.token("ana"))).status == 401
 
