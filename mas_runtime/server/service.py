@@ -78,6 +78,7 @@ class AgentService:
         """The latest A2A tasks, by id."""
         self._running: set[asyncio.Task[Any]] = set()
         self._holders: dict[str, LiveRun] = {}
+        self._opening: list[str] = []
         self.is_closing = False
         self.metrics.active.set_function(lambda: len(self._running))
 
@@ -249,11 +250,10 @@ class AgentService:
     @contextlib.asynccontextmanager
     async def _opened(self, conversation: Conversation, run: LiveRun) -> AsyncIterator[Conversation]:
         """Opens the conversation, and meanwhile lets other requests find the run by its session, and cancel it."""
-        earlier = self.run_in(conversation.name)
-        if run.is_background and earlier and not any(each["event"] == "turn_end" for each in earlier.events):
+        if run.is_background and self._has_a_turn_in(conversation.name):
             raise SessionBusyError("a turn is running in that session. Wait for it, or cancel it.")
         async with contextlib.AsyncExitStack() as closing:
-            await _open_when_free(conversation, closing)
+            await self._open(conversation, closing)
             run.session, run.conversation, self._holders[conversation.name] = conversation.name, conversation, run
             try:
                 yield conversation
@@ -270,6 +270,24 @@ class AgentService:
                 await self.webhooks.announce(conversation.name, turn)
             except StoreUnavailableError as error:  # The client must hear that the turn waits all the same.
                 self.log.warn(f"cannot store the webhook for the session '{conversation.name}': {error}")
+
+    def _has_a_turn_in(self, session: str) -> bool:
+        """Whether a turn of this process runs in the session, or is about to."""
+        run = self.run_in(session)
+        return session in self._opening or bool(run and not any(each["event"] == "turn_end" for each in run.events))
+
+    async def _open(self, conversation: Conversation, closing: contextlib.AsyncExitStack) -> None:
+        """Waits a moment for another replica, which holds the lease after a turn's end, and before it claims a key."""
+        self._opening.append(conversation.name)
+        try:
+            for _ in range(_LEASE_ATTEMPTS):
+                with contextlib.suppress(SessionBusyError):
+                    await closing.enter_async_context(conversation)
+                    return
+                await asyncio.sleep(_LEASE_PAUSE_S)
+            await closing.enter_async_context(conversation)
+        finally:
+            self._opening.remove(conversation.name)
 
     async def _register(self, conversation: Conversation, run: LiveRun, *, claims_key: bool) -> None:
         """Stores what lets another process find the turn that is about to start or resume."""
@@ -330,16 +348,6 @@ class AgentService:
         if run.key:
             self._retries.remember(run, run.key)
         return run
-
-
-async def _open_when_free(conversation: Conversation, closing: contextlib.AsyncExitStack) -> None:
-    """Another replica holds the lease for a moment after it has stored a turn's end, and before it claims a key."""
-    for _ in range(_LEASE_ATTEMPTS):
-        with contextlib.suppress(SessionBusyError):
-            await closing.enter_async_context(conversation)
-            return
-        await asyncio.sleep(_LEASE_PAUSE_S)
-    await closing.enter_async_context(conversation)
 
 
 def _provider(agent: AgentPlan) -> str:

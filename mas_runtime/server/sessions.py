@@ -14,7 +14,7 @@ from mas_runtime.runtime.runtime import Runtime
 from mas_runtime.server.access import Caller
 from mas_runtime.server.errors import ApiError, invalid
 from mas_runtime.server.outcomes import TurnOutcome, outcome_of
-from mas_runtime.server.stored_turns import read_state
+from mas_runtime.server.stored_turns import plan_of, read_state
 from mas_runtime.sessions.store import is_generated_name, session_key
 from mas_runtime.sessions.stored import StoredSession
 from mas_runtime.sessions.summary import SessionFilter, SessionPage
@@ -33,7 +33,6 @@ class SessionView:
     state: SessionState
     turn: TurnLog
     plan: Plan
-    """The Plan that the latest turn began with."""
     secrets: Secrets
 
     def outcome(self) -> TurnOutcome:
@@ -96,12 +95,9 @@ async def read_session(base: Runtime, name: str, user: str | None, caller: Calle
 
     def read() -> SessionView:
         stored, state = read_state(base.store, key)
-        if stored is None:
+        if stored is None or state.latest is None or not belongs_to(state.latest, base, user, caller):
             raise no_such_session(name)
-        if state.latest is None or not belongs_to(state.latest, base, user, caller):
-            raise no_such_session(name)
-        plan = base.plan if stored.plan_digest == base.plan.digest else stored.plan()
-        return SessionView(key, stored, state, state.latest, plan, base.secrets)
+        return SessionView(key, stored, state, state.latest, plan_of(stored, base), base.secrets)
 
     return await in_thread(read)
 

@@ -15,6 +15,7 @@ from mas_runtime.server.errors import ApiError, api_error_for
 from mas_runtime.server.outcomes import TurnOutcome, outcome_of
 from mas_runtime.sessions.store import SessionStore
 from mas_runtime.sessions.stored import StoredSession
+from mas_runtime.spec.plan import Plan
 
 _RECORDED_ERRORS = (errors.ContextOverflowError, errors.StoreUnavailableError, errors.SetupError)
 
@@ -64,8 +65,12 @@ class StoredTurn:
         if error := error_of(self.log):
             error.session = self.stored.name
             raise error
-        plan = base.plan if self.stored.plan_digest == base.plan.digest else self.stored.plan()
-        return outcome_of(plan, base.secrets, self.stored.name, self.state)
+        return outcome_of(plan_of(self.stored, base), base.secrets, self.stored.name, self.state)
+
+
+def plan_of(stored: StoredSession, base: Runtime) -> Plan:
+    """The Plan that the session's latest turn began with."""
+    return base.plan if stored.plan_digest == base.plan.digest else stored.plan()
 
 
 def interrupted() -> ApiError:

@@ -1,9 +1,11 @@
 """Turns that go on without their client: polling, following, cancelling, restarts and deploys."""
 
 import signal
+from contextlib import closing
 
 import pytest
 
+from mas_runtime.sessions.file_store import FileStore
 from tests.server.clerk import STORY, model_has, prepare
 from tests.server.issuer import Issuer
 from tests.server.served import API_KEY, APPROVER_KEY, ASKS_FIRST, Served, bearer, finish, read_events, text_in
@@ -32,6 +34,19 @@ def test_a_background_turn_is_polled_on_any_replica(replicas):
     (p.root / "polled").unlink()
     assert second.wait_for_end(name, "ana")["answer"] == "filed polled"
     assert second.http(f"/v1/sessions/{name}/cancel", {"user": "ana"}).error["code"] == "not_cancelable"
+
+
+def test_of_two_background_turns_that_wait_for_a_lease_one_is_refused(replicas):
+    p, first, _ = replicas
+    first.ask("before", session="leased")
+    [journal] = p.home.rglob("leased.jsonl")
+    p.write("twice", "")
+    with closing(FileStore(journal.parent).open("leased")):
+        sent = [first.send("/v1/ask", {"query": "twice", "session": "leased", "background": True}) for _ in range(2)]
+        wait_for(lambda: any(each["status"] == "session_busy" for each in first.logged("turn")[-1:]))
+    assert sorted(finish(each).status for each in sent) == [202, 409]
+    (p.root / "twice").unlink()
+    assert first.wait_for_end("leased")["answer"] == "filed twice" and p.lines().count("twice") == 1
 
 
 def test_a_stream_goes_on_from_each_of_its_ids(replicas):
