@@ -1,5 +1,6 @@
 import os
 import signal
+import sys
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -18,11 +19,21 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def unload(folder):
+    """Loading a tool puts its folders on sys.path. Those of hundreds of tests would slow every later import."""
+    if any(each.startswith(folder) for each in sys.path):
+        sys.path[:] = [each for each in sys.path if not each.startswith(folder)]
+        for name, module in sys.modules.copy().items():
+            if str(getattr(module, "__dict__", {}).get("__file__")).startswith(folder):
+                del sys.modules[name]
+
+
 @pytest.fixture
 def p(tmp_path):
     project = Project(tmp_path)
     yield project
     project.close()
+    unload(str(tmp_path))
 
 
 @pytest.fixture

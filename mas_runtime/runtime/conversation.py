@@ -71,6 +71,10 @@ class Conversation:
         """Whether the session is in the store, where it can be read and resumed."""
         return self._writer.is_stored
 
+    def allow_fresh_start(self) -> None:
+        """Lets a generated name whose session is gone start a new one. Call it before opening."""
+        self._writer.must_exist = False
+
     @property
     def seal(self) -> str:
         """A random token, which tells this session from an earlier or later one with the same name."""

@@ -188,6 +188,8 @@ class SessionWriter:
             session_key(self.name)  # Refuses an invalid name.
             if runtime.secrets.occur_in_json(as_text(self.name)):
                 raise SetupError("the session's name holds a secret, and names are stored. Use another.")
+        self.must_exist = self._is_named and is_generated_name(self.name)
+        """A caller who gives a generated name means to continue, and should learn that the session has expired."""
         self.session = CachedSession()
         self.trace_id = os.urandom(16).hex()
         self.writes_to_restore: list[RedoEvent] = []
@@ -307,7 +309,7 @@ class SessionWriter:
         self._is_loaded = False
         if session := await self._call(lambda: _rebuilt(lease, self.runtime.secrets)):
             self.session, self.writes_to_restore = session, list(session.memory_writes)
-        elif self._is_named and is_generated_name(self.name):
+        elif self.must_exist:
             raise SessionGoneError(
                 f"there is no session '{self.name}' any more: it has expired or was removed. "
                 "Leave out the name to start a new conversation."

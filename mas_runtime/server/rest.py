@@ -8,7 +8,6 @@ from fastapi import APIRouter, Request, Response
 
 from mas_runtime.core.effects import Answer
 from mas_runtime.core.messages import Json
-from mas_runtime.core.threads import in_thread
 from mas_runtime.runtime.variants import Choice
 from mas_runtime.server import schemas
 from mas_runtime.server.access import CALLER, Caller
@@ -94,7 +93,7 @@ async def delete_session(session: str, request: Request, user: str | None = None
     """Delete the session."""
     service, caller = service_and_caller(request)
     found = await read_session(service.runtime, session, user or None, caller)  # Refuses another user's session.
-    await in_thread(lambda: service.runtime.store.delete(found.name))
+    await service.delete_session(found.name)
     return Response(status_code=204)
 
 

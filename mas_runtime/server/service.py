@@ -14,6 +14,7 @@ from mas_runtime.core.answers import check_answer
 from mas_runtime.core.effects import Answer, decisions_for
 from mas_runtime.core.errors import SessionBusyError, StoreUnavailableError
 from mas_runtime.core.events import Event
+from mas_runtime.core.threads import in_thread
 from mas_runtime.kernel.session import TurnLog
 from mas_runtime.llm.providers import shown_provider
 from mas_runtime.runtime.conversation import Conversation
@@ -35,6 +36,7 @@ from mas_runtime.server.stored_turns import StoredTurn, last_seq
 from mas_runtime.server.stores import InProcessStore
 from mas_runtime.server.tables import Tables
 from mas_runtime.server.webhooks import Receiver, Webhooks
+from mas_runtime.sessions.store import is_generated_name
 from mas_runtime.spec.plan import AgentPlan
 
 if TYPE_CHECKING:
@@ -42,6 +44,7 @@ if TYPE_CHECKING:
 
 _T = TypeVar("_T")
 _CLEAN_UP_S = 10
+_DELETED, _DELETED_KEPT_S = "mas:deleted:", 86_400
 _LEASE_ATTEMPTS, _LEASE_PAUSE_S = 10, 0.1
 _LOGGED = ("session", "trace_id", "agent", "model", "tool", "member", "status", "tokens", "duration_ms")
 
@@ -145,6 +148,12 @@ class AgentService:
                 run.answering = None
             return await self._continue(conversation, turn, run, claims_key=False)
 
+    async def delete_session(self, name: str) -> None:
+        """A client may clear a conversation this way and go on under its name, so that must not count as expiry."""
+        await in_thread(lambda: self.runtime.store.delete(name))
+        if is_generated_name(name):
+            await self.store.put(_DELETED + name, b"1", _DELETED_KEPT_S)
+
     def error_for(self, error: BaseException, caller: Caller) -> ApiError:
         """The error as a client may see it, with no secrets or paths. The log gets the paths."""
         api_error = api_error_for(error)
@@ -211,6 +220,8 @@ class AgentService:
             if known:
                 run.is_stored = False
                 return known
+        if ask.session and is_generated_name(ask.session) and await self.store.get(_DELETED + ask.session):
+            conversation.allow_fresh_start()
         async with self._opened(conversation, run):
             latest = conversation.state.latest
             if latest and not belongs_to(latest, self.runtime, ask.user):

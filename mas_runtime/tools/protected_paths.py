@@ -106,7 +106,7 @@ def _imported_by(file: Path) -> set[Path]:
 
 def _running_code(plan: Plan, root: str) -> list[Path]:
     """Code that runs outside any sandbox: the runtime's own, the stack's with its imports, and servers' scripts."""
-    files = (getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values()))
+    files = (getattr(module, "__dict__", {}).get("__file__") for module in sys.modules.copy().values())
     inside, covered = (root, plan.root), tuple(f"{each}/" for each in _INSTALLED)
     code = [Path(f) for f in files if isinstance(f, str) and f.startswith(inside) and not f.startswith(covered)]
     code += [path for file in set(_users_code(plan)) for path in _imported_by(file)]

@@ -90,9 +90,12 @@ def _add_to_sys_path(folders: list[str]) -> None:
     _added_folders.update(folder for folder in folders if folder not in sys.path)
     ours = [folder for folder in folders if folder in _added_folders]
     others = [folder for folder in sys.path if folder in _added_folders and folder not in folders]
-    sys.path[:] = [*(folder for folder in sys.path if folder not in _added_folders), *ours, *others]
+    ordered = [*(folder for folder in sys.path if folder not in _added_folders), *ours, *others]
+    if ordered == sys.path:
+        return
+    sys.path[:] = ordered
     prefixes = tuple(folder + os.sep for folder in others)
-    for name, module in list(sys.modules.items()) if others else ():
+    for name, module in sys.modules.copy().items() if others else ():  # Another thread may be importing.
         file = getattr(module, "__dict__", {}).get("__file__")
         if isinstance(file, str) and file.startswith(prefixes):
             stem = name.replace(".", os.sep)

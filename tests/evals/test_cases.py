@@ -13,6 +13,7 @@ from mas_runtime.core.errors import ManifestError, SetupError
 from mas_runtime.evals.cases.from_session import write_case
 from mas_runtime.evals.cases.selection import select_suites
 from mas_runtime.sessions.file_store import find_session
+from mas_runtime.sessions.usage_log import USAGE_LOG
 from tests.evals.cases import TEST, cases, obedient, outcomes
 from tests.support.in_process import ask, resume
 from tests.support.project import KEY, texts
@@ -128,7 +129,8 @@ def test_a_case_sees_only_the_seeds_and_leaves_the_users_memories_alone(inside):
     cases(inside, "name: c, say: hi", head="manifest: ../other.yaml", path="tests/other.test.yaml")
     cases(inside, f"name: d, {look}", path="tests/third.test.yaml")
     assert outcomes(inside, code=0) == dict.fromkeys("abcd", "")
-    assert {path: path.read_bytes() for path in inside.home.rglob("*") if path.is_file()} == stored
+    now = {path: path.read_bytes() for path in inside.home.rglob("*") if path.is_file()}
+    assert [path.name for path in now | stored if now.get(path) != stored.get(path)] == [USAGE_LOG]
 
 
 def test_all_runs_must_pass_and_a_failure_is_only_text(p):

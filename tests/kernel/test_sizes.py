@@ -15,11 +15,13 @@ from tests.support.web import pdf
 
 COUNT = """
     import asyncio
-    running = 0
+    running, full = 0, asyncio.Event()
     async def count():
         global running
         running = most = running + 1
-        await asyncio.sleep(0)
+        if running == 64:
+            asyncio.get_running_loop().call_later(0.1, full.set)  # Time for any call beyond the limit to start.
+        await full.wait()
         running -= 1
         return most
 """

@@ -205,7 +205,6 @@ def test_the_server_answers_only_one_and_its_drain_waits_for_a_write(p):
     client = server.send("/v1/sessions/s/approval", {"approval_id": waiting["approval_id"], "decision": "retry"})
     wait_for(lambda: len(p.lines()) == 3)
     client.close()
-    wait_for(lambda: "stopping once" in server.stderr())
     server.child.send_signal(signal.SIGTERM)
     wait_for(lambda: server.logged("stopping"))
     p.write("open", "")

@@ -133,7 +133,8 @@ def test_sessions_keep_people_and_agents_apart(shared):
         for method in ("GET", "DELETE"):
             assert server.http(f"/v1/sessions/{name}?user={user or ''}", method=method).status == 404
     assert server.http(f"/v1/sessions/{started}?user=ann", method="DELETE").status == 204
-    assert server.ask("anew", user="ann", session=started).error["code"] == "no_such_session"
+    assert server.ask("anew", user="ann", session=started).json["answer"] == "re: anew"
+    assert server.ask("anew", user="ann", session="20200101-000000-0123456789").error["code"] == "no_such_session"
     assert server.http("/v1/sessions/a%2Fb%20c?user=ann", method="DELETE").status == 204
     assert server.ask("anew", user="ann", session="a/b c").json["answer"] == "re: anew"
 

@@ -3,7 +3,6 @@
 import json
 import shutil
 import threading
-from concurrent.futures import ThreadPoolExecutor
 from http.server import HTTPServer, SimpleHTTPRequestHandler
 from types import SimpleNamespace
 
@@ -199,8 +198,16 @@ def test_a_damaged_cache_is_refused_until_it_is_deleted(inside, name, text, caus
     with pytest.raises(ManifestError, match=f"cached copy is damaged: {cause}. Delete {folder}"):
         plan()
     shutil.rmtree(folder)
-    with ThreadPoolExecutor() as pool:  # As a server and its workers do, which share a cache.
-        assert len({each.result().digest for each in [pool.submit(plan) for _ in range(3)]}) == 1
+    assert plan().libraries
+
+
+def test_processes_that_share_a_cache_can_fill_it_at_once(inside):
+    with_library(inside)
+    lock()
+    shutil.rmtree(library_cache())
+    children = [inside.start("compile", "--stack", "prod") for _ in range(3)]
+    assert len({child.communicate(timeout=60) for child in children}) == 1
+    assert [child.returncode for child in children] == [0, 0, 0]
 
 
 def test_a_plan_and_a_recording_do_not_depend_on_where_the_cache_is(inside, monkeypatch):

@@ -27,7 +27,8 @@ def diff(p, form):
 def with_prompts(p, prompts):
     for name, text in prompts.items():
         p.write(f"{name}.md", text)
-        subprocess.run(["git", "add", f"{name}.md"], cwd=p.root, check=True)  # `diff` quotes only tracked files.
+    for command in (["init"], ["add", *(f"{name}.md" for name in prompts)]):  # `diff` quotes only tracked files.
+        subprocess.run(["git", *command], cwd=p.root, check=True, capture_output=True)
     p.agent("  " + "\n  ".join(f"{name}: {{ref: {name}.md}}" for name in prompts) + "\ntools: []")
 
 

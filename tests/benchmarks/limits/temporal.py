@@ -46,8 +46,9 @@ def payload_size(p):
 @case
 def turn_start_size(p):
     p.write("a.txt", "a" * 15_500_000)
+    p.write("b.txt", "b" * 15_500_000)
     with cluster(p):
-        chat(p, [], 3, "limit on Temporal is 30 MB", (*_DISTRIBUTED, "--attach", "a.txt", "--attach", "a.txt"))
+        chat(p, [], 3, "limit on Temporal is 30 MB", (*_DISTRIBUTED, "--attach", "a.txt", "--attach", "b.txt"))
 
 
 @case

@@ -46,5 +46,7 @@ async def test_last_events_that_need_more_than_one_batch_all_arrive(t):
     t.agent()
     t.llm.script.append(say("x" * 1_200_000))
     async with served() as agent:
-        events = {event["event"]: event async for event in agent.stream("go")}
-    assert events["text_delta"]["text"] == events["turn_end"]["answer"] == "x" * 1_200_000
+        events = [event async for event in agent.stream("go")]
+    streamed = "".join(event["text"] for event in events if event["event"] == "text_delta")
+    [answer] = [event["answer"] for event in events if event["event"] == "turn_end"]
+    assert [(len(text), set(text)) for text in (streamed, answer)] == [(1_200_000, {"x"})] * 2

@@ -295,9 +295,10 @@ async def test_tls_is_set_up_by_temporals_own_variables(t, temporal_address):
 
 @on_a_loop
 async def test_turns_that_queue_behind_a_busy_worker_are_not_given_up(t, monkeypatch):
-    monkeypatch.setenv("MAS_WORKER_WAIT", "2")
+    monkeypatch.setenv("MAS_WORKER_WAIT", "6")
     t.agent()
-    t.llm.policy = lambda request: say(texts(request, "user")[-1], delay=4)
+    first = iter(range(64))  # They keep the worker full for longer than the others are prepared to wait.
+    t.llm.policy = lambda request: say(texts(request, "user")[-1], delay=0 if next(first, None) is None else 12)
     async with served() as agent:
         results = await asyncio.gather(*(agent.run(f"turn {n}") for n in range(70)))
     assert [each.answer for each in results] == [f"turn {n}" for n in range(70)]
