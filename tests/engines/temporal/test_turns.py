@@ -295,13 +295,13 @@ async def test_tls_is_set_up_by_temporals_own_variables(t, temporal_address):
 
 @on_a_loop
 async def test_turns_that_queue_behind_a_busy_worker_are_not_given_up(t, monkeypatch):
-    monkeypatch.setenv("MAS_WORKER_WAIT", "6")
+    monkeypatch.setenv("MAS_WORKER_WAIT", "4")
     t.agent()
-    first = iter(range(64))  # They keep the worker full for longer than the others are prepared to wait.
-    t.llm.policy = lambda request: say(texts(request, "user")[-1], delay=0 if next(first, None) is None else 12)
+    first = iter(range(20))  # They keep the worker full for longer than the others are prepared to wait.
+    t.llm.policy = lambda request: say(texts(request, "user")[-1], delay=0 if next(first, None) is None else 18)
     async with served() as agent:
-        results = await asyncio.gather(*(agent.run(f"turn {n}") for n in range(70)))
-    assert [each.answer for each in results] == [f"turn {n}" for n in range(70)]
+        results = await asyncio.gather(*(agent.run(f"turn {n}") for n in range(30)))
+    assert [each.answer for each in results] == [f"turn {n}" for n in range(30)]
 
 
 @on_a_loop
