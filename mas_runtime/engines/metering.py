@@ -15,12 +15,11 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from mas_runtime.compiler.variables import Variables
-from mas_runtime.core.effects import Effect
 from mas_runtime.core.errors import MasError, RunError, StoppedError
 from mas_runtime.core.event_json import timestamp
+from mas_runtime.core.messages import Json
 from mas_runtime.core.models import ModelReply, Tokens
 from mas_runtime.core.threads import in_thread
-from mas_runtime.engines.engine import EffectHost
 from mas_runtime.kernel.budget import expected_tokens, plain_number
 from mas_runtime.llm.prices import cost_of, pricing_of
 from mas_runtime.sessions.file_store import FileStore
@@ -55,20 +54,22 @@ class Meter:
 
         return Ledger(self.store)
 
-    async def metered(self, host: EffectHost, effect: Effect, call: Callable[[], Awaitable[ModelReply]]) -> ModelReply:
+    async def metered(
+        self, call: Callable[[], Awaitable[ModelReply]], call_id: str, user: str | None, agent_key: str, request: Json
+    ) -> ModelReply:
         """Makes the call and counts it. Raises StoppedError instead if the user's budget is used up."""
-        entry, agent = (self._plan.agents[key].name for key in (self._plan.entry, effect.agent))
+        entry, agent = (self._plan.agents[key].name for key in (self._plan.entry, agent_key))
         async with contextlib.AsyncExitStack() as stack:
-            if owners := effect.request.get("per_user"):
+            if owners := request.get("per_user"):
                 from mas_runtime.sessions.ledger import Hold
 
-                redact, cost = self._variables.secrets.redact, self._expected_cost(effect)
-                hold = Hold(os.urandom(12).hex(), redact(host.user), redact(entry), redact(agent), cost)
+                redact, cost = self._variables.secrets.redact, self._expected_cost(agent_key, request)
+                hold = Hold(os.urandom(12).hex(), redact(user), redact(entry), redact(agent), cost)
                 await self._wait_for(hold, owners)
                 stack.push_async_callback(self._release, hold)
                 stack.callback(asyncio.create_task(self._keep_renewing(hold)).cancel)
             reply = await call()
-            await self.add([paid_call(host.usage_id(effect.id), timestamp()[:10], host.user, entry, agent, reply)])
+            await self.add([paid_call(call_id, timestamp()[:10], user, entry, agent, reply)])
             return reply
 
     async def add(self, calls: Sequence[PaidCall]) -> None:
@@ -134,9 +135,9 @@ class Meter:
         since = today if limit.per == "day" else f"{today[:8]}01"
         return Allowance(limit.max_cost_usd, since, redact(plan.agents[key].name), delegates)
 
-    def _expected_cost(self, effect: Effect) -> float:
+    def _expected_cost(self, agent_key: str, request: Json) -> float:
         """At the dearest of the call's models. A pattern or a client may name one that the manifest does not."""
-        endpoint, request = self._plan.agents[effect.agent].endpoint, effect.request
+        endpoint = self._plan.agents[agent_key].endpoint
         sent, reply = expected_tokens(request)
         tokens: Tokens = {"in": sent, "out": reply}
         costs = []

@@ -25,7 +25,9 @@ async def call_model(resources: Resources, agent: AgentPlan, host: EffectHost, e
         model = ControlledModel(model, agent.endpoint, CallControls(controls, agent.name, effect.id, host.publish))
     if "fallback" in request:
         model = FallbackModel(model, agent.endpoint, resources.models_failed_at, progress.falling_back)
-    reply = await resources.meter.metered(host, effect, lambda: model.complete(request, progress))
+    reply = await resources.meter.metered(
+        lambda: model.complete(request, progress), host.usage_id(effect.id), host.user, effect.agent, effect.request
+    )
     progress.finish()
     return reply
 

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import math
+import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -127,12 +129,29 @@ class Judge:
         params: Json = enforced if self._takes_schemas else {}
         request = ModelRequest(model=self._model, messages=messages, tools=[], params=params, tool_calling="native")
         try:
-            reply = await self._resources.model(self._key).complete(request, QuietObserver(lambda _: None))
+            reply = await self._call(request)
         except MasError as error:
             raise type(error)(self._resources.variables.secrets.redact(str(error))) from None
         usage.llm_calls += 1
         usage.add_reply(reply)
         return reply
+
+    async def _call(self, request: ModelRequest) -> ModelReply:
+        return await self._resources.model(self._key).complete(request, QuietObserver(lambda _: None))
+
+
+class _MeteredJudge(Judge):
+    """Judges for a user of the server, who could otherwise spend here what `budget.per_user` refuses elsewhere."""
+
+    def __init__(self, runtime: Runtime, user_id: str | None) -> None:
+        super().__init__(runtime.plan, runtime.resources)
+        self._plan, self._user_id = runtime.plan, user_id
+
+    async def _call(self, request: ModelRequest) -> ModelReply:
+        plan, call = self._plan, functools.partial(super()._call, request)
+        owners = [key for key in dict.fromkeys([plan.entry, self._key]) if plan.agents[key].budget.per_user]
+        limited = {**request, "per_user": owners}
+        return await self._resources.meter.metered(call, os.urandom(12).hex(), self._user_id, self._key, limited)
 
 
 async def evaluate_answer(
@@ -143,6 +162,7 @@ async def evaluate_answer(
     sources: Sequence[Json] = (),
     ground_truth: str | None = None,
     judge: bool = True,
+    user_id: str | None = None,
 ) -> Json:
     """Returns `scores` and `feedback` by metric.
 
@@ -154,7 +174,7 @@ async def evaluate_answer(
     )
     if not judge:
         return {"scores": scores, "feedback": {}}
-    judgement = await Judge(runtime.plan, runtime.resources).score(query, answer, sources, truths, Usage())
+    judgement = await _MeteredJudge(runtime, user_id).score(query, answer, sources, truths, Usage())
     judge_scores, feedback = judgement.pop("scores"), judgement.pop("feedback")
     overall = (
         {} if "problem" in judgement else {"overall_score": round(sum(judge_scores.values()) / len(judge_scores), 3)}

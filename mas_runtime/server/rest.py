@@ -104,7 +104,7 @@ async def evaluate(body: schemas.EvaluateBody, request: Request) -> Json:
 
     service, caller = service_and_caller(request)
     given: Json = body.model_dump(exclude_none=True)
-    scoring = service.launch(lambda: evaluate_answer(service.runtime, **given))
+    scoring = service.launch(lambda: evaluate_answer(service.runtime, user_id=caller.user, **given))
     if caller.disconnected:
         caller.disconnected.add_done_callback(lambda _: scoring.cancel())
     await asyncio.wait([scoring])

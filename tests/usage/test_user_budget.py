@@ -129,6 +129,15 @@ def test_an_unknown_price_calls_no_model(inside):
     assert not inside.llm.requests
 
 
+def test_the_servers_judge_is_counted_and_held_to_the_budget(inside):
+    inside.agent(capped(2))
+    inside.llm.policy = lambda _: say("no scores")  # So the judge is asked twice.
+    served, body = Served(inside), {"query": "q", "answer": "a"}
+    assert served.http("/v1/evaluate", body).status == 200
+    assert served.http("/v1/evaluate", body).error["code"] == "stopped"
+    assert list(totals(inside).values()) == [len(inside.llm.requests)] == [2]
+
+
 @pytest.mark.parametrize("name", ["usage.log", "store.db"])
 @pytest.mark.parametrize("spoil", [lambda path: path.write_text("not this\n" * 200), lambda path: path.mkdir()])
 def test_an_unusable_ledger_stops_only_agents_with_a_budget(inside, name, spoil):
