@@ -18,7 +18,7 @@ from mas_runtime.compiler.planning import compile_manifest
 from mas_runtime.core.display import one_line, question_text, strip_control
 from mas_runtime.core.errors import StoreUnavailableError
 from mas_runtime.sessions.file_store import FileStore, find_session, store_holding, visible_sessions, workspace_root
-from mas_runtime.sessions.store import SessionStore, fork_session, open_store, store_copy, summaries
+from mas_runtime.sessions.store import SessionStore, fork_session, open_store, overview_of, store_copy, summaries
 from mas_runtime.sessions.stored import StoredSession
 from mas_runtime.sessions.summary import SessionSummary
 
@@ -39,10 +39,8 @@ def list_sessions(
         try:
             if store not in known:
                 known[store] = _summaries_by_name(store, limit)
-            if row := (summary := known[store].get(info.name)) and summary.overview():
+            if row := overview_of(store, info.name, known[store].get(info.name)):
                 rows.append(row)
-            elif stored := store.read(info.name):
-                rows.append(stored.overview())
         except (SetupError, OSError) as error:
             warn(str(error))
     if as_json:
@@ -65,7 +63,7 @@ def _summaries_by_name(store: SessionStore, limit: int) -> dict[str, SessionSumm
     unnamed = itertools.islice(summaries(store, {"is_named": False}), limit or None)
     try:
         return {each.name: each for each in (*summaries(store, {"is_named": True}), *unnamed)}
-    except StoreUnavailableError:  # A read-only folder has no room for an index, but its journals can be read.
+    except (StoreUnavailableError, SetupError):  # The folder is read-only, or its index a newer release's.
         return {}
 
 
@@ -184,12 +182,14 @@ def migrate(workspace: Workspace = None) -> None:
     source, target = FileStore.for_workspace(root), open_store(root)
     if not target.is_remote:
         raise SetupError("MAS_DATABASE_URL is not set. Set it to the database, such as postgresql://user@host/name.")
+    from mas_runtime.server.tables import copy_records
     from mas_runtime.sessions.copying import copy_workspace
     from mas_runtime.sessions.ledger import Ledger
 
     copied, unchanged, refused = copy_workspace(source, target, warn)
     err(f"Copied {copied} sessions to {target.location}. {unchanged} were there already.")
     Ledger(target).import_folder(source.folder)
+    copy_records(source, target)
     if copied:
         err(f"The files in {source.location} are unchanged. Delete them once you no longer need them.", style="dim")
     if refused:

@@ -17,6 +17,7 @@ from mas_runtime.runtime.conversation import Conversation
 from mas_runtime.runtime.host import Approver
 from mas_runtime.runtime.runtime import Runtime
 from mas_runtime.sessions.requests import request_as_sent, request_text
+from mas_runtime.sessions.store import overview_of, summaries
 
 _MAX_UNNAMED_SESSIONS = 100
 
@@ -100,15 +101,18 @@ class TuiController:
         return await in_thread(self._read_sessions)
 
     def _read_sessions(self) -> tuple[list[Json], list[str]]:
-        overviews, problems, unnamed = [], [], 0
-        for info in self.runtime.store.list():
-            unnamed += not info.is_named
-            if info.name == self.conversation.name or (not info.is_named and unnamed > _MAX_UNNAMED_SESSIONS):
+        overviews, problems, unnamed, store = [], [], 0, self.runtime.store
+        try:
+            own = list(summaries(store, {"user": self._options.get("user")}))
+        except MasError as error:
+            return [], [str(error)]
+        for each in own:
+            unnamed += not each.is_named
+            if each.name == self.conversation.name or (not each.is_named and unnamed > _MAX_UNNAMED_SESSIONS):
                 continue
             try:
-                stored = self.runtime.store.read(info.name)
-                if stored and stored.agent and stored.user == self._options.get("user"):
-                    overviews.append(stored.overview())
+                if (row := overview_of(store, each.name, each)) and row["agent"]:
+                    overviews.append(row)
             except (MasError, OSError) as error:
                 problems.append(str(error))
         return overviews, problems

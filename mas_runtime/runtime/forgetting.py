@@ -103,14 +103,19 @@ class Forgetting:
 
     def _candidates(self, store: SessionStore) -> Iterator[tuple[str, list[Any]]]:
         if isinstance(store, FileStore):  # The journals themselves, since a damaged one holds text too.
+            with self._attempt("sessions"):
+                store.reindex()  # The index may still quote a journal that was deleted by hand.
             for info in store.list():
                 with self._attempt("sessions"), contextlib.suppress(FileNotFoundError):
                     yield info.name, _readable_events(store.path_of(info.name))
             return
-        for summary in (each for user in self._turns.names for each in summaries(store, {"user": user})):
+        names = [each.name for each in summaries(store, {}) if each.user in self._turns.names or each.was_reset]
+        # A session that is written during a listing moves to its front, and is missed.
+        names += [each.name for user in self._turns.names for each in summaries(store, {"user": user})]
+        for name in dict.fromkeys(names):
             with self._attempt("sessions"):
-                if stored := store.read(summary.name):
-                    yield summary.name, stored.redacted()
+                if stored := store.read(name):
+                    yield name, stored.redacted()
 
     def _forget_logs(self) -> None:
         """Covers the logs in every folder that the user's turns ran in, with their rotated copies."""

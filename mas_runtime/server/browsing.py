@@ -105,7 +105,7 @@ async def own_sessions(
 
 @router.get("/sessions/{session:path}/trajectory", responses={200: {"model": Trajectory}})
 async def trajectory(session: str, request: Request, user: str | None = None, after: int = 0) -> Response:
-    """The session's events whose `seq` is above `after`, up to 1,000 at a time."""
+    """The session's events since any reset whose `seq` is above `after`, up to 1,000 at a time."""
     if not request.scope["raw_path"].endswith(b"/trajectory"):  # An escaped slash is part of a session's name.
         return await show_session(f"{session}/trajectory", request, user)
     service, caller = service_and_caller(request)
@@ -113,7 +113,8 @@ async def trajectory(session: str, request: Request, user: str | None = None, af
 
     def reply() -> Response:
         with_content = _may_inspect(found, caller)
-        events = [each for each in found.stored.redacted() if each["seq"] > after]
+        start = max(after, _last_reset(found))
+        events = [each for each in found.stored.redacted() if each["seq"] > start]
         shown = [
             trace_view(each, with_content=True) if with_content else _outline(each) for each in events[:MAX_EVENTS]
         ]
@@ -141,6 +142,9 @@ async def model_request(
     if not _may_inspect(found, caller):
         cause = "a request holds the system prompt and tool results, which you may not read here."
         raise ApiError(403, "may_not_inspect", f"{cause} The operator can, with `mas-ctl sessions show --request`.")
+    reset = _last_reset(found)
+    if any(each["seq"] < reset and each.get("id") == call for each in found.stored.sealed):
+        raise ApiError(404, "no_such_request", "that call was made before the session was reset.")
     try:
         return await in_thread(lambda: AsciiJsonResponse(request_as_sent(found.stored, call)))
     except SetupError as error:
@@ -162,6 +166,11 @@ def summary_json(summary: SessionSummary, caller: Caller) -> Json:
 def _may_inspect(session: SessionView, caller: Caller) -> bool:
     """Text that governance held back is only for those who could release it, and nobody releases their own."""
     return caller.may_inspect and (caller.may_approve or not any(each.get("held") for each in session.stored.sealed))
+
+
+def _last_reset(session: SessionView) -> int:
+    """Its `seq`, or 0. The turns before it may be another user's."""
+    return next((each["seq"] for each in reversed(session.stored.sealed) if each["event"] == "session_reset"), 0)
 
 
 def _outline(event: Event) -> Json:

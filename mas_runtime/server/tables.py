@@ -10,7 +10,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from mas_runtime.core.errors import StoreUnavailableError
 from mas_runtime.core.threads import in_thread
 from mas_runtime.server.logs import JsonLog
-from mas_runtime.sessions.database import Row, Schema, SqliteDatabase
+from mas_runtime.sessions.database import Database, Row, Schema, SqliteDatabase
 from mas_runtime.sessions.store import SessionStore
 
 SCHEMA = Schema(
@@ -47,9 +47,7 @@ class Tables:
         self._database, self._slots = store.database(SCHEMA), asyncio.Semaphore(_AT_ONCE)
 
     async def execute(self, sql: str, *parameters: object) -> list[Row]:
-        # Otherwise a server that uses none of this would create the file, by looking for work.
-        is_new = isinstance(self._database, SqliteDatabase) and not self._database.path.exists()
-        if is_new and not sql.lstrip().startswith("INSERT"):
+        if _is_unused(self._database) and not sql.lstrip().startswith("INSERT"):
             return []
         async with self._slots:
             return await in_thread(lambda: self._database.execute(sql, parameters))
@@ -71,15 +69,33 @@ class Tables:
 
 
 def forget_records(store: SessionStore, user: str, sessions: Sequence[str]) -> int:
-    """Deletes the rows that may hold a user's text: their sessions' background turns, and undelivered webhooks."""
-    deleted: list[Row] = []
-    with store.database(SCHEMA).transaction() as execute:
-        for session in sessions:
-            deleted += execute("DELETE FROM mas_background_turns WHERE session = ? RETURNING id", [session])
+    """Deletes the rows about these sessions, and the user's undelivered webhooks. Returns how many."""
+    database, deleted = store.database(SCHEMA), list[Row]()
+    if _is_unused(database):
+        return 0
+    with database.transaction() as execute:
+        for table in ("mas_background_turns", "mas_cancellations", "mas_request_keys"):
+            for session in set(sessions).intersection(row[0] for row in execute(f"SELECT session FROM {table}")):
+                deleted += execute(f"DELETE FROM {table} WHERE session = ? RETURNING session", [session])
         for message_id, body in execute("SELECT id, body FROM mas_webhooks WHERE body != ''"):
             if json.loads(body)["data"]["user"] == user:
                 deleted += execute("DELETE FROM mas_webhooks WHERE id = ? RETURNING id", [message_id])
     return len(deleted)
+
+
+def copy_records(source: SessionStore, target: SessionStore) -> None:
+    """Copies the rows that `target` lacks, so that after a move no turn is dropped, and no retry repeats a write."""
+    if _is_unused(database := source.database(SCHEMA)):
+        return
+    for table in ("mas_background_turns", *_EXPIRING):
+        with target.database(SCHEMA).transaction() as execute:
+            for row in database.execute(f"SELECT * FROM {table}"):
+                execute(f"INSERT INTO {table} VALUES ({', '.join('?' * len(row))}) ON CONFLICT DO NOTHING", row)
+
+
+def _is_unused(database: Database) -> bool:
+    """Whether its file is missing. Looking for rows would create it."""
+    return isinstance(database, SqliteDatabase) and not database.path.exists()
 
 
 async def repeat(job: Callable[[], Awaitable[object]], pause: Callable[[], Awaitable[object]], log: JsonLog) -> None:

@@ -127,15 +127,6 @@ class FileIndex:
         execute("REPLACE INTO mas_journals VALUES (?, ?, ?, ?)", [path.name, _version(status), seal, read_to])
 
 
-def summary_of_journal(path: Path) -> SessionSummary:
-    """Reads the journal, and not the index. Raises FileNotFoundError."""
-    header = read_header(path)
-    summary = SessionSummary.of_header(unquote(path.stem), header)
-    summary.updated = path.stat().st_mtime
-    _read_on(path, 0, summary, str(header.get("seal", "")))
-    return summary
-
-
 def _read_on(path: Path, offset: int, summary: SessionSummary, seal: str) -> int:
     """Gives the summary the whole lines from `offset` on, and returns where they end."""
     try:

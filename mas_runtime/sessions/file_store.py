@@ -5,8 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import os
-import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -21,7 +20,7 @@ from mas_runtime.core.messages import digest
 from mas_runtime.core.problems import display_path, suggest
 from mas_runtime.core.xdg import user_folder
 from mas_runtime.sessions.journal import JournalFile, read_header, read_journal
-from mas_runtime.sessions.retention import PRUNE_EVERY_S, UNNAMED_KEPT_COUNT, Retention
+from mas_runtime.sessions.retention import UNNAMED_KEPT_COUNT, Retention
 from mas_runtime.sessions.store import Lease, SessionInfo, SessionStore, is_generated_name, open_store, session_key
 from mas_runtime.sessions.stored import StoredSession
 from mas_runtime.sessions.usage_log import keep_usage_of
@@ -88,17 +87,23 @@ class FileStore:
 
     def is_due_for_pruning(self, retention: Retention) -> bool:
         try:
-            return time.time() - self._pruned_marker(retention).stat().st_mtime >= PRUNE_EVERY_S
+            return retention.is_due(self._pruned_marker(retention).stat().st_mtime)
         except OSError:
             return True
 
     def prune(self, retention: Retention) -> None:
         with contextlib.suppress(OSError):  # There is no folder yet, or it is read-only.
             self._pruned_marker(retention).touch()
-            for path, is_surplus in self._old_journals(retention):
-                _delete_if_expired(path, retention, is_surplus)
-            if (self.folder / INDEX).exists():
+            if self._may_have_expired(retention):
                 self._index.refresh(scan=True)
+                for name, updated in retention.expired(self._index.database).items():
+                    self._delete_unchanged(name, updated)
+            self.reindex()
+
+    def reindex(self) -> None:
+        """Has the index, if there is one, take in journals that were added or removed by other means."""
+        if (self.folder / INDEX).exists():
+            self._index.refresh(scan=True)
 
     def database(self, schema: Schema) -> Database:
         from mas_runtime.sessions.database import SqliteDatabase
@@ -114,33 +119,25 @@ class FileStore:
     def _pruned_marker(self, retention: Retention) -> Path:
         return self.folder / (f".pruned-{digest(retention)[:8]}" if retention.keep_days else ".pruned")
 
-    def _old_journals(self, retention: Retention) -> Iterator[tuple[Path, bool]]:
-        """The journals that may have expired, and for each whether it is past `UNNAMED_KEPT_COUNT`."""
-        found = []
-        with os.scandir(self.folder) as entries:
-            for entry in entries:
-                is_generated = is_generated_name(entry.name.removesuffix(".jsonl"))
-                if entry.name.endswith(".jsonl") and (is_generated or retention.keep_days):
-                    with contextlib.suppress(FileNotFoundError):  # Another process may be deleting it.
-                        found.append((entry.stat().st_mtime, entry.name, is_generated))
+    def _may_have_expired(self, retention: Retention) -> bool:
+        """Goes by the files' names and times, so that most commands need not open the index."""
         newest_expiry, unnamed = retention.newest_expiry(), 0
-        for updated, file, is_generated in sorted(found, reverse=True):
-            unnamed += is_generated
-            if (is_surplus := is_generated and unnamed > UNNAMED_KEPT_COUNT) or updated < newest_expiry:
-                yield self.folder / file, is_surplus
+        with os.scandir(self.folder) as entries:
+            for entry in (each for each in entries if each.name.endswith(".jsonl")):
+                unnamed += (is_generated := is_generated_name(entry.name.removesuffix(".jsonl")))
+                with contextlib.suppress(FileNotFoundError):  # Another process may be deleting it.
+                    if (is_generated or retention.keep_days) and entry.stat().st_mtime < newest_expiry:
+                        return True
+        return unnamed > UNNAMED_KEPT_COUNT
 
-
-def _delete_if_expired(path: Path, retention: Retention, is_surplus: bool) -> None:
-    """Takes the lease only to delete, since the session's owner would find it busy meanwhile."""
-    from mas_runtime.sessions.file_index import summary_of_journal
-
-    with contextlib.suppress(MasError, FileNotFoundError):
-        summary = summary_of_journal(path)
-        if retention.expires(summary, is_surplus=is_surplus):
-            with contextlib.closing(JournalFile(path, summary.name)) as journal:
-                if path.stat().st_mtime == summary.updated:
-                    keep_usage_of(path)
-                    journal.delete()
+    def _delete_unchanged(self, name: str, updated: float) -> None:
+        with (
+            contextlib.suppress(MasError),
+            contextlib.closing(JournalFile(path := self.path_of(name), name)) as journal,
+        ):
+            if path.stat().st_mtime == updated:
+                keep_usage_of(path)
+                journal.delete()
 
 
 def visible_sessions(workspace: Path | None = None) -> list[tuple[SessionStore, SessionInfo]]:
@@ -167,6 +164,11 @@ def store_holding(name: str, workspace: Path | None = None) -> SessionStore:
     if headers:
         roots = ", ".join(display_path(header.get("workspace", "")) for header in headers.values())
         raise SetupError(f"the session '{name}' belongs to another workspace: {roots}. Name it with --workspace.")
+    if own.is_remote and FileStore.for_workspace(workspace_root(workspace)).path_of(name).is_file():
+        raise SetupError(
+            f"the session '{name}' is not in the database, but in this workspace's files. "
+            "`mas-ctl sessions migrate` copies those."
+        )
     known = [info for _, info in visible_sessions(workspace)]
     names = [info.name for info in known if info.is_named] or [info.name for info in known]
     remedy = suggest(name, names[:50], label="There are")

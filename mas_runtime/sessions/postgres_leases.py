@@ -50,9 +50,9 @@ _WRITE = """
     ), own AS (
         INSERT INTO mas_sessions SELECT (session).* FROM batch
         WHERE start = 0 OR (SELECT TRUE FROM mas_sessions WHERE name = (session).name)
-        ON CONFLICT (name) DO UPDATE SET (updated, agent, user_id, status, approval_id, summary, version) = (
+        ON CONFLICT (name) DO UPDATE SET (updated, agent, user_id, status, approval_id, keep_days, summary, version) = (
             excluded.updated, excluded.agent, excluded.user_id, excluded.status, excluded.approval_id,
-            excluded.summary, excluded.version
+            excluded.keep_days, excluded.summary, excluded.version
         ) WHERE mas_sessions.lease = excluded.lease RETURNING name
     ), added AS (
         INSERT INTO mas_events SELECT name, start + number - 1, seq, line

@@ -13,11 +13,11 @@ from mas_runtime.sessions.database import Database, Schema
 from mas_runtime.sessions.journal import check_format
 from mas_runtime.sessions.postgres_database import Pool, PostgresDatabase
 from mas_runtime.sessions.postgres_leases import Leases, PostgresLease, lock_key
-from mas_runtime.sessions.retention import PRUNE_EVERY_S, UNNAMED_KEPT_COUNT, Retention
+from mas_runtime.sessions.retention import Retention
 from mas_runtime.sessions.store import SessionInfo, session_busy, session_key
 from mas_runtime.sessions.stored import StoredSession
 from mas_runtime.sessions.summary import SessionFilter, SessionPage
-from mas_runtime.sessions.summary_table import CREATE_SUMMARIES, cursor_at, select_page, summary_of
+from mas_runtime.sessions.summary_table import CREATE_SUMMARIES, select_page, summary_of
 
 # A session's lines are those of its journal, with the header at position 0. They are text: `jsonb` refuses \u0000.
 _CREATE_EVENTS = """
@@ -37,6 +37,12 @@ _MARK_DEAD_TURNS = f"""
     UPDATE mas_sessions SET status = 'unfinished' FROM (
         SELECT name, xmin AS seen FROM mas_sessions WHERE status = 'running' AND {lock_key("name")} NOT IN ({_LOCKS})
     ) AS dead WHERE mas_sessions.name = dead.name AND mas_sessions.xmin = dead.seen
+"""
+_DELETE_UNCHANGED = f"""
+    DELETE FROM mas_sessions WHERE (name, updated) IN (
+        SELECT * FROM unnest(?::text[], ?::float8[]) AS old (name, updated)
+        WHERE pg_try_advisory_xact_lock({lock_key("old.name")})
+    )
 """
 _PRUNE_BATCH = 200
 
@@ -85,15 +91,15 @@ class PostgresStore:
             raise session_busy(name)
 
     def is_due_for_pruning(self, retention: Retention) -> bool:
-        return time.time() - self._pruned.get(retention, 0) >= PRUNE_EVERY_S
+        return retention.is_due(self._pruned.get(retention, 0))
 
     def prune(self, retention: Retention) -> None:
         self._pruned[retention] = time.time()
-        surplus = "SELECT updated FROM mas_sessions WHERE is_named = 0 ORDER BY updated DESC OFFSET ? LIMIT 1"
-        newest_surplus = next((row[0] for row in self._database.execute(surplus, [UNNAMED_KEPT_COUNT])), 0.0)
-        self._prune({"is_named": False}, retention, newest_surplus)
-        if retention.keep_days:
-            self._prune({"is_named": True, "agent": retention.agent}, retention, 0.0)
+        expired = retention.expired(self._database)
+        names = list(expired)
+        for start in range(0, len(names), _PRUNE_BATCH):
+            batch = names[start : start + _PRUNE_BATCH]
+            self._database.execute(_DELETE_UNCHANGED, [batch, [expired[name] for name in batch]])
 
     def database(self, schema: Schema) -> Database:
         return PostgresDatabase(schema, self._pool)
@@ -113,18 +119,6 @@ class PostgresStore:
         location = f"the session '{name}' in {self.location}"
         check_format(location, header)
         return StoredSession(name, header, events, location), sum(map(len, lines))
-
-    def _prune(self, where: SessionFilter, retention: Retention, newest_surplus: float) -> None:
-        cursor: str | None = cursor_at((max(retention.newest_expiry(), newest_surplus) + 0.001, ""))
-        while cursor:
-            sessions, cursor = self.page(where, cursor, _PRUNE_BATCH)
-            expired = [each for each in sessions if retention.expires(each, is_surplus=each.updated <= newest_surplus)]
-            if expired:
-                self._database.execute(
-                    "DELETE FROM mas_sessions WHERE (name, updated) IN (SELECT * FROM unnest(?::text[], ?::float8[]) "
-                    f"AS old (name, updated) WHERE pg_try_advisory_xact_lock({lock_key('old.name')}))",
-                    [[each.name for each in expired], [each.updated for each in expired]],
-                )
 
 
 @functools.cache

@@ -101,7 +101,7 @@ class SessionStore(Protocol):
         """Removes a session, if it exists. Raises SessionBusyError if its lease is taken."""
 
     def is_due_for_pruning(self, retention: Retention) -> bool:
-        """Whether `prune` last ran an hour ago or more. This does not block."""
+        """Whether `prune` should run again, as it does about once an hour. This does not block."""
 
     def prune(self, retention: Retention) -> None:
         """Deletes the sessions that have expired, except those whose lease is taken. It may take seconds."""
@@ -129,6 +129,13 @@ def summaries(store: SessionStore, where: SessionFilter) -> Iterator[SessionSumm
     while page.cursor:
         page = store.page(where, page.cursor, _PAGE_SIZE)
         yield from page.sessions
+
+
+def overview_of(store: SessionStore, name: str, summary: SessionSummary | None) -> Json | None:
+    """A session's `overview`, or None if it has gone. The session is read only if its summary does not tell enough."""
+    if row := summary and summary.overview():
+        return row
+    return stored.overview() if (stored := store.read(name)) else None
 
 
 def session_busy(name: str) -> SessionBusyError:

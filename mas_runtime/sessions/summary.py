@@ -45,6 +45,8 @@ class SessionSummary:
     """That of the last event that began or ended something."""
     pending: dict[str, Question] = field(default_factory=dict)
     """The questions that nobody has answered, by id."""
+    was_reset: bool = False
+    """The turns before a reset may be another user's."""
 
     @classmethod
     def of_header(cls, name: str, header: Json) -> SessionSummary:
@@ -85,7 +87,7 @@ class SessionSummary:
             case "session_start" | "session_end" if self.status == "running":
                 self.status = "unfinished"  # Whoever holds the lease now is not running that turn.
             case "session_reset":
-                self.status, self.pending = "empty", {}
+                self.status, self.pending, self.first_query, self.was_reset = "empty", {}, "", True
             case "approval_request":
                 fields = {key: value for key, value in event.items() if key in Question.__annotations__}
                 self.pending[event["id"]] = cast(Question, fields)

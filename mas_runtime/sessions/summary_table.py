@@ -16,7 +16,7 @@ from mas_runtime.sessions.summary import SessionFilter, SessionPage, SessionSumm
 CREATE_SUMMARIES = """
     CREATE TABLE mas_sessions (
         name TEXT PRIMARY KEY, is_named BIGINT NOT NULL, updated DOUBLE PRECISION NOT NULL, agent TEXT NOT NULL,
-        user_id TEXT, status TEXT NOT NULL, approval_id TEXT, summary TEXT NOT NULL
+        user_id TEXT, status TEXT NOT NULL, approval_id TEXT, keep_days DOUBLE PRECISION, summary TEXT NOT NULL
     );
     CREATE INDEX mas_sessions_by_time ON mas_sessions (updated, name, agent, is_named, status);
     CREATE INDEX mas_sessions_by_status ON mas_sessions (status, updated, name, agent, user_id);
@@ -29,7 +29,7 @@ _MAX_INDEXED_LENGTH = 200
 def columns_of(summary: SessionSummary) -> dict[str, object]:
     fields = {each.name: getattr(summary, each.name) for each in dataclasses.fields(summary)}
     filtered = {_column(key): _indexed(getattr(summary, key)) for key in SessionFilter.__annotations__}
-    return filtered | {"updated": summary.updated, "summary": as_text(fields)}
+    return filtered | {"updated": summary.updated, "keep_days": summary.keep_days, "summary": as_text(fields)}
 
 
 def summary_of(row: Row) -> SessionSummary:
@@ -49,11 +49,11 @@ def select_page(execute: Execute, where: SessionFilter, cursor: str | None, limi
         [*parameters, limit + 1],
     )
     return SessionPage(
-        list(map(summary_of, rows[:limit])), cursor_at(rows[limit - 1][2:]) if len(rows) > limit else None
+        list(map(summary_of, rows[:limit])), _cursor_at(rows[limit - 1][2:]) if len(rows) > limit else None
     )
 
 
-def cursor_at(position: Row) -> str:
+def _cursor_at(position: Row) -> str:
     """The cursor for the sessions that come after this `updated` and `name`."""
     return base64.urlsafe_b64encode(json.dumps(position).encode()).decode().rstrip("=")
 

@@ -16,6 +16,7 @@ CREATE TABLE mas_sessions (
     user_id text,
     status text NOT NULL,
     approval_id text,
+    keep_days double precision,
     summary text NOT NULL,
     lease text NOT NULL,
     version text NOT NULL
@@ -29,7 +30,7 @@ INSERT INTO mas_events VALUES ('s', 5, 5, '{"v":1,"event":"approval_request","ti
 INSERT INTO mas_events VALUES ('s', 6, 6, '{"v":1,"event":"turn_end","timestamp":"2026-12-30T05:02:41.763Z","agent":"clerk","session":"s","trace_id":"98a238860139d2392b6d661617f29f05","seq":6,"id":"turn1","turn":1,"status":"suspended","answer":"","usage":{"input_tokens":100,"cached_input_tokens":0,"output_tokens":10,"total_tokens":110,"llm_calls":1,"tool_calls":0,"cost_usd":0.000021},"duration_ms":180,"pending":[{"id":"turn1/2.1/1!1:hitl_on_tool","about":"tool_call","agent":"clerk","rule":"hitl_on_tool","reason":"","tool":"note","args":{"text":"a"},"digest":"232f7bfab1357a6555b262356a1fcffa2bb03a6a9b9b63eb27304a6150c15f4e"}]}');
 INSERT INTO mas_events VALUES ('s', 7, 7, '{"v":1,"event":"session_end","timestamp":"2026-12-30T05:02:41.783Z","agent":"clerk","session":"s","trace_id":"98a238860139d2392b6d661617f29f05","seq":7,"total_tokens":110}');
 INSERT INTO mas_schemas VALUES ('sessions', 1);
-INSERT INTO mas_sessions VALUES ('s', 1, 1798606961.7883494, 'clerk', NULL, 'suspended', 'eceea819e6d9b987', '{"name":"s","is_named":true,"folder":"/project","updated":1798606961.7883494,"agent":"clerk","user":null,"status":"suspended","turns":1,"first_query":"hi","query":"hi","trace_id":"98a238860139d2392b6d661617f29f05","engine":"local","keep_days":null,"timestamp":"2026-12-30T05:02:41.783Z","pending":{"turn1/2.1/1!1:hitl_on_tool":{"agent":"clerk","id":"turn1/2.1/1!1:hitl_on_tool","about":"tool_call","rule":"hitl_on_tool","reason":"","tool":"note","args":{"text":"a"},"digest":"232f7bfab1357a6555b262356a1fcffa2bb03a6a9b9b63eb27304a6150c15f4e"}}}', 'fbb8263a8058146a', 'fbb8263a8058146a 8');
+INSERT INTO mas_sessions VALUES ('s', 1, 1798606961.7883494, 'clerk', NULL, 'suspended', 'eceea819e6d9b987', NULL, '{"name":"s","is_named":true,"folder":"/project","updated":1798606961.7883494,"agent":"clerk","user":null,"status":"suspended","turns":1,"first_query":"hi","query":"hi","trace_id":"98a238860139d2392b6d661617f29f05","engine":"local","keep_days":null,"timestamp":"2026-12-30T05:02:41.783Z","pending":{"turn1/2.1/1!1:hitl_on_tool":{"agent":"clerk","id":"turn1/2.1/1!1:hitl_on_tool","about":"tool_call","rule":"hitl_on_tool","reason":"","tool":"note","args":{"text":"a"},"digest":"232f7bfab1357a6555b262356a1fcffa2bb03a6a9b9b63eb27304a6150c15f4e"}}}', 'fbb8263a8058146a', 'fbb8263a8058146a 8');
 ALTER TABLE ONLY mas_events
     ADD CONSTRAINT mas_events_pkey PRIMARY KEY (name, "position");
 ALTER TABLE ONLY mas_schemas

@@ -44,6 +44,19 @@ def test_on_loopback_a_session_can_be_inspected(shared):
     assert server.http("/v1/sessions/inspected/request?id=other").error["code"] == "no_such_request"
 
 
+def test_turns_before_a_reset_are_hidden_since_they_may_be_another_users(shared):
+    p, server = shared
+    p.llm.script += [say("ok"), say("ok")]
+    p.run("chat", "-i", "--session", "desk", "--user", "ana", stdin="marzipan\n/reset\n")
+    earlier = p.events("llm_call_start")[-1]["id"]
+    server.ask("liquorice", session="desk", user="rob")
+    later = p.events("llm_call_start")[-1]["id"]
+    for path in ("?", "/desk/trajectory?", f"/desk/request?id={later}&"):
+        shown = server.http(f"/v1/sessions{path}user=rob").text
+        assert "liquorice" in shown and "marzipan" not in shown
+    assert server.http(f"/v1/sessions/desk/request?id={earlier}&user=rob").error["code"] == "no_such_request"
+
+
 def test_with_keys_only_the_approver_has_the_inbox_and_the_prompts(p):
     p.with_note(ASKS_FIRST)
     p.env |= {"MAS_API_KEY": API_KEY, "MAS_APPROVER_KEY": APPROVER_KEY}

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import json
+import sqlite3
 import threading
 from contextlib import closing
 
@@ -176,6 +177,9 @@ def test_migrate_copies_what_is_missing_and_overwrites_nothing(inside, database_
     files, database = FileStore.for_workspace(inside.root), stores[0]
     assert "MAS_DATABASE_URL is not set" in inside.run("sessions", "migrate", code=1).stderr
     inside.env["MAS_DATABASE_URL"] = database_url
+    assert "`mas-ctl sessions migrate` copies" in inside.run("resume", "waits", code=1).stderr
+    with closing(sqlite3.connect(files.folder / "store.db")) as records:
+        records.executescript((REPOSITORY / "tests/samples/server-tables-1.sql").read_text("utf-8"))
     assert "Copied 2 sessions" in inside.run("sessions", "migrate").stderr
     assert database.page({}) == files.page({})
     ask(inside, say("two"), session="grows")
@@ -183,6 +187,8 @@ def test_migrate_copies_what_is_missing_and_overwrites_nothing(inside, database_
     create(database, "clash", 1)
     said = inside.run("sessions", "migrate", code=1).stderr
     assert "Copied 1 sessions" in said and "another session 'clash'" in said
+    for table in ("mas_background_turns", "mas_request_keys", "mas_webhooks"):
+        assert len(execute(database_url, f"TABLE {table}")) == 1
     assert database.read("grows").sealed == files.read("grows").sealed and database.read("clash").sealed == [event(1)]
     inside.write(".env", f"MAS_DATABASE_URL={database_url}")
     inside.llm.script.append(say("done"))
@@ -202,7 +208,7 @@ def test_past_5000_generated_sessions_the_oldest_that_have_ended_go(stores, data
     execute(
         database_url,
         "INSERT INTO mas_sessions SELECT n, 0, updated - n, agent, user_id, "
-        "CASE n WHEN 5001 THEN 'suspended' WHEN 5002 THEN 'unfinished' ELSE 'ok' END, approval_id, "
+        "CASE n WHEN 5001 THEN 'suspended' WHEN 5002 THEN 'unfinished' ELSE 'ok' END, approval_id, keep_days, "
         "replace(summary, 'model', n::text), lease, version FROM mas_sessions, generate_series(1, 5450) AS n",
     )
     store.prune(Retention())

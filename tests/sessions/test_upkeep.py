@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import sqlite3
 import time
 from contextlib import closing
 
@@ -57,6 +58,15 @@ def test_a_generated_session_is_kept_as_long_as_its_flavour_said_and_then_stays_
     assert ask(inside, say("still here"), session=kept).answer == "still here"
 
 
+def test_a_period_under_an_hour_is_not_rounded_up(inside, age):
+    inside.agent()
+    inside.write("flavours/brief.yaml", "spec: {sessions: {keep_days: 0.01}}")
+    ask(inside, say("ok"), session="old", flavour="brief")
+    age(0.02)
+    inside.chat(say("ok"), args=("--session", "new", "--flavour", "brief"))
+    assert names(open_store(inside.root)) == ["new"]
+
+
 def test_the_index_follows_the_journals(tmp_path):
     store = FileStore(tmp_path)
     store_turn(store, "a", started("marzipan"), ended())
@@ -72,6 +82,20 @@ def test_the_index_follows_the_journals(tmp_path):
     store.delete("a")
     assert b"marzipan" not in (tmp_path / "index.db").read_bytes()
     assert (tmp_path / "index.db").stat().st_mode & 0o777 == 0o600
+
+
+def test_an_index_of_version_1_is_used_and_a_newer_one_is_refused(inside):
+    inside.agent()
+    store = open_store(inside.root)
+    store.folder.mkdir(parents=True)
+    os.utime(shutil.copy(REPOSITORY / "tests/samples/journal-1.jsonl", store.path_of("old")), (1798600000,) * 2)
+    with closing(sqlite3.connect(store.folder / "index.db", isolation_level=None)) as index:
+        index.executescript((REPOSITORY / "tests/samples/session-index-1.sql").read_text("utf-8"))
+        assert names(store, status="suspended") == ["old"]
+        index.execute("UPDATE mas_schemas SET version = 99")
+    with pytest.raises(SetupError, match="version 99 of the index tables"):
+        store.page({})
+    assert "suspended" in inside.run("sessions", "list").stdout
 
 
 def test_a_question_does_not_open_the_index(inside):

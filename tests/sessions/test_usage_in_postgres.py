@@ -1,8 +1,10 @@
 import json
 
 from tests.support import postgres
+from tests.support.in_process import ask
+from tests.support.project import REPOSITORY
 from tests.support.provider import say
-from tests.usage.parts import capped
+from tests.usage.parts import capped, totals
 
 
 def test_replicas_share_one_budget_which_migrating_and_forgetting_keep(p, database_url):
@@ -26,3 +28,22 @@ def test_replicas_share_one_budget_which_migrating_and_forgetting_keep(p, databa
     assert b"marzipan" not in stored and b"liquorice" in stored
     rows = json.loads(p.run("usage", "--json").stdout)
     assert {row["user"]: row["total_tokens"] for row in rows} == {"ana": 330, "bob": 110}
+
+
+def test_forgetting_names_a_session_that_another_user_has_gone_on_in(inside, database_url):
+    inside.agent()
+    inside.write(".env", f"MAS_DATABASE_URL={database_url}")
+    inside.llm.script.append(say("ok"))
+    inside.run("chat", "-i", "--session", "desk", "--user", "ana", stdin="marzipan\n/reset\n")
+    ask(inside, say("ok"), session="desk", user="bob")
+    assert "another user has gone on in 'desk'" in inside.run("forget", "--user", "ana", code=3).stderr
+    assert b"marzipan" not in inside.stored() and not list(inside.home.rglob("sessions"))
+
+
+def test_the_ledgers_tables_of_version_1_open_and_a_newer_version_is_refused(inside, database_url):
+    inside.agent()
+    inside.write(".env", f"MAS_DATABASE_URL={database_url}")
+    postgres.execute(database_url, (REPOSITORY / "tests/samples/usage-tables-1.sql").read_text("utf-8"))
+    assert totals(inside, figure="total_tokens") == {"ana": 1100, None: 55}
+    postgres.execute(database_url, "UPDATE mas_schemas SET version = 99")
+    assert "version 99 of the usage tables" in inside.run("usage", code=1).stderr

@@ -122,7 +122,8 @@ def test_logs_in_other_folders_rotated_logs_and_damaged_files_are_covered(inside
     p.agent()
     talk(p)
     log, store = p.root / "logs/events.jsonl", open_store(p.root)
-    store.delete("ana")  # As if pruned: only the log knows of it.
+    assert len(store.page({}).sessions) == 2
+    store.path_of("ana").unlink()  # Only the log and the index know of it now.
     answer = next(line for line in log.read_bytes().splitlines() if b'"turn_end"' in line)
     log.rename(log.with_name("events.jsonl.1"))
     log.write_bytes(answer[: answer.index(b"marzipan") + 9])
@@ -186,6 +187,8 @@ def test_the_servers_records_of_the_users_turns_go(inside):
     database = open_store(inside.root).database(SCHEMA)
     for user, word in WORDS.items():
         database.execute("INSERT INTO mas_background_turns VALUES (?, 'clerk', ?, '', 0, 0, ?)", [user, user, word])
+        database.execute("INSERT INTO mas_cancellations VALUES (?, 0)", [user])
+        database.execute("INSERT INTO mas_request_keys VALUES (?, ?, '', ?, '', 0)", [user, word, user])
         message = json.dumps({"data": {"user": user, "pending": [word]}})
         database.execute("INSERT INTO mas_webhooks VALUES (?, 'clerk', ?, 0, 0, 0)", [user, message])
-    assert "server records: 2" in inside.run("forget", "--user", "ana").stdout and has_only_bob(inside.stored())
+    assert "server records: 4" in inside.run("forget", "--user", "ana").stdout and has_only_bob(inside.stored())
