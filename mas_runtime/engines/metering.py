@@ -73,7 +73,7 @@ class Meter:
             return reply
 
     async def add(self, calls: Sequence[PaidCall]) -> None:
-        """A reply that is paid for is never lost to a failure here: its record waits, and goes in with the next."""
+        """A reply that is paid for is never lost to a failure here: its record waits for `catch_up`, or the next."""
         redact = self._variables.secrets.redact
         batch, self._unwritten = [*self._unwritten, *(PaidCall._make(redact(list(each))) for each in calls)], []
         try:
@@ -90,11 +90,16 @@ class Meter:
         else:
             self._failure = ""
 
+    async def catch_up(self) -> None:
+        """Tries again to count the calls that the ledger could not take."""
+        if self._unwritten:
+            await self.add([])
+
     async def _wait_for(self, hold: Hold, owners: Sequence[str]) -> None:
         """Returns with the hold taken. Of one user's calls in this process, only the first in line asks the ledger."""
         async with self._queues.setdefault(hold.user, asyncio.Lock()):
             while True:
-                await self.add([])
+                await self.catch_up()
                 try:
                     if self._unwritten:
                         raise RunError(self._failure)

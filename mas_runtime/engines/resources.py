@@ -122,6 +122,7 @@ class Resources:
         return shared
 
     async def aclose(self) -> None:
+        await self.meter.catch_up()
         models = {id(each): each for each in self._models.values()}
         opened: list[ToolLoader | Model | AgentMemory] = [self._tool_loader, *models.values(), *self.memories.values()]
         self._models, self.memories, self._program = {}, {}, None

@@ -12,7 +12,7 @@ from mas_runtime.server.cancelling import obey_other_replicas
 from mas_runtime.server.service import AgentService
 from mas_runtime.server.tables import repeat
 
-_TICK_S, _EXPIRE_EVERY_S = 0.5, 600
+_TICK_S, _CATCH_UP_S, _EXPIRE_EVERY_S = 0.5, 2, 600
 
 
 async def start_upkeep(service: AgentService) -> list[asyncio.Task[None]]:
@@ -25,6 +25,7 @@ async def start_upkeep(service: AgentService) -> list[asyncio.Task[None]]:
         repeat(background.share_text, tick, log),
         repeat(partial(obey_other_replicas, service), tick, log),
         repeat(lambda: service.tables.delete_expired(time.time()), partial(asyncio.sleep, _EXPIRE_EVERY_S), log),
+        repeat(service.runtime.resources.meter.catch_up, partial(asyncio.sleep, _CATCH_UP_S), log),
         *([service.webhooks.deliver()] if service.webhooks else []),
     ]
     return [asyncio.create_task(job) for job in jobs]

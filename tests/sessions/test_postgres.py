@@ -78,6 +78,7 @@ def test_while_the_database_is_down_requests_get_503_and_no_write_runs(p, databa
         replies = [server.ask(), server.ask(session="t"), server.http("/v1/sessions/s"), finish(under_way)]
         assert [(each.status, each.error["code"]) for each in replies] == [(503, "store_unavailable")] * 4
         assert p.lines() == [] and len(p.llm.requests) == 1 and "127.0.0.1" not in replies[0].text
+    wait_for(lambda: server.http("/v1/usage").json["usage"])  # With no later call to take it along.
     # The model's reply was kept, and the write that never ran is not in doubt.
     assert server.http("/v1/sessions/s/resume", {}).json["answer"] == "ok"
     assert p.lines() == ["a"] and len(p.llm.requests) == 2

@@ -1,6 +1,7 @@
 """People use the console in Chromium, against a real `mas-ctl serve`."""
 
 import contextlib
+import json
 import re
 from types import SimpleNamespace
 
@@ -174,6 +175,20 @@ def test_text_is_shown_as_it_arrives(company):
     expect(page.locator(".prose")).to_have_text("So far")
 
 
+@pytest.mark.parametrize("code", ["interrupted", "store_unavailable"])
+def test_a_chat_rejoins_a_turn_that_a_deploy_or_an_outage_cut_off(company, code):
+    page, failure = company.page_of("cy"), {"error": {"code": code, "message": "cut off."}}
+    company.p.llm.script += [say("Taken up.")]
+    ending = f"data: {json.dumps({'type': 'error', **failure})}\n\n"
+    page.route("**/v1/ask", lambda route: (route.fetch(), route.fulfill(body=ending)))
+    down = {"error": {"code": "store_unavailable", "message": "down."}}
+    page.route("**/events", lambda route: route.fulfill(status=503, json=down), times=1)
+    send(page, "Go")
+    shows(page, "Reconnecting")
+    page.clock.fast_forward(2000)
+    shows(page, "Taken up.")
+
+
 def test_errors_lose_no_message_and_repeat_no_turn(company):
     p, page = company.p, company.page_of("di")
     send(page, "x" * 2001)
@@ -259,13 +274,14 @@ def test_a_manager_answers_approvals_by_keyboard_and_the_asker_sees_the_turn_go_
     send(asker, "Refund the atlas")
     shows(asker, "wants to call refund", "Waiting for an approver")
     assert button(asker, "Approve").count() == asker.get_by_role("link", name="Approvals").count() == 0
-    assert company.server.ask("Stay open later", company.token("gil")).status == 202
+    assert company.server.ask("Stay open later. " * 20, company.token("gil")).status == 202
 
     inbox.clock.fast_forward(5000)
     refund, edit = inbox.locator(".approval").first, inbox.locator(".approval").last
     shows(inbox, "fay asked", "Refund the atlas", "A manager approves refunds over 50 euros.", "gil asked")
     expect(refund.locator("dd")).to_have_text(["9007199254740993", "84", MARKUP + "\\u{202e}"])
     expect(edit.locator("del, ins")).to_have_text(["-9:00 to 17:00", "+9:00 to 19:00"])
+    expect(edit.locator("q")).to_contain_text("Stay open lat…")
     expect(inbox.locator("#waiting")).to_have_text("2")
 
     p.llm.policy = lambda request: say("Result: " + texts(request, "tool")[-1])
@@ -307,6 +323,7 @@ def test_a_user_sees_only_their_own_sessions_and_usage_on_a_phone(company):
         ("approvals", "This page is for approvers"),
         ("usage", "Tokens220Calls2"),
         ("sessions/theirs", "There is no session"),
+        ("chat/theirs", "This chat is gone"),
         ("sessions/%", "There is no session"),
         ("sessions", "1 turn"),
     ):

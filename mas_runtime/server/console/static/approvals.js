@@ -2,11 +2,12 @@
 
 import { api } from "./api.js";
 import { announce, el, emptyState, errorState, fill, pageHeader, poll, waitingState } from "./dom.js";
-import { ago } from "./format.js";
+import { ago, literal } from "./format.js";
 import { pendingItem } from "./pending.js";
 
 const OUTCOMES = { approve: "Approved", always: "Approved", deny: "Denied", retry: "Running again", skip: "Skipped" };
 const MAX_SHOWN = 200;
+const QUERY_CUT_AT = 200;
 
 /** The open approvals, oldest first. It also updates the count in the navigation. */
 async function openApprovals(signal) {
@@ -66,11 +67,12 @@ function approvalCard({ approval_id, user, query, updated, pending }, update) {
     announce(text);
     setTimeout(update, 500);
   };
-  const who = el("div.who", el("strong", user ?? "Someone"), " asked ", ago(updated), el("q", { dir: "auto" }, query));
+  const who = el("div.who", el("strong", user ?? "Someone"), " asked ", ago(updated));
+  const quote = el("q", { dir: "auto" }, literal(query || " "), [...query].length >= QUERY_CUT_AT && "…");
   const avatar = el("span.avatar", { "aria-hidden": "true" }, [...(user ?? "?")][0]);
   const node = el(
     "article.card.approval",
-    el("header", avatar, who, outcome),
+    el("header", avatar, who, outcome, quote),
     pending.map((asked) => pendingItem(asked, decide)),
   );
   return { node, close };

@@ -21,7 +21,11 @@ import { Reply } from "./reply.js";
 
 const RECONNECT_MS = 2000;
 const randomId = () => crypto.getRandomValues(new BigUint64Array(1))[0].toString(36);
-const isConnectionError = (error) => error.code === "unreachable" || (error.code === "proxy" && error.status >= 500);
+const newName = () => `chat-${randomId()}`;
+const isOutage = ({ code, status }) =>
+  ["unreachable", "store_unavailable", "issuer_down", "rate_limited"].includes(code) || (code === "proxy" && status >= 500);
+/** A stream also ends so when its server stops or loses its database, and a server then takes the turn up again. */
+const mayGoOn = ({ error }) => ["interrupted", "store_unavailable"].includes(error?.code);
 
 export const chatPage = (page) => new Chat(page);
 
@@ -40,7 +44,7 @@ class Chat {
 
   constructor({ view, name, me, signal }) {
     // The session is named here, since a flavour may store no others.
-    Object.assign(this, { name: name || `chat-${randomId()}`, me, signal });
+    Object.assign(this, { name: name || newName(), me, signal });
     this.body = el("div.page-body");
     const header = pageHeader("Chat", el("a.button", { href: "#/chat" }, icon("plus"), "New chat"));
     fill(view, header, this.body, el("div.dock", this.problem, this.composer.node));
@@ -70,9 +74,14 @@ class Chat {
   open() {
     this.composer.busy = true;
     load(this.body, async () => {
-      const { messages } = await api(sessionPath(this.name), { signal: this.signal }).finally(
-        () => (this.composer.busy = false),
-      );
+      const { messages } = await api(sessionPath(this.name), { signal: this.signal })
+        .catch((error) => (error.code === "no_such_session" ? {} : Promise.reject(error)))
+        .finally(() => (this.composer.busy = false));
+      if (!messages) {
+        this.name = newName();
+        fill(this.transcript);
+        return emptyState("chat", "This chat is gone", "It has expired or was deleted. A message starts a new one.");
+      }
       const earlier = messages.slice(0, messages.findLastIndex((each) => each.role === "user") + 1);
       const shown = ({ role, content }) =>
         role === "user" ? storedMessage(content) : new Reply().show({ answer: content }).node;
@@ -125,7 +134,7 @@ class Chat {
       this.remember();
       this.follow(stream);
     } catch (error) {
-      if (!isConnectionError(error)) this.unconfirmed = null;
+      if (!isOutage(error)) this.unconfirmed = null;
       throw error;
     } finally {
       sending.remove();
@@ -154,8 +163,9 @@ class Chat {
   /** Shows the turn until it ends. Without a `stream`, or when that breaks, it reads the turn again from its start. */
   async follow(stream) {
     [this.waiting, this.composer.busy] = [null, true];
-    let last;
+    let isRecheck = false;
     while (!this.signal.aborted) {
+      let last;
       try {
         if (!stream) {
           stream = await events(sessionPath(this.name, "/events"), { signal: this.signal });
@@ -163,10 +173,15 @@ class Chat {
         }
         fill(this.reply.state, waitingState("Working…"));
         for await (last of stream) this.reply.update(last);
+        if (last && mayGoOn(last) && !isRecheck) {
+          [stream, isRecheck] = [null, true];
+          continue;
+        }
         if (last?.type === "done" || last?.type === "error") return this.settle(last);
       } catch (error) {
-        if (!isConnectionError(error)) return this.settle({ error, isRefused: true });
+        if (!isOutage(error)) return this.settle({ error, isRefused: true });
       }
+      isRecheck = false;
       fill(this.reply.state, waitingState("The connection was lost. Reconnecting…"));
       stream = await new Promise((resolve) => setTimeout(resolve, RECONNECT_MS, null));
     }
