@@ -16,6 +16,7 @@ from mas_runtime.core.problems import display_path
 from mas_runtime.core.secrets import Secrets
 from mas_runtime.core.xdg import user_folder
 from mas_runtime.sessions.file_store import FileStore
+from mas_runtime.sessions.ledger import Ledger
 from mas_runtime.sessions.store import SessionStore, open_store, summaries
 from mas_runtime.spec.endpoint import expand
 from mas_runtime.spec.plan import Plan
@@ -27,7 +28,7 @@ _COMPRESSED = (".gz", ".bz2", ".xz", ".zst", ".zip", ".lz4")
 _ALWAYS_BEYOND_REACH = (
     "the model providers, and the tools and servers that were called for this user",
     "recordings, mock caches, benchmark results, exports, the server's own log, and backups",
-    "the usage ledger, which keeps the user's id with daily totals, and no text",
+    "the usage ledger's totals, which stay under a digest of the id so that a budget does not start again",
 )
 
 
@@ -64,6 +65,8 @@ class Forgetting:
                 store.delete(name)
                 self.deleted_sessions.append(name)
         self.removed["sessions"] = len(set(self.deleted_sessions))
+        for store in self.stores:  # After the sessions: deleting an earlier release's adds its calls to the ledger.
+            self.remove("ids in the usage ledger", partial(Ledger(store).forget, self._secrets.redact(self.user)))
         self._forget_memories()
         self._forget_tool_results()
         self._note_copies()

@@ -15,11 +15,12 @@ from mas_runtime.core.messages import Json, digest
 from mas_runtime.sessions.database import Execute, Row, Schema
 from mas_runtime.sessions.file_store import FileStore
 from mas_runtime.sessions.store import SessionStore
-from mas_runtime.sessions.usage_log import USAGE_LOG, PaidCall, append_calls, read_calls, uncounted_calls
+from mas_runtime.sessions.usage_log import USAGE_LOG, PaidCall, append_calls, erase_lines, read_calls, uncounted_calls
 
 Grouping = Literal["user", "agent", "model", "day"]
 HOLD_S = 15
 """How long a hold lasts unless it is renewed, and so how long a killed process can delay its user's other turns."""
+_FORGOTTEN = "(forgotten)"
 _FIGURES = ("llm_calls", "unpriced_calls", "input_tokens", "cached_input_tokens", "output_tokens")
 _TABLES = """
     CREATE TABLE mas_usage (
@@ -39,7 +40,8 @@ _TABLES = """
 _SCHEMA = Schema("usage", [_TABLES])
 _ADD = (
     f"INSERT INTO mas_usage VALUES ({', '.join('?' * 12)}) ON CONFLICT (user_key, day, entry, agent, model) "
-    "DO UPDATE SET " + ", ".join(f"{name} = mas_usage.{name} + excluded.{name}" for name in (*_FIGURES, "cost_usd"))
+    "DO UPDATE SET user_id = excluded.user_id, "
+    + ", ".join(f"{name} = mas_usage.{name} + excluded.{name}" for name in (*_FIGURES, "cost_usd"))
 )
 _SET_PROGRESS = (
     "INSERT INTO mas_usage_progress VALUES (?, ?, ?) "
@@ -116,6 +118,26 @@ class Ledger:
         rows.sort(key=lambda row: row[by] or "")
         return rows if by == "day" else sorted(rows, key=lambda row: (-row["known_cost_usd"], -row["total_tokens"]))
 
+    def forget(self, user: str) -> int:
+        """Takes the user's id off their calls, and returns how many. Totals and the user's budget stay as they are."""
+        if self._folder and not self._folder.exists():
+            return 0
+        rename = "UPDATE mas_usage SET user_id = ? WHERE user_key = ? AND user_id = ? RETURNING llm_calls"
+        with self._up_to_date() as execute:
+            count: int = sum(row[0] for row in execute(rename, [_FORGOTTEN, _key(user), user]))
+        if self._folder and (log := self._folder / USAGE_LOG).exists():
+            with _reading(self._folder):
+                self._forget_in_log(log, user)
+        return count
+
+    def _forget_in_log(self, log: Path, user: str) -> None:
+        if own := {line_end: call for call, line_end in read_calls(log, 0) if call.user == user}:
+            append_calls(log, [call._replace(user=_FORGOTTEN, user_key=_key(user)) for call in own.values()])
+            with self._up_to_date() as execute:  # This keeps readers off the half-erased lines.
+                erase_lines(log, own)
+                reached = _progress(execute, log)[0]
+                execute(_SET_PROGRESS, [str(log), reached, _mark(log, reached)])
+
     def hold(self, hold: Hold, allowances: Sequence[Allowance]) -> UsedUp | bool:
         """Takes the hold and returns True; or False if calls under way may use up an allowance; or the one used up."""
         user, now = _key(hold.user), time.time()
@@ -190,7 +212,7 @@ def _mark(log: Path, offset: int) -> str:
 def _count(execute: Execute, calls: Iterable[PaidCall]) -> None:
     for call in calls:
         if execute("INSERT INTO mas_usage_calls VALUES (?) ON CONFLICT DO NOTHING RETURNING id", [call.id]):
-            about = [_key(call.user), call.day, call.entry, call.agent, call.model, call.user]
+            about = [call.user_key or _key(call.user), call.day, call.entry, call.agent, call.model, call.user]
             tokens = [call.input_tokens, call.cached_input_tokens, call.output_tokens]
             execute(_ADD, [*about, 1, int(call.cost_usd is None), *tokens, float(call.cost_usd or 0)])
 

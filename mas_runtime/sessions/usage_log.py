@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import mmap
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -40,6 +41,8 @@ class PaidCall(NamedTuple):
     cached_input_tokens: int
     output_tokens: int
     cost_usd: float | None
+    user_key: str = ""
+    """Once the user is forgotten, a digest of their id, so that the call still counts against their budget."""
 
 
 def call_id(hashed_seal: str, start: LlmCallStart) -> str:
@@ -112,12 +115,20 @@ def read_calls(path: Path, offset: int) -> Iterator[tuple[PaidCall, int]]:
                 yield call, offset
 
 
+def erase_lines(path: Path, line_ends: Iterable[int]) -> None:
+    """Overwrites these lines with spaces. Nothing moves, so other processes can go on appending."""
+    with path.open("r+b") as file, mmap.mmap(file.fileno(), 0) as text:
+        for end in line_ends:
+            start = text.rfind(b"\n", 0, end - 1) + 1
+            text[start : end - 1] = b" " * (end - 1 - start)
+
+
 def _parse(line: bytes, path: Path) -> PaidCall:
     fields = json.loads(line)
     if (version := fields["v"]) > USAGE_FORMAT:
         raise SetupError(f"{path} has usage format {version}, and this mas-ctl reads up to {USAGE_FORMAT}. Upgrade it.")
-    call = PaidCall(*(fields[name] for name in PaidCall._fields))
-    kinds = (str, str, str | None, str, str, str, int, int, int, float | int | None)
+    call = PaidCall(**{name: fields[name] for name in PaidCall._fields if name in fields})
+    kinds = (str, str, str | None, str, str, str, int, int, int, float | int | None, str)
     if not all(map(isinstance, call, kinds)):
         raise TypeError
     return call

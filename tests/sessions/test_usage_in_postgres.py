@@ -27,7 +27,8 @@ def test_replicas_share_one_budget_which_migrating_and_forgetting_keep(p, databa
     stored = p.stored() + repr([postgres.execute(database_url, f"TABLE {name}") for (name,) in tables]).encode()
     assert b"marzipan" not in stored and b"liquorice" in stored
     rows = json.loads(p.run("usage", "--json").stdout)
-    assert {row["user"]: row["total_tokens"] for row in rows} == {"ana": 330, "bob": 110}
+    assert {row["user"]: row["total_tokens"] for row in rows} == {"(forgotten)": 330, "bob": 110}
+    p.chat(args=("--user", "ana"), code=4)
 
 
 def test_forgetting_names_a_session_that_another_user_has_gone_on_in(inside, database_url):

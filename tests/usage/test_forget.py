@@ -8,7 +8,7 @@ import pytest
 import redis
 from prompt_toolkit.history import FileHistory
 
-from mas_runtime import Agent
+from mas_runtime import Agent, StoppedError
 from mas_runtime.compiler.planning import compile_manifest
 from mas_runtime.compiler.request import Request
 from mas_runtime.runtime.forgetting import Forgetting
@@ -21,7 +21,7 @@ from tests.support.in_process import ask
 from tests.support.project import REPOSITORY
 from tests.support.provider import call, say
 from tests.support.redis import redis_server
-from tests.usage.parts import totals
+from tests.usage.parts import capped, totals, usage_log
 
 WORDS = {"ana": "marzipan", "bob": "liquorice"}
 LOOK = '''
@@ -67,11 +67,24 @@ def test_nothing_of_the_user_is_left_in_any_file_and_others_keep_everything(insi
     assert has_only_bob(p.stored()) and p.events() == bobs and not done.failures
     assert list(history.load_history_strings()) == ["I like liquorice"]
     assert [done.removed[each] for each in ("sessions", "memories", "cached tool results")] == [1, 1, 1]
-    assert totals(p) == {"ana": 4, "bob": 3}
+    assert totals(p) == {"(forgotten)": 4, "bob": 3}
     ask(p, call("look", {"word": "liquorice"}), call("memory_search", {"query": "liquorice"}), say("ok"), user="bob")
     cached, found = p.events("tool_call_end")[-2:]
     assert cached["cached"] and "liquorice" in found["result"]
     assert not any(forget(p).removed.values())
+
+
+def test_the_ledger_loses_the_id_and_keeps_the_totals_and_the_budget(inside):
+    p = inside
+    p.agent(capped(2))
+    for user in ("zelda@example.com", "bob", "zelda@example.com"):
+        ask(p, say("ok"), user=user)
+    assert forget(p, "zelda@example.com").removed["ids in the usage ledger"] == 2 and b"zelda" not in p.stored()
+    assert totals(p) == {"(forgotten)": 2, "bob": 1}
+    usage_log(p).with_name("store.db").unlink()  # The log alone, as `sessions migrate` reads it.
+    assert totals(p) == {"(forgotten)": 2, "bob": 1}
+    with pytest.raises(StoppedError, match="per_user"):
+        ask(p, user="zelda@example.com")
 
 
 def test_memories_go_from_a_large_store_that_another_agent_has_open(inside):
