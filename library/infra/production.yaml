@@ -2,7 +2,7 @@ apiVersion: infra/v1
 kind: LLMProxy
 metadata:
   name: production
-  description: OpenAI or any server like it, and provider/model names through litellm.
+  description: OpenAI or any server like it, and other providers by provider/model names.
 spec:
   client: auto
   proxy:

@@ -38,7 +38,7 @@ class Endpoint:
 
     name: str
     client: Literal["direct", "litellm", "auto", "embedded", "mock"] = "direct"
-    """`auto` sends `provider/model` names through litellm to that provider, and other names to `api_base`."""
+    """`auto` sends `provider/model` names to that provider, and other names to `api_base`."""
     api_base: str = ""
     api_key_env: str | None = None
     headers: dict[str, str] = field(default_factory=dict)

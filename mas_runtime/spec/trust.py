@@ -22,7 +22,7 @@ class Trust(NamedTuple):
     trusted: bool
     """It brings in no stranger's words. A result may still pass on the mark of text that was stored or delegated."""
     outbound: bool
-    """Its arguments leave the building, even if it only reads."""
+    """It sends its arguments to another system, even if it only reads."""
 
 
 _INTERNAL = Trust(trusted=True, outbound=False)

@@ -84,7 +84,7 @@ class SkillBlock(Block):
 
 class WindowParams(Block):
     max_turns: CountOrZero | None = None
-    """Earlier turns to keep. For `sliding-window`, 20 by default."""
+    """Earlier turns to keep. For `sliding-window`, by default between 20 and 39."""
     window_size: CountOrZero | None = None
     """Another name for `max_turns`."""
     max_messages: CountOrZero | None = None
@@ -146,7 +146,7 @@ class ToolEntryBlock(Block):
     trusted: bool | None = None
     """For `on_untrusted`: its results cannot hold a stranger's words. By default, most results can."""
     outbound: bool | None = None
-    """For `on_untrusted`: its arguments leave the building. By default, those of web tools and servers' tools do."""
+    """For `on_untrusted`: it sends its arguments to another system. By default, web tools and servers' tools do."""
     timeout_seconds: Positive | None = None
     """Overrides the tool's time-out."""
     cache: ToolCache | None = None
@@ -234,7 +234,7 @@ class AgentSpec(CommonSpec):
     design_pattern: Text | DesignPattern | None = None
     """How the agent reasons. By default `react`."""
     context_manager: WindowType | ContextManager | None = None
-    """What the model sees of earlier turns. By default, the last 20."""
+    """What the model sees of earlier turns. By default, the last 20 to 39."""
     context_providers: list[Text | ContextProviderBlock] | None = None
     """Python functions whose text joins the prompt for each query."""
     tools: list[Text | ToolEntryBlock] | None = None

@@ -79,7 +79,7 @@ class EmbeddedBlock(Block):
 
 class EndpointSpec(Block):
     client: Literal["direct", "litellm", "auto", "mock"] = "direct"
-    """`direct` speaks Chat Completions. `auto` does too, but sends `provider/model` names through litellm."""
+    """`direct` sends every model name to `api_base`. `auto` sends a `provider/model` name to that provider."""
     proxy: Proxy | None = None
     """The server."""
     server: Proxy | None = None
