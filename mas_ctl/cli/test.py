@@ -51,7 +51,16 @@ def command(
     suites, warnings = select_suites(paths or (), request, only or ())
     for warning in warnings:
         err(as_lines(warning), style="warning")
+    if record and (flags := _recorded_flags(stack)):
+        warn(f"these recordings replay only with the same {flags}. For `check`, put that in the manifest or its stack.")
     run_and_exit(_run(suites, form, offline=offline, runs=runs, record=record))
+
+
+def _recorded_flags(stack: StackOptions) -> str:
+    """The flags that change what the model is sent. Infra does not, so a replay needs none of it."""
+    flags = {"--overlay": stack.overlays, "--tool": stack.tools, "--skill": stack.skills, "--memory": stack.memory}
+    flags |= {"--pattern": stack.pattern, "--model": stack.model, "--set": stack.settings}
+    return " and ".join(name for name, value in flags.items() if value)
 
 
 async def _run(suites: Sequence[Suite], form: str, *, offline: bool, runs: int, record: bool) -> int:

@@ -8,17 +8,18 @@ from __future__ import annotations
 
 import glob
 import importlib.util
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from mas_runtime.compiler.files import Files, absolute, is_file, is_folder
-from mas_runtime.compiler.libraries import folder_libraries, git_library_around, library_folder
+from mas_runtime.compiler.libraries import declared, folder_libraries, git_library_around, library_folder
 from mas_runtime.compiler.nodes import Node
 from mas_runtime.compiler.workspace import Workspace, folders_between
 from mas_runtime.core.bundled import BUNDLED, LIBRARY
 from mas_runtime.core.entry_points import entry_points
-from mas_runtime.core.problems import closest, display_path
+from mas_runtime.core.problems import closest, display_path, suggest
 from mas_runtime.core.tools import normalize_name
 from mas_runtime.core.xdg import user_folder
 
@@ -31,6 +32,7 @@ _ENDINGS: dict[ResourceKind, tuple[str, ...]] = {
     "overlays": (".yaml", ".yml"),
     "flavours": (".yaml", ".yml"),
 }
+_IN_LIBRARY = re.compile(r"([\w-]{2,}):\w")
 BUNDLED_TOOL_ALIASES = {"calc": "calculator"}
 
 
@@ -95,6 +97,9 @@ class Search:
 
     def remedy(self, kind: ResourceKind, name: str, more_names: tuple[str, ...] = ()) -> str:
         """The remedy for a name that was not found: the closest match, and the places searched."""
+        library, _, inside = name.partition(":")
+        if inside and library in declared(self._workspace):
+            return f"Give its path in the library, as in {library}:{kind}/{inside}{_example_ending(kind)}."
         match = closest(name, [*(found.name for found in self.visible(kind)), *more_names])
         searched = dict.fromkeys([*self._own_folders(kind), *(folder / kind for folder in self._last)])
         places = ", ".join(display_path(folder) + "/" for folder in searched)
@@ -131,7 +136,17 @@ class Search:
         match = closest(path.name, alike)
         if is_folder(path):
             return f"{display_path(path)} is a folder", "Name a file in it."
-        return f"there is no file {display_path(path)}", f"Did you mean '{match}'?" if match else "Check the path."
+        remedy = f"Did you mean '{match}'?" if match else self._library_remedy(path) or "Check the path."
+        return f"there is no file {display_path(path)}", remedy
+
+    def _library_remedy(self, path: Path) -> str:
+        """For a `LIBRARY:folder/file` that was taken for a plain path. Empty for any other."""
+        found = next(filter(None, (_IN_LIBRARY.match(each.name) for each in path.parents if not is_folder(each))), None)
+        if found is None:
+            return ""
+        if found[1] in (libraries := declared(self._workspace)):
+            return "Name a file of your own here. It can use a library's overlays, or have its agents as members."
+        return f"config.yaml has no '{found[1]}' under manifest_libraries. {suggest(found[1], libraries)}".strip()
 
     def _own_folders(self, kind: ResourceKind) -> list[Path]:
         folders = (*self._first, *self._workspace.folders_from(self.folder), user_folder("config"))

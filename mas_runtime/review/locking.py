@@ -102,7 +102,7 @@ def _add_files(lock: Lock, compiled: Compiled, files: Files) -> None:
         is_loose_code = path.suffix == ".py" and not lock.name_of(path).startswith("pkg://")
         imported = list(_imports_of(path, lock, files)) if is_loose_code else []
         for each in (path, *imported):
-            entry = lock.files.setdefault(lock.name_of(each), _file_entry(each, files))
+            entry = lock.files.setdefault(lock.name_of(each), _file_entry(each, files, each in compiled.sources))
             # Each stack has secrets of its own, and any of them may be in the file.
             if "text" in entry and not _is_safe_to_commit("\n".join(entry["text"]), compiled.secrets()):
                 del entry["text"]
@@ -118,8 +118,10 @@ def _imports_of(path: Path, lock: Lock, files: Files) -> Iterator[Path]:
     return (each for each in reader.local if each != path and lock.is_outside(each))
 
 
-def _file_entry(path: Path, files: Files) -> Json:
-    is_quoted = path.suffix in _QUOTED_KINDS and path.stat().st_size <= _LONGEST_QUOTED
+def _file_entry(path: Path, files: Files, is_compiled: bool) -> Json:
+    # A `.txt` that the compiler read is a prompt. One that only lies in a skill's folder may be anything, even a key.
+    is_source = path.suffix in _QUOTED_KINDS or (is_compiled and path.suffix == ".txt")
+    is_quoted = is_source and path.stat().st_size <= _LONGEST_QUOTED
     text = files.text(path, Findings()) if is_quoted else None
     return {"sha256": digest_of(path, files)} | ({} if text is None else {"text": text.split("\n")})
 

@@ -75,6 +75,8 @@ class StackSnapshot:
         names = {path: name_in(lock, tree, path) for path in outside_files(lock, self.plan, compiled.sources)}
         self.outside_files = set(names.values())
         self.locked_files = {name: lock.files[name] for name in sorted(self.outside_files & lock.files.keys())}
+        in_lock = (path for path, name in names.items() if name in self.locked_files)
+        self._compared_by_lock = set(in_lock if tree.tracks(lock.path) else ())
         self.compiled_from_lock = {name for path, name in names.items() if path in from_lock}
         """The locked files whose changes show in the compiled agent."""
         quoted = {path for path, name in names.items() if "text" in lock.files.get(name, ()) and is_file(path)}
@@ -102,8 +104,9 @@ class StackSnapshot:
         return bool(lines) and not lines.isdisjoint(_lines_in([self.redacted(value), self.resolved(value)]))
 
     def not_compared(self) -> list[str]:
-        """What the stack depends on and git does not hold. Complete only after its code has been compared."""
+        """What the stack depends on and neither git nor the lock holds. Complete only after its code is compared."""
         files = self.local_files | set(map(self._from_checkout, self._sources.local))
+        files -= set(map(self._from_checkout, self._compared_by_lock))
         remote = {f"the remote member {agent.name}" for agent in self.agents.values() if agent.remote}
         named = [
             f"{name}, {'outside the repository' if name.startswith('../') else 'which git ignores'}" for name in files

@@ -57,6 +57,21 @@ def test_its_names_mean_its_own_files_and_the_projects_names_do_not(inside):
     assert agent.tools[0].code.file.startswith("git:") and agent.prompts["cot"] == "Theirs."
 
 
+@pytest.mark.parametrize("stack, remedy", [
+    ({"overlays": ["acme:base"]}, "as in acme:overlays/base.yaml"),
+    ({"overlays": ["acmee:overlays/base.yaml"]}, "no 'acmee' under manifest_libraries. Did you mean 'acme'?"),
+    ({"manifest": "acme:agents/clerk.yaml"}, "Name a file of your own here"),
+])  # fmt: skip
+def test_a_wrong_reference_to_a_library_says_how_to_write_it(inside, stack, remedy):
+    inside.agent()
+    inside.write("acme/overlays/base.yaml", "spec: {}")
+    stacks = {"prod": {"manifest": "agent.yaml", **stack}}
+    inside.write("config.yaml", json.dumps({"manifest_libraries": {"acme": "acme"}, "stacks": stacks}))
+    with pytest.raises(ManifestError) as refused:
+        Agent.load(stack="prod")
+    assert remedy in str(refused.value)
+
+
 def test_a_folder_library_is_searched_last(inside):
     inside.with_note()
     inside.write("vendor/tools/note.py", NOTE)

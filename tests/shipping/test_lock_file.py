@@ -126,6 +126,21 @@ def test_diff_compiles_the_base_from_its_locked_text(pack):
     assert "no longer locked" in changes()["lock on ../pack/base.yaml"][0]
 
 
+def test_a_text_prompt_is_quoted_and_other_files_are_compared_by_their_hash(pack):
+    pack.write("../pack/more.yaml", "spec: {context: {voice: {ref: voice.txt}}, output_schema: {ref: answer.json}}")
+    for name, text in {"voice.txt": "Soft.", "answer.json": "{}", "tides/login.txt": "written-out-1"}.items():
+        pack.write(f"../pack/{name}", text)
+    configure(pack, "../pack/base.yaml", "../pack/more.yaml")
+    assert "written-out-1" not in lock()
+    commit(pack)
+    pack.write("../pack/voice.txt", "Loud.")
+    pack.write("../pack/answer.json", '{"type": "object"}')
+    lock()
+    found = changes()
+    assert found.pop("context.voice") == ("", "- Soft.\n+ Loud.") and list(found) == ["file ../pack/answer.json"]
+    assert not diff_stacks("HEAD")[0].not_compared
+
+
 @pytest.mark.parametrize("old, new, cause", [
     ('"format": 1', '<<<<<<< ours\n', "merge conflict"),
     ('"libraries": {}', '"libraries": {"a": {"git": "", "rev": "", "commit": "../x"}}', "damaged"),

@@ -6,6 +6,7 @@ import pytest
 
 from mas_runtime import Agent, ManifestError, SetupError
 from mas_runtime.review.stacks import check_stacks
+from tests.evals.cases import cases, outcomes
 from tests.review.checkout import commit
 from tests.shipping.helpers import changes, configure, run
 from tests.support.in_process import ask, resume
@@ -29,6 +30,14 @@ def test_a_stack_is_run_recorded_and_replayed(shop):
     shop.run("replay", "recordings/one.jsonl")
     configure(shop)
     assert "Be brief." in shop.run("replay", "recordings/one.jsonl", "--stack", "prod", code=1).stderr
+
+
+def test_a_case_recorded_with_a_stack_or_a_flag_says_what_its_replay_needs(shop):
+    cases(shop, "name: greets, say: hi")
+    shop.llm.policy = lambda request: say("ok")
+    assert "warning" not in shop.run("test", "--stack", "prod", "--record").stderr
+    assert "add --stack NAME" in outcomes(shop, "--offline")["greets"]
+    assert "only with the same --model" in shop.run("test", "--model", "other", "--record").stderr
 
 
 def test_continuing_a_stacks_session_without_the_stack_warns(shop):

@@ -30,7 +30,10 @@ async def replay_case(suite: Suite, case: Case) -> list[Problem]:
 async def _problems(suite: Suite, case: Case) -> list[Problem]:
     path, command = suite.existing_recording(case), f"`{suite.record_command(case)}`"
     if path is None:
-        return [Problem(case.place, "it has no recording", f"Make one with {command}.")]
+        remedy = f"Make one with {command}."
+        if not suite.request.stack and suite.is_recorded_for_a_stack(case):
+            remedy += " To replay the one that it has for a stack, add --stack NAME."
+        return [Problem(case.place, "it has no recording", remedy)]
     recording = read_recording(path, f"Record it again with {command}.")
     notes = _notes_in(recording, command)
     if changed := _changed_inputs(suite, case, notes):

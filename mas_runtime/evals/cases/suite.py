@@ -37,6 +37,10 @@ class Suite:
         """The stack's own recording, or else the one that was made with the manifest alone."""
         return next((path for path in self._recordings(case) if path.is_file()), None)
 
+    def is_recorded_for_a_stack(self, case: Case) -> bool:
+        plain = self._recordings(case)[-1]
+        return any(plain.parent.glob(f"{plain.stem}.*.jsonl"))
+
     def record_command(self, case: Case) -> str:
         words = [display_path(self.test.path), *(["--stack", self.stack] if self.stack else []), "--case", case.name]
         return f"mas-ctl test {shlex.join(words)} --record"
