@@ -13,7 +13,6 @@ from mas_runtime.core.errors import ManifestError, SetupError
 from mas_runtime.evals.cases.from_session import write_case
 from mas_runtime.evals.cases.selection import select_suites
 from mas_runtime.sessions.file_store import find_session
-from mas_runtime.sessions.usage_log import USAGE_LOG
 from tests.evals.cases import TEST, cases, obedient, outcomes
 from tests.support.in_process import ask, resume
 from tests.support.project import KEY, texts
@@ -130,7 +129,10 @@ def test_a_case_sees_only_the_seeds_and_leaves_the_users_memories_alone(inside):
     cases(inside, f"name: d, {look}", path="tests/third.test.yaml")
     assert outcomes(inside, code=0) == dict.fromkeys("abcd", "")
     now = {path: path.read_bytes() for path in inside.home.rglob("*") if path.is_file()}
-    assert [path.name for path in now | stored if now.get(path) != stored.get(path)] == [USAGE_LOG]
+    # A live case's model calls are paid for, so the ledger counts them.
+    [ledger] = (path for path in now.keys() | stored.keys() if now.get(path) != stored.get(path))
+    assert ledger.name == "usage.log" and now[ledger].startswith(stored[ledger])
+    assert now[ledger].count(b"\n") == len(inside.llm.requests)
 
 
 def test_all_runs_must_pass_and_a_failure_is_only_text(p):
