@@ -15,7 +15,8 @@ _REMEDIES = """Ways on:
   set OPENAI_BASE_URL to any OpenAI-compatible server
   --infra-ref standard:embedded   a small model on this machine, with no key
   --infra-ref standard:ollama     a running Ollama
-  --flavour mock                  the answers cached from an earlier run"""
+  --flavour mock                  the answers cached from an earlier run
+A stack takes these as `infra_refs` and `flavour` in the workspace file."""
 # These choose the account that OpenAI's key bills, so they go wherever that key goes.
 _OPENAI_ACCOUNT_HEADERS = {"OPENAI_ORG_ID": "openai-organization", "OPENAI_PROJECT_ID": "openai-project"}
 _SET_BY_CLIENT = ("host", "content-length", "transfer-encoding")

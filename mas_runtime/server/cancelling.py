@@ -23,12 +23,16 @@ async def cancel_turn(service: AgentService, session: SessionView) -> None:
     """
     store, name, deadline, has_asked = service.runtime.store, session.name, time.monotonic() + _WAIT_S, False
     ask = "INSERT INTO mas_cancellations VALUES (?, ?) ON CONFLICT (session) DO UPDATE SET expires = excluded.expires"
+    cancelled = None
     try:
         while time.monotonic() < deadline:
             since = await in_thread(lambda: store.read(name, session.turn.start["seq"]))
             if since is None or any(event["event"] == "turn_start" for event in since.sealed):
                 return  # The next turn is not the one to cancel.
             if run := service.run_in(name):
+                if cancelled not in (None, run):
+                    return  # The turn has stopped, and someone has resumed it since.
+                cancelled = run
                 run.cancel()
             elif not await in_thread(lambda: store.is_held(name)):
                 with contextlib.suppress(SessionBusyError):

@@ -102,6 +102,18 @@ def test_a_cancelled_turn_stays_cancelled(replicas, replica):
     assert p.lines().count(query) == 1 and not first.logged("bug")
 
 
+def test_a_cancellation_spares_the_resume_that_follows_it_at_once(replicas):
+    p, first, _ = replicas
+    name = start(p, first, "slow again")
+    model_has(p, "slow again")
+    following = first.send(f"/v1/sessions/{name}/events")
+    cancelling = first.send(f"/v1/sessions/{name}/cancel", {})
+    assert list(read_events(following))[-1]["error"]["code"] == "interrupted"
+    p.llm.script.append(say("after all", delay=0.6))
+    assert first.http(f"/v1/sessions/{name}/resume", {}).json["answer"] == "after all"
+    cancelling.close()
+
+
 def test_a_failed_background_turn_says_why(replicas):
     p, first, second = replicas
     p.llm.script.append(error(403, "no such account", delay=0.1))
