@@ -87,9 +87,12 @@ def estimate_tokens(message: Message) -> int:
     return 4 + size // 3 + 1000 * (media + len(message.get("images", ())))
 
 
+_sorted_json = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
+
+
 def digest(value: object) -> str:
     """SHA-256 of a JSON value, whatever the order of its keys."""
-    return hashlib.sha256(json.dumps(value, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
+    return hashlib.sha256(_sorted_json(value).encode()).hexdigest()
 
 
 def checked_history(history: Sequence[Mapping[str, Any]]) -> list[Message]:

@@ -12,6 +12,7 @@ import os
 import weakref
 from collections.abc import Awaitable, Callable, Sequence
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from mas_runtime.compiler.variables import Variables
@@ -54,31 +55,39 @@ class Meter:
 
         return Ledger(self.store)
 
+    @cached_property
+    def _log(self) -> Path | None:
+        return self.store.folder / USAGE_LOG if isinstance(self.store, FileStore) else None
+
     async def metered(
         self, call: Callable[[], Awaitable[ModelReply]], call_id: str, user: str | None, agent_key: str, request: Json
     ) -> ModelReply:
         """Makes the call and counts it. Raises StoppedError instead if the user's budget is used up."""
-        entry, agent = (self._plan.agents[key].name for key in (self._plan.entry, agent_key))
-        async with contextlib.AsyncExitStack() as stack:
-            if owners := request.get("per_user"):
-                from mas_runtime.sessions.ledger import Hold
+        entry, agent = self._plan.agents[self._plan.entry].name, self._plan.agents[agent_key].name
+        hold = None
+        if owners := request.get("per_user"):
+            from mas_runtime.sessions.ledger import Hold
 
-                redact, cost = self._variables.secrets.redact, self._expected_cost(agent_key, request)
-                hold = Hold(os.urandom(12).hex(), redact(user), redact(entry), redact(agent), cost)
-                await self._wait_for(hold, owners)
-                stack.push_async_callback(self._release, hold)
-                stack.callback(asyncio.create_task(self._keep_renewing(hold)).cancel)
+            redact, cost = self._variables.secrets.redact, self._expected_cost(agent_key, request)
+            hold = Hold(os.urandom(12).hex(), redact(user), redact(entry), redact(agent), cost)
+            await self._wait_for(hold, owners)
+            renewing = asyncio.create_task(self._keep_renewing(hold))
+        try:
             reply = await call()
             await self.add([paid_call(call_id, timestamp()[:10], user, entry, agent, reply)])
             return reply
+        finally:
+            if hold:
+                renewing.cancel()
+                await self._release(hold)
 
     async def add(self, calls: Sequence[PaidCall]) -> None:
         """A reply that is paid for is never lost to a failure here: its record waits for `catch_up`, or the next."""
         redact = self._variables.secrets.redact
         batch, self._unwritten = [*self._unwritten, *(PaidCall._make(redact(list(each))) for each in calls)], []
         try:
-            if batch and isinstance(self.store, FileStore):
-                append_calls(self.store.folder / USAGE_LOG, batch)
+            if batch and self._log:
+                append_calls(self._log, batch)
             elif batch:
                 await in_thread(lambda: self.ledger.add(batch))
         except (OSError, MasError) as error:

@@ -72,7 +72,7 @@ class Resources:
 
     async def program_for(self, plan: Plan) -> LoadedPlan:
         """Loads a variant of the Plan (see `Runtime.with_plan`): its own patterns, with the same tools."""
-        base = await self.program()
+        base = self._program or await self.program()  # A burst of turns must not queue for the lock twice.
         return base if plan is self.plan else LoadedPlan(plan, load_patterns(plan), base.toolsets)
 
     async def current_tools(self, key: str) -> dict[str, Tool]:

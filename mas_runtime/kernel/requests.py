@@ -7,7 +7,7 @@ long text that an event already holds, such as a tool's result, is written as `{
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, cast
 
@@ -22,6 +22,7 @@ _TEXT_FIELDS = {
     "tool_call_end": ("result", "images"),
 }
 _SHORTEST_SHARED_TEXT = 100
+_CONTAINERS = (dict, list)
 
 
 class SentRequest(NamedTuple):
@@ -114,22 +115,25 @@ class RequestLog:
         if isinstance(value, dict):
             if "$text" in value:
                 return self._texts[value["$text"]]
-            return {key: self._with_texts(each) for key, each in value.items()}
+            return value | {key: self._with_texts(each) for key, each in value.items() if isinstance(each, _CONTAINERS)}
         return [self._with_texts(each) for each in value] if isinstance(value, list) else value
 
 
-def _strings(value: object) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict | list):
-        for each in value.values() if isinstance(value, dict) else value:
-            yield from _strings(each)
+def _strings(value: object) -> list[str]:
+    """The strings in a JSON value, in order. This runs at every step, so it does not recurse."""
+    found, pending = [], [value]
+    while pending:
+        if isinstance(each := pending.pop(), str):
+            found.append(each)
+        elif isinstance(each, _CONTAINERS):
+            pending += each.values() if isinstance(each, dict) else each
+    return found[::-1]
 
 
 def _mapped(value: object, change: Callable[[str], object]) -> object:
-    """A copy of a JSON value, with each string changed."""
+    """A copy of a JSON value, with each long string changed."""
+    if isinstance(value, str):
+        return change(value) if len(value) >= _SHORTEST_SHARED_TEXT else value
     if isinstance(value, dict):
         return {key: _mapped(each, change) for key, each in value.items()}
-    if isinstance(value, list):
-        return [_mapped(each, change) for each in value]
-    return change(value) if isinstance(value, str) else value
+    return [_mapped(each, change) for each in value] if isinstance(value, list) else value

@@ -116,7 +116,7 @@ def ollama_truncation_warning(request: ModelRequest, model: str, server: str, to
 
     The sign is that it counted fewer tokens than the prompt must have, or exactly a full window.
     """
-    if not (model.startswith("ollama") or re.search("(?i)ollama|:11434", server)):
+    if not (model.startswith("ollama") or "ollama" in server.lower() or ":11434" in server):
         return None
     text = " ".join([*map(text_of, request["messages"]), json.dumps(request["tools"])])
     words = text.split()

@@ -156,6 +156,8 @@ class ReplyBuilder:
         return fields | self._opaque_fields | {name: blocks.joined() for name, blocks in self._blocks.items()}
 
     def _check_finish(self, model: str, finish: str | None, *, empty: bool) -> None:
+        if not (finish or empty):
+            return
         reason = excerpt(str(self.finish_reason or "stop"))
         if finish == "content_filter":
             if empty:
@@ -224,7 +226,7 @@ def _json_safe(message: Message) -> Message:
 
 def _count(usage: object, name: str) -> int:
     value = usage.get(name) if isinstance(usage, dict) else None
-    return int(value) if isinstance(value, int | float) and 0 < value < 1e12 else 0
+    return int(value) if value and isinstance(value, int | float) and 0 < value < 1e12 else 0
 
 
 def _text_in(part: object) -> str:

@@ -6,13 +6,14 @@ import json
 from collections.abc import Set
 
 from mas_runtime.core.errors import SetupError
+from mas_runtime.core.event_json import as_text
 from mas_runtime.core.messages import Json
 from mas_runtime.core.models import ModelRequest
 from mas_runtime.llm.message_repair import repair_messages
 from mas_runtime.llm.quirks import DROPPED_PARAMS, Quirk, uses_max_completion_tokens
 from mas_runtime.llm.tool_schemas import portable_tool
 
-_encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan=False, check_circular=False).encode
+_BULK = ("messages", "input", "tools")
 _RESERVED = ("model", "messages", "tools", "stream", "stream_options")
 _NEED_TOOLS = ("tool_choice", "parallel_tool_calls")
 
@@ -51,7 +52,10 @@ def fix_surrogates(text: str) -> str:
 
 def encode(body: Json) -> bytes:
     try:
-        text = _encode(body)
+        # `as_text` is quick, but would send NaN as null, and a date as text.
+        if params := [value for name, value in body.items() if name not in _BULK and not isinstance(value, str | int)]:
+            json.dumps(params, allow_nan=False)
+        text = as_text(body)
     except (ValueError, TypeError) as error:
         raise SetupError(f"the request cannot be written as JSON: {error}. Check the model's params.") from error
     try:

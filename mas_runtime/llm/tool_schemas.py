@@ -12,6 +12,7 @@ import warnings
 from functools import lru_cache
 from typing import Any
 
+from mas_runtime.core.event_json import as_text
 from mas_runtime.core.messages import Json
 
 _ONE_SCHEMA = (
@@ -40,7 +41,7 @@ _ANY_VALUE = [
 def portable_tool(tool: Json, *, typed: bool) -> Json:
     """An entry of a request's `tools`, with a portable schema. With `typed`, every subschema also names its types."""
     function = tool["function"]
-    return tool | {"function": function | {"parameters": _rewritten(json.dumps(function.get("parameters")), typed)}}
+    return tool | {"function": function | {"parameters": _rewritten(as_text(function.get("parameters")), typed)}}
 
 
 # Cached, because every step sends the same tools again.

@@ -59,6 +59,15 @@ class BodyTooLargeError(HttpError):
     """The reply's body, after decompression, is over the client's limit."""
 
 
+class _Pool(pycurl.AsyncCurlMulti):
+    """pycurl puts off its work whenever a request is added, so during a steady burst it would send none of them."""
+
+    def _schedule_timer(self, timeout_ms: int) -> None:
+        is_due = type(getattr(self, "_timer", None)) is asyncio.Handle  # One that waits is a TimerHandle.
+        if not (is_due and timeout_ms == 0):
+            super()._schedule_timer(timeout_ms)
+
+
 class HttpClient:
     """Sends requests over kept-alive connections, as many at once as there are callers. Redirects are not followed.
 
@@ -116,7 +125,7 @@ class HttpClient:
     def _pool(self) -> pycurl.AsyncCurlMulti:
         loop = asyncio.get_running_loop()
         if loop not in self._pools:
-            self._pools[loop] = pycurl.AsyncCurlMulti()
+            self._pools[loop] = _Pool()
             # By default the pool shrinks with the number of running requests, so each burst would connect anew.
             self._pools[loop].setopt(pycurl.M_MAXCONNECTS, 10_000)
         return self._pools[loop]
@@ -153,8 +162,6 @@ class Response:
         self, client: HttpClient, url: Url, pool: pycurl.AsyncCurlMulti, options: _Options, resend: bool
     ) -> None:
         self.status = 0
-        self.header_list: list[tuple[str, str]] = []
-        """Every header in order, with its name in lower case and its value read as Latin-1."""
         self.endless = False
         """Set this for a long-lived event stream: the size limit then counts only what has not been read yet."""
         self._client, self._url, self._pool, self._resend = client, url, pool, resend
@@ -173,6 +180,12 @@ class Response:
         curl.setopt(pycurl.WRITEFUNCTION, self._on_body)
         self._transfer = pool.add_handle(curl)
         self._transfer.add_done_callback(self._on_done)
+
+    @property
+    def header_list(self) -> list[tuple[str, str]]:
+        """Every header in order, with its name in lower case and its value read as Latin-1."""
+        pairs = (line.partition(b":") for line in self._header_lines[1:])
+        return [(name.decode("latin-1").lower(), value.strip().decode("latin-1")) for name, _, value in pairs]
 
     @property
     def headers(self) -> dict[str, str]:
@@ -249,19 +262,20 @@ class Response:
         if self._header_bytes > MAX_HEADER_BYTES:
             self._error = HttpError(_HEADERS_TOO_LARGE, retryable=False)
             return 0
+        if self.status:
+            return None  # Lines that come after the final status's headers are trailers.
         if line.strip():
             self._header_lines.append(line)
-        elif not self.status:  # Lines that come after the final status's headers are trailers.
-            (status_line, *fields), self._header_lines = self._header_lines, []
-            status = int(status_line.split()[1][:3])
+        else:
+            status = int(self._header_lines[0].split()[1][:3])
             if status == 101:
                 self._error = HttpError("the reply is not HTTP (it switches to another protocol)")
                 return 0
             if status >= 200:
-                pairs = (field.partition(b":") for field in fields)
-                self.header_list = [(n.decode("latin-1").lower(), v.strip().decode("latin-1")) for n, _, v in pairs]
                 self.status = status
                 self._changed.set()
+            else:
+                self._header_lines.clear()
         return None
 
     def _on_body(self, data: bytes) -> int | None:

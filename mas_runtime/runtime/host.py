@@ -65,8 +65,10 @@ class SessionHost:
 
     def usage_id(self, effect_id: str) -> str:
         assert self.state.latest is not None
-        starts = (each for each in reversed(self.state.latest.events) if each["event"] == "llm_call_start")
-        return call_id(seal_for(self.seal), next(each for each in starts if each["id"] == effect_id))
+        for event in reversed(self.state.latest.events):
+            if event["event"] == "llm_call_start" and event["id"] == effect_id:
+                return call_id(seal_for(self.seal), event)
+        raise AssertionError(f"the model call {effect_id} has not started")
 
     def publish(self, event: Event) -> None:
         # Text that a policy has yet to review is never streamed, so none of it can be kept here.

@@ -137,14 +137,21 @@ class JournalFile:
 
 
 def marker_of(path: Path) -> Path:
-    return path.parent / "changed" / path.stem
+    return path.parent.joinpath("changed", path.stem)
 
 
 def mark_changed(path: Path) -> None:
     """Tells the index in `file_index.py` to look at this journal again."""
-    marker = marker_of(path)
-    marker.parent.mkdir(mode=0o700, exist_ok=True)
-    os.close(os.open(marker, os.O_CREAT, 0o600))
+    os.close(open_making_folder(marker_of(path), os.O_RDONLY))
+
+
+def open_making_folder(path: Path, flags: int) -> int:
+    """Opens or creates a private file. Its folder is nearly always there, so that is not checked first."""
+    try:
+        return os.open(path, flags | os.O_CREAT, 0o600)
+    except FileNotFoundError:
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        return os.open(path, flags | os.O_CREAT, 0o600)
 
 
 def read_journal(path: Path, session: str) -> tuple[StoredSession, int]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import os
 import re
 import time
@@ -148,6 +149,7 @@ def is_generated_name(name: str) -> bool:
     return bool(_GENERATED_NAME.fullmatch(name))
 
 
+@functools.lru_cache(maxsize=1024)  # Each model call needs it.
 def seal_for(session_seal: str) -> str:
     """The seal used on Temporal. It is a hash, so that the history does not reveal the journal's seal."""
     return digest(["seal", session_seal])[:16]

@@ -6,6 +6,7 @@ Appending a line takes microseconds, where opening SQLite would slow every comma
 from __future__ import annotations
 
 import contextlib
+import hashlib
 import json
 import mmap
 import os
@@ -16,10 +17,9 @@ from typing import NamedTuple
 from mas_runtime.core.errors import SetupError
 from mas_runtime.core.event_json import as_line
 from mas_runtime.core.events import Event, LlmCallEnd, LlmCallStart
-from mas_runtime.core.messages import digest
 from mas_runtime.core.models import ModelReply
 from mas_runtime.core.secrets import Secrets
-from mas_runtime.sessions.journal import SHAPE_ERRORS, read_header
+from mas_runtime.sessions.journal import SHAPE_ERRORS, open_making_folder, read_header
 from mas_runtime.sessions.store import seal_for
 
 USAGE_FORMAT = 1
@@ -47,7 +47,7 @@ class PaidCall(NamedTuple):
 
 def call_id(hashed_seal: str, start: LlmCallStart) -> str:
     """A fork keeps its session's seal and goes on with the same effect ids, so the time tells their calls apart."""
-    return digest([hashed_seal, start["id"], start["timestamp"]])[:24]
+    return hashlib.sha256(f"{hashed_seal} {start['id']} {start['timestamp']}".encode()).hexdigest()[:24]
 
 
 def paid_call(key: str, day: str, user: str | None, entry: str, agent: str, reply: ModelReply | LlmCallEnd) -> PaidCall:
@@ -88,13 +88,14 @@ def keep_usage_of(journal: Path) -> None:
 
 def append_calls(path: Path, calls: Sequence[PaidCall]) -> None:
     """One write under O_APPEND, so that the lines of many processes stay whole. Raises OSError."""
-    if not path.parent.is_dir():
-        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600), "wb", buffering=0) as file:
-        data = b"".join(as_line({"v": USAGE_FORMAT, **call._asdict()}) for call in calls)
-        if (written := file.write(data)) < len(data):
-            file.truncate(file.tell() - written)  # The next line must not run into half of this one.
+    data = b"".join([as_line({"v": USAGE_FORMAT, **call._asdict()}) for call in calls])
+    fd = open_making_folder(path, os.O_WRONLY | os.O_APPEND)
+    try:
+        if (written := os.write(fd, data)) < len(data):
+            os.ftruncate(fd, os.lseek(fd, -written, os.SEEK_CUR))  # The next line must not run into half of this one.
             raise OSError(0, "the disk is full")
+    finally:
+        os.close(fd)
 
 
 def read_calls(path: Path, offset: int) -> Iterator[tuple[PaidCall, int]]:

@@ -51,8 +51,7 @@ class EventLog:
 def _write(fd: int, line: bytes, *, is_first: bool) -> None:
     """Before the first line of a process goes a newline, if a crash left the file's last line incomplete."""
     # Writers share the lock. It keeps them out only while `mas-ctl forget` cuts off the end of the file.
-    with contextlib.suppress(OSError):  # A file system without locks can still hold a log.
-        fcntl.flock(fd, fcntl.LOCK_SH)
+    _lock(fd, fcntl.LOCK_SH)
     try:
         if is_first and _ends_torn(fd):
             line = b"\n" + line
@@ -60,8 +59,14 @@ def _write(fd: int, line: bytes, *, is_first: bool) -> None:
         if os.write(fd, line) < len(line):
             raise OSError(0, "the disk is full")
     finally:
-        with contextlib.suppress(OSError):
-            fcntl.flock(fd, fcntl.LOCK_UN)
+        _lock(fd, fcntl.LOCK_UN)
+
+
+def _lock(fd: int, operation: int) -> None:
+    try:
+        fcntl.flock(fd, operation)
+    except OSError:
+        return  # A file system without locks can still hold a log.
 
 
 def _ends_torn(fd: int) -> bool:

@@ -68,12 +68,12 @@ def prints_to_stderr() -> Iterator[None]:
 
 def _install_proxy(name: str) -> _StreamProxy:
     stream = getattr(sys, name)
-    # A tool that read the real stdin would take the keys that are meant for the REPL, even after its time-out.
-    substitute = io.TextIOWrapper(io.BytesIO(), "utf-8") if name == "stdin" else sys.stderr
-    proxy = stream if isinstance(stream, _StreamProxy) else _StreamProxy(stream, substitute)
-    proxy.users += 1
-    setattr(sys, name, proxy)
-    return proxy
+    if not isinstance(stream, _StreamProxy):
+        # A tool that read the real stdin would take the keys that are meant for the REPL, even after its time-out.
+        stream = _StreamProxy(stream, io.TextIOWrapper(io.BytesIO(), "utf-8") if name == "stdin" else sys.stderr)
+        setattr(sys, name, stream)
+    stream.users += 1
+    return stream
 
 
 class _RedactingStream(io.TextIOWrapper):

@@ -4,6 +4,7 @@ import asyncio
 import gzip
 import multiprocessing
 import ssl
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -198,3 +199,24 @@ def test_only_the_given_headers_are_sent():
         fetch(server, method="POST", headers=[("X-Empty", ""), ("X-A", "a")])
     expected = {"host": server.address, "accept-encoding": "identity", "content-length": "0", "x-empty": "", "x-a": "a"}
     assert server.requests[0].headers == expected
+
+
+def test_requests_are_sent_while_more_keep_coming():
+    async def burst(server):
+        client, url = HttpClient({}), parse_url(server.url)
+
+        async def ask():
+            with await client.request("GET", url, []) as response:
+                return await response.body()
+
+        asked = []
+        while len(asked) < 150 and not (asked and asked[0].done()):  # One more in each round of the event loop.
+            asked.append(asyncio.create_task(ask()))
+            await asyncio.sleep(0)
+            time.sleep(0.02)
+        await asyncio.gather(*asked)
+        await client.aclose()
+        return len(asked)
+
+    with Server(*[SIZED] * 150) as server:
+        assert asyncio.run(burst(server)) < 150
