@@ -33,6 +33,7 @@ _COMMON_OPTIONS: _Options = {
     pycurl.HTTP_VERSION: pycurl.CURL_HTTP_VERSION_1_1,
     pycurl.NOSIGNAL: True,
     pycurl.PATH_AS_IS: True,
+    pycurl.UPLOAD_BUFFERSIZE: 16 << 10,  # Each open stream holds this buffer, which by default is four times as large.
     # Load balancers and NATs drop idle connections silently, and a request on one would hang.
     pycurl.MAXAGE_CONN: 55,
     # Whether to use a proxy is decided by the run's environment. Left unset, libcurl would read the process's.

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import os
+import time
 import weakref
 from collections import OrderedDict
 from collections.abc import AsyncIterator, Callable, Mapping
@@ -27,6 +28,7 @@ from mas_runtime.telemetry.event_log import EventLog
 _CACHED_SESSIONS = 128
 _CACHED_BYTES = 32 * 2**20
 _UPKEEP_EVERY_S = 5
+_MAX_UPKEEP_DELAYS = 6
 _T = TypeVar("_T")
 
 
@@ -154,7 +156,7 @@ class Sessions:
                 else:
                     problem = ""
                     self.prune_if_due(plan, warn)
-                await asyncio.sleep(_UPKEEP_EVERY_S)
+                await _quiet_moment()
 
         if self.store.is_remote:  # A wrong URL should stop a deployment, and not its first caller.
             await in_thread(lambda: self.store.page({}, limit=1))
@@ -163,6 +165,15 @@ class Sessions:
             yield
         finally:
             task.cancel()
+
+
+async def _quiet_moment() -> None:
+    """Indexing competes with turns for the interpreter, so it waits out a burst, for a limited time."""
+    for _ in range(_MAX_UPKEEP_DELAYS):
+        before = time.process_time()
+        await asyncio.sleep(_UPKEEP_EVERY_S)
+        if time.process_time() - before < _UPKEEP_EVERY_S / 3:
+            return
 
 
 class RuntimeServices(Protocol):
