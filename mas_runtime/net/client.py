@@ -66,7 +66,7 @@ class _Pool(pycurl.AsyncCurlMulti):
     def _schedule_timer(self, timeout_ms: int) -> None:
         is_due = type(getattr(self, "_timer", None)) is asyncio.Handle  # One that waits is a TimerHandle.
         if not (is_due and timeout_ms == 0):
-            super()._schedule_timer(timeout_ms)
+            super()._schedule_timer(timeout_ms)  # type: ignore[misc]
 
 
 class HttpClient:
