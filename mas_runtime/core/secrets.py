@@ -154,6 +154,8 @@ class Secrets:
 
     def split_stream(self, text: str) -> tuple[str, str]:
         """Splits streamed text into what can be shown now, and a tail to hold back since it may start a secret."""
+        if not self._names:
+            return text, ""
         text = self._without_whole(text)
         at = len(text)
         for secret in self._names:

@@ -77,7 +77,7 @@ class ReplyBuilder:
 
     def _add_message(self, message: Json, *, whole: bool) -> None:
         content = message.get("content")
-        if isinstance(content, list | dict) and nests_too_deep(content):
+        if not isinstance(content, str) and nests_too_deep(content):
             raise AttemptError(_TOO_DEEP)
         if len(message) > 1 or content is None:
             self._add_reasoning(message)

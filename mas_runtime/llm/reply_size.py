@@ -12,6 +12,7 @@ MAX_REPLY_BYTES = 10_000_000
 MAX_EMBEDDINGS_BYTES = 16_000_000
 _LEAST_FOR_A_VALUE = 4
 _LONGEST_LABEL = 32
+_PARTS = ("delta", "message")
 _LABELS = ("role", "type", "format")
 
 
@@ -30,8 +31,10 @@ class StreamSizeCounter:
         """Adds a chunk's content to the total. Raises ReplyTooLargeError past the limit."""
         waiting = [chunk]
         if isinstance(chunk, dict) and isinstance(choices := chunk.get("choices"), list):
-            waiting = [[each.get("delta"), each.get("message")] for each in choices if isinstance(each, dict)]
-            waiting = [part for parts in waiting for part in parts if part]
+            waiting = [part for each in choices if isinstance(each, dict) for key in _PARTS if (part := each.get(key))]
+            if len(waiting) == 1 and isinstance(part := waiting[0], dict) and part.keys() == {"content"}:
+                self._size += _LEAST_FOR_A_VALUE  # Nearly every chunk is just a token, and skips a round below.
+                waiting = [part["content"]]
         while waiting and self._size <= MAX_REPLY_BYTES:
             value = waiting.pop()
             self._size += max(_LEAST_FOR_A_VALUE, len(value) if isinstance(value, str) else 0)

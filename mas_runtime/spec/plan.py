@@ -203,7 +203,7 @@ class Plan:
         telemetry = dataclasses.replace(self.telemetry, events_file=None, otlp=False)
         return dataclasses.replace(self, listeners=(), telemetry=telemetry)
 
-    @property
+    @cached_property
     def is_mocked(self) -> bool:
         """Whether any agent answers from the mock flavour's cache."""
         return any(agent.endpoint.client == "mock" for agent in self.agents.values())
