@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 _FILES_PER_RUN = 4
 """Open files that a turn needs: the client's connection, the journal, the model's connection, and one for a tool."""
 # A finished request leaves reference cycles that have outlived a young collection, so collect older generations often.
-_GC_THRESHOLDS = (20_000, 0, 0)
+_GC_THRESHOLDS = (60_000, 0, 0)
 _LAST_REPLIES_S = 3
 # Longer than proxies and clients keep an idle connection, so that we never close one just as they use it.
 _KEEP_ALIVE_S = 75
